@@ -1,0 +1,1 @@
+"""Foundry's transforms API, as Cupola provides it."""

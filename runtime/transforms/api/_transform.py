@@ -1,0 +1,104 @@
+"""A function together with its declared inputs and outputs."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import update_wrapper
+from typing import Any
+
+from cupola.core.errors import did_you_mean
+from transforms.api._params import Param
+from transforms.api._runtime import TransformContext
+
+CONTEXT = "ctx"
+
+
+class Transform:
+    """Calling it calls the plain function; `compute` runs it on inputs and outputs."""
+
+    def __init__(
+        self,
+        compute_func: Callable[..., Any],
+        inputs: Mapping[str, Param] | None = None,
+        outputs: Mapping[str, Param] | None = None,
+        profile: str | Sequence[str] | None = None,
+    ) -> None:
+        update_wrapper(self, compute_func, updated=())
+        self.function = compute_func
+        self.inputs = dict(inputs or {})
+        self.outputs = dict(outputs or {})
+        self.profiles = profile_names(profile)
+        self.allowed_run_duration: timedelta | None = None
+        self.on_request = False
+        # A factory's arguments are logic too, and they live outside the function's own text.
+        self.declared_in = _running_module()
+        self.captured = _captured_values(compute_func)
+        self._check_arguments()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<transform {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.__module__}:{getattr(self.function, '__name__', 'compute')}"
+
+    def compute(self, ctx: TransformContext | None = None, **bound: Any) -> dict[str, Any]:
+        """Run on inputs and outputs given by name, and return the outputs."""
+        self._run(ctx, bound)
+        return {name: bound[name] for name in self.outputs}
+
+    def _run(self, ctx: TransformContext | None, arguments: Mapping[str, Any]) -> Any:
+        if CONTEXT in inspect.signature(self.function).parameters:
+            arguments = {CONTEXT: ctx, **arguments}
+        return self.function(**arguments)
+
+    def _argument_names(self) -> list[str]:
+        return [*self.inputs, *self.outputs]
+
+    def _check_arguments(self) -> None:
+        parameters = inspect.signature(self.function).parameters
+        declared = self._argument_names()
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        for name in declared:
+            if name not in parameters and not takes_any:
+                raise TypeError(
+                    f"{self.name} declares {name!r} but has no argument of that name; arguments "
+                    f"are matched by name.{did_you_mean(name, set(parameters) - set(declared))}"
+                )
+        for name, p in parameters.items():
+            required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            if required and name not in (*declared, CONTEXT):
+                raise TypeError(
+                    f"{self.name} has an argument {name!r} that its decorator does not declare. "
+                    f"Add {name}=Input(...) or give it a default."
+                )
+
+
+def profile_names(profile: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (profile,) if isinstance(profile, str) else tuple(profile or ())
+
+
+def _running_module() -> str:
+    """The module whose top-level code is on the stack."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__", "")) if frame else ""
+
+
+def _captured_values(function: Callable[..., Any]) -> str:
+    """The plain data that the function closes over, defaults to, or reads from its module."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function):
+        return ""
+    values = [function.__defaults__, function.__kwdefaults__]
+    values += [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # A variable that is assigned later.
+            values.append(cell.cell_contents)
+    return json.dumps(values, skipkeys=True, default=lambda v: isinstance(v, date) and str(v))
