@@ -1,0 +1,79 @@
+"""The folder that an adapter saves to and loads from."""
+
+import shutil
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+from cupola.core.errors import CupolaError
+from palantir_models._stored_code import StoredCode
+
+LocalPath = str | PathLike[str]
+
+
+class _State:
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def _path(self, name: LocalPath) -> Path:
+        path = (self._root / str(name).lstrip("/")).resolve()
+        if not path.is_relative_to(self._root):
+            raise CupolaError(f"{name} is outside the model's folder. Use a relative file name.")
+        return path
+
+
+class ModelStateWriter(_State):
+    def __init__(self, root: Path, modules: set[str] | None = None) -> None:
+        super().__init__(root)
+        root.mkdir(parents=True, exist_ok=True)
+        self.modules = set() if modules is None else modules
+        """The modules that the saved state refers to. The user's own are stored with it."""
+
+    def open(self, path: LocalPath, mode: str = "wb") -> IO[Any]:
+        return self._new_file(path).open(mode)
+
+    def put_file(
+        self, local_file_path: LocalPath, asset_file_path: LocalPath | None = None
+    ) -> None:
+        name = asset_file_path or Path(local_file_path).name
+        shutil.copyfile(local_file_path, self._new_file(name))
+
+    def put_directory(self, local_root_path: LocalPath, asset_root_path: LocalPath = "/") -> None:
+        shutil.copytree(local_root_path, self._path(asset_root_path), dirs_exist_ok=True)
+
+    def mkdir(self, name: LocalPath) -> str:
+        self._path(name).mkdir(parents=True, exist_ok=True)
+        return str(self._path(name))
+
+    def within(self, name: str) -> "ModelStateWriter":
+        return ModelStateWriter(self._path(name), self.modules)
+
+    def _new_file(self, name: LocalPath) -> Path:
+        self._path(name).parent.mkdir(parents=True, exist_ok=True)
+        return self._path(name)
+
+
+class ModelStateReader(_State):
+    def __init__(self, root: Path, code: StoredCode) -> None:
+        super().__init__(root)
+        self.code = code
+
+    def open(self, path: LocalPath, mode: str = "rb") -> IO[Any]:
+        if set(mode) - set("rbt"):
+            raise CupolaError(f"A stored model is read-only; cannot open {path} with {mode!r}.")
+        return self._path(path).open(mode)
+
+    def dir(self, name: LocalPath) -> str:
+        return str(self._path(name))
+
+    def extract(self, destination_path: LocalPath | None = None) -> None:
+        shutil.copytree(self._root, destination_path or Path.cwd(), dirs_exist_ok=True)
+
+    def extract_to_temp_dir(self, root_dir: str | None = None) -> TemporaryDirectory[str]:
+        folder = TemporaryDirectory(dir=root_dir)
+        self.extract(folder.name)
+        return folder
+
+    def within(self, name: str) -> "ModelStateReader":
+        return ModelStateReader(self._path(name), self.code)

@@ -1,0 +1,7 @@
+"""Foundry's second home for the adapter classes."""
+
+from palantir_models._adapter import ModelAdapter
+from palantir_models._state import ModelStateReader, ModelStateWriter
+from palantir_models.transforms import WritableModel
+
+__all__ = ["ModelAdapter", "ModelStateReader", "ModelStateWriter", "WritableModel"]
