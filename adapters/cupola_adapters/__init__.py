@@ -1,0 +1,5 @@
+"""The model adapter for boosted trees."""
+
+from cupola_adapters.adapter import BoosterModelAdapter
+
+__all__ = ["BoosterModelAdapter"]

@@ -1,0 +1,170 @@
+"""The adapter that publishes and scores an XGBoost or LightGBM model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from cupola.core.errors import CupolaError
+from cupola.core.record import RunRecord
+from cupola_adapters.describe import Categories, describe
+from cupola_adapters.encoder import Encoded
+from cupola_adapters.native import LEARNERS, recover
+from cupola_adapters.scorer import Scorer
+from cupola_adapters.spec import ModelSpec
+from palantir_models import ModelAdapter, ModelStateReader, ModelStateWriter, Pandas
+from palantir_models._api import Api
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cupola_adapters.udf import ScoringUdf
+
+_SPEC_FILE = "spec.json"
+
+
+class BoosterModelAdapter(ModelAdapter):
+    """A booster together with all that scoring it rightly takes.
+
+    Args:
+        booster: An XGBoost or LightGBM booster, its fitted scikit-learn wrapper, or a fitted
+            SparkXGB model. It is copied. After early stopping, only the best rounds are used.
+        features: The column names in training order, where the booster has none.
+        categories: For a feature trained as codes, its original values in code order.
+        classes: A classifier's labels in code order; otherwise 0, 1, ...
+        missing: A number that stood for "missing" in training.
+        offset: The column that was the base margin or initial score in training.
+    """
+
+    def __init__(
+        self,
+        booster: Any,
+        features: Sequence[str] | None = None,
+        categories: Categories | None = None,
+        classes: Iterable[Any] | None = None,
+        *,
+        missing: float | None = None,
+        offset: str | None = None,
+    ) -> None:
+        found = recover(booster)
+        spec = describe(found, features, categories, classes, missing, offset)
+        self.scorer = Scorer(spec, found.model_file)
+
+    def __repr__(self) -> str:
+        spec = self.scorer.spec
+        return (
+            f"<{type(self).__name__} {spec.learner} {spec.objective.name}, "
+            f"{spec.rounds} rounds, {len(spec.features)} features>"
+        )
+
+    @classmethod
+    def api(cls) -> Api:
+        return {"df_in": Pandas()}, {"df_out": Pandas()}
+
+    @property
+    def booster(self) -> Any:
+        return self.scorer.native.booster
+
+    @property
+    def features(self) -> list[str]:
+        return list(self.scorer.spec.features)
+
+    @property
+    def categories(self) -> dict[str, list[Any]]:
+        return {name: list(values) for name, values in self.scorer.spec.categories.items()}
+
+    @property
+    def classes(self) -> list[Any]:
+        return list(self.scorer.spec.classes)
+
+    def predict(self, df_in: pd.DataFrame) -> pd.DataFrame:
+        """`prediction` and, for a classifier, `probability_<label>`, on the input's index.
+
+        A value in no known category counts as missing; `attrs["unseen_categories"]` has the counts.
+        """
+        encoded = self._encode(df_in)
+        scored = self.scorer.outputs.to_pandas(self.scorer.margins(encoded), df_in.index)
+        if self.scorer.spec.categories:
+            scored.attrs["unseen_categories"] = encoded.unseen
+        return scored
+
+    def udf(self) -> ScoringUdf:
+        """A vectorised PySpark UDF: `udf(*adapter.features)` is a struct of `predict`'s columns."""
+        from cupola_adapters.udf import ScoringUdf
+
+        return ScoringUdf(self.scorer)
+
+    def importance(self) -> pd.Series:
+        """Each feature's share of the total gain, largest first."""
+        import pandas as pd
+
+        gains = self.scorer.native.gains()
+        shares = pd.Series(gains / (gains.sum() or 1), index=self.features, name="importance")
+        return shares.sort_values(ascending=False, kind="stable")
+
+    def explain(self, df: pd.DataFrame) -> pd.DataFrame:
+        """SHAP values by feature, then `bias`; each row sums to its margin.
+
+        With several classes or targets, the columns are pairs of class and feature.
+        """
+        import pandas as pd
+
+        spec, encoded = self.scorer.spec, self._encode(df)
+        columns = pd.Index([*spec.features, "bias"])
+        if (margins := spec.objective.margins) > 1:
+            columns = pd.MultiIndex.from_product([spec.classes or range(margins), columns])
+        if df.empty:
+            return pd.DataFrame(index=df.index, columns=columns, dtype=float)
+        values = self.scorer.native.contributions(encoded.matrix(spec.dtype), encoded.offset)
+        return pd.DataFrame(values.reshape(len(df), -1), index=df.index, columns=columns)
+
+    def save(self, state_writer: ModelStateWriter) -> None:
+        spec = self.scorer.spec
+        with state_writer.open(LEARNERS[spec.learner].file_name) as file:
+            file.write(self.scorer.model_file)
+        with state_writer.open(_SPEC_FILE) as file:
+            file.write(spec.to_json().encode())
+
+    @classmethod
+    def load(cls, state_reader: ModelStateReader) -> Self:
+        with state_reader.open(_SPEC_FILE) as file:
+            spec = ModelSpec.from_json(file.read())
+        adapter = cls.__new__(cls)
+        with state_reader.open(LEARNERS[spec.learner].file_name) as file:
+            adapter.scorer = Scorer(spec, file.read())
+        return adapter
+
+    def check_reloaded(self, reloaded: Self) -> None:
+        spec = self.scorer.spec
+        random = np.random.default_rng(0)
+        shape = (len(spec.features), 256)
+        values = random.normal(size=shape) * 10.0 ** random.integers(-2, 5, shape)
+        sample = Encoded(list(values), np.zeros(shape[1]) if spec.offset else None, {})
+        same = np.array_equal(self.scorer.margins(sample), reloaded.scorer.margins(sample))
+        if not same or reloaded.scorer.spec != spec:
+            raise CupolaError(
+                "The model scores differently once saved and loaded, so it was not stored. "
+                "If .booster was changed in place, make a new adapter from it."
+            )
+
+    def run_record(self) -> RunRecord:
+        spec = self.scorer.spec
+        params = {
+            "learner": spec.learner,
+            "objective": spec.objective.name,
+            "rounds": str(spec.rounds),
+            "features": ", ".join(spec.features),
+        }
+        return RunRecord(params=params)
+
+    def _encode(self, frame: pd.DataFrame) -> Encoded:
+        import pandas as pd
+
+        if not isinstance(frame, pd.DataFrame):
+            raise CupolaError(
+                f"Expected a pandas DataFrame with named columns; got {type(frame).__module__}."
+                f"{type(frame).__name__}. For a Spark DataFrame, use adapter.udf()."
+            )
+        return self.scorer.encoder.encode_pandas(frame)

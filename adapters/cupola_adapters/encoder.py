@@ -1,0 +1,158 @@
+"""Turning a table's columns, found by name, into the numbers that a booster compares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola_adapters import vectors
+from cupola_adapters.native.base import Floats
+from cupola_adapters.spec import ModelSpec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray[Any, Any]
+
+
+@dataclass
+class Encoded:
+    columns: list[Floats]
+    """One float32 or float64 array per feature, with NaN for missing."""
+    offset: Floats | None
+    unseen: dict[str, int]
+    """Per feature, how many values were in no category and so count as missing."""
+
+    def matrix(self, dtype: type[np.floating[Any]]) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(np.array(self.columns, dtype=dtype).T)
+
+
+class FeatureEncoder:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._categories = {name: pa.array(values) for name, values in spec.categories.items()}
+
+    def columns_read(self, available: Collection[str]) -> list[str]:
+        """Which of a table's columns scoring reads; an error if some are absent."""
+        spec = self._spec
+        vector = self._vector_column(available)
+        needed = [vector, *filter(None, [spec.offset])] if vector else list(spec.inputs)
+        if absent := [name for name in needed if name not in available]:
+            role = "its offset column" if absent == [spec.offset] else "the column(s)"
+            raise CupolaError(
+                f"The model needs {role} {listed(absent)}, which the input lacks."
+                + (did_you_mean(absent[0], set(available) - set(needed)) or " Add or rename it.")
+            )
+        return needed
+
+    def encode_arrow(self, columns: Mapping[str, Column]) -> Encoded:
+        return self._encode(columns, columns.__getitem__)
+
+    def encode_pandas(self, frame: pd.DataFrame) -> Encoded:
+        labels = {str(label): label for label in frame.columns.tolist()}
+        return self._encode(labels, lambda name: _from_pandas(frame[labels[name]]))
+
+    def _encode(self, available: Collection[str], read: Callable[[str], Column]) -> Encoded:
+        spec = self._spec
+        self.columns_read(available)
+        unseen: dict[str, int] = {}
+        if vector := self._vector_column(available):
+            columns = vectors.unpack(vector, read(vector), len(spec.features))
+        else:
+            columns = [
+                self._codes(name, read(name), unseen)
+                if name in self._categories
+                else _numbers(name, read(name))
+                for name in spec.features
+            ]
+        if spec.missing is not None:
+            with np.errstate(over="ignore"):
+                marker = spec.dtype(spec.missing)
+                columns = [np.where(c.astype(spec.dtype) == marker, np.nan, c) for c in columns]
+        offset = _numbers(spec.offset, read(spec.offset)) if spec.offset else None
+        if offset is not None and not np.isfinite(offset).all():
+            raise CupolaError(
+                f"The offset column {spec.offset!r} has null or infinite values. Fill them first."
+            )
+        return Encoded(columns, offset, unseen)
+
+    def _vector_column(self, available: Collection[str]) -> str | None:
+        """Names are safer than positions, so a vector is used only when no feature is there."""
+        unnamed = not any(name in available for name in self._spec.features)
+        return vectors.COLUMN if unnamed and vectors.COLUMN in available else None
+
+    def _codes(self, name: str, column: Column, unseen: dict[str, int]) -> Floats:
+        known = self._categories[name]
+        values = pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
+        if isinstance(values, pa.ChunkedArray):
+            values = values.combine_chunks()
+        if pa.types.is_dictionary(values.type):
+            codes = _positions(name, values.dictionary, known).take(values.indices)
+        else:
+            codes = _positions(name, values, known)
+        if codes.null_count > values.null_count:
+            absent = pc.sum(pc.is_null(values, nan_is_null=True)).as_py()
+            if count := codes.null_count - absent:
+                unseen[name] = count
+        result: Floats = codes.cast(pa.float32()).to_numpy(zero_copy_only=False)
+        return result
+
+
+def _from_pandas(values: pd.Series) -> Column:
+    if values.ndim != 1:
+        raise CupolaError(f"The input has two columns named {values.columns[0]!r}. Drop one.")
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+        return values.to_numpy()
+    from cupola.core.frames import column_to_arrow
+
+    if len(values) and hasattr(values.iloc[0], "toArray"):
+        values = values.map(lambda vector: vector.toArray())
+    return column_to_arrow(values)
+
+
+def _positions(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
+    if values.null_count == len(values) or not len(known):
+        return pa.nulls(len(values), pa.int32())
+    if _family(values.type) != _family(known.type):
+        raise CupolaError(
+            f"Column {name!r} holds {_family(values.type)}, but the model's categories for it are "
+            f"{_family(known.type)}, such as {known[0].as_py()!r}. Pass the original values."
+        )
+    return pc.index_in(values, known)
+
+
+def _numbers(name: str, column: Column) -> Floats:
+    if isinstance(column, np.ndarray):
+        return column if column.dtype in (np.float32, np.float64) else column.astype(np.float64)
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if _family(column.type) not in ("numbers", "bool", "null"):
+        raise CupolaError(not_a_number(name, _family(column.type)))
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())  # Arrow's direct cast is not correctly rounded.
+    if column.type not in (pa.float32(), pa.float64()):
+        column = column.cast(pa.float64(), safe=False)
+    result: Floats = column.to_numpy(zero_copy_only=False)
+    return result
+
+
+def not_a_number(name: str, found: str) -> str:
+    return (
+        f"Column {name!r} holds {found}, but the model was trained on numbers there. Convert it "
+        "as in training, or give BoosterModelAdapter its categories=."
+    )
+
+
+def _family(kind: pa.DataType) -> str:
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "numbers"
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return "text"
+    return str(kind).partition("[")[0]

@@ -1,0 +1,57 @@
+"""What Cupola needs from a boosting library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from cupola_adapters.spec import ModelSpec, Objective
+
+Floats = NDArray[Any]
+
+
+@dataclass
+class Recovered:
+    """What a booster, and the estimator around it, say about the model."""
+
+    learner: str
+    model_file: bytes
+    objective: Objective
+    width: int
+    rounds: int
+    features: Sequence[str] | None
+    categories: dict[int, Sequence[Any] | None] = field(default_factory=dict)
+    """By feature position; None where the feature has categories that cannot be read back."""
+    unplaced_categories: int = 0
+    """How many category lists the booster holds without saying whose they are."""
+    classes: Sequence[Any] | None = None
+    missing: float | None = None
+    offset: str | None = None
+
+
+class NativeModel(ABC):
+    """A model file, opened by its own library. Matrices have a row per row, NaN for missing."""
+
+    file_name: ClassVar[str]
+    booster: Any
+
+    @abstractmethod
+    def __init__(self, model_file: bytes, spec: ModelSpec) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def recover(booster: Any) -> Recovered: ...
+
+    @abstractmethod
+    def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Shape (rows, margins)."""
+
+    @abstractmethod
+    def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Shape (rows, margins, features + 1); the last is the bias, offset included."""
+
+    @abstractmethod
+    def gains(self) -> Floats:
+        """Each feature's total gain over the rounds in use."""

@@ -1,0 +1,69 @@
+"""From margins to the named columns that a reader expects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cupola_adapters.native.base import Floats
+from cupola_adapters.spec import Link, ModelSpec
+
+PREDICTION = "prediction"
+
+
+def _softmax(margins: Floats) -> Floats:
+    powers = np.exp(margins - margins.max(axis=0))
+    shares: Floats = powers / powers.sum(axis=0)
+    return shares
+
+
+_LINKS: dict[Link, Callable[[Floats], Floats]] = {
+    "identity": lambda margins: margins,
+    "exp": np.exp,
+    "sigmoid": lambda margins: 1 / (1 + np.exp(-margins)),
+    "softmax": _softmax,
+    "step": lambda margins: (margins > 0).astype(np.float64),
+    "softplus": lambda margins: np.logaddexp(0, margins),
+    "signed_square": lambda margins: margins * np.abs(margins),
+}
+
+
+class Outputs:
+    def __init__(self, spec: ModelSpec) -> None:
+        self._objective = spec.objective
+        self._classes = pa.array(spec.classes)
+        if spec.classes:
+            numbers = [f"probability_{label}" for label in spec.classes]
+        elif spec.objective.margins > 1:
+            numbers = [f"{PREDICTION}_{target}" for target in range(spec.objective.margins)]
+        else:
+            numbers = [PREDICTION]
+        label = [(PREDICTION, self._classes.type)] if spec.classes else []
+        self.schema = pa.schema(label + [(name, pa.float64()) for name in numbers])
+        self.names: list[str] = self.schema.names
+
+    def to_arrow(self, margins: Floats) -> list[pa.Array]:
+        """`margins` has shape (margins, rows)."""
+        winners, numbers = self._compute(margins)
+        label = [] if winners is None else [self._classes.take(winners)]
+        return label + [pa.array(column) for column in numbers]
+
+    def to_pandas(self, margins: Floats, index: Any) -> Any:
+        import pandas as pd
+
+        winners, numbers = self._compute(margins)
+        label = [] if winners is None else [self._classes.to_pandas().array.take(winners)]
+        columns = dict(zip(self.names, label + numbers, strict=True))
+        return pd.DataFrame(columns, index=index, copy=False)
+
+    def _compute(self, margins: Floats) -> tuple[NDArray[np.intp] | None, list[Floats]]:
+        objective = self._objective
+        with np.errstate(over="ignore"):
+            values = _LINKS[objective.link](np.multiply(margins, objective.scale, dtype=np.float64))
+        if not objective.is_classifier:
+            return None, list(values)
+        if objective.margins == 1:
+            return (values[0] > 0.5).astype(np.intp), [1 - values[0], values[0]]
+        return values.argmax(axis=0), list(values)
