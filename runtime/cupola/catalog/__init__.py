@@ -1,0 +1,1 @@
+"""Versioned datasets and models: immutable files, and a database that names them."""

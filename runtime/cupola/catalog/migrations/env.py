@@ -1,0 +1,6 @@
+"""Alembic's entry point: migrate inside the transaction that `database.py` opened."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

@@ -1,0 +1,58 @@
+"""Bringing MLflow up to date with the catalog, which is the truth about models."""
+
+from filelock import FileLock
+from sqlalchemy import select
+
+from cupola.catalog.catalog import read_versions
+from cupola.catalog.entries import Version
+from cupola.catalog.tables import registrations, resources, versions
+from cupola.catalog.workspace import Workspace
+from cupola.core.record import RunRecord
+from cupola.tracking.store import TrackingStore
+
+
+def mirror_models(workspace: Workspace) -> None:
+    """Register each model version that MLflow lacks. MLflow is imported only if there is one."""
+    store = TrackingStore.for_workspace(workspace.path)
+    if not _unregistered(workspace, store):
+        return
+    from cupola.tracking.registry import Registry
+
+    with FileLock(workspace.folder("mlflow") / "lock"):
+        registry = Registry(store)
+        for version in _unregistered(workspace, store):
+            uri = registry.register(
+                version.alias,
+                identity=version.folder,
+                folder=workspace.catalog.folder(version),
+                record=RunRecord(**version.details["run"]),
+                tags=_tags(workspace, version),
+            )
+            with workspace.catalog.database.writing() as connection:
+                row = {"version_id": version.id, "store": store.key, "model_uri": uri}
+                connection.execute(registrations.insert().values(row))
+
+
+def model_uri(workspace: Workspace, version: Version) -> str | None:
+    """Where `mlflow.pyfunc.load_model` finds this version, once it is registered."""
+    store = TrackingStore.for_workspace(workspace.path)
+    query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
+    with workspace.catalog.database.reading() as connection:
+        uri: str | None = connection.scalar(query)
+    return uri
+
+
+def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
+    done = select(registrations.c.version_id).where(registrations.c.store == store.key)
+    with workspace.catalog.database.reading() as connection:
+        return read_versions(connection, resources.c.kind == "model", versions.c.id.not_in(done))
+
+
+def _tags(workspace: Workspace, version: Version) -> dict[str, str]:
+    tags = {"cupola.alias": version.alias, "cupola.version": str(version.number)}
+    if version.job_id:
+        job = workspace.catalog.job(version.job_id)
+        tags["cupola.transform"] = job.transform
+        tags["cupola.profiles"] = ", ".join(job.profiles)
+        tags["cupola.inputs"] = ", ".join(map(str, job.inputs))
+    return tags

@@ -1,0 +1,98 @@
+"""The catalog's tables. A change here needs a migration, and a new REVISION."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Float,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = 1
+
+metadata = MetaData()
+
+resources = Table(
+    "resources",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("resource_id", ForeignKey("resources.id"), nullable=False, index=True),
+)
+
+# Only jobs that committed.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("transform", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("fingerprint", JSON, nullable=False),
+    Column("profiles", JSON, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("seconds", Float, nullable=False),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("resource_id", ForeignKey("resources.id"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("parent_id", ForeignKey("versions.id")),
+    Column("transaction", Text, nullable=False),
+    Column("folder", Text, nullable=False, index=True),
+    Column("schema", Text),
+    Column("rows", BigInteger),
+    Column("details", JSON, nullable=False),
+    Column("job_id", ForeignKey("jobs.id")),
+    Column("created", Text, nullable=False),
+    UniqueConstraint("resource_id", "number"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("version_id", ForeignKey("versions.id"), primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("rows", BigInteger),
+)
+
+# `job_id` is the last job to answer for the output, even if that job added no version.
+heads = Table(
+    "heads",
+    metadata,
+    Column("resource_id", ForeignKey("resources.id"), primary_key=True),
+    Column("branch", Text, primary_key=True),
+    Column("version_id", ForeignKey("versions.id")),
+    Column("job_id", ForeignKey("jobs.id")),
+)
+
+job_inputs = Table(
+    "job_inputs",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id"), primary_key=True),
+    Column("version_id", ForeignKey("versions.id"), primary_key=True),
+)
+
+# `store` is a digest of the tracking URI, which may hold credentials.
+registrations = Table(
+    "registrations",
+    metadata,
+    Column("version_id", ForeignKey("versions.id"), primary_key=True),
+    Column("store", Text, primary_key=True),
+    Column("model_uri", Text, nullable=False),
+)

@@ -1,0 +1,92 @@
+"""A folder that holds a catalog, its files, and by default the MLflow store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.commit import commit
+from cupola.catalog.database import Database
+from cupola.catalog.entries import Change, Kind, Staged, Transaction, Version
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError
+from cupola.core.view import DatasetView
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Workspace:
+    """Reads any version of a dataset or model, with no Spark.
+
+    `path` is the workspace folder: `.cupola` in a repository.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.catalog = Catalog(Database(self.path / "catalog.db"), self.path / "data")
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    @classmethod
+    def of_repository(cls, repository: Path) -> Workspace:
+        return cls(os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola")
+
+    def dataset(self, alias: str, version: int | None = None) -> DatasetView:
+        """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
+        return self.catalog.view(self.catalog.version(alias, version, "dataset"))
+
+    def model(self, alias: str, version: int | None = None) -> Any:
+        """The published adapter, loaded."""
+        from palantir_models import ModelAdapter
+
+        found = self.catalog.version(alias, version, "model")
+        return ModelAdapter.load_from(self.catalog.folder(found))
+
+    def write(
+        self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
+    ) -> Version:
+        """Commit rows from outside a build."""
+        return self.add_version(alias, "dataset", lambda area: area.write_arrow(rows), transaction)
+
+    def add_version(
+        self,
+        alias: str,
+        kind: Kind,
+        write: Callable[[StagingArea], Staged],
+        transaction: Transaction = "SNAPSHOT",
+    ) -> Version:
+        if not alias.strip():
+            raise CupolaError("The alias is empty. Use a path such as /project/name.")
+        current = self.catalog.current(alias)
+        with self.staging(1) as [area]:
+            change = Change(alias, kind, current, write(area), transaction)
+            return commit(self.catalog, [change])[0]
+
+    @contextmanager
+    def staging(self, count: int) -> Iterator[list[StagingArea]]:
+        """New folders. Those that no version names by the end are removed."""
+        storage = self.folder("data")
+        areas = [StagingArea(storage / uuid4().hex) for _ in range(count)]
+        try:
+            yield areas
+        finally:
+            # Asking the catalog stays right even when an interrupt follows the commit at once.
+            committed = self.catalog.committed_folders([area.path.name for area in areas])
+            for area in areas:
+                if area.path.name not in committed:
+                    area.discard()
+
+    def folder(self, name: str) -> Path:
+        """A folder inside the workspace, which is created, hidden from Git, if it is new."""
+        if not self.path.exists():
+            self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / ".gitignore").write_text("*\n")
+        (self.path / name).mkdir(exist_ok=True)
+        return self.path / name

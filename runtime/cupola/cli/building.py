@@ -1,0 +1,93 @@
+"""`cupola build` and `cupola check`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cupola.catalog.mirror import mirror_models
+from cupola.catalog.workspace import Workspace
+from cupola.cli.common import AsJson, Repo, errors, output, print_json, print_table
+from cupola.cli.progress import Progress, as_json
+from cupola.engine.build import Build
+from cupola.engine.plan import Job, Placement, aliases_of, plan
+from cupola.engine.process import ChildRunner
+from cupola.engine.repository import Repository
+from cupola.tracking.store import without_credentials
+from cupola_profiles import Machine, on_cluster, on_machine
+
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(help="Outputs or transform names. All, if none is given.", show_default=False),
+]
+
+
+def build(
+    targets: Targets = None,
+    repo: Repo = Path(),
+    force: Annotated[
+        bool, typer.Option("--force", help="Rebuild the targets even if fresh.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would run, and why.")
+    ] = False,
+    master: Annotated[str | None, typer.Option(help="A Spark master URL. Local, if unset.")] = None,
+    json: AsJson = False,
+) -> None:
+    """Build what is stale, upstream first."""
+    workspace = Workspace.of_repository(repo)
+    jobs, _ = _plan(repo, workspace, targets or [], master)
+    with Progress(errors if json else output, jobs, dry_run) as progress:
+        with ChildRunner(Repository(repo), workspace, progress.printed) as runner:
+            for result in Build(
+                workspace, None if dry_run else runner, force, progress.started
+            ).run(jobs):
+                progress.finished(result)
+        if not dry_run:
+            _update_mlflow(workspace, progress)
+        progress.summarise(workspace, runner.log)
+    if json:
+        print_json({"jobs": [as_json(result) for result in progress.results]})
+    if any(result.status == "failed" for result in progress.results):
+        raise typer.Exit(1)
+
+
+def check(targets: Targets = None, repo: Repo = Path()) -> None:
+    """Validate the repository's graph, inputs and profiles, and run nothing."""
+    jobs, left_out = _plan(repo, Workspace.of_repository(repo), targets or [], master=None)
+    rows = [(", ".join(job.outputs), job.name, ", ".join(job.inputs)) for job in jobs]
+    print_table(["outputs", "transform", "inputs"], rows)
+    for job in jobs:
+        for note in job.settings.notes:
+            output.print(f"{job.name}: {note}", style="yellow")
+    if left_out and not targets:
+        output.print(f"Built only on request: {', '.join(left_out)}")
+    output.print(f"{len(jobs)} transform(s), no problems.", style="green")
+
+
+def _plan(
+    repo: Path, workspace: Workspace, targets: Sequence[str], master: str | None
+) -> tuple[list[Job], list[str]]:
+    """The jobs, and the outputs that are not among them."""
+    placement: Placement = partial(on_machine, machine=Machine.this())
+    if master:
+        placement = partial(on_cluster, master=master)
+    with redirect_stdout(sys.stderr):
+        transforms = Repository(repo).transforms()
+    jobs = plan(transforms, targets, workspace.catalog, placement, repo)
+    planned = {job.transform for job in jobs}
+    return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]
+
+
+def _update_mlflow(workspace: Workspace, progress: Progress) -> None:
+    progress.working_on("Updating MLflow")
+    try:
+        with redirect_stdout(sys.stderr):
+            mirror_models(workspace)
+    except Exception as error:  # Whatever went wrong, the models are safe in the catalog.
+        cause = without_credentials(str(error).strip().partition("\n")[0])
+        progress.warn(f"MLflow was not updated, and the next build will try again: {cause}")

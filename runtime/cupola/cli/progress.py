@@ -1,0 +1,127 @@
+"""What a build shows while it runs, and when it ends."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import indent
+from typing import Any, Self
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from cupola.catalog.mirror import model_uri
+from cupola.catalog.workspace import Workspace
+from cupola.cli.common import in_words, size_of
+from cupola.engine.build import JobResult
+from cupola.engine.plan import Job
+from cupola.tracking.store import TrackingStore
+
+_STYLES = {
+    "built": "green",
+    "fresh": "dim",
+    "failed": "bold red",
+    "skipped": "yellow",
+    "stale": "yellow",
+}
+_MARGIN = " " * 8
+_MOST_SUMMARY_LINES = 12
+
+
+class Progress:
+    def __init__(self, console: Console, jobs: Sequence[Job], dry_run: bool) -> None:
+        self._console = console
+        self._jobs = jobs
+        self._dry_run = dry_run
+        self._began = time.monotonic()
+        self._partial_line = ""
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=len(jobs))
+        self.results: list[JobResult] = []
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.live.stop()
+
+    def working_on(self, what: str) -> None:
+        self._bar.update(self._task, description=what)
+
+    def started(self, job: Job, reason: str) -> None:
+        self.working_on(f"{', '.join(job.outputs)} ({reason})")
+        if not self._console.is_terminal:
+            self._console.print(f"running {', '.join(job.outputs)}")
+
+    def printed(self, text: str) -> None:
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
+        for line in lines:
+            self._console.print(f"{_MARGIN}{line}", style="dim")
+
+    def warn(self, text: str) -> None:
+        self._console.print(text, style="yellow")
+
+    def finished(self, result: JobResult) -> None:
+        if self._partial_line:
+            self.printed("\n")
+        self.results.append(result)
+        self._bar.advance(self._task)
+        status = self._status(result)
+        outputs = [
+            f"{version} ({size_of(version)})" if (version := result.versions.get(alias)) else alias
+            for alias in result.outputs
+        ]
+        took = f" in {result.seconds:.1f} s" if result.seconds else ""
+        why = "" if status == "fresh" else f"{took}: {result.reason}"
+        self._console.print(
+            Text.assemble((f"{status:8}", _STYLES[status]), ", ".join(outputs), (why, "dim"))
+        )
+        for note in result.notes if status != "fresh" else ():
+            self.warn(f"{_MARGIN}{note}")
+        if result.error:
+            self._console.print(indent(result.error, _MARGIN), style="red")
+
+    def summarise(self, workspace: Workspace, log: Path | None) -> None:
+        counts = Counter(map(self._status, self.results))
+        tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "No jobs"
+        self._console.print(f"\n{tally} in {time.monotonic() - self._began:.1f} s", style="bold")
+        lines = [
+            ("metrics", f"{r.outputs[0]}: {in_words(r.metrics)}") for r in self.results if r.metrics
+        ]
+        versions = (version for result in self.results for version in result.versions.values())
+        models = [version for version in versions if version.kind == "model"]
+        for model in models:
+            uri = model_uri(workspace, model)
+            lines.append(
+                ("model", f"{model.alias} version {model.number}" + (f", {uri}" if uri else ""))
+            )
+        lines = lines[-_MOST_SUMMARY_LINES:]
+        lines.append(("workspace", str(workspace.path)))
+        if models:
+            lines.append(("mlflow", str(TrackingStore.for_workspace(workspace.path))))
+        if log:
+            lines.append(("log", str(log)))
+        for label, text in lines:
+            self._console.print(Text.assemble((f"  {label:11}", "dim"), text))
+
+    def _status(self, result: JobResult) -> str:
+        return "stale" if self._dry_run and result.status == "skipped" else result.status
+
+
+def as_json(result: JobResult) -> dict[str, Any]:
+    versions = result.versions.items()
+    return vars(result) | {
+        "versions": {alias: version.number for alias, version in versions},
+        "rows": {alias: version.rows for alias, version in versions if version.rows is not None},
+        "seconds": round(result.seconds, 3),
+    }

@@ -1,0 +1,53 @@
+"""`cupola import` and `cupola export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cupola.catalog.workspace import Workspace
+from cupola.cli.common import Reference, Repo, find_version, output, size_of
+
+File = Annotated[Path, typer.Argument(help="A .csv or .parquet file.")]
+
+
+def import_file(
+    file: File,
+    alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
+    append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
+    skip_lines: Annotated[int, typer.Option(min=0, help="CSV lines above the header.")] = 0,
+    repo: Repo = Path(),
+) -> None:
+    """Store a file as a new version of a dataset."""
+    from cupola.catalog.files import read_file
+
+    workspace = Workspace.of_repository(repo)
+    current = workspace.catalog.current(alias) if append else None
+    with read_file(file, current.schema if current else None, skip_lines) as rows:
+        version = workspace.write(alias, rows, "APPEND" if current else "SNAPSHOT")
+    output.print(f"{version}: {size_of(version)}")
+    types = version.schema.types if version.schema else {}
+    output.print(", ".join(f"{name} {kind}" for name, kind in types.items()), style="dim")
+
+
+def export_file(
+    alias: Reference,
+    file: File,
+    verbatim: Annotated[
+        bool,
+        typer.Option("--verbatim", help="In CSV, leave text that begins like a formula as is."),
+    ] = False,
+    repo: Repo = Path(),
+) -> None:
+    """Write a dataset to a file, in the format of its extension."""
+    from cupola.catalog.files import write_file
+
+    workspace = Workspace.of_repository(repo)
+    version = find_version(workspace, alias, "dataset")
+    marked = write_file(workspace.catalog.view(version).batches(), file, verbatim)
+    output.print(f"{file}: {size_of(version)} from {version}")
+    if marked:
+        output.print(
+            f"{marked:,} cell(s) that a spreadsheet would run as formulas begin with an added "
+            "apostrophe. Use --verbatim if a program will read the file."
+        )

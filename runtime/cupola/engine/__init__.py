@@ -1,0 +1,1 @@
+"""From a repository to committed outputs: discovery, planning and running jobs."""

@@ -1,0 +1,149 @@
+"""Which jobs a build has, in what order. Everything that can be refused early is refused here."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.entries import Kind
+from cupola.core.errors import CupolaError, did_you_mean
+from cupola.engine.fingerprint import Fingerprint, Fingerprinter
+from cupola_profiles import Catalogue, Resolution, SparkSettings
+from transforms.api import Param, Transform
+
+Placement = Callable[[Resolution], SparkSettings]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    transform: Transform
+    settings: SparkSettings
+    fingerprint: Fingerprint
+    is_target: bool
+
+    @property
+    def name(self) -> str:
+        return self.transform.name
+
+    @property
+    def inputs(self) -> list[str]:
+        return aliases_of(self.transform.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        return aliases_of(self.transform.outputs)
+
+
+def aliases_of(params: Mapping[str, Param]) -> list[str]:
+    return [str(param.alias) for param in params.values()]
+
+
+def plan(
+    transforms: Sequence[Transform],
+    targets: Sequence[str],
+    catalog: Catalog,
+    placement: Placement,
+    repository: Path | None,
+) -> list[Job]:
+    """The targets and all that is upstream of them, upstream first."""
+    writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
+    upstream = {t: [writers[a] for a in aliases_of(t.inputs) if a in writers] for t in transforms}
+    ordered = _in_order(upstream)
+    wanted = _named(targets, writers) if targets else _built_by_default(ordered, upstream)
+    needed = set(wanted)
+    for transform in reversed(ordered):
+        if transform in needed:
+            needed.update(upstream[transform])
+    selected = [transform for transform in ordered if transform in needed]
+
+    problems = list(_problems(selected, writers, catalog))
+    profiles, fingerprinter = Catalogue(repository), Fingerprinter(repository)
+    jobs = {}
+    for transform in selected:
+        try:
+            resolution = profiles.resolve(transform.profiles)
+            fingerprint = fingerprinter.of(transform, resolution.settings)
+            jobs[transform] = Job(
+                transform, placement(resolution), fingerprint, transform in wanted
+            )
+        except CupolaError as error:
+            problems.append(f"{transform.name}: {error}")
+    if problems:
+        raise CupolaError("\n".join(problems))
+    return list(
+        _grouped_by_jvm({job: [jobs[t] for t in upstream[job.transform]] for job in jobs.values()})
+    )
+
+
+def _in_order(upstream: Mapping[Transform, Iterable[Transform]]) -> list[Transform]:
+    try:
+        return list(TopologicalSorter(upstream).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(aliases_of(transform.outputs)[0] for transform in error.args[1])
+        raise CupolaError(
+            f"The transforms form a cycle: {cycle}. Remove one of these inputs."
+        ) from None
+
+
+def _named(targets: Sequence[str], writers: Mapping[str, Transform]) -> set[Transform]:
+    """A target is an output's alias, or a transform's name with or without its module."""
+    by_name: dict[str, set[Transform]] = {alias: {t} for alias, t in writers.items()}
+    for transform in writers.values():
+        for name in (transform.name, transform.name.rpartition(":")[2]):
+            by_name.setdefault(name, set()).add(transform)
+    for target in set(targets) - by_name.keys():
+        raise CupolaError(
+            f"No transform builds {target!r}."
+            + (did_you_mean(target, by_name) or " `cupola check` lists the outputs.")
+        )
+    return {transform for target in targets for transform in by_name[target]}
+
+
+def _built_by_default(
+    ordered: Sequence[Transform], upstream: Mapping[Transform, Sequence[Transform]]
+) -> set[Transform]:
+    built: set[Transform] = set()
+    for transform in ordered:
+        if not transform.on_request and built.issuperset(upstream[transform]):
+            built.add(transform)
+    return built
+
+
+def _problems(
+    selected: Sequence[Transform], writers: Mapping[str, Transform], catalog: Catalog
+) -> Iterator[str]:
+    heads = catalog.heads()
+    kinds: dict[str, Kind] = {
+        str(param.alias): param.kind for t in writers.values() for param in t.outputs.values()
+    }
+    kinds |= {alias: head.kind for alias, head in heads.items()}
+    for transform in selected:
+        if not transform.outputs:
+            yield f"{transform.name} has no output. Declare an Output or a ModelOutput."
+        for param in [*transform.inputs.values(), *transform.outputs.values()]:
+            alias = str(param.alias)
+            if alias not in kinds:
+                remedy = f'Import it: cupola import FILE "{alias}"'
+                yield (
+                    f"{transform.name} reads {alias}, which is not in the workspace, and no "
+                    f"transform builds it.{did_you_mean(alias, kinds)} "
+                    + (remedy if param.kind == "dataset" else "Publish it first.")
+                )
+            elif kinds[alias] != param.kind:
+                yield f"{transform.name} has {param!r}, but that path is a {kinds[alias]}."
+
+
+def _grouped_by_jvm(upstream: Mapping[Job, Iterable[Job]]) -> Iterator[Job]:
+    """Upstream first, and changing JVM only when no ready job can use the current one."""
+    sorter = TopologicalSorter(upstream)
+    sorter.prepare()
+    ready: dict[frozenset[tuple[str, str]], list[Job]] = {}
+    jvm: frozenset[tuple[str, str]] = frozenset()
+    while sorter.is_active():
+        for job in sorter.get_ready():
+            ready.setdefault(frozenset(job.settings.jvm.items()), []).append(job)
+        jvm = jvm if jvm in ready else next(iter(ready))
+        jobs = ready.pop(jvm)
+        yield from jobs
+        sorter.done(*jobs)

@@ -1,0 +1,51 @@
+"""Starting Spark, and changing its settings for the length of one job."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.sql import SparkSession
+
+from cupola.core.conf import usable_cores
+
+_EVERYWHERE = {
+    "spark.app.name": "cupola",
+    "spark.sql.ansi.enabled": "false",  # Foundry code was written for Spark 3.
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Arrow misreads INT96.
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.ui.showConsoleProgress": "false",
+}
+
+
+def start_session(settings: Mapping[str, str]) -> SparkSession:
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    defaults = dict(_EVERYWHERE)
+    if settings["spark.master"].startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        defaults |= {
+            "spark.driver.host": "127.0.0.1",
+            "spark.ui.enabled": "false",
+            "spark.sql.shuffle.partitions": str(4 * usable_cores()),
+            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+            "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        }
+    return SparkSession.builder.config(map={**defaults, **settings}).getOrCreate()
+
+
+@contextmanager
+def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Afterwards, settings are as they were, even those that the job changed itself."""
+    before = spark.conf.getAll
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        if SparkSession.getActiveSession():  # The job may have stopped it.
+            for key, value in spark.conf.getAll.items():
+                if key not in before:
+                    spark.conf.unset(key)
+                elif before[key] != value:
+                    spark.conf.set(key, before[key])

@@ -1,0 +1,33 @@
+"""Why a job must run, in words."""
+
+from collections.abc import Mapping, Sequence
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.entries import Head, Version
+from cupola.engine.fingerprint import changed_parts
+from cupola.engine.plan import Job
+
+_MOST_CAUSES = 3
+
+
+def why_stale(
+    job: Job, inputs: Sequence[Version], heads: Mapping[str, Head], catalog: Catalog
+) -> str | None:
+    """None when the outputs come from one run of this logic on these input versions."""
+    if not any(alias in heads for alias in job.outputs):
+        return "never built"
+    last_jobs = set()
+    for alias in job.outputs:
+        if alias not in heads:
+            return f"{alias} was never built"
+        if not (job_id := heads[alias].job_id):
+            return f"{alias} was written outside a build"
+        last_jobs.add(job_id)
+    if len(last_jobs) > 1:
+        return "its outputs come from different jobs"
+
+    last = catalog.job(last_jobs.pop())
+    causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
+    causes += [f"{v.alias} is now at version {v.number}" for v in inputs if v not in last.inputs]
+    more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
+    return "; ".join(causes[:_MOST_CAUSES] + more) or None

@@ -1,0 +1,114 @@
+"""The child process of a build: one JVM, and jobs one after another.
+
+Standard output and error are the build's log. What a transform prints is also sent to the build.
+"""
+
+import io
+import os
+import signal
+import sys
+import threading
+import traceback
+from contextlib import redirect_stdout, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
+
+from pyspark.sql import SparkSession
+
+from cupola.core.errors import CupolaError
+from cupola.engine.execute import execute
+from cupola.engine.failures import describe_failure
+from cupola.engine.orders import Order, Outcome
+from cupola.engine.plan import aliases_of
+from cupola.engine.repository import Repository
+from cupola.engine.session import start_session
+from cupola.engine.tree import files_under
+from transforms.api import Transform
+
+
+class Worker:
+    def __init__(self, pipe: Connection, scratch: Path) -> None:
+        self._pipe = pipe
+        self._scratch = scratch
+        self._repository: Repository
+        self._repository, self._jvm = pipe.recv()
+        self._writers: dict[str, Transform] = {}
+        self._spark: SparkSession | None = None
+        self._sending = threading.Lock()
+
+    def serve(self) -> None:
+        with suppress(EOFError):
+            while True:
+                self.send(self._attempt(*self._pipe.recv()))
+        if self._spark:
+            self._spark.stop()
+
+    def send(self, message: object) -> None:
+        with self._sending:
+            self._pipe.send(message)
+
+    def _attempt(self, output: str, order: Order) -> Outcome | CupolaError:
+        print(f"===== {output}")
+        try:
+            spark = self._session()
+            with redirect_stdout(_Relay(self)):
+                outcome = execute(self._writers[output], order, spark)
+            if SparkSession.getActiveSession():
+                spark.catalog.clearCache()
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            return CupolaError(describe_failure(error, self._repository.root))
+        return outcome
+
+    def _session(self) -> SparkSession:
+        """Spark starts before the user's code loads, since that code may ask for a session."""
+        if self._spark and SparkSession.getActiveSession():
+            return self._spark
+        roots = self._repository.source_roots
+        sys.path[:0] = map(str, roots)
+        warehouse = {"spark.sql.warehouse.dir": str(self._scratch / "warehouse")}
+        self._spark = spark = start_session(warehouse | self._jvm)
+        if not self._jvm["spark.master"].startswith("local["):
+            for number, root in enumerate(roots):
+                spark.sparkContext.addPyFile(_zip(root, self._scratch / f"source{number}.zip"))
+        transforms = self._repository.transforms()
+        self._writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
+        return spark
+
+
+class _Relay(io.TextIOBase):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._log = sys.stdout
+
+    def write(self, text: str) -> int:
+        self._worker.send(text)
+        return self._log.write(text)
+
+    def fileno(self) -> int:
+        return self._log.fileno()
+
+
+def _zip(root: Path, archive: Path) -> str:
+    with ZipFile(archive, "w", strict_timestamps=False) as zipped:
+        files = [file for file in files_under(root) if file.suffix == ".py"]
+        # Folders need entries of their own to be found as packages without an __init__.py.
+        folders = {root / up for file in files for up in file.relative_to(root).parents[:-1]}
+        for entry in [*folders, *files]:
+            zipped.write(entry, entry.relative_to(root))
+    return str(archive)
+
+
+def _end_with_the_build(lifeline: int) -> None:
+    """Standard input closes when the build dies, however it dies."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_build, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() fails and does not hang.
+    with TemporaryDirectory(prefix="cupola-") as folder:
+        Worker(Connection(int(sys.argv[1])), Path(folder)).serve()

@@ -1,0 +1,1 @@
+"""Training and scoring on a Spark session."""

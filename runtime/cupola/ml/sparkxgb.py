@@ -1,0 +1,38 @@
+"""Making plain SparkXGB fits fail early, and keep what their boosters would forget."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.ml import Estimator
+from pyspark.sql import SparkSession
+
+from cupola.ml.resources import check_fit
+
+
+@contextmanager
+def guarded_fits(spark: SparkSession) -> Iterator[None]:
+    """Wraps Spark ML's `fit`, so that XGBoost need not be imported for jobs that do not use it."""
+    plain_fit = Estimator.fit
+
+    def fit(estimator: Any, dataset: Any, params: Any = None) -> Any:
+        is_xgboost = any(k.__module__.startswith("xgboost.spark") for k in type(estimator).__mro__)
+        if not is_xgboost or isinstance(params, list | tuple):  # A list comes back one at a time.
+            return plain_fit(estimator, dataset, params)
+
+        from cupola_adapters.native.xgboost_model import remember_fit
+        from cupola_adapters.vectors import names_in
+
+        settings = {param.name: v for param, v in estimator.extractParamMap(params).items()}
+        on_gpu = str(settings["device"]).startswith(("gpu", "cuda"))
+        check_fit(spark, settings["num_workers"], on_gpu)
+        fitted = plain_fit(estimator, dataset, params)
+        metadata = {field.name: field.metadata for field in dataset.schema}
+        remember_fit(fitted, names_in(metadata.get(settings["featuresCol"], {})))
+        return fitted
+
+    Estimator.fit = fit  # type: ignore[method-assign,assignment]
+    try:
+        yield
+    finally:
+        Estimator.fit = plain_fit  # type: ignore[method-assign]

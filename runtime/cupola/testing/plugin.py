@@ -1,0 +1,49 @@
+"""The pytest plugin: the fixtures `spark_session` and `workspace`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from cupola.testing.harness import Harness
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("spark_slots", "how many tasks the test session runs at once", default="4")
+
+
+@pytest.fixture(scope="session")
+def spark_session(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[SparkSession]:
+    """One local session for all tests, with the settings that a build uses."""
+    from cupola.engine.session import start_session
+
+    spark = start_session(
+        {
+            "spark.master": f"local[{pytestconfig.getini('spark_slots')}]",
+            "spark.driver.memory": "2g",
+            "spark.default.parallelism": "2",
+            "spark.sql.shuffle.partitions": "2",
+            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        }
+    )
+    yield spark
+    spark.stop()
+
+
+@pytest.fixture
+def workspace(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Harness:
+    """An empty workspace. Spark starts when the first job runs."""
+    from cupola.testing.harness import Harness
+
+    return Harness(
+        tmp_path_factory.mktemp("workspace"),
+        spark=lambda: request.getfixturevalue("spark_session"),
+        repository=request.config.rootpath,
+    )

@@ -1,0 +1,34 @@
+"""Which MLflow store to use, known without importing MLflow."""
+
+import os
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True)
+class TrackingStore:
+    uri: str
+    artifacts: Path | None
+    """Where model files go; None where the store decides."""
+    key: str
+    """Names the store in the catalog, without its credentials."""
+
+    @classmethod
+    def for_workspace(cls, workspace: Path) -> Self:
+        folder = workspace / "mlflow"
+        own = f"sqlite:///{folder / 'mlflow.db'}"
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or own
+        key = "workspace" if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
+        # A database store would otherwise put them under the current folder.
+        is_server = uri.startswith(("http", "databricks"))
+        return cls(uri, None if is_server else folder / "artifacts", key)
+
+    def __str__(self) -> str:
+        return without_credentials(self.uri)
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
