@@ -40,7 +40,9 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
         cause = _cause(error)
 
     lines = []
-    for file, line in [frame for frame in frames if is_user_file(frame[0])][-_MOST_FRAMES:]:
+    for file, line in [frame for frame in dict.fromkeys(frames) if is_user_file(frame[0])][
+        -_MOST_FRAMES:
+    ]:
         if code := linecache.getline(file, line).strip():
             inside = repository and Path(file).is_relative_to(repository)
             lines += [
