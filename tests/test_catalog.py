@@ -151,6 +151,7 @@ def test_an_appended_csv_takes_the_stored_types(workspace, tmp_path):
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line: 3"),
         ("a,b\n1,2\n3\n6,7\n", "Line: 3"),
         ("Report\na,b\n1,2\n", "--skip-lines"),
+        ("Report,,\na,b,c\n1,2,3\n", "Line 1 does not name.*--skip-lines"),
         ("a,A\n1,2\n", "same name"),
         (b"a,b\n\xe9,2\n", "UTF-8"),
         ("", "is empty"),

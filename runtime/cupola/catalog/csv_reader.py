@@ -32,7 +32,7 @@ _TYPES = {
     "timestamp_ntz": ("TIMESTAMP", _TIME),
     "timestamp": ("TIMESTAMPTZ", rf"{_TIME} ?(z|[+-]\d\d(:?\d\d)?)?"),
 }
-_NULLS = "('', 'NA', 'N/A', 'NULL', 'null')"
+_NULLS = "('', 'NA', 'N/A', 'n/a', 'NULL', 'null')"
 
 
 @contextmanager
@@ -86,8 +86,11 @@ class _TextTable:
 
     def header(self) -> list[str]:
         rows = self.select(self.columns, header=False, limit="1").fetchall()
-        if not rows:
-            raise CupolaError("The file has no header line. Check it, and --skip-lines.")
+        if not rows or 2 * rows[0].count(None) > len(self.columns):
+            raise CupolaError(
+                f"Line {self._options['skip'] + 1} does not name most of the columns. "
+                "If the header is further down, pass --skip-lines."
+            )
         names = [(cell or "").strip() or f"_c{position}" for position, cell in enumerate(rows[0])]
         check_column_names(names)
         return names

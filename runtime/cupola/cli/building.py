@@ -1,6 +1,7 @@
 """`cupola build` and `cupola check`."""
 
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial
@@ -39,9 +40,10 @@ def build(
     json: AsJson = False,
 ) -> None:
     """Build what is stale, upstream first."""
+    began = time.monotonic()
     workspace = Workspace.of_repository(repo)
     jobs, _ = _plan(repo, workspace, targets or [], master)
-    with Progress(errors if json else output, jobs, dry_run) as progress:
+    with Progress(errors if json else output, jobs, dry_run, began) as progress:
         with ChildRunner(Repository(repo), workspace, progress.printed) as runner:
             for result in Build(
                 workspace, None if dry_run else runner, force, progress.started

@@ -30,11 +30,11 @@ _MOST_SUMMARY_LINES = 12
 
 
 class Progress:
-    def __init__(self, console: Console, jobs: Sequence[Job], dry_run: bool) -> None:
+    def __init__(self, console: Console, jobs: Sequence[Job], dry_run: bool, began: float) -> None:
         self._console = console
         self._jobs = jobs
         self._dry_run = dry_run
-        self._began = time.monotonic()
+        self._began = began
         self._partial_line = ""
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
