@@ -3,7 +3,7 @@ import pytest
 from xgboost.spark import SparkXGBRegressor
 
 from cupola import CupolaError
-from cupola.ml.resources import why_no_gpu
+from cupola_adapters.native.xgboost_model import why_no_gpu
 from cupola_profiles import Catalogue, Machine, on_cluster, on_machine
 from transforms.api import Input, Output, configure, transform_df
 

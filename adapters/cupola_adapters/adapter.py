@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from cupola.core.errors import CupolaError
+from cupola.core.errors import CupolaError, listed
 from cupola.core.record import RunRecord
 from cupola_adapters.describe import Categories, describe
 from cupola_adapters.encoder import Encoded
 from cupola_adapters.native import LEARNERS, recover
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
+from cupola_adapters.verification import check_stored
 from palantir_models import ModelAdapter, ModelStateReader, ModelStateWriter, Pandas
 from palantir_models._api import Api
 
@@ -85,7 +84,8 @@ class BoosterModelAdapter(ModelAdapter):
         A value in no known category counts as missing; `attrs["unseen_categories"]` has the counts.
         """
         encoded = self._encode(df_in)
-        scored = self.scorer.outputs.to_pandas(self.scorer.margins(encoded), df_in.index)
+        margins = self.scorer.margins(encoded, self.scorer.router.kernel_for_call(encoded.rows))
+        scored = self.scorer.outputs.to_pandas(margins, df_in.index)
         if self.scorer.spec.categories:
             scored.attrs["unseen_categories"] = encoded.unseen
         return scored
@@ -137,17 +137,9 @@ class BoosterModelAdapter(ModelAdapter):
         return adapter
 
     def check_reloaded(self, reloaded: Self) -> None:
-        spec = self.scorer.spec
-        random = np.random.default_rng(0)
-        shape = (len(spec.features), 256)
-        values = random.normal(size=shape) * 10.0 ** random.integers(-2, 5, shape)
-        sample = Encoded(list(values), np.zeros(shape[1]) if spec.offset else None, {})
-        same = np.array_equal(self.scorer.margins(sample), reloaded.scorer.margins(sample))
-        if not same or reloaded.scorer.spec != spec:
-            raise CupolaError(
-                "The model scores differently once saved and loaded, so it was not stored. "
-                "If .booster was changed in place, make a new adapter from it."
-            )
+        if lost := vars(self).keys() - vars(reloaded).keys():
+            raise CupolaError(f"Saving would lose {listed(lost)}. Extend save() and load() for it.")
+        check_stored(self.scorer, reloaded.scorer)
 
     def run_record(self) -> RunRecord:
         spec = self.scorer.spec

@@ -31,6 +31,7 @@ def describe(
         missing=None if missing is None or math.isnan(missing) else float(missing),
         rounds=found.rounds,
         offset=offset or found.offset,
+        base_margins=tuple(found.base_margins),
     )
 
 

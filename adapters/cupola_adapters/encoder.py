@@ -29,6 +29,10 @@ class Encoded:
     unseen: dict[str, int]
     """Per feature, how many values were in no category and so count as missing."""
 
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0])
+
     def matrix(self, dtype: type[np.floating[Any]]) -> Floats:
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(np.array(self.columns, dtype=dtype).T)
@@ -118,7 +122,7 @@ def _from_pandas(values: pd.Series) -> Column:
 
 
 def _positions(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
-    if values.null_count == len(values) or not len(known):
+    if values.type == pa.null() or 0 < len(values) == values.null_count or not len(known):
         return pa.nulls(len(values), pa.int32())
     if _family(values.type) != _family(known.type):
         raise CupolaError(

@@ -1,8 +1,10 @@
 """A model ready to score batches, on the driver or on a worker."""
 
+import sys
+import warnings
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,13 @@ import pyarrow as pa
 from cupola_adapters.encoder import Column, Encoded, FeatureEncoder
 from cupola_adapters.native import LEARNERS
 from cupola_adapters.native.base import Floats, NativeModel
+from cupola_adapters.native.xgboost_model import XGBoostModel, why_no_gpu
 from cupola_adapters.outputs import Outputs
+from cupola_adapters.routing import Router
 from cupola_adapters.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from cupola_adapters.kernel.runner import Kernel
 
 
 class Scorer:
@@ -22,6 +29,8 @@ class Scorer:
         self.model_file = model_file
         self.encoder = FeatureEncoder(spec)
         self.outputs = Outputs(spec)
+        self.router = Router(spec, model_file)
+        self._on_gpu: dict[int, NativeModel | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _shared_scorer, (self.spec.to_json(), self.model_file)
@@ -31,17 +40,44 @@ class Scorer:
         return LEARNERS[self.spec.learner](self.model_file, self.spec)
 
     def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], dict[str, int]]:
-        """The output columns, and the count of unseen categories per feature."""
+        """One of many batches: its output columns, and its unseen categories per feature."""
         encoded = self.encoder.encode_arrow(columns)
-        return self.outputs.to_arrow(self.margins(encoded)), encoded.unseen
+        gpu = _gpu_of_task()
+        route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
+        return self.outputs.to_arrow(self.margins(encoded, route)), encoded.unseen
 
-    def margins(self, encoded: Encoded) -> Floats:
-        """Shape (margins, rows)."""
-        if not len(encoded.columns[0]):
-            return np.empty((self.spec.objective.margins, 0))
-        return self.native.margins(encoded.matrix(self.spec.dtype), encoded.offset).T
+    def margins(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
+        """Shape (margins, rows). With no route, the native library scores on the CPU."""
+        spec = self.spec
+        margins = np.empty((spec.objective.margins, encoded.rows), spec.dtype)
+        if not encoded.rows:
+            return margins
+        if route is None or isinstance(route, NativeModel):
+            return (route or self.native).margins(encoded.matrix(spec.dtype), encoded.offset).T
+        margins[:] = (
+            np.array(spec.base_margins)[:, None] if encoded.offset is None else encoded.offset
+        )
+        route.add_trees(encoded.columns, margins)
+        return margins
+
+    def on_gpu(self, ordinal: int) -> NativeModel | None:
+        """XGBoost's GPU predictor. LightGBM has none."""
+        if self.spec.learner == "xgboost" and ordinal not in self._on_gpu:
+            if reason := why_no_gpu(ordinal):
+                warnings.warn(f"The task has a GPU but scores on the CPU: {reason}.", stacklevel=1)
+            self._on_gpu[ordinal] = (
+                None if reason else XGBoostModel(self.model_file, self.spec, ordinal)
+            )
+        return self._on_gpu.get(ordinal)
 
 
 @lru_cache(maxsize=4)
 def _shared_scorer(spec: str, model_file: bytes) -> Scorer:
     return Scorer(ModelSpec.from_json(spec), model_file)
+
+
+def _gpu_of_task() -> int | None:
+    spark = sys.modules.get("pyspark")
+    task = spark.TaskContext.get() if spark else None
+    gpus = task.resources().get("gpu") if task else None
+    return int(gpus.addresses[0]) if gpus and gpus.addresses else None

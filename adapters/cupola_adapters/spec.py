@@ -51,6 +51,8 @@ class ModelSpec:
     """A number that stood for "missing" in training, besides NaN."""
     rounds: int
     offset: str | None
+    base_margins: tuple[float, ...]
+    """What the trees are added to, where there is no offset."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -74,7 +76,7 @@ class ModelSpec:
         stored = json.loads(text)
         check_format("This booster model", stored.pop("format"), FORMAT)
         stored["objective"] = Objective(**stored["objective"])
-        stored["features"] = tuple(stored["features"])
+        stored |= {key: tuple(stored[key]) for key in ("features", "base_margins")}
         stored["categories"] = {name: _parsed(v) for name, v in stored["categories"].items()}
         stored["classes"] = _parsed(stored["classes"])
         return cls(**stored)

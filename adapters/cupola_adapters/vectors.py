@@ -1,12 +1,12 @@
 """Spark ML vector columns, which are accepted at the boundary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cupola.core.errors import CupolaError
+from cupola.core.errors import CupolaError, listed
 from cupola_adapters.native.base import Floats
 
 COLUMN = "features"
@@ -18,6 +18,15 @@ def names_in(metadata: Mapping[str, Any]) -> list[str] | None:
     slots = [slot for group in attributes.get("attrs", {}).values() for slot in group]
     names = [slot.get("name") for slot in sorted(slots, key=lambda slot: slot["idx"])]
     return names if all(names) and len(names) == attributes.get("num_attrs") else None
+
+
+def check_order(metadata: Mapping[str, Any], features: Sequence[str]) -> None:
+    names = names_in(metadata) or features
+    if set(names) == set(features) and list(names) != list(features):
+        raise CupolaError(
+            f"The vector holds {listed(names)}, and the model was trained on {listed(features)}. "
+            "Assemble it in the order of training."
+        )
 
 
 def unpack(name: str, column: Any, width: int) -> list[Floats]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.spec import ModelSpec, Objective
 
 Floats = NDArray[Any]
@@ -22,6 +23,7 @@ class Recovered:
     width: int
     rounds: int
     features: Sequence[str] | None
+    base_margins: Sequence[float]
     categories: dict[int, Sequence[Any] | None] = field(default_factory=dict)
     """By feature position; None where the feature has categories that cannot be read back."""
     unplaced_categories: int = 0
@@ -43,6 +45,11 @@ class NativeModel(ABC):
     @staticmethod
     @abstractmethod
     def recover(booster: Any) -> Recovered: ...
+
+    @staticmethod
+    @abstractmethod
+    def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
+        """The trees in use, without importing the library; None for other kinds of model."""
 
     @abstractmethod
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:

@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 from cupola.core.errors import CupolaError
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native.base import Floats, NativeModel, Recovered
+from cupola_adapters.native.lightgbm_trees import read_forest
 from cupola_adapters.spec import Link, ModelSpec, Objective
 
 _LINKS: dict[str, Link] = {
@@ -53,10 +55,15 @@ class LightGBMModel(NativeModel):
             width=len(names),
             rounds=rounds,
             features=None if names == [f"Column_{i}" for i in range(len(names))] else names,
+            base_margins=[0.0] * booster.num_model_per_iteration(),  # The first trees hold them.
             categories=dict(zip(positions, lists, strict=True)) if placed else {},
             unplaced_categories=0 if placed else len(lists),
             classes=classes,
         )
+
+    @staticmethod
+    def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
+        return read_forest(model_file, spec.objective.margins)
 
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
         raw: Floats = self.booster.predict(matrix, raw_score=True).reshape(len(matrix), -1)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from cupola.core.errors import CupolaError
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native.base import Floats, NativeModel, Recovered
+from cupola_adapters.native.xgboost_trees import read_forest
 from cupola_adapters.spec import Link, ModelSpec, Objective
 
 _FIT_ATTRIBUTE = "cupola_fit"
@@ -31,7 +34,7 @@ _LINKS: dict[str, Link] = {
 class XGBoostModel(NativeModel):
     file_name = "booster.json"
 
-    def __init__(self, model_file: bytes, spec: ModelSpec) -> None:
+    def __init__(self, model_file: bytes, spec: ModelSpec, gpu: int | None = None) -> None:
         import xgboost
 
         # Older releases misread a newer file's base score and predict other values, silently.
@@ -43,6 +46,9 @@ class XGBoostModel(NativeModel):
             )
         self.booster = xgboost.Booster(model_file=bytearray(model_file))
         self._spec = spec
+        self._on_gpu = gpu is not None
+        if self._on_gpu:
+            self.booster.set_param("device", f"cuda:{gpu}")
         self._is_linear = b'"name":"gblinear"' in model_file
         self._rounds = (0, 0 if self._is_linear else spec.rounds)
 
@@ -55,7 +61,8 @@ class XGBoostModel(NativeModel):
             booster = booster.get_booster()
         fit = json.loads(booster.attr(_FIT_ATTRIBUTE) or "{}") | fit
         model_file = bytes(booster.save_raw("json"))
-        learner = json.loads(model_file)["learner"]
+        document = json.loads(model_file)
+        learner = document["learner"]
         best = booster.attr("best_iteration")
         return Recovered(
             learner="xgboost",
@@ -64,13 +71,18 @@ class XGBoostModel(NativeModel):
             width=booster.num_features(),
             rounds=fit.get("rounds") or (int(best) + 1 if best else booster.num_boosted_rounds()),
             features=booster.feature_names or fit.get("features"),
+            base_margins=_base_margins(document),
             categories=_categories(learner["gradient_booster"]),
             missing=fit.get("missing"),
             offset=fit.get("offset"),
         )
 
+    @staticmethod
+    def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
+        return read_forest(model_file, spec.rounds)
+
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
-        if self._is_linear:
+        if self._is_linear or self._on_gpu:  # Neither predicts in place from host memory.
             return self._predict(matrix, offset, output_margin=True)
         margins: Floats = self.booster.inplace_predict(
             matrix,
@@ -104,6 +116,19 @@ class XGBoostModel(NativeModel):
 
     def _per_margin(self, offset: Floats | None) -> Floats | None:
         return None if offset is None else offset[:, None].repeat(self._spec.objective.margins, 1)
+
+
+def why_no_gpu(ordinal: int) -> str | None:
+    """Why XGBoost cannot use this GPU, or None if it can."""
+    import xgboost
+
+    if not xgboost.build_info()["USE_CUDA"]:
+        return "this XGBoost has no CUDA support (install xgboost in place of xgboost-cpu)"
+    device = f"cuda:{ordinal}"
+    with warnings.catch_warnings(action="ignore"):
+        booster = xgboost.train({"device": device}, xgboost.DMatrix([[0.0]], label=[0.0]), 1)
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    return None if used == device else f"XGBoost finds no device {device}"
 
 
 def remember_fit(fitted: Any, vector_names: Sequence[str] | None) -> None:
@@ -143,6 +168,38 @@ def _objective(learner: dict[str, Any]) -> Objective:
         margins=max(int(shape["num_class"]), targets),
         is_classifier=name.startswith(("binary:", "multi:")) and targets == 1,
     )
+
+
+def _base_margins(document: dict[str, Any]) -> list[float]:
+    """What XGBoost itself predicts, to the last bit, when its only tree adds zero."""
+    import xgboost
+
+    zero = ["base_weights", "loss_changes", "split_conditions", "sum_hessian"]
+    leaf: dict[str, Any] = {
+        **{key: [0.0] for key in zero},
+        **{key: [0] for key in ("default_left", "split_indices")},
+        **{key: [-1] for key in ("left_children", "right_children", "parents")},
+        "id": 0,
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": "1",
+            "num_nodes": "1",
+            "size_leaf_vector": "1",
+        },
+    }
+    model = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": "1"},
+        "iteration_indptr": [0, 1],
+        "tree_info": [0],
+        "trees": [leaf],
+    }
+    learner = document["learner"] | {"gradient_booster": {"name": "gbtree", "model": model}}
+    bare = xgboost.Booster(
+        model_file=bytearray(json.dumps(document | {"learner": learner}).encode())
+    )
+    row = np.zeros((1, bare.num_features()))
+    margins = bare.inplace_predict(row, predict_type="margin", validate_features=False)
+    return list(margins.ravel().tolist())
 
 
 def _categories(booster: dict[str, Any]) -> dict[int, Sequence[Any] | None]:

@@ -4,9 +4,7 @@ Left to itself, Spark retries an impossible barrier stage for ten minutes, and X
 CPU when it finds no GPU.
 """
 
-import json
 import time
-import warnings
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -64,20 +62,9 @@ def task_slots(spark: SparkSession, wait_for: int = 1) -> int:
         time.sleep(0.2)
 
 
-def why_no_gpu(ordinal: int) -> str | None:
-    """Run on a worker: why XGBoost cannot train on this GPU, or None if it can."""
-    import xgboost
-
-    if not xgboost.build_info()["USE_CUDA"]:
-        return "this XGBoost has no CUDA support (install xgboost in place of xgboost-cpu)"
-    device = f"cuda:{ordinal}"
-    with warnings.catch_warnings(action="ignore"):
-        booster = xgboost.train({"device": device}, xgboost.DMatrix([[0.0]], label=[0.0]), 1)
-    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
-    return None if used == device else f"XGBoost finds no device {device}"
-
-
 def _why_workers_have_no_gpu(spark: SparkSession, workers: int) -> str | None:
+    from cupola_adapters.native.xgboost_model import why_no_gpu
+
     if _scala_context(spark).isLocal():
         return why_no_gpu(workers - 1)  # Locally, each worker takes the GPU of its own number.
     tasks = spark.sparkContext.parallelize(range(workers), workers)

@@ -1,0 +1,83 @@
+"""The trees of either library, as flat arrays over all their nodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cupola.core.errors import CupolaError
+
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+# LightGBM reads anything this close to zero as zero.
+NEARLY_ZERO = float(np.float32(1e-35))
+
+
+@dataclass(frozen=True)
+class CategorySplits:
+    """Pairs of a node and a category code that it lists."""
+
+    nodes: Ints
+    codes: Ints
+    listed_go_right: bool
+    lowest_zero: float
+    """The smallest value that is read as code 0."""
+
+
+@dataclass(frozen=True)
+class Forest:
+    roots: Ints
+    outputs: Ints
+    """The margin that each tree adds to."""
+    left: Ints
+    """Negative at a leaf."""
+    right: Ints
+    feature: Ints
+    cut: NDArray[Any]
+    """A value at or above it goes right."""
+    value: NDArray[Any]
+    missing_right: Flags
+    zero_is_missing: Flags
+    is_categorical: Flags
+    categories: CategorySplits
+
+    def levels(self, features: int, margins: int) -> list[Ints]:
+        """The nodes at each depth. The kernel trusts its tables, so all is checked here."""
+        size = len(self.left)
+        per_node = [self.right, self.feature, self.cut, self.value, self.missing_right]
+        _require(
+            all(len(a) == size for a in [*per_node, self.zero_is_missing, self.is_categorical])
+        )
+        _require(len(self.outputs) == len(self.roots) and _within(self.outputs, margins))
+        listed = self.categories
+        _require(len(listed.nodes) == len(listed.codes) and _within(listed.nodes, size))
+        _require(_within(listed.codes, 2**31))
+
+        levels: list[Ints] = []
+        level, seen = self.roots, 0
+        while len(level):
+            seen += len(level)
+            _require(seen <= size and _within(level, size))
+            levels.append(level)
+            splits = level[self.left[level] >= 0]
+            _require(_within(self.feature[splits], features))
+            level = np.concatenate([self.left[splits], self.right[splits]])
+        _require(not levels or np.bincount(np.concatenate(levels)).max() == 1)
+        return levels
+
+
+def damaged() -> CupolaError:
+    return CupolaError(
+        "The model file is damaged: its trees are not valid. Train or save it again."
+    )
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise damaged()
+
+
+def _within(indices: Ints, size: int) -> bool:
+    return not len(indices) or bool(indices.min() >= 0 and indices.max() < size)

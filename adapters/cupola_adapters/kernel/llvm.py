@@ -1,0 +1,187 @@
+"""Just enough of a language over llvmlite for the kernel to read like Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite import binding, ir
+
+BYTE, WORD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+FLOAT, DOUBLE, POINTER = ir.FloatType(), ir.DoubleType(), ir.PointerType()
+
+
+def _operator(instruction: str, *predicate: str) -> Callable[[Value, Value | int], Value]:
+    """On floats, the instruction's `f` form; floats are only added and compared."""
+
+    def apply(self: Value, other: Value | int) -> Value:
+        is_float = getattr(self.raw.type, "element", self.raw.type) in (FLOAT, DOUBLE)
+        name = (
+            {"add": "fadd", "icmp_signed": "fcmp_ordered"}[instruction] if is_float else instruction
+        )
+        operand = other.raw if isinstance(other, Value) else self.raw.type(other)
+        return Value(self.builder, getattr(self.builder, name)(*predicate, self.raw, operand))
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector. Operators emit instructions."""
+
+    builder: Any
+    raw: Any
+
+    __add__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = _operator("mul")
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __rshift__ = _operator("lshr")
+    __gt__ = _operator("icmp_signed", ">")
+    __ge__ = _operator("icmp_signed", ">=")
+    equals = _operator("icmp_signed", "==")
+
+    def choose(self, if_true: Value, if_false: Value) -> Value:
+        return self._emit("select", if_true.raw, if_false.raw)
+
+    def to(self, kind: Any) -> Value:
+        """Widen without a sign, or narrow."""
+        if kind in (FLOAT, DOUBLE):
+            return self._emit("fpext" if kind == DOUBLE else "fptrunc", kind)
+        return self._emit("zext" if kind.width > self.raw.type.width else "trunc", kind)
+
+    def repeated(self, count: int) -> Value:
+        vector = ir.VectorType(self.raw.type, count)(ir.Undefined)
+        first = self.builder.insert_element(vector, self.raw, WORD(0))
+        everywhere = ir.VectorType(WORD, count)(None)
+        return Value(self.builder, self.builder.shuffle_vector(first, vector, everywhere))
+
+    def as_bytes(self) -> Value:
+        count = self.raw.type.count * self.raw.type.element.width // 8
+        return self._emit("bitcast", ir.VectorType(BYTE, count))
+
+    def count_true(self) -> Value:
+        return self._emit("bitcast", ir.IntType(self.raw.type.count)).to(INDEX)._emit("ctpop")
+
+    def _emit(self, instruction: str, *operands: Any) -> Value:
+        return Value(self.builder, getattr(self.builder, instruction)(self.raw, *operands))
+
+
+@dataclass(frozen=True)
+class Array:
+    """Memory. Index it for one element, or with `[start, count]` for a vector."""
+
+    address: Value
+    kind: Any
+
+    def __add__(self, offset: Value | int) -> Array:
+        builder = self.address.builder
+        index = offset.to(INDEX).raw if isinstance(offset, Value) else INDEX(offset)
+        moved = builder.gep(self.address.raw, [index], inbounds=True, source_etype=self.kind)
+        return Array(Value(builder, moved), self.kind)
+
+    def __getitem__(self, place: Value | int | tuple[Value | int, int]) -> Value:
+        start, count = place if isinstance(place, tuple) else (place, None)
+        kind = ir.VectorType(self.kind, count) if count else self.kind
+        builder = self.address.builder
+        return Value(builder, builder.load((self + start).address.raw, typ=kind, align=1))
+
+    def __setitem__(self, start: Value | int, value: Value) -> None:
+        self.address.builder.store(value.raw, (self + start).address.raw, align=1)
+
+    def of(self, kind: Any) -> Array:
+        return Array(self.address, kind)
+
+    def record(self, number: Value | int, fields: Sequence[str]) -> SimpleNamespace:
+        """The fields of one record, as indices."""
+        start = self + number * len(fields)
+        return SimpleNamespace(**{name: start[i].to(INDEX) for i, name in enumerate(fields)})
+
+
+class Variable:
+    def __init__(self, function: Function, initial: Value) -> None:
+        self._cell = function.local(initial.raw.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._cell[0]
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._cell[0] = value
+
+
+class Function:
+    """A function being written. Its arguments are integers, then arrays that do not overlap."""
+
+    def __init__(self, integers: Sequence[str], arrays: dict[str, Any]) -> None:
+        kinds = [INDEX] * len(integers) + [POINTER] * len(arrays)
+        self._function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), kinds), "kernel")
+        self._locals = ir.IRBuilder(self._function.append_basic_block())
+        self._builder = ir.IRBuilder(self._function.append_basic_block())
+        self.args = SimpleNamespace()
+        for name, raw in zip([*integers, *arrays], self._function.args, strict=True):
+            value = Value(self._builder, raw)
+            if name in arrays:
+                raw.add_attribute("noalias")
+            setattr(self.args, name, Array(value, arrays[name]) if name in arrays else value)
+
+    def constant(self, value: Any, kind: Any = INDEX) -> Value:
+        return Value(self._builder, kind(value))
+
+    def local(self, kind: Any, count: int = 1) -> Array:
+        cell = self._locals.alloca(kind, count)
+        cell.type, cell.align = POINTER, 64
+        return Array(Value(self._builder, cell), kind)
+
+    def when(self, condition: Value) -> AbstractContextManager[Any]:
+        block: AbstractContextManager[Any] = self._builder.if_then(condition.raw)
+        return block
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, after = (self._function.append_basic_block() for _ in range(3))
+        self._builder.branch(test)
+        self._builder.position_at_end(test)
+        self._builder.cbranch(condition().raw, body, after)
+        self._builder.position_at_end(body)
+        yield
+        self._builder.branch(test)
+        self._builder.position_at_end(after)
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        first, end = (x if isinstance(x, Value) else self.constant(x) for x in (start, stop))
+        counter = Variable(self, first)
+        with self.repeat_while(lambda: end > counter.value):
+            yield counter.value
+            counter.value += step
+
+    def compile(self, cpu: str | None = None) -> tuple[Any, int]:
+        """The engine, which owns the code, and the function's address. For this CPU by default."""
+        self._locals.branch(self._function.blocks[1])
+        self._builder.ret_void()
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        machine = binding.Target.from_default_triple().create_target_machine(
+            cpu=cpu or binding.get_host_cpu_name(),
+            features="" if cpu else binding.get_host_cpu_features().flatten(),
+            opt=2,
+            jit=True,
+        )
+        context = binding.create_context()
+        module = binding.parse_assembly(str(self._function.module), context)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+        passes = binding.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        engine = binding.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        return engine, engine.get_function_address("kernel")

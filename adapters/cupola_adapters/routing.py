@@ -1,0 +1,91 @@
+"""Choosing between the kernel and the native library, which give the same margins.
+
+The figures are rough costs on one core. They need only be right to within a factor of two.
+"""
+
+from __future__ import annotations
+
+from threading import Lock, Thread
+from typing import TYPE_CHECKING
+
+from cupola.core.conf import task_threads
+from cupola_adapters.kernel.forest import damaged
+from cupola_adapters.kernel.lanes import TooLargeError
+from cupola_adapters.kernel.tables import BLOCK, Tables, lay_out
+from cupola_adapters.native import LEARNERS
+from cupola_adapters.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from cupola_adapters.kernel.runner import Kernel
+
+_SECONDS_TO_COMPILE = 0.3
+_SECONDS_PER_MODEL_BYTE = 40e-9
+_NATIVE_SECONDS_PER_CALL = 200e-6
+_NATIVE_SECONDS_PER_TREE = 20e-9
+_SECONDS_PER_STEP = 4e-9  # For a whole block, however few rows it has.
+_SECONDS_PER_LANE = 0.5e-9
+
+
+class Router:
+    def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
+        self._spec = spec
+        self._model_file = model_file
+        self._lock = Lock()
+        self._is_prepared = False
+        self._kernel: Kernel | None = None
+        self._native_seconds = 0.0
+        self._preparing: Thread | None = None
+
+    def kernel_for_call(self, rows: int) -> Kernel | None:
+        """Waits for the kernel only if this one call repays it; many small ones start it aside."""
+        if not self._is_prepared:
+            cost = _SECONDS_TO_COMPILE + len(self._model_file) * _SECONDS_PER_MODEL_BYTE
+            seconds = self._native_cost(rows) / task_threads()
+            self._native_seconds += seconds
+            if seconds > 1.5 * cost:
+                self.prepare()
+            elif self._native_seconds > 2 * cost and not self._preparing:
+                self._preparing = Thread(target=self.prepare, name="cupola-kernel")
+                self._preparing.start()
+        return self._if_faster(rows)
+
+    def kernel_for_batches(self) -> Kernel | None:
+        """On a worker, the kernel is ready sooner than the native library is imported."""
+        self.prepare()
+        return self._if_faster(100 * BLOCK)
+
+    def prepare(self) -> Kernel | None:
+        """The kernel for this model, or None if it does not cover it."""
+        with self._lock:
+            if not self._is_prepared:
+                if tables := self._tables():
+                    from cupola_adapters.kernel.runner import Kernel
+
+                    self._kernel = Kernel(tables)
+                self._is_prepared = True
+        return self._kernel
+
+    def _tables(self) -> Tables | None:
+        spec = self._spec
+        try:
+            forest = LEARNERS[spec.learner].read_forest(self._model_file, spec)
+        except (ValueError, LookupError, TypeError, OverflowError) as error:
+            raise damaged() from error
+        if forest is None:
+            return None
+        try:
+            return lay_out(forest, forest.levels(len(spec.features), spec.objective.margins))
+        except TooLargeError:
+            return None
+
+    def _if_faster(self, rows: int) -> Kernel | None:
+        if not self._kernel:
+            return None
+        tables = self._kernel.tables
+        sweeping = -(-rows // BLOCK) * len(tables.steps) * _SECONDS_PER_STEP
+        cost = sweeping + rows * tables.lane_count * _SECONDS_PER_LANE
+        return self._kernel if cost < self._native_cost(rows) else None
+
+    def _native_cost(self, rows: int) -> float:
+        trees = self._spec.rounds * self._spec.objective.margins
+        return _NATIVE_SECONDS_PER_CALL + rows * trees * _NATIVE_SECONDS_PER_TREE
