@@ -3,10 +3,17 @@
 from typing import Any, Protocol
 
 from palantir_models._adapter import ModelAdapter
+from palantir_models._distributed import DistributedInferenceWrapper
 from palantir_models.experiments import Experiment
 from transforms.api import Param
 
-__all__ = ["ModelAdapter", "ModelInput", "ModelOutput", "WritableModel"]
+__all__ = [
+    "DistributedInferenceWrapper",
+    "ModelAdapter",
+    "ModelInput",
+    "ModelOutput",
+    "WritableModel",
+]
 
 
 class ModelInput(Param):

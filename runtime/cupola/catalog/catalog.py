@@ -11,7 +11,7 @@ from cupola.catalog.entries import BRANCH, Head, JobRecord, Kind, Version
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
+from cupola.core.view import DatasetView, Span
 
 
 class Catalog:
@@ -68,11 +68,13 @@ class Catalog:
         chain = chain.union_all(
             link.where(versions.c.id == chain.c.parent_id, chain.c.transaction != "SNAPSHOT")
         )
-        query = select(chain.c.folder, files.c.path).join(files, files.c.version_id == chain.c.id)
+        query = select(chain.c.folder, files.c.path, files.c.rows).join(
+            files, files.c.version_id == chain.c.id
+        )
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(chain.c.id, files.c.path)).all()
-        paths = tuple(str(self.storage / folder / path) for folder, path in rows)
-        return DatasetView(paths, version.schema or Schema(), version.rows or 0)
+        spans = tuple(Span(f"{self.storage}/{folder}/{path}", 0, n) for folder, path, n in rows)
+        return DatasetView(spans, version.schema or Schema())
 
     def folder(self, version: Version) -> Path:
         return self.storage / version.folder

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyarrow import csv
 
 from cupola.core.errors import CupolaError
+from cupola.core.parquet import open_parquet, write_parquet
 from cupola.core.schema import Schema
 
 _FORMULA = r"^[=+\-@\t\r]"
@@ -23,15 +23,14 @@ def read_file(
 ) -> Iterator[pa.RecordBatchReader]:
     if not file.is_file():
         raise CupolaError(f"There is no file {file}. Check the path.")
-    if _is_csv(file):
+    if is_csv(file):
         from cupola.catalog.csv_reader import read_csv
 
         with read_csv(file, appended_to, skip_lines) as rows:
             yield rows
         return
     try:
-        # Spark's default INT96 timestamps overflow when read as nanoseconds.
-        parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
+        parquet = open_parquet(file)
         yield pa.RecordBatchReader.from_batches(parquet.schema_arrow, parquet.iter_batches())
     except pa.ArrowException as error:
         raise CupolaError(f"Cannot read {file}: {error}") from error
@@ -39,26 +38,22 @@ def read_file(
 
 def write_file(rows: pa.RecordBatchReader, file: Path, verbatim: bool = False) -> int:
     """The file appears whole or not at all. Returns how many cells were marked as text."""
-    is_csv = _is_csv(file)
+    as_csv, marked = is_csv(file), 0
     file.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=file.parent, prefix=".cupola-") as folder:
         draft = Path(folder) / file.name
-        marked = _write_csv(rows, draft, verbatim) if is_csv else _write_parquet(rows, draft)
+        if as_csv:
+            marked = _write_csv(rows, draft, verbatim)
+        else:
+            write_parquet(rows, rows.schema, draft)
         draft.replace(file)
     return marked
 
 
-def _is_csv(file: Path) -> bool:
+def is_csv(file: Path) -> bool:
     if file.suffix.lower() not in (".csv", ".parquet"):
         raise CupolaError(f"Cannot tell the format of {file}. Name it .csv or .parquet.")
     return file.suffix.lower() == ".csv"
-
-
-def _write_parquet(rows: pa.RecordBatchReader, file: Path) -> int:
-    with pq.ParquetWriter(file, rows.schema) as writer:
-        for batch in rows:
-            writer.write_batch(batch)
-    return 0
 
 
 def _write_csv(rows: pa.RecordBatchReader, file: Path, verbatim: bool) -> int:

@@ -12,11 +12,10 @@ from cupola.catalog.entries import Staged, StoredFile
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
 from cupola.core.schema import Schema
+from cupola.core.view import DatasetView, Span
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-ROWS_PER_GROUP = 125_000
 
 
 @dataclass(frozen=True)
@@ -26,19 +25,15 @@ class StagingArea:
     path: Path
 
     def write_arrow(self, batches: pa.RecordBatchReader) -> Staged:
-        import pyarrow.dataset as ds
+        from cupola.core.parquet import conform, write_parquet
 
         schema = Schema.from_arrow(batches.schema)
         stored = schema.to_arrow()
-        ds.write_dataset(
-            (_cast(batch, stored) for batch in batches),
-            self.path,
-            schema=stored,
-            format="parquet",
-            min_rows_per_group=ROWS_PER_GROUP,
-            max_rows_per_group=ROWS_PER_GROUP,
-            use_threads=False,  # Keeps the rows in order.
-        )
+        self.path.mkdir(parents=True, exist_ok=True)
+        if len(stored):
+            write_parquet(
+                (conform(b, stored) for b in batches), stored, self.path / "part-0.parquet"
+            )
         return self.seal_dataset(schema)
 
     def write_model(self, adapter: Any, record: RunRecord | None = None) -> Staged:
@@ -63,6 +58,10 @@ class StagingArea:
         files = [self._stored(file, pq.read_metadata(file).num_rows) for file in parts]
         return Staged(self.path.name, tuple(files), schema)
 
+    def view(self, staged: Staged) -> DatasetView:
+        spans = (Span(str(self.path / file.path), 0, file.rows or 0) for file in staged.files)
+        return DatasetView(tuple(spans), staged.schema or Schema())
+
     def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
@@ -79,14 +78,3 @@ class StagingArea:
             finally:
                 os.close(descriptor)
         return [entry for entry in entries if entry.is_file()]
-
-
-def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    columns = [
-        column.cast(options=pc.CastOptions(field.type, allow_time_truncate=True))
-        for column, field in zip(batch.columns, schema, strict=True)
-    ]
-    return pa.record_batch(columns, schema=schema)

@@ -12,7 +12,7 @@ from uuid import uuid4
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit
 from cupola.catalog.database import Database
-from cupola.catalog.entries import Change, Kind, Staged, Transaction, Version
+from cupola.catalog.entries import Change, JobRecord, Kind, Staged, Transaction, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
@@ -61,13 +61,14 @@ class Workspace:
         kind: Kind,
         write: Callable[[StagingArea], Staged],
         transaction: Transaction = "SNAPSHOT",
+        job: Callable[[], JobRecord] | None = None,
     ) -> Version:
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
         current = self.catalog.current(alias)
         with self.staging(1) as [area]:
             change = Change(alias, kind, current, write(area), transaction)
-            return commit(self.catalog, [change])[0]
+            return commit(self.catalog, [change], job() if job else None)[0]
 
     @contextmanager
     def staging(self, count: int) -> Iterator[list[StagingArea]]:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cupola.cli import building, inspecting, transferring
+from cupola.cli import building, inspecting, scoring, transferring
 from cupola.cli.common import errors
 from cupola.core.errors import CupolaError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(building.build)
 app.command()(building.check)
+app.command()(scoring.score)
 app.command("ls")(inspecting.list_all)
 app.command()(inspecting.show)
 app.command()(inspecting.log)

@@ -7,15 +7,20 @@ import typer
 
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Reference, Repo, find_version, output, size_of
+from cupola.core.view import DatasetView
 
 File = Annotated[Path, typer.Argument(help="A .csv or .parquet file.")]
+SkipLines = Annotated[int, typer.Option(min=0, help="CSV lines above the header.")]
+Verbatim = Annotated[
+    bool, typer.Option("--verbatim", help="In CSV, leave text that begins like a formula as is.")
+]
 
 
 def import_file(
     file: File,
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
     append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
-    skip_lines: Annotated[int, typer.Option(min=0, help="CSV lines above the header.")] = 0,
+    skip_lines: SkipLines = 0,
     repo: Repo = Path(),
 ) -> None:
     """Store a file as a new version of a dataset."""
@@ -31,21 +36,18 @@ def import_file(
 
 
 def export_file(
-    alias: Reference,
-    file: File,
-    verbatim: Annotated[
-        bool,
-        typer.Option("--verbatim", help="In CSV, leave text that begins like a formula as is."),
-    ] = False,
-    repo: Repo = Path(),
+    alias: Reference, file: File, verbatim: Verbatim = False, repo: Repo = Path()
 ) -> None:
     """Write a dataset to a file, in the format of its extension."""
+    workspace = Workspace.of_repository(repo)
+    write_out(workspace.catalog.view(find_version(workspace, alias, "dataset")), file, verbatim)
+
+
+def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:
     from cupola.catalog.files import write_file
 
-    workspace = Workspace.of_repository(repo)
-    version = find_version(workspace, alias, "dataset")
-    marked = write_file(workspace.catalog.view(version).batches(), file, verbatim)
-    output.print(f"{file}: {size_of(version)} from {version}")
+    marked = write_file(view.batches(), file, verbatim)
+    output.print(f"{file}: {view.rows:,} row(s)")
     if marked:
         output.print(
             f"{marked:,} cell(s) that a spreadsheet would run as formulas begin with an added "

@@ -72,8 +72,19 @@ class Schema:
                     f"Cannot append: column {name!r} is stored as {kind}, and the new rows "
                     f"{found}. Match the stored columns, or replace the dataset."
                 )
-        extra = [field for field in added._fields if field["name"] not in old]
-        return Schema(json.dumps({"type": "struct", "fields": self._fields + extra}))
+        return self.joined(added.select(name for name in new if name not in old))
+
+    def select(self, names: Iterable[str]) -> Schema:
+        by_name = {field["name"]: field for field in self._fields}
+        return self._of([by_name[name] for name in names])
+
+    def joined(self, other: Schema) -> Schema:
+        check_column_names([*self.types, *other.types])
+        return self._of(self._fields + other._fields)
+
+    @staticmethod
+    def _of(fields: list[dict[str, Any]]) -> Schema:
+        return Schema(json.dumps({"type": "struct", "fields": fields}))
 
     @property
     def _fields(self) -> list[dict[str, Any]]:

@@ -3,31 +3,63 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cupola.core.schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
-    import pyarrow.dataset as ds
     from pyspark.sql import DataFrame, SparkSession
+
+
+class Span(NamedTuple):
+    """Some of a file's rows."""
+
+    file: str
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
 class DatasetView:
     """Parquet files and their schema. Older files may lack columns that an append added."""
 
-    files: tuple[str, ...]
-    schema: Schema
-    rows: int
+    spans: tuple[Span, ...] = ()
+    schema: Schema = Schema()  # noqa: RUF009 - it is frozen
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
+        from cupola.core.parquet import open_parquet
+
+        spans = tuple(Span(str(f.resolve()), 0, open_parquet(f).metadata.num_rows) for f in files)
+        return cls(spans, schema or Schema.from_arrow(open_parquet(files[0]).schema_arrow))
+
+    @staticmethod
+    def behind(data: Any) -> DatasetView | None:
+        """The view of a transform's input, or of a DataFrame that is exactly that input."""
+        held = getattr(data, "__dict__", {})
+        view = held.get("_cupola_view", held.get("view", data))
+        return view if isinstance(view, DatasetView) else None
+
+    @property
+    def files(self) -> list[str]:
+        return [span.file for span in self.spans]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
         schema = self.schema.to_spark()
-        if not self.files:
+        if not self.spans:
             return spark.createDataFrame([], schema)
-        return spark.read.schema(schema).parquet(*map(_without_globs, self.files))
+        frame = spark.read.schema(schema).parquet(*map(_without_globs, self.files))
+        vars(frame)["_cupola_view"] = self
+        return frame
 
     def pandas(self) -> pd.DataFrame:
         from cupola.core.frames import to_pandas
@@ -35,18 +67,37 @@ class DatasetView:
         return to_pandas(self.arrow())
 
     def arrow(self) -> pa.Table:
-        return self._scan().to_table()
+        return self.batches().read_all()
 
     def head(self, rows: int) -> pa.Table:
-        return self._scan().head(rows)
+        return self.reader(next(self.divided(rows), ()), self.schema.to_arrow()).read_all()
 
     def batches(self) -> pa.RecordBatchReader:
-        return self._scan().scanner(fragment_readahead=1, batch_readahead=2).to_reader()
+        return self.reader(self.spans, self.schema.to_arrow())
 
-    def _scan(self) -> ds.Dataset:
-        import pyarrow.dataset as ds
+    def divided(self, rows: int) -> Iterator[list[Span]]:
+        """All rows in order, in parts of this many. Only the last part may be smaller."""
+        part: list[Span] = []
+        room = rows
+        for file, start, stop in self.spans:
+            while start < stop:
+                taken = min(room, stop - start)
+                part.append(Span(file, start, start + taken))
+                start, room = start + taken, room - taken
+                if not room:
+                    yield part
+                    part, room = [], rows
+        if part:
+            yield part
 
-        return ds.dataset(list(self.files), schema=self.schema.to_arrow(), format="parquet")
+    @staticmethod
+    def reader(spans: Sequence[Span], schema: pa.Schema) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        from cupola.core.parquet import read_rows
+
+        batches = (batch for span in spans for batch in read_rows(*span, schema))
+        return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def _without_globs(path: str) -> str:

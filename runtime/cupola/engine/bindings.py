@@ -63,7 +63,7 @@ class DatasetOutput(_Dataset):
     """Reading it gives what this job has written."""
 
     def __init__(self, path: str, area: StagingArea) -> None:
-        super().__init__(path, DatasetView((), Schema(), 0))
+        super().__init__(path, DatasetView())
         self._area = area
         self._staged: Staged | None = None
 
@@ -85,6 +85,15 @@ class DatasetOutput(_Dataset):
             )
         self._stage(lambda area: area.write_arrow(from_pandas(pandas_df).to_reader()))
 
+    def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
+        """For `score`, whose tasks write the Parquet files themselves."""
+
+        def fill(area: StagingArea) -> Staged:
+            write(area.path)
+            return area.seal_dataset(schema)
+
+        self._stage(fill)
+
     def finish(self) -> Staged:
         """As in Foundry, an output that was never written becomes empty."""
         return self._staged or self._area.seal_dataset(Schema())
@@ -97,9 +106,7 @@ class DatasetOutput(_Dataset):
         except BaseException:
             self._area.discard()  # The function may catch this and write something else.
             raise
-        files = tuple(str(self._area.path / file.path) for file in staged.files)
-        rows = sum(file.rows or 0 for file in staged.files)
-        self.view = DatasetView(files, staged.schema or Schema(), rows)
+        self.view = self._area.view(staged)
 
 
 class PublishableModel:

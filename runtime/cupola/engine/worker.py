@@ -17,6 +17,7 @@ from zipfile import ZipFile
 
 from pyspark.sql import SparkSession
 
+from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
 from cupola.engine.execute import execute
 from cupola.engine.failures import describe_failure
@@ -70,7 +71,7 @@ class Worker:
         sys.path[:0] = map(str, roots)
         warehouse = {"spark.sql.warehouse.dir": str(self._scratch / "warehouse")}
         self._spark = spark = start_session(warehouse | self._jvm)
-        if not self._jvm["spark.master"].startswith("local["):
+        if not is_one_jvm(self._jvm["spark.master"]):
             for number, root in enumerate(roots):
                 spark.sparkContext.addPyFile(_zip(root, self._scratch / f"source{number}.zip"))
         transforms = self._repository.transforms()

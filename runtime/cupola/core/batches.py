@@ -1,0 +1,99 @@
+"""Applying a function to every Arrow batch of a table, in parallel.
+
+Crossing from the JVM to Python costs more than scoring does. So where the table is a dataset,
+tasks read its Parquet files themselves; any other frame goes through `mapInArrow`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from cupola.core.conf import is_one_jvm, keep_to_one_thread, usable_cores
+from cupola.core.parquet import rebatched, rows_per_batch, write_parquet
+from cupola.core.schema import Schema, quoted
+from cupola.core.view import DatasetView, Span
+
+_FEWEST_ROWS_PER_TASK = 20_000
+_MOST_ROWS_PER_TASK = 4_000_000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BatchFunction:
+    reads: Schema
+    returns: Schema
+    apply: Callable[[pa.RecordBatch], pa.RecordBatch]
+    most_rows: int | None = None
+    runs_in_threads: bool = False
+    """It is thread-safe, and does its work outside Python's lock."""
+
+    def over(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        size = self.most_rows or rows_per_batch(len(self.reads.types))
+        return map(self.apply, rebatched(batches, size))
+
+    def over_spans(self, spans: Sequence[Span]) -> Iterator[pa.RecordBatch]:
+        return self.over(DatasetView.reader(spans, self.reads.to_arrow()))
+
+
+def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
+    names = list(function.reads.types)
+    # mapInArrow cannot resolve a name with a dot.
+    plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
+    return plain.mapInArrow(
+        lambda batches: function.over(batch.rename_columns(names) for batch in batches),
+        function.returns.to_spark(),
+    )
+
+
+def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) -> DataFrame:
+    parts = _parts(view, spark.sparkContext.defaultParallelism)
+
+    def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for number in [number for batch in numbers for number in batch["id"].to_pylist()]:
+            yield from function.over_spans(parts[number])
+
+    tasks = spark.range(len(parts), numPartitions=max(1, len(parts)))
+    return tasks.mapInArrow(read, function.returns.to_spark())
+
+
+def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None:
+    """Write Parquet files whose names sort in the order of the rows. It needs no Spark session."""
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(task: tuple[int, list[Span]]) -> str:
+        name = f"part-{task[0]:05}-{uuid4().hex}.parquet"
+        write_parquet(function.over_spans(task[1]), function.returns.to_arrow(), folder / name)
+        return name
+
+    spark = SparkSession.getActiveSession()
+    # On one machine, threads spare the start of Python workers and of Spark tasks.
+    if spark and not (function.runs_in_threads and is_one_jvm(str(spark.sparkContext.master))):
+        tasks = list(enumerate(_parts(view, spark.sparkContext.defaultParallelism) or [[]]))
+        written = spark.sparkContext.parallelize(tasks, len(tasks)).map(write).collect()
+    else:
+        threads = usable_cores() if function.runs_in_threads else 1
+        written = _in_threads(write, list(enumerate(_parts(view, threads) or [[]])), threads)
+    for left_by_a_failed_attempt in {file.name for file in folder.iterdir()} - set(written):
+        (folder / left_by_a_failed_attempt).unlink()
+
+
+def _parts(view: DatasetView, slots: int) -> list[list[Span]]:
+    """Equal parts that fill the slots in whole waves."""
+    waves = max(1, -(-view.rows // (slots * _MOST_ROWS_PER_TASK)))
+    return list(view.divided(max(_FEWEST_ROWS_PER_TASK, -(-view.rows // (slots * waves)))))
+
+
+def _in_threads(work: Callable[[T], str], tasks: Sequence[T], threads: int) -> list[str]:
+    pool = ThreadPoolExecutor(threads, initializer=keep_to_one_thread)
+    try:
+        return list(pool.map(work, tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,108 @@
+"""Any adapter with a pandas API, as a function of Arrow batches."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any, get_args, get_origin
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from cupola.core.errors import CupolaError
+from cupola.core.frames import column_to_arrow, from_pandas, to_pandas
+from cupola.core.schema import Schema
+from cupola.core.view import DatasetView
+from palantir_models._adapter import ModelAdapter
+from palantir_models._api import Pandas, Parameter
+from palantir_models._stored_code import ship_stored_code
+
+_SAMPLE_ROWS = 1000
+
+_DECLARED_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us", "UTC"),
+}
+
+
+class PandasInference:
+    def __init__(self, adapter: ModelAdapter, parameters: Mapping[str, Any]) -> None:
+        inputs, outputs = adapter.api()
+        tables = [name for name, kind in inputs.items() if not isinstance(kind, Parameter)]
+        kinds = [*(inputs[name] for name in tables), *outputs.values()]
+        if len(tables) != 1 or len(outputs) != 1 or not all(isinstance(k, Pandas) for k in kinds):
+            raise CupolaError(
+                f"{type(adapter).__name__} cannot be run in batches: its api() must have one "
+                "pm.Pandas input and one pm.Pandas output. Call its transform() instead."
+            )
+        ship_stored_code()
+        self._adapter = adapter
+        self._parameters = dict(parameters)
+        self._table = tables[0]
+        columns = getattr(kinds[-1], "columns", None) or ()
+        self._declared = dict((c, Any) if isinstance(c, str) else c for c in columns)
+
+    def run(self, rows: pa.RecordBatch | pa.Table) -> pd.DataFrame:
+        table = {self._table: to_pandas(pa.table(rows))}
+        [result] = self._adapter.transform(**table, **self._parameters).values()
+        if not isinstance(result, pd.DataFrame):
+            raise CupolaError(
+                f"{type(self._adapter).__name__} returned a {type(result).__name__}. "
+                "Return the pandas DataFrame that its api() declares."
+            )
+        return result.rename(columns=str)
+
+    def probe(self, table: DatasetView | DataFrame, source: Schema) -> tuple[Schema, list[str]]:
+        """The output's schema, and which of its columns only repeat the input's.
+
+        Declared types come first; the rest are those that its first rows give.
+        """
+        if isinstance(table, DatasetView):
+            sample = table.head(_SAMPLE_ROWS)
+        else:
+            sample = table.limit(_SAMPLE_ROWS).toArrow()
+        result = self._run_on_sample(sample)
+        given = to_pandas(sample)
+        aligned = result.sort_index() if len(result) == len(given) else result
+        repeated = [n for n in result if n in given and aligned[n].equals(given[n])]
+        found = from_pandas(result.drop(columns=repeated).reset_index(drop=True)).schema
+        typed = [(f.name, _arrow_type(self._declared.get(f.name)) or f.type) for f in found]
+        both = source.select(repeated).joined(Schema.from_arrow(pa.schema(typed)))
+        return both.select(list(result)), repeated
+
+    def _run_on_sample(self, sample: pa.Table) -> pd.DataFrame:
+        try:
+            return self.run(sample)
+        except Exception as error:
+            if len(sample):
+                raise
+            if not self._declared:
+                raise CupolaError(
+                    f"The input is empty, and {type(self._adapter).__name__} cannot run on no "
+                    "rows. List its output columns in api(), so that the schema is known."
+                ) from error
+        given = to_pandas(sample)
+        return pd.DataFrame({name: given.get(name, []) for name in self._declared})
+
+
+def to_columns(result: pd.DataFrame, schema: pa.Schema) -> list[pa.Array]:
+    columns = []
+    for field in schema:
+        try:
+            values = pa.chunked_array(column_to_arrow(result[field.name]))
+            columns.append(values.combine_chunks().cast(field.type))
+        except (KeyError, pa.ArrowException) as error:
+            raise CupolaError(
+                f"The model's output {field.name!r} is {field.type} for its first rows, but not "
+                f"for others ({error}). Return it always, and declare its type in api()."
+            ) from error
+    return columns
+
+
+def _arrow_type(declared: Any) -> pa.DataType | None:
+    if get_origin(declared) is list and (item := _arrow_type(get_args(declared)[0])):
+        return pa.list_(item)
+    return _DECLARED_TYPES.get(declared)

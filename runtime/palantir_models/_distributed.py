@@ -1,0 +1,49 @@
+"""Foundry's wrapper for running a pandas model on Spark."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from cupola.core.schema import Schema
+from cupola.core.view import DatasetView
+from palantir_models._adapter import ModelAdapter
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+class DistributedInferenceWrapper:
+    """Rows are split arbitrarily, so it is wrong for a model that needs related rows together."""
+
+    def __init__(
+        self,
+        model: ModelAdapter,
+        ctx: Any = None,
+        num_partitions: int | Literal["auto"] = "auto",
+        max_rows_per_chunk: int = 1_000_000,
+    ) -> None:
+        self._model = model
+        self._partitions = num_partitions
+        self._most_rows = max_rows_per_chunk
+
+    def predict(self, spark_df: DataFrame, **parameters: Any) -> DataFrame:
+        """The adapter's output for each chunk of rows, as one Spark DataFrame."""
+        import pyarrow as pa
+
+        from cupola.core.batches import BatchFunction, map_frame, map_view
+        from palantir_models._batch_inference import PandasInference, to_columns
+
+        inference = PandasInference(self._model, parameters)
+        source, view = Schema.from_spark(spark_df.schema), DatasetView.behind(spark_df)
+        returns, _ = inference.probe(view or spark_df, source)
+        schema = returns.to_arrow()
+
+        def apply(batch: pa.RecordBatch) -> pa.RecordBatch:
+            return pa.record_batch(to_columns(inference.run(batch), schema), schema=schema)
+
+        function = BatchFunction(source, returns, apply, self._most_rows)
+        if self._partitions != "auto":
+            return map_frame(spark_df.repartition(self._partitions), function)
+        if view:
+            return map_view(view, function, spark_df.sparkSession)
+        return map_frame(spark_df, function)
