@@ -50,6 +50,7 @@ class BoosterModelAdapter(ModelAdapter):
         found = recover(booster)
         spec = describe(found, features, categories, classes, missing, offset)
         self.scorer = Scorer(spec, found.model_file)
+        _ = self.scorer.native  # Opened now, so that the first small call does not wait for it.
 
     def __repr__(self) -> str:
         spec = self.scorer.spec

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray[Any, Any]
 
+_MOST_ROWS_READ_TOGETHER = 2000
+
 
 @dataclass
 class Encoded:
-    columns: list[Floats]
+    columns: list[Floats] | Floats
     """One float32 or float64 array per feature, with NaN for missing."""
     offset: Floats | None
     unseen: dict[str, int]
@@ -61,7 +63,24 @@ class FeatureEncoder:
 
     def encode_pandas(self, frame: pd.DataFrame) -> Encoded:
         labels = {str(label): label for label in frame.columns.tolist()}
+        if len(frame) <= _MOST_ROWS_READ_TOGETHER and len(labels) == len(frame.columns):
+            numbers = self._plain_numbers(frame, list(labels))
+            if numbers is not None:
+                return Encoded(numbers, None, {})
         return self._encode(labels, lambda name: _from_pandas(frame[labels[name]]))
+
+    def _plain_numbers(self, frame: pd.DataFrame, names: list[str]) -> Floats | None:
+        """All features in one step: pandas takes longer to find a column than to score a row."""
+        spec = self._spec
+        if spec.categories or spec.offset or spec.missing is not None:
+            return None
+        if tuple(names) != spec.features:
+            positions = {name: position for position, name in enumerate(names)}
+            if not all(name in positions for name in spec.features):
+                return None
+            frame = frame.take([positions[name] for name in spec.features], axis=1)
+        values = frame.to_numpy().T
+        return _numbers("", values) if values.dtype.kind in "fiub" else None
 
     def _encode(self, available: Collection[str], read: Callable[[str], Column]) -> Encoded:
         spec = self._spec

@@ -1,6 +1,7 @@
 """From margins to the named columns that a reader expects."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,21 @@ class Outputs:
         import pandas as pd
 
         winners, numbers = self._compute(margins)
-        label = [] if winners is None else [self._classes.to_pandas().array.take(winners)]
-        columns = dict(zip(self.names, label + numbers, strict=True))
-        return pd.DataFrame(columns, index=index, copy=False)
+        label = [] if winners is None else [self._pandas_classes.take(winners)]
+        scored = pd.DataFrame(dict(enumerate(label + numbers)), index=index, copy=False)
+        scored.columns = self._pandas_names.view()
+        return scored
+
+    @cached_property
+    def _pandas_classes(self) -> Any:
+        classes = self._classes.to_pandas()
+        return classes.to_numpy() if classes.dtype.kind in "biuf" else classes.array
+
+    @cached_property
+    def _pandas_names(self) -> Any:
+        import pandas as pd
+
+        return pd.Index(self.names)
 
     def _compute(self, margins: Floats) -> tuple[NDArray[np.intp] | None, list[Floats]]:
         objective = self._objective

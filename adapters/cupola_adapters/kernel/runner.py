@@ -20,6 +20,8 @@ _WORK_WORTH_A_THREAD = 1 << 24  # Rows times swept splits: about half a millisec
 _ARRAYS = list(array_types(None))
 _compiling = Lock()
 
+Columns = Sequence[NDArray[Any]] | NDArray[Any]
+
 
 class Kernel:
     def __init__(self, tables: Tables, cpu: str | None = None) -> None:
@@ -30,17 +32,18 @@ class Kernel:
             name: array.ctypes.data for name, array in vars(tables).items() if name in _ARRAYS
         }
 
-    def add_trees(self, columns: Sequence[NDArray[Any]], margins: NDArray[Any]) -> None:
+    def add_trees(self, columns: Columns, margins: NDArray[Any]) -> None:
         """`margins` is contiguous, with shape (margins, rows). Columns are floats of any stride."""
         tables, rows = self.tables, margins.shape[1]
-        layout = np.array([(c.ctypes.data, c.strides[0], c.itemsize) for c in columns], np.int64)
+        layout = _layout(columns)
 
         def run(span: tuple[int, int]) -> None:
             lanes = np.empty(tables.lane_count * BLOCK + _CACHE_LINE, np.uint8)
+            first_lane = lanes.ctypes.data
             addresses = self._addresses | {
                 "columns": layout.ctypes.data,
                 "margins": margins.ctypes.data,
-                "lanes": lanes.ctypes.data + -lanes.ctypes.data % _CACHE_LINE,
+                "lanes": first_lane + -first_lane % _CACHE_LINE,
             }
             counts = (rows, len(tables.sources), len(tables.trees))
             self._function(*span, *counts, *(addresses[name] for name in _ARRAYS))
@@ -52,6 +55,16 @@ class Kernel:
             return
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, pairwise(rows * part // threads for part in range(threads + 1))))
+
+
+def _layout(columns: Columns) -> NDArray[np.int64]:
+    """Each column's address, stride and item size."""
+    if not isinstance(columns, np.ndarray):
+        return np.array([(c.ctypes.data, c.strides[0], c.itemsize) for c in columns], np.int64)
+    layout = np.empty((len(columns), 3), np.int64)
+    layout[:, 0] = columns.ctypes.data + columns.strides[0] * np.arange(len(columns))
+    layout[:, 1:] = columns.strides[1], columns.itemsize
+    return layout
 
 
 @cache
