@@ -100,7 +100,7 @@ def main() -> None:
             score(view, adapter, keep, into=out)
 
         def into_by_spark_tasks(keep: list[str], view: DatasetView) -> None:
-            with patch("cupola.core.batches.is_one_jvm", return_value=False):
+            with patch("cupola.core.batches.is_cluster", return_value=True):
                 into(keep, view)
 
         def returned(source: Callable, keep: list[str], view: DatasetView) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self
 
 from cupola.core.errors import CupolaError, listed
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from cupola_adapters.udf import ScoringUdf
 
 _SPEC_FILE = "spec.json"
+_TRAINING_FILE = "training.json"
 
 
 class BoosterModelAdapter(ModelAdapter):
@@ -35,6 +38,10 @@ class BoosterModelAdapter(ModelAdapter):
         classes: A classifier's labels in code order; otherwise 0, 1, ...
         missing: A number that stood for "missing" in training.
         offset: The column that was the base margin or initial score in training.
+        times: The features that are dates or timestamps, and were trained as days since 1970.
+
+    Attributes:
+        training: What `train` or `tune` recorded: settings, curves and notes.
     """
 
     def __init__(
@@ -46,9 +53,11 @@ class BoosterModelAdapter(ModelAdapter):
         *,
         missing: float | None = None,
         offset: str | None = None,
+        times: Sequence[str] = (),
     ) -> None:
         found = recover(booster)
-        spec = describe(found, features, categories, classes, missing, offset)
+        spec = describe(found, features, categories, classes, missing, offset, times)
+        self.training = RunRecord()
         self.scorer = Scorer(spec, found.model_file)
         _ = self.scorer.native  # Opened now, so that the first small call does not wait for it.
 
@@ -127,6 +136,8 @@ class BoosterModelAdapter(ModelAdapter):
             file.write(self.scorer.model_file)
         with state_writer.open(_SPEC_FILE) as file:
             file.write(spec.to_json().encode())
+        with state_writer.open(_TRAINING_FILE, "w") as file:
+            json.dump(asdict(self.training), file)
 
     @classmethod
     def load(cls, state_reader: ModelStateReader) -> Self:
@@ -135,6 +146,8 @@ class BoosterModelAdapter(ModelAdapter):
         adapter = cls.__new__(cls)
         with state_reader.open(LEARNERS[spec.learner].file_name) as file:
             adapter.scorer = Scorer(spec, file.read())
+        with state_reader.open(_TRAINING_FILE) as file:
+            adapter.training = RunRecord.from_dict(json.load(file))
         return adapter
 
     def check_reloaded(self, reloaded: Self) -> None:
@@ -150,7 +163,7 @@ class BoosterModelAdapter(ModelAdapter):
             "rounds": str(spec.rounds),
             "features": ", ".join(spec.features),
         }
-        return RunRecord(params=params)
+        return RunRecord(params=params).updated_by(self.training)
 
     def _encode(self, frame: pd.DataFrame) -> Encoded:
         import pandas as pd

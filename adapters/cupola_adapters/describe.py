@@ -19,14 +19,17 @@ def describe(
     classes: Iterable[Any] | None,
     missing: float | None,
     offset: str | None,
+    times: Sequence[str],
 ) -> ModelSpec:
     names = _features(found, features)
+    _check_are_features("times", times, names)
     missing = found.missing if missing is None else missing
     return ModelSpec(
         learner=found.learner,
         objective=found.objective,
         features=names,
         categories=_categories(found, names, categories or {}),
+        times=tuple(times),
         classes=_classes(found, found.classes if classes is None else classes),
         missing=None if missing is None or math.isnan(missing) else float(missing),
         rounds=found.rounds,
@@ -62,13 +65,17 @@ def _features(found: Recovered, given: Sequence[str] | None) -> tuple[str, ...]:
     return names
 
 
+def _check_are_features(keyword: str, names: Iterable[str], features: Sequence[str]) -> None:
+    for name in set(names) - set(features):
+        raise CupolaError(
+            f"{keyword}= names {name!r}, which is not a feature.{did_you_mean(name, features)}"
+        )
+
+
 def _categories(
     found: Recovered, features: tuple[str, ...], given: Categories
 ) -> dict[str, tuple[Any, ...]]:
-    for name in given.keys() - set(features):
-        raise CupolaError(
-            f"categories= names {name!r}, which is not a feature.{did_you_mean(name, features)}"
-        )
+    _check_are_features("categories", given, features)
     recovered = {features[position]: values for position, values in found.categories.items()}
     lists: dict[str, Iterable[Any] | None] = {**recovered, **given}
     unknown = [name for name, values in lists.items() if values is None]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray[Any, Any]
 
 _MOST_ROWS_READ_TOGETHER = 2000
+_MICROSECONDS_PER_DAY = 86_400e6
 
 
 @dataclass
@@ -58,6 +59,11 @@ class FeatureEncoder:
             )
         return needed
 
+    @staticmethod
+    def check_numbers(columns: Mapping[str, Column]) -> None:
+        for name, column in columns.items():
+            to_numbers(name, column)
+
     def encode_arrow(self, columns: Mapping[str, Column]) -> Encoded:
         return self._encode(columns, columns.__getitem__)
 
@@ -67,12 +73,12 @@ class FeatureEncoder:
             numbers = self._plain_numbers(frame, list(labels))
             if numbers is not None:
                 return Encoded(numbers, None, {})
-        return self._encode(labels, lambda name: _from_pandas(frame[labels[name]]))
+        return self._encode(labels, lambda name: from_pandas_column(frame[labels[name]]))
 
     def _plain_numbers(self, frame: pd.DataFrame, names: list[str]) -> Floats | None:
         """All features in one step: pandas takes longer to find a column than to score a row."""
         spec = self._spec
-        if spec.categories or spec.offset or spec.missing is not None:
+        if spec.categories or spec.times or spec.offset or spec.missing is not None:
             return None
         if tuple(names) != spec.features:
             positions = {name: position for position, name in enumerate(names)}
@@ -80,7 +86,7 @@ class FeatureEncoder:
                 return None
             frame = frame.take([positions[name] for name in spec.features], axis=1)
         values = frame.to_numpy().T
-        return _numbers("", values) if values.dtype.kind in "fiub" else None
+        return to_numbers("", values) if values.dtype.kind in "fiub" else None
 
     def _encode(self, available: Collection[str], read: Callable[[str], Column]) -> Encoded:
         spec = self._spec
@@ -92,14 +98,14 @@ class FeatureEncoder:
             columns = [
                 self._codes(name, read(name), unseen)
                 if name in self._categories
-                else _numbers(name, read(name))
+                else (to_days if name in spec.times else to_numbers)(name, read(name))
                 for name in spec.features
             ]
         if spec.missing is not None:
             with np.errstate(over="ignore"):
                 marker = spec.dtype(spec.missing)
                 columns = [np.where(c.astype(spec.dtype) == marker, np.nan, c) for c in columns]
-        offset = _numbers(spec.offset, read(spec.offset)) if spec.offset else None
+        offset = to_numbers(spec.offset, read(spec.offset)) if spec.offset else None
         if offset is not None and not np.isfinite(offset).all():
             raise CupolaError(
                 f"The offset column {spec.offset!r} has null or infinite values. Fill them first."
@@ -113,13 +119,11 @@ class FeatureEncoder:
 
     def _codes(self, name: str, column: Column, unseen: dict[str, int]) -> Floats:
         known = self._categories[name]
-        values = pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
-        if isinstance(values, pa.ChunkedArray):
-            values = values.combine_chunks()
+        values = _to_arrow(column)
         if pa.types.is_dictionary(values.type):
-            codes = _positions(name, values.dictionary, known).take(values.indices)
+            codes = to_codes(name, values.dictionary, known).take(values.indices)
         else:
-            codes = _positions(name, values, known)
+            codes = to_codes(name, values, known)
         if codes.null_count > values.null_count:
             absent = pc.sum(pc.is_null(values, nan_is_null=True)).as_py()
             if count := codes.null_count - absent:
@@ -128,7 +132,7 @@ class FeatureEncoder:
         return result
 
 
-def _from_pandas(values: pd.Series) -> Column:
+def from_pandas_column(values: pd.Series) -> Column:
     if values.ndim != 1:
         raise CupolaError(f"The input has two columns named {values.columns[0]!r}. Drop one.")
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
@@ -140,24 +144,32 @@ def _from_pandas(values: pd.Series) -> Column:
     return column_to_arrow(values)
 
 
-def _positions(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
+def _to_arrow(column: Column) -> pa.Array:
+    values = pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def to_codes(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
     if values.type == pa.null() or 0 < len(values) == values.null_count or not len(known):
         return pa.nulls(len(values), pa.int32())
-    if _family(values.type) != _family(known.type):
+    if family(values.type) != family(known.type):
         raise CupolaError(
-            f"Column {name!r} holds {_family(values.type)}, but the model's categories for it are "
-            f"{_family(known.type)}, such as {known[0].as_py()!r}. Pass the original values."
+            f"Column {name!r} holds {family(values.type)}, but the model's categories for it are "
+            f"{family(known.type)}, such as {known[0].as_py()!r}. Pass the original values."
         )
     return pc.index_in(values, known)
 
 
-def _numbers(name: str, column: Column) -> Floats:
+def to_numbers(name: str, column: Column) -> Floats:
     if isinstance(column, np.ndarray):
         return column if column.dtype in (np.float32, np.float64) else column.astype(np.float64)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if _family(column.type) not in ("numbers", "bool", "null"):
-        raise CupolaError(not_a_number(name, _family(column.type)))
+    if family(column.type) not in ("numbers", "bool", "null"):
+        raise CupolaError(
+            f"Column {name!r} holds {family(column.type)}, but the model was trained on numbers "
+            "there. Convert it as in training, or give BoosterModelAdapter its categories=."
+        )
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.string())  # Arrow's direct cast is not correctly rounded.
     if column.type not in (pa.float32(), pa.float64()):
@@ -166,14 +178,21 @@ def _numbers(name: str, column: Column) -> Floats:
     return result
 
 
-def not_a_number(name: str, found: str) -> str:
-    return (
-        f"Column {name!r} holds {found}, but the model was trained on numbers there. Convert it "
-        "as in training, or give BoosterModelAdapter its categories=."
+def to_days(name: str, column: Column) -> Floats:
+    """Since 1970, so that a date and the timestamp of its midnight are one number."""
+    values = _to_arrow(column)
+    if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
+        micros = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
+        return to_numbers(name, micros.cast(pa.int64())) / _MICROSECONDS_PER_DAY
+    if values.type == pa.null() or 0 < len(values) == values.null_count:
+        return np.full(len(values), np.nan)
+    raise CupolaError(
+        f"Column {name!r} holds {family(values.type)}, where dates or timestamps are needed. "
+        "Convert it first."
     )
 
 
-def _family(kind: pa.DataType) -> str:
+def family(kind: pa.DataType) -> str:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "numbers"
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):

@@ -46,6 +46,8 @@ class ModelSpec:
     features: tuple[str, ...]
     categories: dict[str, tuple[Any, ...]]
     """For each categorical feature, its values in the order of their codes."""
+    times: tuple[str, ...]
+    """The features that are dates or timestamps, read as days since 1970."""
     classes: tuple[Any, ...]
     missing: float | None
     """A number that stood for "missing" in training, besides NaN."""
@@ -76,7 +78,7 @@ class ModelSpec:
         stored = json.loads(text)
         check_format("This booster model", stored.pop("format"), FORMAT)
         stored["objective"] = Objective(**stored["objective"])
-        stored |= {key: tuple(stored[key]) for key in ("features", "base_margins")}
+        stored |= {key: tuple(stored[key]) for key in ("features", "times", "base_margins")}
         stored["categories"] = {name: _parsed(v) for name, v in stored["categories"].items()}
         stored["classes"] = _parsed(stored["classes"])
         return cls(**stored)

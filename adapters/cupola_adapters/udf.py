@@ -1,15 +1,22 @@
 """Scoring as a Spark column expression."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from pyspark import AccumulatorParam
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from cupola.core.executors import prepare_executors
 from cupola.core.schema import quoted
+from cupola_adapters.encoder import from_pandas_column
 from cupola_adapters.scorer import Scorer
+
+_HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
 
 
 class _Counts(AccumulatorParam[Counter[str]]):
@@ -24,32 +31,72 @@ class ScoringUdf:
     """Call it with the feature columns, in any order, for a struct column of predictions."""
 
     def __init__(self, scorer: Scorer) -> None:
+        spark = SparkSession.active()
+        prepare_executors(spark)
         self._scorer = scorer
-        self._unseen = unseen = SparkSession.active().sparkContext.accumulator(Counter(), _Counts())
+        self._unseen = unseen = spark.sparkContext.accumulator(Counter(), _Counts())
 
-        def predict(row: pa.Array) -> pa.Array:
-            outputs, unseen_here = scorer.score(
-                dict(zip(row.type.names, row.flatten(), strict=True))
-            )
+        def score(columns: Mapping[str, Any]) -> pa.StructArray:
+            outputs, unseen_here = scorer.score(columns)
             unseen.add(Counter(unseen_here))
             return pa.StructArray.from_arrays(outputs, scorer.outputs.names)
 
-        returns = from_arrow_schema(scorer.outputs.schema)
-        # Otherwise Spark scores each row again for a filter on the result.
-        self._udf = F.arrow_udf(predict, returns).asNondeterministic()  # type: ignore[attr-defined]
+        def from_arrow(row: pa.Array) -> pa.Array:
+            return score(_fields(row))
+
+        def from_packed(numbers: pa.Array, no_rows: pa.Array, *others: pa.Array) -> pa.Array:
+            typed = _fields(no_rows.flatten())
+            scorer.encoder.check_numbers(typed)
+            matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(typed))
+            return score(dict(zip(typed, matrix.T, strict=True)) | _fields(*others))
+
+        def from_pandas(rows: pd.DataFrame) -> pd.DataFrame:
+            scored = score({name: from_pandas_column(column) for name, column in rows.items()})
+            return pa.RecordBatch.from_struct_array(scored).to_pandas()
+
+        self._of_struct = self._udf(from_arrow if _HAS_ARROW_UDFS else from_pandas)
+        self._of_packed = self._udf(from_packed) if _HAS_ARROW_UDFS else None
 
     def __call__(self, *columns: str | Column) -> Column:
         """No columns means the model's own. A vector column named `features` serves too."""
         spec = self._scorer.spec
         given = columns or spec.inputs
         names = [column for column in given if isinstance(column, str)]
-        if len(names) == len(given):
-            given = tuple(self._scorer.encoder.columns_read(names))
-        fields = [F.col(quoted(c)).alias(c) if isinstance(c, str) else c for c in given]
-        scored: Column = self._udf(F.struct(*fields))
-        return scored
+        if len(names) < len(given):
+            return self._of_struct(_struct(given))
+        names = self._scorer.encoder.columns_read(names)
+        plain = set(spec.features) - {*spec.categories, *spec.times, spec.offset}
+        numbers = [name for name in names if name in plain]
+        if not self._of_packed or not numbers:
+            return self._of_struct(_struct(names))
+
+        # One array crosses to Python a quarter faster than its columns do. A null of the
+        # original types goes with it, so that text is still refused by name.
+        precision = "float" if spec.learner == "xgboost" else "double"
+        values = [F.col(quoted(name)).try_cast("double").cast(precision) for name in numbers]
+        no_rows = F.when(F.lit(False), F.array(_struct(numbers)))
+        others = [name for name in names if name not in plain]
+        return self._of_packed(F.array(values), no_rows, *([_struct(others)] if others else []))
 
     @property
     def unseen_categories(self) -> dict[str, int]:
         """Per feature, the values in no category, summed over the actions run so far."""
         return dict(self._unseen.value)
+
+    def _udf(self, function: Any) -> Callable[..., Column]:
+        make = getattr(F, "arrow_udf" if _HAS_ARROW_UDFS else "pandas_udf")
+        udf = make(function, from_arrow_schema(self._scorer.outputs.schema))
+        # Otherwise Spark scores each row again for a filter on the result.
+        return udf.asNondeterministic()  # type: ignore[no-any-return]
+
+
+def _struct(columns: Sequence[str | Column]) -> Column:
+    return F.struct(*(F.col(quoted(c)).alias(c) if isinstance(c, str) else c for c in columns))
+
+
+def _fields(*structs: pa.Array) -> dict[str, pa.Array]:
+    return {
+        field.name: column
+        for struct in structs
+        for field, column in zip(struct.type, struct.flatten(), strict=True)
+    }

@@ -25,7 +25,7 @@ def mirror_models(workspace: Workspace) -> None:
                 version.alias,
                 identity=version.folder,
                 folder=workspace.catalog.folder(version),
-                record=RunRecord(**version.details["run"]),
+                record=RunRecord.from_dict(version.details["run"]),
                 tags=_tags(workspace, version),
             )
             with workspace.catalog.database.writing() as connection:

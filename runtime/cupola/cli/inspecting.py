@@ -59,7 +59,7 @@ def show(
         }
     facts["files"] = workspace.catalog.folder(version)
     if version.kind == "model":
-        record = RunRecord(**version.details["run"])
+        record = RunRecord.from_dict(version.details["run"])
         facts |= {"mlflow": model_uri(workspace, version), **record.params}
         facts["metrics"] = in_words(record.last_metrics)
     for name, fact in facts.items():

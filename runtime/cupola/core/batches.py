@@ -15,7 +15,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from cupola.core.conf import is_one_jvm, keep_to_one_thread, usable_cores
+from cupola.core.conf import keep_to_one_thread, usable_cores
+from cupola.core.executors import check_visible, is_cluster, prepare_executors
 from cupola.core.parquet import rebatched, rows_per_batch, write_parquet
 from cupola.core.schema import Schema, quoted
 from cupola.core.view import DatasetView, Span
@@ -44,6 +45,7 @@ class BatchFunction:
 
 
 def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
+    prepare_executors(frame.sparkSession)
     names = list(function.reads.types)
     # mapInArrow cannot resolve a name with a dot.
     plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
@@ -54,7 +56,7 @@ def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
 
 
 def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) -> DataFrame:
-    parts = _parts(view, spark.sparkContext.defaultParallelism)
+    parts = parts_for_tasks(view, spark)
 
     def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for number in [number for batch in numbers for number in batch["id"].to_pylist()]:
@@ -75,14 +77,22 @@ def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None
 
     spark = SparkSession.getActiveSession()
     # On one machine, threads spare the start of Python workers and of Spark tasks.
-    if spark and not (function.runs_in_threads and is_one_jvm(str(spark.sparkContext.master))):
-        tasks = list(enumerate(_parts(view, spark.sparkContext.defaultParallelism) or [[]]))
+    if spark and not (function.runs_in_threads and not is_cluster(spark)):
+        tasks = list(enumerate(parts_for_tasks(view, spark) or [[]]))
+        check_visible(spark, folder)
         written = spark.sparkContext.parallelize(tasks, len(tasks)).map(write).collect()
     else:
         threads = usable_cores() if function.runs_in_threads else 1
         written = _in_threads(write, list(enumerate(_parts(view, threads) or [[]])), threads)
     for left_by_a_failed_attempt in {file.name for file in folder.iterdir()} - set(written):
         (folder / left_by_a_failed_attempt).unlink()
+
+
+def parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[Span]]:
+    prepare_executors(spark)
+    for file in view.files[:1]:
+        check_visible(spark, file)
+    return _parts(view, spark.sparkContext.defaultParallelism)
 
 
 def _parts(view: DatasetView, slots: int) -> list[list[Span]]:

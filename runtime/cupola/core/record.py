@@ -1,6 +1,10 @@
 """What is known about how a model was made."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -11,12 +15,29 @@ class RunRecord:
     params: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """A series of (step, value) for each name."""
+    notes: list[str] = field(default_factory=list)
+    """What was decided or noticed on the user's behalf."""
+    documents: dict[str, Any] = field(default_factory=dict)
+    """Values too large for a parameter, such as importances. They must suit JSON."""
+    trials: list[RunRecord] = field(default_factory=list)
+    error: str | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> RunRecord:
+        metrics = {name: list(map(tuple, series)) for name, series in stored["metrics"].items()}
+        trials = [cls.from_dict(trial) for trial in stored["trials"]]
+        return cls(**{**stored, "metrics": metrics, "trials": trials})
 
     @property
     def last_metrics(self) -> dict[str, float]:
         return {name: series[-1][1] for name, series in self.metrics.items()}
 
-    def updated_by(self, other: "RunRecord") -> "RunRecord":
+    def updated_by(self, other: RunRecord) -> RunRecord:
         return RunRecord(
-            other.name or self.name, self.params | other.params, self.metrics | other.metrics
+            other.name or self.name,
+            self.params | other.params,
+            self.metrics | other.metrics,
+            self.notes + other.notes,
+            self.documents | other.documents,
+            self.trials + other.trials,
         )

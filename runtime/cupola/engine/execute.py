@@ -47,7 +47,7 @@ def _metrics(output: DatasetOutput | PublishableModel) -> Iterator[tuple[str, fl
     """A model's logged metrics; or the numbers in a dataset of one row, as metrics tables are."""
     if isinstance(output, PublishableModel):
         if staged := output.finish():
-            yield from RunRecord(**staged.details["run"]).last_metrics.items()
+            yield from RunRecord.from_dict(staged.details["run"]).last_metrics.items()
     elif output.view.rows == 1 and len(output.view.schema.types) <= _MOST_METRICS_FROM_A_ROW:
         row = output.view.arrow()
         for name, kind in output.view.schema.types.items():

@@ -13,12 +13,11 @@ from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZipFile
 
 from pyspark.sql import SparkSession
 
-from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
+from cupola.core.executors import check_visible, is_cluster, prepare_executors, ship_sources
 from cupola.engine.execute import execute
 from cupola.engine.failures import describe_failure
 from cupola.engine.orders import Order, Outcome
@@ -53,7 +52,7 @@ class Worker:
     def _attempt(self, output: str, order: Order) -> Outcome | CupolaError:
         print(f"===== {output}")
         try:
-            spark = self._session()
+            spark = self._session(storage=next(iter(order.outputs.values())).path.parent)
             with redirect_stdout(_Relay(self)):
                 outcome = execute(self._writers[output], order, spark)
             if SparkSession.getActiveSession():
@@ -63,7 +62,7 @@ class Worker:
             return CupolaError(describe_failure(error, self._repository.root))
         return outcome
 
-    def _session(self) -> SparkSession:
+    def _session(self, storage: Path) -> SparkSession:
         """Spark starts before the user's code loads, since that code may ask for a session."""
         if self._spark and SparkSession.getActiveSession():
             return self._spark
@@ -71,9 +70,12 @@ class Worker:
         sys.path[:0] = map(str, roots)
         warehouse = {"spark.sql.warehouse.dir": str(self._scratch / "warehouse")}
         self._spark = spark = start_session(warehouse | self._jvm)
-        if not is_one_jvm(self._jvm["spark.master"]):
+        if is_cluster(spark):
+            prepare_executors(spark)
+            check_visible(spark, storage)
             for number, root in enumerate(roots):
-                spark.sparkContext.addPyFile(_zip(root, self._scratch / f"source{number}.zip"))
+                files = [(file, root) for file in files_under(root) if file.suffix == ".py"]
+                ship_sources(spark, files, f"source-{number}.zip")
         transforms = self._repository.transforms()
         self._writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
         return spark
@@ -90,16 +92,6 @@ class _Relay(io.TextIOBase):
 
     def fileno(self) -> int:
         return self._log.fileno()
-
-
-def _zip(root: Path, archive: Path) -> str:
-    with ZipFile(archive, "w", strict_timestamps=False) as zipped:
-        files = [file for file in files_under(root) if file.suffix == ".py"]
-        # Folders need entries of their own to be found as packages without an __init__.py.
-        folders = {root / up for file in files for up in file.relative_to(root).parents[:-1]}
-        for entry in [*folders, *files]:
-            zipped.write(entry, entry.relative_to(root))
-    return str(archive)
 
 
 def _end_with_the_build(lifeline: int) -> None:
