@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 
 @pytest.fixture(autouse=True)
 def own_stores_only(monkeypatch):

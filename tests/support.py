@@ -1,8 +1,11 @@
 """Small data and helpers that several test files share."""
 
+import os
+import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -38,3 +41,29 @@ def run_python(code, cwd, *args):
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def queries(count, seed=0):
+    """Eight rows for each query, dealt so that no two neighbours share one."""
+    rows = noisy_rows(8 * count, seed)
+    names = [f"{seed}-{number % count}" for number in rows["id"]]
+    return rows[ABC].assign(query=names, grade=rows["level"])
+
+
+def ndcg(rows, scores, depth):
+    def gain(grades):
+        return ((2.0 ** grades[:depth] - 1) / np.log2(np.arange(depth) + 2)).sum()
+
+    ranked = rows.assign(score=scores).sort_values("score", ascending=False, kind="stable")
+    grades = [group.to_numpy() for _, group in ranked.groupby("query")["grade"]]
+    return np.mean([gain(g) / gain(np.sort(g)[::-1]) if g.any() else 1 for g in grades])
+
+
+@contextmanager
+def process_group(command, **env):
+    """Running for the length of the block; then it is ended with all that it started."""
+    with subprocess.Popen(command, env=os.environ | env, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)

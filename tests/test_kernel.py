@@ -227,6 +227,7 @@ def test_an_offset_replaces_the_base_margin(model):
         else model.booster_.predict(x) * np.exp(offset)
     )
     scorer = BoosterModelAdapter(model, features=NAMES, offset="offset").scorer
+    del scorer.native
     [scored], _ = scorer.score(dict(zip(NAMES, x.T, strict=True)) | {"offset": offset})
     assert "native" not in vars(scorer)
     assert_allclose(scored, expected, rtol=1e-6)

@@ -39,6 +39,7 @@ class BoosterModelAdapter(ModelAdapter):
         missing: A number that stood for "missing" in training.
         offset: The column that was the base margin or initial score in training.
         times: The features that are dates or timestamps, and were trained as days since 1970.
+        vector: The vector column that holds the features, if it is to be read in their place.
 
     Attributes:
         training: What `train` or `tune` recorded: settings, curves and notes.
@@ -54,9 +55,10 @@ class BoosterModelAdapter(ModelAdapter):
         missing: float | None = None,
         offset: str | None = None,
         times: Sequence[str] = (),
+        vector: str | None = None,
     ) -> None:
         found = recover(booster)
-        spec = describe(found, features, categories, classes, missing, offset, times)
+        spec = describe(found, features, categories, classes, missing, offset, times, vector)
         self.training = RunRecord()
         self.scorer = Scorer(spec, found.model_file)
         _ = self.scorer.native  # Opened now, so that the first small call does not wait for it.

@@ -20,6 +20,7 @@ def describe(
     missing: float | None,
     offset: str | None,
     times: Sequence[str],
+    vector: str | None,
 ) -> ModelSpec:
     names = _features(found, features)
     _check_are_features("times", times, names)
@@ -30,6 +31,7 @@ def describe(
         features=names,
         categories=_categories(found, names, categories or {}),
         times=tuple(times),
+        vector=vector,
         classes=_classes(found, found.classes if classes is None else classes),
         missing=None if missing is None or math.isnan(missing) else float(missing),
         rounds=found.rounds,

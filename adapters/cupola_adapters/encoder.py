@@ -49,7 +49,7 @@ class FeatureEncoder:
     def columns_read(self, available: Collection[str]) -> list[str]:
         """Which of a table's columns scoring reads; an error if some are absent."""
         spec = self._spec
-        vector = self._vector_column(available)
+        vector = self.vector_column(available)
         needed = [vector, *filter(None, [spec.offset])] if vector else list(spec.inputs)
         if absent := [name for name in needed if name not in available]:
             role = "its offset column" if absent == [spec.offset] else "the column(s)"
@@ -58,11 +58,6 @@ class FeatureEncoder:
                 + (did_you_mean(absent[0], set(available) - set(needed)) or " Add or rename it.")
             )
         return needed
-
-    @staticmethod
-    def check_numbers(columns: Mapping[str, Column]) -> None:
-        for name, column in columns.items():
-            to_numbers(name, column)
 
     def encode_arrow(self, columns: Mapping[str, Column]) -> Encoded:
         return self._encode(columns, columns.__getitem__)
@@ -92,7 +87,7 @@ class FeatureEncoder:
         spec = self._spec
         self.columns_read(available)
         unseen: dict[str, int] = {}
-        if vector := self._vector_column(available):
+        if vector := self.vector_column(available):
             columns = vectors.unpack(vector, read(vector), len(spec.features))
         else:
             columns = [
@@ -112,10 +107,13 @@ class FeatureEncoder:
             )
         return Encoded(columns, offset, unseen)
 
-    def _vector_column(self, available: Collection[str]) -> str | None:
-        """Names are safer than positions, so a vector is used only when no feature is there."""
-        unnamed = not any(name in available for name in self._spec.features)
-        return vectors.COLUMN if unnamed and vectors.COLUMN in available else None
+    def vector_column(self, available: Collection[str]) -> str | None:
+        """Names are safer than positions, so another vector serves only with no feature there."""
+        spec = self._spec
+        named = [name in available for name in spec.features]
+        if spec.vector in available and not all(named):
+            return spec.vector
+        return vectors.COLUMN if vectors.COLUMN in available and not any(named) else None
 
     def _codes(self, name: str, column: Column, unseen: dict[str, int]) -> Floats:
         known = self._categories[name]
@@ -166,16 +164,20 @@ def to_numbers(name: str, column: Column) -> Floats:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if family(column.type) not in ("numbers", "bool", "null"):
-        raise CupolaError(
-            f"Column {name!r} holds {family(column.type)}, but the model was trained on numbers "
-            "there. Convert it as in training, or give BoosterModelAdapter its categories=."
-        )
+        raise not_numbers(name, family(column.type))
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.string())  # Arrow's direct cast is not correctly rounded.
     if column.type not in (pa.float32(), pa.float64()):
         column = column.cast(pa.float64(), safe=False)
     result: Floats = column.to_numpy(zero_copy_only=False)
     return result
+
+
+def not_numbers(name: str, kind: str) -> CupolaError:
+    return CupolaError(
+        f"Column {name!r} holds {kind}, but the model was trained on numbers there. "
+        "Convert it as in training, or give BoosterModelAdapter its categories=."
+    )
 
 
 def to_days(name: str, column: Column) -> Floats:

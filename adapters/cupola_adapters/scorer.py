@@ -1,6 +1,5 @@
 """A model ready to score batches, on the driver or on a worker."""
 
-import sys
 import warnings
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from cupola.core.conf import gpu_of_task
 from cupola_adapters.encoder import Column, Encoded, FeatureEncoder
 from cupola_adapters.native import LEARNERS
 from cupola_adapters.native.base import Floats, NativeModel
@@ -42,7 +42,7 @@ class Scorer:
     def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], dict[str, int]]:
         """One of many batches: its output columns, and its unseen categories per feature."""
         encoded = self.encoder.encode_arrow(columns)
-        gpu = _gpu_of_task()
+        gpu = gpu_of_task()
         route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
         return self.outputs.to_arrow(self.margins(encoded, route)), encoded.unseen
 
@@ -74,10 +74,3 @@ class Scorer:
 @lru_cache(maxsize=4)
 def _shared_scorer(spec: str, model_file: bytes) -> Scorer:
     return Scorer(ModelSpec.from_json(spec), model_file)
-
-
-def _gpu_of_task() -> int | None:
-    spark = sys.modules.get("pyspark")
-    task = spark.TaskContext.get() if spark else None
-    gpus = task.resources().get("gpu") if task else None
-    return int(gpus.addresses[0]) if gpus and gpus.addresses else None

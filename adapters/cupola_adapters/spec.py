@@ -48,6 +48,8 @@ class ModelSpec:
     """For each categorical feature, its values in the order of their codes."""
     times: tuple[str, ...]
     """The features that are dates or timestamps, read as days since 1970."""
+    vector: str | None
+    """The vector column that the model was trained on."""
     classes: tuple[Any, ...]
     missing: float | None
     """A number that stood for "missing" in training, besides NaN."""

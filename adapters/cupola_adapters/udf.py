@@ -13,10 +13,11 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from cupola.core.executors import prepare_executors
 from cupola.core.schema import quoted
-from cupola_adapters.encoder import from_pandas_column
+from cupola_adapters.encoder import from_pandas_column, not_numbers
 from cupola_adapters.scorer import Scorer
 
 _HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
+_NUMBER_TYPES = "^((tiny|small|big|)int|float|double|decimal.*|boolean|void)$"
 
 
 class _Counts(AccumulatorParam[Counter[str]]):
@@ -33,7 +34,9 @@ class ScoringUdf:
     def __init__(self, scorer: Scorer) -> None:
         spark = SparkSession.active()
         prepare_executors(spark)
-        self._scorer = scorer
+        self._scorer, spec = scorer, scorer.spec
+        special = {*spec.categories, *spec.times, spec.offset}
+        self._plain = plain = [name for name in spec.features if name not in special]
         self._unseen = unseen = spark.sparkContext.accumulator(Counter(), _Counts())
 
         def score(columns: Mapping[str, Any]) -> pa.StructArray:
@@ -44,11 +47,12 @@ class ScoringUdf:
         def from_arrow(row: pa.Array) -> pa.Array:
             return score(_fields(row))
 
-        def from_packed(numbers: pa.Array, no_rows: pa.Array, *others: pa.Array) -> pa.Array:
-            typed = _fields(no_rows.flatten())
-            scorer.encoder.check_numbers(typed)
-            matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(typed))
-            return score(dict(zip(typed, matrix.T, strict=True)) | _fields(*others))
+        def from_packed(numbers: pa.Array, wrong: pa.Array, *others: pa.Array) -> pa.Array:
+            if wrong.null_count < len(wrong):
+                kind, _, name = wrong[0].as_py().partition(" ")
+                raise not_numbers(name, kind.replace("string", "text"))
+            matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(plain))
+            return score(dict(zip(plain, matrix.T, strict=True)) | _fields(*others))
 
         def from_pandas(rows: pd.DataFrame) -> pd.DataFrame:
             scored = score({name: from_pandas_column(column) for name, column in rows.items()})
@@ -65,18 +69,18 @@ class ScoringUdf:
         if len(names) < len(given):
             return self._of_struct(_struct(given))
         names = self._scorer.encoder.columns_read(names)
-        plain = set(spec.features) - {*spec.categories, *spec.times, spec.offset}
-        numbers = [name for name in names if name in plain]
-        if not self._of_packed or not numbers:
+        if not self._of_packed or not self._plain or self._scorer.encoder.vector_column(names):
             return self._of_struct(_struct(names))
 
-        # One array crosses to Python a quarter faster than its columns do. A null of the
-        # original types goes with it, so that text is still refused by name.
+        # Spark measures every Arrow column after every row, so one array crosses faster than
+        # its columns do. A constant goes with it, so that text is still refused by name.
         precision = "float" if spec.learner == "xgboost" else "double"
-        values = [F.col(quoted(name)).try_cast("double").cast(precision) for name in numbers]
-        no_rows = F.when(F.lit(False), F.array(_struct(numbers)))
-        others = [name for name in names if name not in plain]
-        return self._of_packed(F.array(values), no_rows, *([_struct(others)] if others else []))
+        values = ", ".join(
+            f"try_cast(try_cast({quoted(n)} AS double) AS {precision})" for n in self._plain
+        )
+        others = set(names) - set(self._plain)
+        packed = F.expr(f"array({values})"), F.coalesce(*map(_if_not_numbers, self._plain))
+        return self._of_packed(*packed, *([_struct(sorted(others))] if others else []))
 
     @property
     def unseen_categories(self) -> dict[str, int]:
@@ -88,6 +92,11 @@ class ScoringUdf:
         udf = make(function, from_arrow_schema(self._scorer.outputs.schema))
         # Otherwise Spark scores each row again for a filter on the result.
         return udf.asNondeterministic()  # type: ignore[no-any-return]
+
+
+def _if_not_numbers(name: str) -> Column:
+    kind = F.typeof(F.col(quoted(name)))
+    return F.when(~kind.rlike(_NUMBER_TYPES), F.concat(kind, F.lit(f" {name}")))
 
 
 def _struct(columns: Sequence[str | Column]) -> Column:

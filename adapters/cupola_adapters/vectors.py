@@ -29,6 +29,20 @@ def check_order(metadata: Mapping[str, Any], features: Sequence[str]) -> None:
         )
 
 
+def is_vector(kind: pa.DataType) -> bool:
+    """Spark's own, or a list of numbers."""
+    if pa.types.is_struct(kind):
+        return "indices" in kind.names
+    item = getattr(kind, "value_field", None)
+    return item is not None and (pa.types.is_floating(item.type) or pa.types.is_integer(item.type))
+
+
+def width_of(column: pa.Array) -> int:
+    """The length of the first vector."""
+    first = column[0].as_py() if len(column) else None
+    return first["size"] or len(first["values"]) if isinstance(first, dict) else len(first or ())
+
+
 def unpack(name: str, column: Any, width: int) -> list[Floats]:
     """One array per slot. An entry that a sparse vector leaves out is zero, as it is to Spark."""
     if isinstance(column, pa.ChunkedArray):
@@ -37,14 +51,14 @@ def unpack(name: str, column: Any, width: int) -> list[Floats]:
     if not len(column):
         return list(slots)
     kind = getattr(column, "type", pa.null())
-    is_vector = pa.types.is_struct(kind) and "indices" in kind.names
-    if column.null_count if is_vector or hasattr(kind, "value_field") else True:
+    if not is_vector(kind) or column.null_count:
         raise CupolaError(f"Column {name!r} must hold a vector in every row. Assemble it first.")
 
-    values = column.field("values") if is_vector else column
+    is_struct = pa.types.is_struct(kind)
+    values = column.field("values") if is_struct else column
     lengths = values.value_lengths().to_numpy()
-    sizes = column.field("size").fill_null(-1).to_numpy() if is_vector else np.full(len(column), -1)
-    is_sparse = column.field("type").to_numpy() == 0 if is_vector else sizes >= 0
+    sizes = column.field("size").fill_null(-1).to_numpy() if is_struct else np.full(len(column), -1)
+    is_sparse = column.field("type").to_numpy() == 0 if is_struct else sizes >= 0
     sizes = np.where(is_sparse, sizes, lengths)
     if (sizes != width).any():
         raise CupolaError(

@@ -144,7 +144,6 @@ def _number(settings: Mapping[str, str], key: str) -> int:
 
 
 def _megabytes(settings: Mapping[str, str], key: str) -> int:
-    size = re.fullmatch(r"(\d+)\s*(?:([mgt])b?)?", settings[key].strip().lower())
-    if not size:
+    if (size := conf.megabytes(settings[key])) is None:
         raise CupolaError(f"A profile sets {key} to {settings[key]!r}. Use a size like 512m or 6g.")
-    return int(size[1]) << (10 * "mgt".index(size[2] or "m"))
+    return size

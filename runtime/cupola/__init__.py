@@ -7,6 +7,15 @@ if TYPE_CHECKING:
     from cupola.catalog.workspace import Workspace as Workspace
     from cupola.core.errors import CupolaError as CupolaError
     from cupola.ml.scoring import score as score
+    from cupola.ml.splitting import split as split
+    from cupola.ml.training.api import train as train
+    from cupola.ml.tuning.api import tune as tune
+    from cupola.ml.tuning.searching import search as search
+    from cupola.ml.tuning.spaces import choice as choice
+    from cupola.ml.tuning.spaces import loguniform as loguniform
+    from cupola.ml.tuning.spaces import randint as randint
+    from cupola.ml.tuning.spaces import uniform as uniform
+    from cupola.tracking.live import register as register
     from cupola_adapters import BoosterModelAdapter as BoosterModelAdapter
 
 # Lazy, because `transforms` imports `cupola.core` and most of these import `transforms`.
@@ -14,9 +23,15 @@ _HOMES = {
     "BoosterModelAdapter": "cupola_adapters",
     "CupolaError": "cupola.core.errors",
     "Workspace": "cupola.catalog.workspace",
+    "register": "cupola.tracking.live",
     "score": "cupola.ml.scoring",
+    "search": "cupola.ml.tuning.searching",
+    "split": "cupola.ml.splitting",
+    "train": "cupola.ml.training.api",
+    "tune": "cupola.ml.tuning.api",
+    **dict.fromkeys(["choice", "loguniform", "randint", "uniform"], "cupola.ml.tuning.spaces"),
 }
-__all__ = ["BoosterModelAdapter", "CupolaError", "Workspace", "score"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from cupola.core.errors import CupolaError
 from cupola.core.frames import column_to_arrow, from_pandas, to_pandas
 from cupola.core.schema import Schema
+from cupola.core.spark_arrow import to_arrow
 from cupola.core.view import DatasetView
 from palantir_models._adapter import ModelAdapter
 from palantir_models._api import Pandas, Parameter
@@ -63,7 +64,7 @@ class PandasInference:
         if isinstance(table, DatasetView):
             sample = table.head(_SAMPLE_ROWS)
         else:
-            sample = table.limit(_SAMPLE_ROWS).toArrow()
+            sample = to_arrow(table.limit(_SAMPLE_ROWS), table.columns)
         result = self._run_on_sample(sample)
         given = to_pandas(sample)
         aligned = result.sort_index() if len(result) == len(given) else result

@@ -1,5 +1,8 @@
 """Bringing MLflow up to date with the catalog, which is the truth about models."""
 
+import logging
+import os
+
 from filelock import FileLock
 from sqlalchemy import select
 
@@ -16,18 +19,23 @@ def mirror_models(workspace: Workspace) -> None:
     store = TrackingStore.for_workspace(workspace.path)
     if not _unregistered(workspace, store):
         return
-    from cupola.tracking.registry import Registry
+    from cupola.tracking.registry import register_folder, registered_name
+    from cupola.tracking.runs import Runs
 
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
     with FileLock(workspace.folder("mlflow") / "lock"):
-        registry = Registry(store)
+        runs = Runs(store)
         for version in _unregistered(workspace, store):
-            uri = registry.register(
-                version.alias,
+            registered = register_folder(
+                runs,
+                registered_name(version.alias),
+                os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias,
                 identity=version.folder,
                 folder=workspace.catalog.folder(version),
                 record=RunRecord.from_dict(version.details["run"]),
                 tags=_tags(workspace, version),
             )
+            uri = f"models:/{registered.name}/{registered.version}"
             with workspace.catalog.database.writing() as connection:
                 row = {"version_id": version.id, "store": store.key, "model_uri": uri}
                 connection.execute(registrations.insert().values(row))

@@ -13,12 +13,12 @@ from uuid import uuid4
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from cupola.core.conf import keep_to_one_thread, usable_cores
 from cupola.core.executors import check_visible, is_cluster, prepare_executors
 from cupola.core.parquet import rebatched, rows_per_batch, write_parquet
-from cupola.core.schema import Schema, quoted
+from cupola.core.schema import Schema
+from cupola.core.spark_arrow import map_batches
 from cupola.core.view import DatasetView, Span
 
 _FEWEST_ROWS_PER_TASK = 20_000
@@ -46,12 +46,8 @@ class BatchFunction:
 
 def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
     prepare_executors(frame.sparkSession)
-    names = list(function.reads.types)
-    # mapInArrow cannot resolve a name with a dot.
-    plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
-    return plain.mapInArrow(
-        lambda batches: function.over(batch.rename_columns(names) for batch in batches),
-        function.returns.to_spark(),
+    return map_batches(
+        frame, list(function.reads.types), function.over, function.returns.to_spark()
     )
 
 

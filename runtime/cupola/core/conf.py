@@ -4,6 +4,8 @@ Outside a build they are unset, and only the session's real resources count.
 """
 
 import os
+import re
+import sys
 import threading
 
 PORTS_OPEN = "spark.cupola.portsOpen"
@@ -27,6 +29,30 @@ def task_threads() -> int:
 def keep_to_one_thread() -> None:
     """For a thread that is itself one of as many as there are cores."""
     _this_thread.limit = "1"
+
+
+def gpu_of_task() -> int | None:
+    spark = sys.modules.get("pyspark")
+    task = spark.TaskContext.get() if spark else None
+    gpus = task.resources().get("gpu") if task else None
+    return int(gpus.addresses[0]) if gpus and gpus.addresses else None
+
+
+def free_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+def scratch_folder() -> str | None:
+    """An executor's own disk, where Spark names one; otherwise the usual temporary folder."""
+    return os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
+
+
+def megabytes(size: str) -> int | None:
+    """Of a size such as 512m or 6g, as Spark writes them."""
+    parts = re.fullmatch(r"(\d+)\s*(?:([mgt])b?)?", size.strip().lower())
+    return int(parts[1]) << (10 * "mgt".index(parts[2] or "m")) if parts else None
 
 
 def is_one_jvm(master: str) -> bool:

@@ -1,6 +1,8 @@
 """Making a cluster's executors ready for Cupola, and refusing at once those that cannot be."""
 
 import atexit
+import os
+import platform
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -44,9 +46,7 @@ def check_visible(spark: SparkSession, path: str | Path) -> None:
         return
 
     def host_without_it() -> str | None:
-        import platform
-
-        return None if Path(path).exists() else platform.node()
+        return None if os.access(path, os.R_OK) else platform.node()
 
     if hosts := sorted(set(filter(None, on_executors(spark, host_without_it)))):
         raise CupolaError(

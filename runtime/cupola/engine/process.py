@@ -45,7 +45,9 @@ class ChildRunner:
         if self._child and self._child.jvm != job.settings.jvm:
             self._child.stop()
             self._child = None
-        self._child = child = self._child or _Child(self._repository, job.settings.jvm, self.log)
+        self._child = child = self._child or _Child(
+            self._repository, self._workspace, job.settings.jvm, self.log
+        )
         try:
             child.pipe.send((job.outputs[0], order))
             while isinstance(message := child.pipe.recv(), str):
@@ -67,7 +69,9 @@ class ChildRunner:
 
 
 class _Child:
-    def __init__(self, repository: Repository, jvm: dict[str, str], log: Path) -> None:
+    def __init__(
+        self, repository: Repository, workspace: Workspace, jvm: dict[str, str], log: Path
+    ) -> None:
         self.jvm = jvm
         self.pipe, theirs = Pipe()
         with theirs, log.open("ab") as log_file:
@@ -78,7 +82,8 @@ class _Child:
                 stdout=log_file,
                 stderr=log_file,
                 cwd=repository.root,
-                env=os.environ | {"TZ": "UTC"},  # As the session, or collect() shifts timestamps.
+                # The zone is the session's, or collect() would shift timestamps.
+                env=os.environ | {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace.path)},
                 start_new_session=True,
             )
         self.pipe.send((repository, jvm))

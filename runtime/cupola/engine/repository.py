@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 
 from cupola.core.errors import CupolaError
+from cupola.core.failures import describe_failure
 from cupola.core.sources import module_name
-from cupola.engine.failures import describe_failure
 from cupola.engine.tree import files_under
 from transforms.api import Pipeline, Transform
 

@@ -18,8 +18,8 @@ from pyspark.sql import SparkSession
 
 from cupola.core.errors import CupolaError
 from cupola.core.executors import check_visible, is_cluster, prepare_executors, ship_sources
+from cupola.core.failures import describe_failure
 from cupola.engine.execute import execute
-from cupola.engine.failures import describe_failure
 from cupola.engine.orders import Order, Outcome
 from cupola.engine.plan import aliases_of
 from cupola.engine.repository import Repository

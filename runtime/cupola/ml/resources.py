@@ -1,29 +1,37 @@
-"""Whether the session can run a fit, decided before any data is read.
+"""What the session offers a fit, known before any data is read.
 
 Left to itself, Spark retries an impossible barrier stage for ten minutes, and XGBoost trains on the
 CPU when it finds no GPU.
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Condition
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from cupola.core import conf
 from cupola.core.errors import CupolaError
+from cupola.core.executors import is_cluster, on_executors
 
 _SECONDS_FOR_EXECUTORS = 60
+_SECONDS_FOR_THE_REST = 10
+
+_slots_changed = Condition()
+_slots_taken = 0
 
 
-def check_fit(spark: SparkSession, workers: int, on_gpu: bool) -> None:
+def check_fit(spark: SparkSession, workers: int, on_gpu: bool, in_barrier: bool = True) -> None:
     """Raise, naming every change that is needed, unless this fit can start."""
     problems = []
-    if workers > 1 and spark.conf.get(conf.PORTS_OPEN, "true") != "true":
+    if workers > 1 and not has_open_ports(spark):
         problems.append(
             f"Training on {workers} workers needs open ports between them. Add the profile "
             "KUBERNETES_OPEN_PORTS_ALL to @configure, or train on one worker."
         )
-    if _has_dynamic_allocation(spark):
+    if in_barrier and has_dynamic_allocation(spark):
         problems.append(
             "Spark cannot start training workers together under dynamic allocation. "
             "Put the profile DYNAMIC_ALLOCATION_DISABLED last in @configure."
@@ -33,7 +41,7 @@ def check_fit(spark: SparkSession, workers: int, on_gpu: bool) -> None:
             "Training on a GPU needs the profile EXECUTOR_GPU_ENABLED. "
             'Add it to @configure, or use device="cpu".'
         )
-    if not problems and workers > (slots := task_slots(spark, wait_for=workers)):
+    if not problems and in_barrier and workers > (slots := task_slots(spark, wait_for=workers)):
         problems.append(
             f"The fit asks for {workers} workers, and the job has {slots} task slot(s). Use the "
             f"profile NUM_EXECUTORS_{1 << (workers - 1).bit_length()}, or at most {slots} workers."
@@ -47,11 +55,29 @@ def check_fit(spark: SparkSession, workers: int, on_gpu: bool) -> None:
         raise CupolaError("\n".join(problems))
 
 
-def task_slots(spark: SparkSession, wait_for: int = 1) -> int:
+@contextmanager
+def slots_reserved(spark: SparkSession, workers: int) -> Iterator[None]:
+    """Fits on several threads take turns, and so never ask for more slots than there are."""
+    global _slots_taken
+    slots = max(workers, task_slots(spark))
+    with _slots_changed:
+        _slots_changed.wait_for(lambda: _slots_taken + workers <= slots)
+        _slots_taken += workers
+    try:
+        yield
+    finally:
+        with _slots_changed:
+            _slots_taken -= workers
+            _slots_changed.notify_all()
+
+
+def task_slots(
+    spark: SparkSession, wait_for: int = 1, seconds: float = _SECONDS_FOR_EXECUTORS
+) -> int:
     """How many tasks can run at once. A cluster gets some time to bring its executors up."""
     context = _scala_context(spark)
     allowed = int(spark.conf.get(conf.SLOTS, None) or 2**31)
-    deadline = time.monotonic() + _SECONDS_FOR_EXECUTORS
+    deadline = time.monotonic() + seconds
     while True:
         profile = context.resourceProfileManager().defaultResourceProfile()
         running = int(context.maxNumConcurrentTasks(profile))
@@ -62,19 +88,63 @@ def task_slots(spark: SparkSession, wait_for: int = 1) -> int:
         time.sleep(0.2)
 
 
+def useful_slots(spark: SparkSession) -> int:
+    """The slots that have a core behind them, once the executors that were asked for are up."""
+    if not is_cluster(spark):
+        return max(1, min(task_slots(spark), conf.usable_cores() // task_cpus(spark)))
+    task_slots(spark)
+    asked = int(spark.sparkContext.getConf().get("spark.executor.instances", "0"))
+    deadline = time.monotonic() + _SECONDS_FOR_THE_REST
+    while _executors(spark) < asked and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return max(1, task_slots(spark, seconds=0))
+
+
+def task_cpus(spark: SparkSession) -> int:
+    return int(spark.sparkContext.getConf().get("spark.task.cpus", "1"))
+
+
+def has_open_ports(spark: SparkSession) -> bool:
+    return spark.conf.get(conf.PORTS_OPEN, "true") == "true"
+
+
+def has_dynamic_allocation(spark: SparkSession) -> bool:
+    real = spark.sparkContext.getConf().get("spark.dynamicAllocation.enabled", "false") == "true"
+    return (is_cluster(spark) and real) or spark.conf.get(conf.DYNAMIC_ALLOCATION, None) == "true"
+
+
+def memory_per_worker(spark: SparkSession, workers: int) -> int:
+    """The bytes outside the JVM's heap, where Python and the learners live."""
+    if not is_cluster(spark):
+        return conf.free_memory() // workers
+    settings, master = _scala_context(spark).getConf(), str(spark.sparkContext.master)
+    overhead = settings.getSizeAsMb("spark.executor.memoryOverhead", "0")
+    extra = settings.getSizeAsMb("spark.executor.pyspark.memory", "0") << 20
+    extra += settings.getSizeAsBytes("spark.memory.offHeap.size", "0")
+    sharing = -(-workers // max(1, _executors(spark)))
+    if not (overhead or extra or master.startswith(("k8s", "yarn"))):  # No container limits it.
+        return min(on_executors(spark, conf.free_memory)) // sharing
+    usual = 0.4 if master.startswith("k8s") else 0.1
+    factor = settings.getDouble("spark.executor.memoryOverheadFactor", usual)
+    overhead = overhead or max(384, factor * settings.getSizeAsMb("spark.executor.memory", "1g"))
+    return int(overhead * 2**20 + extra) // sharing
+
+
 def _why_workers_have_no_gpu(spark: SparkSession, workers: int) -> str | None:
     from cupola_adapters.native.xgboost_model import why_no_gpu
 
-    if _scala_context(spark).isLocal():
+    if not is_cluster(spark):
         return why_no_gpu(workers - 1)  # Locally, each worker takes the GPU of its own number.
-    tasks = spark.sparkContext.parallelize(range(workers), workers)
-    return next(filter(None, tasks.map(lambda _: why_no_gpu(0)).collect()), None)
+
+    def probe() -> str | None:
+        gpu = conf.gpu_of_task()
+        return "Spark gives its tasks none" if gpu is None else why_no_gpu(gpu)
+
+    return next(filter(None, on_executors(spark, probe)), None)
 
 
-def _has_dynamic_allocation(spark: SparkSession) -> bool:
-    on_cluster = not _scala_context(spark).isLocal()
-    real = spark.sparkContext.getConf().get("spark.dynamicAllocation.enabled", "false") == "true"
-    return (on_cluster and real) or spark.conf.get(conf.DYNAMIC_ALLOCATION, None) == "true"
+def _executors(spark: SparkSession) -> int:
+    return int(_scala_context(spark).getExecutorIds().size())
 
 
 def _scala_context(spark: SparkSession) -> Any:

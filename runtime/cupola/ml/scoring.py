@@ -88,8 +88,8 @@ def _kept(keep: Keep, columns: list[str]) -> list[str]:
 def _for_booster(model: BoosterModelAdapter, source: Schema) -> tuple[list[str], Schema, Predict]:
     scorer = model.scorer
     read = scorer.encoder.columns_read(source.types)
-    if read[0] == vectors.COLUMN and read[0] not in model.features:
-        vectors.check_order(source.to_spark()[read[0]].metadata, model.features)
+    if vector := scorer.encoder.vector_column(source.types):
+        vectors.check_order(source.to_spark()[vector].metadata, model.features)
     # With no rows, this refuses a wrong type before any task starts.
     scorer.encoder.encode_arrow(
         {f.name: pa.nulls(0, f.type) for f in source.select(read).to_arrow()}

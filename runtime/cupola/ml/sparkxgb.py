@@ -7,13 +7,16 @@ from typing import Any
 from pyspark.ml import Estimator
 from pyspark.sql import SparkSession
 
-from cupola.ml.resources import check_fit
+from cupola.ml.resources import check_fit, slots_reserved
 
 
 @contextmanager
 def guarded_fits(spark: SparkSession) -> Iterator[None]:
     """Wraps Spark ML's `fit`, so that XGBoost need not be imported for jobs that do not use it."""
     plain_fit = Estimator.fit
+    if plain_fit.__module__ == __name__:
+        yield
+        return
 
     def fit(estimator: Any, dataset: Any, params: Any = None) -> Any:
         is_xgboost = any(k.__module__.startswith("xgboost.spark") for k in type(estimator).__mro__)
@@ -26,7 +29,8 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         settings = {param.name: v for param, v in estimator.extractParamMap(params).items()}
         on_gpu = str(settings["device"]).startswith(("gpu", "cuda"))
         check_fit(spark, settings["num_workers"], on_gpu)
-        fitted = plain_fit(estimator, dataset, params)
+        with slots_reserved(spark, settings["num_workers"]):
+            fitted = plain_fit(estimator, dataset, params)
         metadata = {field.name: field.metadata for field in dataset.schema}
         remember_fit(fitted, names_in(metadata.get(settings["featuresCol"], {})))
         return fitted

@@ -1,38 +1,74 @@
-"""The kinds of table that users pass as `data`."""
+"""The kinds of table that users pass as `data`. PySpark is imported only for those that need it."""
 
-from typing import Any
+from __future__ import annotations
 
-from pyspark.sql import DataFrame, SparkSession
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
 
 from cupola.core.errors import CupolaError
+from cupola.core.frames import from_pandas
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
 
-def as_table(data: Any) -> DatasetView | DataFrame:
+
+def is_pandas(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame)
+
+
+def is_pandas_on_spark(data: Any) -> bool:
+    return type(data).__module__.startswith("pyspark.pandas")  # Importing it can fail.
+
+
+def as_table(data: Any, keep_index: bool = True) -> DatasetView | DataFrame:
     """A dataset's view where there is one, since tasks can read its files directly."""
     if view := DatasetView.behind(data):
         return view
+    from pyspark.sql import DataFrame
+
+    from cupola.core.spark_arrow import from_arrow
+
     if isinstance(data, DataFrame):
         return data
-    if type(data).__module__.startswith(
-        "pyspark.pandas"
-    ):  # Importing it can fail; its name is safe.
-        frame: DataFrame = data.to_spark()
+    if is_pandas_on_spark(data):
+        named = keep_index and all(
+            n is not None and n not in data.columns for n in data.index.names
+        )
+        with warnings.catch_warnings(action="ignore"):  # That an unnamed index is lost.
+            frame: DataFrame = data.to_spark(list(map(str, data.index.names)) if named else None)
         return frame
-
-    import pandas as pd
-
-    from cupola.core.frames import from_pandas
-
-    if not isinstance(data, pd.DataFrame):
+    if not is_pandas(data):
         raise CupolaError(
             f"Cannot read a {type(data).__name__} as a table. Pass a transform's input, or a "
             "Spark, pandas-on-Spark or pandas DataFrame."
         )
-    table = from_pandas(data)
-    return session().createDataFrame(table.cast(Schema.from_arrow(table.schema).to_arrow()))
+    table: pa.Table = from_pandas(data)
+    return from_arrow(session(), table, Schema.from_arrow(table.schema))
+
+
+def first_rows(table: DatasetView | DataFrame, rows: int, names: Sequence[str]) -> pa.Table:
+    if isinstance(table, DatasetView):
+        return DatasetView(table.spans, table.schema.select(names)).head(rows)
+    from cupola.core.spark_arrow import to_arrow
+
+    return to_arrow(table.limit(rows), names)
+
+
+def active_session() -> SparkSession | None:
+    """Also on a thread that did not start it."""
+    sql = sys.modules.get("pyspark.sql")
+    found = sql and (sql.SparkSession.getActiveSession() or sql.SparkSession._instantiatedSession)
+    return found or None
 
 
 def session() -> SparkSession:
-    return SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
+    from pyspark.sql import SparkSession
+
+    return active_session() or SparkSession.builder.getOrCreate()

@@ -15,6 +15,7 @@ class TrackingStore:
     """Where model files go; None where the store decides."""
     key: str
     """Names the store in the catalog, without its credentials."""
+    registry_uri: str | None
 
     @classmethod
     def for_workspace(cls, workspace: Path) -> Self:
@@ -24,7 +25,21 @@ class TrackingStore:
         key = "workspace" if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
         # A database store would otherwise put them under the current folder.
         is_server = uri.startswith(("http", "databricks"))
-        return cls(uri, None if is_server else folder / "artifacts", key)
+        return cls(
+            uri,
+            None if is_server else folder / "artifacts",
+            key,
+            os.environ.get("MLFLOW_REGISTRY_URI"),
+        )
+
+    @classmethod
+    def of_caller(cls) -> Self:
+        """The one that MLflow was given; failing that the workspace's, or MLflow's default."""
+        import mlflow
+
+        if not mlflow.is_tracking_uri_set() and (workspace := os.environ.get("CUPOLA_WORKSPACE")):
+            return cls.for_workspace(Path(workspace).expanduser().resolve())
+        return cls(mlflow.get_tracking_uri(), None, "caller", mlflow.get_registry_uri())
 
     def __str__(self) -> str:
         return without_credentials(self.uri)

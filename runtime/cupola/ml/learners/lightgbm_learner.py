@@ -1,0 +1,228 @@
+"""Training with LightGBM."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cupola.core.errors import CupolaError, did_you_mean
+from cupola.ml.learners.base import COMMON, Learner, Params, Part, Peers, Rows, Site, Table, Task
+from cupola_adapters.native.base import Floats
+
+_METRICS = {"pinball": "quantile", "mae": "l1", "logloss": "binary_logloss"}
+_MULTICLASS_METRICS = {"logloss": "multi_logloss", "auc": "auc_mu"}
+_TASKS: list[tuple[str, Task]] = [
+    ("binary", "binary"),
+    ("multiclass|softmax|multiclassova|multiclass_ova|ova|ovr", "multiclass"),
+    ("lambdarank|.*xe_?ndcg.*", "ranking"),
+    ("quantile", "quantile"),
+    ("poisson", "count"),
+]
+# LightGBM accepts these without a word, unless the other parameter has a matching value.
+_NEEDS = {
+    "alpha": ("objective", "quantile|huber"),
+    "fair_c": ("objective", "fair"),
+    "tweedie_variance_power": ("objective", "tweedie"),
+    "poisson_max_delta_step": ("objective", "poisson"),
+    "is_unbalance|scale_pos_weight": ("objective", "binary|.*ov[ar]"),
+    "(pos|neg)_bagging_fraction": ("objective", "binary"),
+    "lambdarank_.*": ("objective", "lambdarank"),
+    "drop_rate|max_drop|skip_drop|uniform_drop": ("boosting", "dart"),
+}
+_OURS = "tree_learner num_machines machines local_listen_port pre_partition categorical_feature"
+_BINNING = re.compile(
+    "seed|max_bin.*|min_data_in_bin|bin_construct_sample_cnt|data_random_seed|is_enable_sparse"
+    "|enable_bundle|use_missing|zero_as_missing|linear_tree|forcedbins_filename"
+)
+_REHEARSED_ROWS = 1000  # Enough that a small bagging fraction leaves some.
+_FIXED = {"verbosity": -1, "deterministic": True, "feature_pre_filter": False}
+
+
+class LightGBM(Learner):
+    name = "lightgbm"
+    dtype = np.float64
+    has_external_memory = False
+    metric_key = "metric"
+    device_key = "device_type"
+    objectives: ClassVar[dict[Task, str]] = {
+        "regression": "regression",
+        "quantile": "quantile",
+        "count": "poisson",
+        "binary": "binary",
+        "multiclass": "multiclass",
+        "ranking": "lambdarank",
+    }
+
+    def canonical(self, name: str) -> str:
+        """SynapseML's names are LightGBM's own in camel case."""
+        main = _main_names().get(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower(), name)
+        return COMMON.get(main, main)
+
+    def task_of(self, objective: str) -> Task:
+        return next((t for names, t in _TASKS if re.fullmatch(names, objective)), "regression")
+
+    def metric_name(self, name: str, task: Task) -> str:
+        return (_METRICS | (_MULTICLASS_METRICS if task == "multiclass" else {})).get(name, name)
+
+    def completed(self, params: Params, task: Task, classes: int) -> Params:
+        for name in params:
+            _check_has_effect(name, params)
+        params = dict(params)
+        if task == "multiclass":
+            params["num_class"] = classes
+        if task == "quantile":
+            params.setdefault("alpha", 0.5)
+        if any(name.endswith("bagging_fraction") and params[name] != 1 for name in params):
+            params.setdefault("bagging_freq", 1)  # Without it, no rows are sampled.
+        metric, _, depth = str(params.get("metric", "")).partition("@")
+        if depth:
+            params |= {"metric": metric, "eval_at": [int(depth)]}
+        elif task == "ranking":
+            params.setdefault("eval_at", [10_000])  # Whole groups, as XGBoost's ndcg.
+        return params
+
+    def rehearse(self, params: Params, width: int) -> None:
+        import lightgbm
+
+        settings, labels = params | _FIXED | {"num_threads": 1}, np.ones(_REHEARSED_ROWS)
+        rows = np.zeros((_REHEARSED_ROWS, width), np.float32)
+        data = lightgbm.Dataset(rows, labels, group=[_REHEARSED_ROWS], params=settings)
+        try:
+            lightgbm.Booster(settings, data)
+        except (lightgbm.basic.LightGBMError, TypeError) as error:
+            cause = re.sub(r" at /\S+, line \d+ \.", "", str(error)).strip()
+            raise CupolaError(f"LightGBM refuses these params: {cause}") from None
+
+    def bytes_per_value(self, has_missing: bool) -> int:
+        return 3
+
+    def binning(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if _BINNING.fullmatch(name)}
+
+    def bin(self, table: Table, params: Params, site: Site) -> Any:
+        """Left unconstructed: workers agree on bins only once they are connected."""
+        import lightgbm
+
+        def dataset(rows: Rows, reference: Any = None) -> Any:
+            return lightgbm.Dataset(
+                rows.matrix,
+                rows.label,
+                reference=reference,
+                weight=rows.weight,
+                group=rows.group_sizes,
+                init_score=rows.offset,
+                categorical_feature=sorted(table.category_counts),
+            )
+
+        found = {"training": dataset(table.training)}
+        if table.validation:
+            found["validation"] = dataset(table.validation, found["training"])
+        return found
+
+    def start(self, binned: Any, params: Params, site: Site, earlier: Any = None) -> "_Growth":
+        # Left to choose, LightGBM times both ways, and the model follows the clock.
+        layout = (
+            {} if {"force_col_wise", "force_row_wise"} & params.keys() else {"force_col_wise": True}
+        )
+        return _Growth(binned, _FIXED | layout | params | {"num_threads": site.threads}, earlier)
+
+    def rounds_of(self, booster: Any, rounds: int) -> Any:
+        return _first_rounds(booster, rounds)
+
+    @contextmanager
+    def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
+        from lightgbm.libpath import _LIB
+
+        with socket.create_server((peers.host, 0)) as reserved:
+            port = reserved.getsockname()[1]
+            machines = peers.gather(f"{peers.host}:{port}")
+        try:
+            yield {
+                "tree_learner": "data",
+                "pre_partition": True,
+                "machines": ",".join(machines),
+                "num_machines": len(machines),
+                "local_listen_port": port,
+            }
+        finally:
+            _LIB.LGBM_NetworkFree()  # Or the next fit in this process waits for the old peers.
+
+
+class _Growth:
+    def __init__(self, datasets: dict[Part, Any], params: Params, earlier: Any) -> None:
+        self._datasets, self._params, self._earlier = datasets, params, earlier
+        self._before = earlier.current_iteration() if earlier else 0
+        self._booster: Any = None
+
+    def grow(self) -> None:
+        if self._booster:
+            self._booster.update()
+            return
+        from lightgbm.engine import train  # MLflow's autologging replaces `lightgbm.train`.
+
+        held_out = self._datasets.get("validation")
+        self._booster = train(
+            self._params,
+            self._datasets["training"],
+            num_boost_round=1,
+            valid_sets=[held_out] if held_out else None,
+            init_model=self._earlier,
+            keep_training_booster=True,
+        )
+        self._booster.network = False  # `joined` frees it; a late finalizer would cut a later fit.
+
+    def measure(self, part: Part) -> dict[str, float]:
+        results = self._booster.eval_train() if part == "training" else self._booster.eval_valid()
+        return {result[1].removesuffix("@10000"): float(result[2]) for result in results}
+
+    def predictions(self, rounds: int) -> Floats:
+        """Undoing rounds is quicker than predicting. Only a metric is handed the scores."""
+        while self._booster.current_iteration() > self._before + rounds:
+            self._booster.rollback_one_iter()
+        seen = []
+
+        def keep(predictions: Floats, _: Any) -> list[Any]:
+            seen.append(predictions.copy())
+            return []
+
+        self._booster.eval_valid(keep)
+        return seen[0]
+
+    def booster(self, rounds: int) -> Any:
+        return _first_rounds(self._booster, self._before + rounds)
+
+
+def _first_rounds(booster: Any, rounds: int) -> Any:
+    import lightgbm
+
+    text = booster.model_to_string(rounds)
+    # The workers' addresses are no part of the model.
+    text = re.sub(r"\[(machines|local_listen_port|num_machines): .*\]\n", "", text)
+    return lightgbm.Booster(model_str=text)
+
+
+def _check_has_effect(name: str, params: Params) -> None:
+    if name in _OURS.split():
+        raise CupolaError(
+            f"Cupola sets {name!r} itself, from workers= and categorical=. Remove it."
+        )
+    if name not in _main_names():
+        raise CupolaError(f"LightGBM has no parameter {name!r}.{did_you_mean(name, _main_names())}")
+    for names, (other, values) in _NEEDS.items():
+        if re.fullmatch(names, name) and not re.fullmatch(values, str(params.get(other))):
+            raise CupolaError(
+                f"{name!r} does nothing unless {other} is {values.replace('|', ' or ')}. "
+                "Set that too, or leave it out."
+            )
+
+
+@cache
+def _main_names() -> dict[str, str]:
+    from lightgbm.basic import _ConfigAliases
+
+    aliases = _ConfigAliases._get_all_param_aliases()
+    return {alias: main for main, names in aliases.items() for alias in names}

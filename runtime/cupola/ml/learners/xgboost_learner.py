@@ -1,0 +1,175 @@
+"""Training with XGBoost."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cupola.core.errors import CupolaError, did_you_mean
+from cupola.ml.learners.base import COMMON, Learner, Params, Part, Peers, Site, Table, Task
+from cupola_adapters.native.base import Floats
+
+_ALIASES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+}
+_METRICS = {"pinball": "quantile", "poisson": "poisson-nloglik"}
+# XGBoost accepts these without a word, under objectives or growth policies that ignore them.
+_NEEDS = {"scale_pos_weight": ("binary",), "num_class": ("multiclass",)}
+
+
+class XGBoost(Learner):
+    name = "xgboost"
+    dtype = np.float32
+    has_external_memory = True
+    metric_key = "eval_metric"
+    device_key = "device"
+    objectives: ClassVar[dict[Task, str]] = {
+        "regression": "reg:squarederror",
+        "quantile": "reg:quantileerror",
+        "count": "count:poisson",
+        "binary": "binary:logistic",
+        "multiclass": "multi:softprob",
+        "ranking": "rank:ndcg",
+    }
+
+    def canonical(self, name: str) -> str:
+        return COMMON.get(name) or _ALIASES.get(name, name)
+
+    def task_of(self, objective: str) -> Task:
+        families: dict[str, Task] = {"binary": "binary", "multi": "multiclass", "rank": "ranking"}
+        tasks = {name: task for task, name in self.objectives.items()}
+        return tasks.get(objective) or families.get(objective.partition(":")[0], "regression")
+
+    def metric_name(self, name: str, task: Task) -> str:
+        return "mlogloss" if (name, task) == ("logloss", "multiclass") else _METRICS.get(name, name)
+
+    def completed(self, params: Params, task: Task, classes: int) -> Params:
+        for name in params.keys() & _NEEDS.keys():
+            if task not in _NEEDS[name]:
+                raise CupolaError(f"{name!r} does nothing in a {task} task. Leave it out.")
+        if params.get("tree_method", "hist") not in ("hist", "auto"):
+            raise CupolaError("Only tree_method='hist' trains on binned data. Leave it out.")
+        params = ({"quantile_alpha": 0.5} if task == "quantile" else {}) | params
+        if task == "multiclass":  # multi:softmax grows the same trees, and hides probabilities.
+            params |= {"num_class": classes, "objective": self.objectives[task]}
+        for name in params.keys() & {"monotone_constraints", "interaction_constraints"}:
+            if not isinstance(params[name], str):
+                text = json.dumps(params[name])
+                params[name] = f"({text[1:-1]})" if name == "monotone_constraints" else text
+        return params
+
+    def rehearse(self, params: Params, width: int) -> None:
+        """Only XGBoost knows which names an objective reads, and it says so only in a warning."""
+        import xgboost
+
+        data = xgboost.DMatrix(np.zeros((2, width)), label=[1, 1], group=[2], nthread=1)
+        settings = params | {"validate_parameters": True, "nthread": 1, "verbosity": 1}
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                xgboost.Booster(settings, [data]).save_config()
+        except (xgboost.core.XGBoostError, TypeError) as error:
+            cause = re.sub(r"\[[\d:]+\] \S+ ", "", str(error).partition("Stack trace")[0]).strip()
+            raise CupolaError(f"XGBoost refuses these params: {cause}") from None
+        for warning in caught:
+            if unused := re.search(r'Parameters: \{ "(.*?)"', str(warning.message)):
+                hint = did_you_mean(unused[1], _known_names())
+                if unused[1] in _known_names():
+                    hint = " The objective or booster does not read it; leave it out."
+                raise CupolaError(f"XGBoost has no use for the parameter {unused[1]!r}.{hint}")
+
+    def bytes_per_value(self, has_missing: bool) -> int:
+        return 7 if has_missing else 3
+
+    def binning(self, params: Params) -> Params:
+        return {"max_bin": params.get("max_bin", 256)}
+
+    def bin(self, table: Table, params: Params, site: Site) -> Any:
+        from cupola.ml.learners.xgboost_data import matrices
+
+        return matrices(table, self.binning(params)["max_bin"], site)
+
+    def start(self, binned: Any, params: Params, site: Site, earlier: Any = None) -> "_Growth":
+        device = "cpu" if site.gpu is None else f"cuda:{site.gpu}"
+        return _Growth(binned, params | {"nthread": site.threads, "device": device}, earlier)
+
+    def rounds_of(self, booster: Any, rounds: int) -> Any:
+        kept = booster[:rounds]
+        kept.set_attr(best_iteration=None, best_score=None)
+        kept.feature_names = None
+        return kept
+
+    @contextmanager
+    def hosting(self, workers: int, host: str) -> Iterator[Any]:
+        from xgboost.core import XGBoostError
+        from xgboost.tracker import RabitTracker
+
+        tracker = RabitTracker(n_workers=workers, host_ip=host, sortby="task")
+        tracker.start()
+        try:
+            yield tracker.worker_args()
+            tracker.wait_for(5)
+        finally:
+            with suppress(XGBoostError):  # It raises after a worker was lost.
+                tracker.free()
+
+    @contextmanager
+    def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
+        from xgboost import config_context
+        from xgboost.collective import CommunicatorContext
+
+        peers.gather(None)  # Reading a share can take longer than the tracker waits.
+        with (
+            config_context(verbosity=0),
+            CommunicatorContext(**ticket, dmlc_task_id=f"{peers.rank:05}"),
+        ):
+            yield {}
+
+
+class _Growth:
+    def __init__(self, matrices: dict[Part, Any], params: Params, earlier: Any) -> None:
+        import xgboost
+
+        self._matrices = matrices
+        self._booster = xgboost.Booster(params, list(matrices.values()), model_file=earlier)
+        self._before = self._round = earlier.num_boosted_rounds() if earlier else 0
+        self._device = params["device"]
+
+    def grow(self) -> None:
+        self._booster.update(self._matrices["training"], self._round)
+        if self._round == self._before and self._device != "cpu":
+            used = json.loads(self._booster.save_config())["learner"]["generic_param"]["device"]
+            if used != self._device:
+                raise CupolaError(f"XGBoost finds no device {self._device}. Use device='cpu'.")
+        self._round += 1
+
+    def measure(self, part: Part) -> dict[str, float]:
+        line = self._booster.eval_set([(self._matrices[part], "")], output_margin=False)
+        pairs = (field[1:].rpartition(":") for field in line.split("\t")[1:])
+        return {
+            name: float(value) for name, _, value in reversed(list(pairs))
+        }  # It goes by the last.
+
+    def predictions(self, rounds: int) -> Floats:
+        held_out, kept = self._matrices["validation"], (0, self._before + rounds)
+        return self._booster.predict(held_out, iteration_range=kept, validate_features=False)
+
+    def booster(self, rounds: int) -> Any:
+        kept = self._booster[: self._before + rounds]
+        kept.set_param("device", "cpu")
+        return kept
+
+
+@cache
+def _known_names() -> frozenset[str]:
+    import xgboost
+
+    of_objectives = ["quantile_alpha", "huber_slope", "tweedie_variance_power"]
+    return frozenset([*xgboost.XGBRegressor().get_params(), *_ALIASES, *of_objectives])

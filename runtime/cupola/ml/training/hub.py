@@ -1,0 +1,151 @@
+"""A socket on the driver that a fit's workers connect to.
+
+It carries live progress and early stopping. It also learns which worker failed first: Spark often
+reports another worker's lost connection instead.
+"""
+
+from __future__ import annotations
+
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing import AuthenticationError, Pipe
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
+from threading import Thread
+from typing import TYPE_CHECKING, Any
+
+from cupola.core.errors import CupolaError
+from cupola.ml.training.links import OnRound, Report, answer
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_SECONDS_TO_CONNECT = 30
+_LOST = (
+    "A training worker was killed, most often for lack of memory. Add a larger "
+    "EXECUTOR_MEMORY_OVERHEAD profile or more executors, or pass a lower memory= to train."
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    key: bytes
+
+
+@dataclass(frozen=True)
+class _Ended:
+    error: Exception | None = None
+
+
+@contextmanager
+def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Iterator[Address]:
+    """Serves for the length of the block, and puts the first cause in place of its error."""
+    settings = spark.sparkContext.getConf()
+    host = str(settings.get("spark.driver.host"))
+    listen_on = settings.get("spark.driver.bindAddress", host)
+    stop, stopped = Pipe()
+    with socket.create_server((listen_on, 0), backlog=workers) as server, stop, stopped:
+        address = Address(host, server.getsockname()[1], secrets.token_bytes(32))
+        switchboard = _Switchboard(server, address.key, workers, on_round)
+        thread = Thread(target=switchboard.serve, args=[stopped], daemon=True)
+        thread.start()
+        try:
+            try:
+                yield address
+            finally:
+                stop.send(None)
+                thread.join(_SECONDS_TO_CONNECT)
+        except Exception as error:
+            if switchboard.failure and "cancel" not in str(error).partition("\tat ")[0].lower():
+                raise switchboard.failure from error
+            raise
+
+
+class _Switchboard:
+    def __init__(self, server: socket.socket, key: bytes, workers: int, on_round: OnRound | None):
+        self._server, self._key, self._workers, self._on_round = server, key, workers, on_round
+        self._ranks: dict[Connection, int] = {}
+        self._waiting: dict[int, Any] = {}
+        self.failure: Exception | None = None
+
+    def serve(self, stopped: Connection) -> None:
+        with ExitStack() as connections:  # Closing them releases the workers that wait.
+            try:
+                while (ready := wait([stopped, self._server, *self._ranks])) != [stopped]:
+                    self._hear([line for line in self._ranks if line in ready])
+                    if self._server in ready:
+                        self._accept(connections)
+            except Exception as error:
+                self.failure = error
+                self._server.close()
+
+    def _accept(self, connections: ExitStack) -> None:
+        line = connections.enter_context(Connection(self._server.accept()[0].detach()))
+        with suppress(AuthenticationError, EOFError, OSError, AssertionError):
+            deliver_challenge(line, self._key)
+            answer_challenge(line, self._key)
+            self._ranks[line] = line.recv()
+
+    def _hear(self, lines: list[Connection]) -> None:
+        try:  # All are read first, since a lost worker is the cause of the others' errors.
+            messages = {line: line.recv() for line in lines}
+        except (EOFError, OSError):
+            raise CupolaError(_LOST) from None
+        for line, message in messages.items():
+            if not isinstance(message, _Ended):
+                self._waiting[self._ranks[line]] = message
+            elif message.error:
+                raise message.error
+            else:
+                del self._ranks[line]
+        if len(self._waiting) == self._workers:
+            values = [self._waiting.pop(rank) for rank in range(self._workers)]
+            reply = answer(values, self._on_round) if isinstance(values[0], Report) else values
+            for line in self._ranks:
+                with suppress(OSError):  # The next read finds out why.
+                    line.send(reply)
+
+
+class Line:
+    """A worker's end."""
+
+    def __init__(self, address: Address, rank: int) -> None:
+        try:
+            connected = socket.create_connection((address.host, address.port), _SECONDS_TO_CONNECT)
+        except OSError as error:
+            raise CupolaError(
+                f"A worker cannot reach the driver at {address.host}:{address.port} ({error}). "
+                "Open the ports between them, or set spark.driver.host to a name that they know."
+            ) from error
+        connected.settimeout(None)
+        self.rank, self.host = rank, connected.getsockname()[0]
+        self._connection = Connection(connected.detach())
+        answer_challenge(self._connection, address.key)
+        deliver_challenge(self._connection, address.key)
+        self._connection.send(rank)
+
+    def gather(self, value: Any) -> Any:
+        self._connection.send(value)
+        return self._connection.recv()
+
+    report = gather
+
+    @contextmanager
+    def telling_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error).partition("Stack trace")[0].strip()
+            if not isinstance(error, CupolaError):
+                cause = f"Training worker {self.rank} failed: {type(error).__name__}: {cause}"
+            with suppress(OSError):
+                self._connection.send(_Ended(CupolaError(cause)))
+            raise
+
+    def close(self) -> None:
+        with self._connection, suppress(OSError):
+            self._connection.send(_Ended())

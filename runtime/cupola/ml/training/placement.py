@@ -1,0 +1,169 @@
+"""Where a fit runs: on how many workers, with how many threads, in memory or on disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cupola.core import conf
+from cupola.core.errors import CupolaError
+from cupola.ml.learners.base import Learner, Site
+from cupola.ml.training.problem import Problem
+from cupola.ml.training.survey import Survey
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+MOST_VALUES_ON_THE_DRIVER = 10_000_000
+"""Up to here, a fit is over before workers would repay their start."""
+_VALUES_PER_WORKER = 2_500_000
+_BYTES_PER_ROW = 100
+_BYTES_PER_MARGIN = 24
+_BYTES_PER_PROCESS = 250 << 20
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    site: Site
+    on_driver: bool
+
+    def __str__(self) -> str:
+        where = "the driver" if self.on_driver else f"{self.workers} worker(s)"
+        gpu = "" if self.site.gpu is None else " and a GPU"
+        return f"{where} with {self.site.threads} thread(s){gpu}{' each' * (self.workers > 1)}"
+
+
+class Resources:
+    """The session's offer to one fit. An impossible request is refused on construction."""
+
+    def __init__(
+        self, spark: SparkSession | None, workers: int | None, on_gpu: bool, memory: str | None
+    ) -> None:
+        if workers is not None and (not isinstance(workers, int | np.integer) or workers < 1):
+            raise CupolaError(f"workers must be a whole number above 0; got {workers!r}.")
+        self._memory = memory and conf.megabytes(str(memory))
+        if memory is not None and not self._memory:
+            raise CupolaError(f"memory= is a size such as '512m' or '6g'; got {memory!r}.")
+        self.spark, self.on_gpu, self._asked = spark, on_gpu, workers
+        self.is_cluster = False
+        self._why_alone: str | None = None
+        if spark:
+            self._inspect(spark)
+        elif on_gpu:
+            from cupola_adapters.native.xgboost_model import why_no_gpu
+
+            if reason := why_no_gpu(0):
+                raise CupolaError(f"Cannot train on a GPU: {reason}. Use device='cpu'.")
+
+    def _inspect(self, spark: SparkSession) -> None:
+        from cupola.core.executors import is_cluster, prepare_executors
+        from cupola.ml import resources
+
+        prepare_executors(spark)
+        workers = self._asked or 1
+        resources.check_fit(spark, workers, self.on_gpu, in_barrier=workers > 1)
+        self.is_cluster = is_cluster(spark)
+        if not resources.has_open_ports(spark):
+            self._why_alone = "ports are not open. Add the profile KUBERNETES_OPEN_PORTS_ALL"
+        elif resources.has_dynamic_allocation(spark):
+            self._why_alone = "allocation is dynamic. Add the profile DYNAMIC_ALLOCATION_DISABLED"
+
+    def suits_driver(self, values: int) -> bool:
+        if not self.spark:
+            return True
+        needs_executors = (self._asked or 1) > 1 or (self.on_gpu and self.is_cluster)
+        return not needs_executors and values <= MOST_VALUES_ON_THE_DRIVER
+
+    def workers_for(self, values: int | None) -> int:
+        """The most that are worth having for a table of this size, if its size is known."""
+        if self._asked:
+            return self._asked
+        if not self.spark or self._why_alone or (self.on_gpu and not self.is_cluster):
+            return 1
+        from cupola.ml.resources import useful_slots
+
+        slots = useful_slots(self.spark)
+        return slots if values is None else max(1, min(slots, values // _VALUES_PER_WORKER))
+
+    def driver_threads(self) -> int:
+        return self._threads(1, on_driver=True)
+
+    def place(
+        self, learner: Learner, problem: Problem, survey: Survey, on_driver: bool, notes: list[str]
+    ) -> Placement:
+        width = len(problem.columns.features)
+        wanted = 1 if on_driver else self.workers_for(survey.rows * width)
+        if (workers := min(wanted, _most_workers(problem, survey))) < wanted:
+            notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
+        if self._why_alone and not self._asked:
+            notes.append(f"Training on one worker, since {self._why_alone} to use more.")
+        margins = max(1, len(problem.classes) * (problem.task == "multiclass"))
+        on_disk = self.needs_disk(
+            learner, survey.rows, width, 0 if on_driver else workers, survey.has_missing, margins
+        )
+        if on_disk:
+            notes.append("The binned rows do not fit in memory, so XGBoost pages them from disk.")
+        site = Site(self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk)
+        return Placement(workers, site, on_driver)
+
+    def needs_disk(
+        self,
+        learner: Learner,
+        rows: int,
+        width: int,
+        workers: int,
+        has_missing: bool = False,
+        margins: int = 1,
+    ) -> bool:
+        """Refuses what would not fit even so. No workers means the driver."""
+        share = rows // max(1, workers)
+        on_disk = share * (_BYTES_PER_ROW + margins * _BYTES_PER_MARGIN) + _BYTES_PER_PROCESS
+        in_memory = on_disk + share * width * learner.bytes_per_value(has_missing)
+        allowed = self.memory(workers)
+        can_page = learner.has_external_memory and not self.on_gpu
+        if (least := on_disk if can_page else in_memory) > allowed:
+            raise CupolaError(
+                f"Training needs about {least >> 20:,} MB on each of {max(1, workers)} worker(s), "
+                f"which have {allowed >> 20:,} MB outside the JVM's heap. Add a larger "
+                "EXECUTOR_MEMORY_OVERHEAD or EXECUTOR_MEMORY_OFFHEAP_FRACTION profile, or more "
+                "executors" + ("." if can_page else "; XGBoost on CPUs can also page from disk.")
+            )
+        return in_memory > allowed
+
+    def memory(self, workers: int) -> int:
+        if self._memory:
+            return int(self._memory) << 20
+        if not self.spark or not workers:
+            return conf.free_memory()
+        from cupola.ml.resources import memory_per_worker
+
+        return memory_per_worker(self.spark, workers)
+
+    def _threads(self, workers: int, on_driver: bool) -> int:
+        if not self.spark:
+            return conf.task_threads()
+        from cupola.ml.resources import task_cpus, task_slots
+
+        if not self.is_cluster:
+            granted = task_slots(self.spark) * task_cpus(self.spark)
+            return max(1, min(granted, conf.usable_cores()) // workers)
+        if on_driver:
+            cores = self.spark.sparkContext.getConf().get("spark.driver.cores", "1")
+            return min(int(cores), conf.usable_cores())
+        return task_cpus(self.spark)
+
+
+def _most_workers(problem: Problem, survey: Survey) -> int:
+    """Equal rows go to one worker, and each worker needs a fair sample to find its bins."""
+    assert survey.sample
+    if survey.sample_is_full and problem.task != "ranking":
+        return survey.rows // 50
+    distinct = len(np.unique(survey.sample["key"][~survey.sample["held_out"]]))
+    if problem.task == "ranking":
+        return max(1, distinct // 20)
+    return max(
+        1, distinct // max([50, *(10 * count for count in problem.category_counts.values())])
+    )

@@ -1,0 +1,161 @@
+"""From the user's table and keywords to data that is read once and ready for any number of fits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cupola.core.errors import CupolaError
+from cupola.ml.tables import active_session, session
+from cupola.ml.training.advice import advise
+from cupola.ml.training.boosting import Assignment, History
+from cupola.ml.training.chunks import Chunk
+from cupola.ml.training.columns import Names, choose_columns, columns_of
+from cupola.ml.training.holdout import Holdout
+from cupola.ml.training.links import Alone, OnRound
+from cupola.ml.training.placement import Placement, Resources
+from cupola.ml.training.problem import Problem, check_task, pose_problem
+from cupola.ml.training.recipe import Recipe
+from cupola.ml.training.sources import Source
+from cupola.ml.training.survey import Reader, Survey
+from cupola_adapters.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from cupola.ml.training.on_spark import Shuffled
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The keywords of `train` and `tune` that say how to read the data."""
+
+    label: str
+    features: Names = None
+    exclude: Names = None
+    categorical: Names = None
+    max_categories: int = 1000
+    task: str | None = None
+    weight: str | None = None
+    offset: str | None = None
+    group: str | None = None
+    validation: Any = None
+    time: str | None = None
+    workers: int | None = None
+    memory: str | None = None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        names = ("label", "weight", "offset", "group", "time", "validation")
+        given = {role: getattr(self, role) for role in names}
+        return {
+            role: str(name)
+            for role, name in given.items()
+            if isinstance(name, str) or role == "label"
+        }
+
+
+@dataclass
+class Prepared:
+    problem: Problem
+    survey: Survey
+    holdout: Holdout | None
+    resources: Resources
+    rows: list[Chunk] | Shuffled
+    notes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def values(self) -> int:
+        return self.survey.rows * len(self.problem.columns.features)
+
+    def on_driver(self) -> list[Chunk]:
+        if not isinstance(self.rows, list):
+            self.rows = self.rows.collect()
+        return self.rows
+
+    def place(self, recipe: Recipe, notes: list[str]) -> Placement:
+        on_driver = isinstance(self.rows, list) or self.resources.suits_driver(self.values)
+        return self.resources.place(recipe.learner, self.problem, self.survey, on_driver, notes)
+
+    def fit(
+        self, work: Assignment, placement: Placement, on_round: OnRound | None
+    ) -> tuple[Any, History]:
+        if isinstance(self.rows, list) or placement.on_driver:
+            return work.carry_out(self.on_driver(), Alone(on_round))
+        return self.rows.fit(work, placement.workers, on_round)
+
+
+def prepare(
+    data: Any, options: DataOptions, recipes: Sequence[Recipe], earlier: ModelSpec | None = None
+) -> Prepared:
+    """Everything that the schema and the session can refuse is refused before rows are read."""
+    roles, validation = options.roles, options.validation
+    holdout = None
+    if validation is not None or options.time:
+        holdout = Holdout.of(validation, by_time=bool(options.time))
+    sources = [Source(data)]
+    if not isinstance(validation, Real | str | date | timedelta | None):
+        sources.append(Source(validation, "The validation data"))
+    for role, name in roles.items():
+        sources[0].require(f"{role}=", [name])
+    if earlier:
+        columns = columns_of(earlier, sources[0], roles)
+    else:
+        columns = choose_columns(
+            sources[0], roles, options.features, options.exclude, options.categorical
+        )
+    for other in sources[1:]:
+        other.require("training", columns.read)
+        other.check_like(sources[0], columns.read)
+    task = options.task
+    check_task(task, roles)
+    for recipe in recipes:
+        task = recipe.task(task)
+    check_task(task, roles)
+
+    on_gpu = any(recipe.on_gpu for recipe in recipes)
+    spark = session() if (options.workers or 1) != 1 else active_session()
+    resources = Resources(spark, options.workers, on_gpu, options.memory)
+    dtype = np.result_type(*(recipe.learner.dtype for recipe in recipes)).type
+    inputs = {s: Reader(columns, recipes[0].seed, dtype, s is not sources[0]) for s in sources}
+    rows, survey = _read(inputs, resources, recipes[0])
+
+    notes = [*columns.notes]
+    problem = pose_problem(columns, survey, task, options.max_categories, earlier, notes)
+    assert survey.sample
+    if holdout == Holdout() and not options.time and survey.held_out in (0, survey.rows):
+        part = "training" if survey.held_out else "validation"
+        raise CupolaError(f"validation= leaves no labelled rows for {part}. Check it.")
+    in_float32 = any(recipe.learner.dtype == np.float32 for recipe in recipes)
+    advice = list(advise(problem, survey.sample, in_float32))
+    return Prepared(
+        problem, survey, holdout and holdout.settled(survey), resources, rows, notes, advice
+    )
+
+
+def _read(
+    inputs: dict[Source, Reader], resources: Resources, recipe: Recipe
+) -> tuple[list[Chunk] | Shuffled, Survey]:
+    width = len(next(iter(inputs.values())).columns.features)
+    sizes = [source.rows for source in inputs]
+    rows = None if None in sizes else sum(filter(None, sizes))
+    is_on_driver_already = not any(source.schema for source in inputs)
+    if rows is not None and resources.suits_driver(0 if is_on_driver_already else rows * width):
+        resources.needs_disk(recipe.learner, rows, width, workers=0)
+        survey = Survey()
+        batches = [
+            (reader, source.batches(reader.columns.read)) for source, reader in inputs.items()
+        ]
+        return [chunk for reader, read in batches for chunk in reader.chunks(read, survey)], survey
+
+    from cupola.ml.training.on_spark import Shuffled
+
+    workers = resources.workers_for(rows and rows * width)
+    if rows:
+        resources.needs_disk(recipe.learner, rows, width, workers)
+    shuffled = Shuffled(session(), inputs, workers)
+    return shuffled, shuffled.survey

@@ -1,0 +1,87 @@
+"""A table to train on, whatever kind the user passed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.parquet import rows_per_batch
+from cupola.core.schema import Schema
+from cupola.core.view import DatasetView
+from cupola.ml.tables import as_table, first_rows, is_pandas
+from cupola_adapters import vectors
+from cupola_adapters.encoder import family, from_pandas_column
+
+
+class Source:
+    def __init__(self, data: Any, what: str = "The data") -> None:
+        self.table: Any = data if is_pandas(data) else as_table(data, keep_index=False)
+        self._what = what
+        self._converted: dict[str, pa.Array] = {}
+        self.schema: Schema | None = None
+        """None for pandas, whose columns are converted only as they are needed."""
+        self.rows: int | None = None
+        """None for a Spark frame."""
+        if is_pandas(data):
+            self.table = data.rename(columns=str)
+            self.names, self.rows = list(self.table.columns), len(data)
+            return
+        if isinstance(self.table, DatasetView):
+            self.schema, self.rows = self.table.schema, self.table.rows
+        else:
+            self.schema = Schema.from_spark(self.table.schema)
+        self.names = list(self.schema.types)
+        self._types = self.schema.to_arrow()
+
+    def require(self, keyword: str, names: Sequence[str]) -> None:
+        for name in sorted(set(names) - set(self.names)):
+            raise CupolaError(
+                f"{self._what} has no column {name!r}, which {keyword} names."
+                + did_you_mean(name, self.names)
+            )
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self._types.field(name).type if self.schema else self._column(name).type
+
+    def metadata(self, name: str) -> dict[str, Any]:
+        return dict(self.schema.to_spark()[name].metadata) if self.schema else {}
+
+    def first(self, name: str) -> pa.Array:
+        """One value of a column, or none if the table is empty."""
+        if not self.schema:
+            return self._column(name)[:1]
+        return first_rows(self.table, 1, [name])[name].combine_chunks()
+
+    def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Read in this process. Not for a Spark frame."""
+        if self.schema:
+            yield from DatasetView.reader(self.table.spans, self.schema.select(names).to_arrow())
+        else:
+            table = pa.table({name: self._column(name) for name in names})
+            yield from table.to_batches(rows_per_batch(len(names)))
+
+    def _column(self, name: str) -> pa.Array:
+        if name not in self._converted:
+            values = from_pandas_column(self.table[name])
+            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+            self._converted[name] = values if is_arrow else pa.array(values)
+        return self._converted[name]
+
+    def check_like(self, other: Source, names: Sequence[str]) -> None:
+        for name in names:
+            ours, theirs = (_family(source.type_of(name)) for source in (self, other))
+            if ours != theirs and "null" not in (ours, theirs):
+                raise CupolaError(
+                    f"{self._what} holds {ours} in {name!r}, and the training data {theirs}. "
+                    "Convert one of them."
+                )
+
+
+def _family(kind: pa.DataType) -> str:
+    if vectors.is_vector(kind):
+        return "vectors"
+    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "times" if pa.types.is_temporal(plain) else family(plain)

@@ -1,0 +1,121 @@
+"""Records and stored models as MLflow runs and logged models."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mlflow.pyfunc
+from filelock import FileLock
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Metric, Param
+from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+
+from cupola.core.record import RunRecord
+from cupola.tracking import pyfunc
+from cupola.tracking.store import TrackingStore
+from palantir_models._storage import read_manifest
+
+PARENT = "mlflow.parentRunId"
+
+
+class Runs:
+    """Goes through a client of its own, so the caller's active run and settings are untouched."""
+
+    def __init__(self, store: TrackingStore) -> None:
+        # MLflow would retry a dead server for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        self._store = store
+        file = store.uri.partition("sqlite:///")[2].partition("?")[0]
+        # Processes that create one SQLite store at once break each other's migrations.
+        with FileLock(f"{file}.lock") if file else nullcontext():
+            self.client = MlflowClient(store.uri, store.registry_uri or store.uri)
+
+    def experiment(self, name: str) -> str:
+        if not (found := self.client.get_experiment_by_name(name)):
+            artifacts = self._store.artifacts
+            try:
+                return self.client.create_experiment(
+                    name, artifacts.as_uri() if artifacts else None
+                )
+            except MlflowException:
+                if not (found := self.client.get_experiment_by_name(name)):  # Or another made it.
+                    raise
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def start(
+        self, experiment: str, name: str | None, tags: Mapping[str, str], ago: float = 0
+    ) -> str:
+        started = int((time.time() - ago) * 1000)
+        return str(self.client.create_run(experiment, started, dict(tags), name).info.run_id)
+
+    def log(self, run_id: str, record: RunRecord) -> None:
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(_key(name), value, now, step)
+            for name, series in record.metrics.items()
+            for step, value in series
+        ]
+        params = []
+        for name, value in record.params.items():
+            if len(value) > MAX_PARAM_VAL_LENGTH:  # MLflow would cut it short.
+                file = f"params/{_key(name)}.txt"
+                self.client.log_text(run_id, value, file)
+                value = f"see the artifact {file}"
+            params.append(Param(_key(name), value))
+        self.client.log_batch(run_id, metrics, params, synchronous=True)
+        for name, document in record.documents.items():
+            self.client.log_dict(run_id, document, f"{_key(name)}.json")
+        if notes := [*filter(None, [record.error]), *record.notes]:
+            # The note is shown as Markdown, and an indented block stays text.
+            text = re.sub("(?m)^", "    ", "\n".join(notes))
+            self.client.set_tag(run_id, "mlflow.note.content", text[:5000], synchronous=True)
+
+    def log_trial(
+        self, experiment: str, parent: str, trial: RunRecord, tags: Mapping[str, str]
+    ) -> str:
+        """Written whole once it has ended, so that a killed search leaves none running."""
+        seconds = trial.last_metrics.get("seconds", 0)
+        run_id = self.start(experiment, trial.name, {**tags, PARENT: parent}, ago=seconds)
+        self.log(run_id, trial)
+        self.client.set_terminated(run_id, "FAILED" if trial.error else "FINISHED")
+        return run_id
+
+    def log_model(self, experiment: str, run_id: str, folder: Path) -> Any:
+        model = self.client.create_logged_model(experiment, "model", source_run_id=run_id)
+        with TemporaryDirectory() as scratch:
+            _save_as_pyfunc(folder, Path(scratch) / "model")
+            self.client.log_model_artifacts(model.model_id, f"{scratch}/model")
+        self.client.finalize_logged_model(model.model_id, "READY")
+        return model
+
+    def register(self, name: str, model: Any, run_id: str, tags: Mapping[str, str]) -> Any:
+        with suppress(MlflowException):  # It exists; any other trouble shows in the next call.
+            self.client.create_registered_model(name)
+        return self.client.create_model_version(
+            name, model.artifact_location, run_id, dict(tags), model_id=model.model_id
+        )
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[^\w .-]", "_", name)
+
+
+def _save_as_pyfunc(folder: Path, target: Path) -> None:
+    libraries = read_manifest(folder)["libraries"]
+    # Stating the requirements spares the seconds that MLflow takes to infer them.
+    requirements = [
+        f"{name.replace('sklearn', 'scikit-learn')}=={v}" for name, v in libraries.items()
+    ]
+    mlflow.pyfunc.save_model(
+        str(target),
+        loader_module=pyfunc.__name__,
+        data_path=str(folder),
+        pip_requirements=requirements,
+    )

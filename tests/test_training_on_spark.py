@@ -1,0 +1,232 @@
+"""`train` across real Spark workers."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark import TaskContext
+from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.linalg import SparseVector
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+from xgboost.spark import SparkXGBClassifier
+
+from cupola import CupolaError, score, train
+from cupola.core.conf import usable_cores
+from cupola_adapters.native.xgboost_model import why_no_gpu
+from palantir_models.transforms import ModelOutput
+from support import ABC, assembled, ndcg, noisy_rows, queries
+from transforms.api import Input, configure, transform
+
+ROWS, FRESH = noisy_rows(10_000), noisy_rows(4000, seed=1)
+both_learners = pytest.mark.parametrize("learner", ["xgboost", "lightgbm"])
+pytestmark = pytest.mark.usefixtures("spark_session")
+
+
+def fit(rows=ROWS, label="binary", workers=2, rounds=20, **options):
+    return train(rows, label, features=ABC, workers=workers, rounds=rounds, **options)
+
+
+def predicted(adapter, rows=FRESH):
+    return adapter.predict(rows).iloc[:, -1].to_numpy()
+
+
+def auc(adapter):
+    return roc_auc_score(FRESH["binary"], predicted(adapter))
+
+
+def listeners():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    ours = {p.pid for p in processes if "python" in p.name() or "pytest" in p.name()}
+    return {c.laddr for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in ours}
+
+
+@both_learners
+def test_layout_changes_nothing_and_workers_hardly_anything(workspace, spark_session, learner):
+    ordered = ROWS.sort_values("binary")
+    for part in range(3):
+        workspace.append("/rows", ordered[part * 4000 :][:4000])
+    frame = spark_session.createDataFrame(ROWS).repartition(5)
+    options = {"learner": learner, "params": {"subsample": 0.8}, "seed": 3}
+    models = [fit(data, **options) for data in (workspace.dataset("/rows"), frame, ordered)]
+    for model in models:
+        assert model.scorer.model_file == models[0].scorer.model_file
+    assert (models[0].training.params["workers"], models[0].training.params["seed"]) == ("2", "3")
+    assert auc(models[0]) == pytest.approx(auc(fit(workers=1, **options)), abs=0.005)
+
+
+def test_it_matches_sparkxgb(spark_session):
+    frame = assembled(spark_session.createDataFrame(ROWS))
+    theirs = SparkXGBClassifier(label_col="binary", num_workers=2, n_estimators=20).fit(frame)
+    expected = roc_auc_score(FRESH["binary"], theirs.get_booster().inplace_predict(FRESH[ABC]))
+    ours = train(frame, "binary", workers=2, rounds=20)
+    assert ours.features == ABC
+    assert auc(ours) == pytest.approx(expected, abs=0.004)
+
+
+@both_learners
+def test_categories_early_stopping_and_refit_across_workers(spark_session, learner):
+    def with_kind(rows):
+        kinds = rows["id"] % 7
+        return rows.assign(
+            **{"k.ind": kinds.map("abcdefg".__getitem__)}, y=rows["y"] + 3 * (kinds % 2)
+        )
+
+    rows, held_out, rounds = with_kind(ROWS), with_kind(FRESH), []
+    options = {"features": [*ABC, "k.ind"], "learner": learner, "workers": 2, "early_stopping": 3}
+    options |= {"validation": spark_session.createDataFrame(held_out), "metric": "rmse"}
+    adapter = train(rows, "y", on_round=lambda done, _: rounds.append(done), **options)
+    error = root_mean_squared_error(held_out["y"], predicted(adapter, held_out))
+    assert adapter.training.last_metrics["validation_rmse"] == pytest.approx(error, abs=1e-5)
+    assert error < 1.15
+    assert rounds == list(range(1, adapter.scorer.spec.rounds + 4))
+    refitted = train(rows, "y", refit=True, **options)
+    assert refitted.scorer.spec.rounds == adapter.scorer.spec.rounds
+    assert root_mean_squared_error(held_out["y"], predicted(refitted, held_out)) < error
+
+
+@both_learners
+def test_a_query_is_never_cut_across_workers(spark_session, learner):
+    rows, held_out = queries(200), queries(50, seed=1)
+    frames = [spark_session.createDataFrame(part).repartition(2) for part in (rows, held_out)]
+    adapter = train(
+        frames[0],
+        "grade",
+        group="query",
+        validation=frames[1],
+        metric="ndcg@5",
+        learner=learner,
+        workers=2,
+        rounds=30,
+    )
+    assert adapter.training.params["workers"] == "2"
+    expected = ndcg(held_out, predicted(adapter, held_out), 5)
+    assert adapter.training.last_metrics["validation_ndcg@5"] == pytest.approx(expected, abs=1e-6)
+
+
+@both_learners
+def test_any_placement_of_rows_trains(spark_session, learner):
+    lone = fit(ROWS.assign(flag=ROWS["id"] == 0), "y", validation="flag", learner=learner, rounds=2)
+    error = abs(predicted(lone, ROWS)[0] - ROWS["y"][0])
+    assert next(iter(lone.training.last_metrics.values())) == pytest.approx(
+        error ** (1 + (learner == "lightgbm")), abs=1e-5
+    )
+    tiny = fit(spark_session.createDataFrame(ROWS[:3]), "y", workers=4, learner=learner, rounds=2)
+    assert "too few rows differ" in tiny.training.notes[0]
+
+
+def test_a_united_input_is_computed_once_and_threads_fit_the_cores(spark_session):
+    read = spark_session.sparkContext.accumulator(0)
+
+    def counted(batches):
+        for batch in batches:
+            read.add(len(batch))
+            yield batch
+
+    halves = [
+        spark_session.createDataFrame(half).coalesce(1) for half in (ROWS[:5000], ROWS[5000:])
+    ]
+    united = halves[0].union(halves[1])
+    settings = fit(united.mapInArrow(counted, united.schema), rounds=2).training.params
+    assert read.value == len(ROWS) == int(settings["training_rows"])
+    assert int(settings["threads"]) == max(1, min(4, usable_cores()) // 2)
+
+
+def test_frames_of_every_kind_give_one_model(spark_session):
+    frame = spark_session.createDataFrame(ROWS)
+    expected = predicted(fit(workers=None))
+    for data in (frame, frame.pandas_api()):
+        assert_array_equal(predicted(fit(data, workers=None)), expected)
+    vectors = VectorAssembler(inputCols=ABC, outputCol="v", handleInvalid="keep").transform(frame)
+    by_vector = train(vectors, "binary", features="v", rounds=20)
+    assert_array_equal(predicted(by_vector), expected)
+    scored = score(vectors.drop("a"), by_vector, keep="id").orderBy("id").toPandas()
+    assert_allclose(scored["probability_1"], predicted(by_vector, ROWS), atol=1e-6)
+
+
+def test_what_a_task_refuses_is_a_plain_error(spark_session):
+    with pytest.raises(CupolaError, match=r"^The weight column 'b' has negative"):
+        fit(spark_session.createDataFrame(ROWS), weight="b")
+    wide = spark_session.createDataFrame([(SparseVector(100_000, {1: 1}), 0.5)], ["features", "y"])
+    with pytest.raises(CupolaError, match="100,000 features"):
+        train(wide, "y")
+
+
+@both_learners
+def test_a_failed_or_killed_worker_gives_the_cause_and_the_next_fit_works(learner):
+    def breaks(labels, predictions):
+        return 1 / (TaskContext.get().partitionId() - 1)
+
+    def kill_one(done, _):
+        if done == 2:
+            children = psutil.Process().children(recursive=True)
+            training = [
+                p for p in children if "python" in p.name() and len(p.net_connections()) > 2
+            ]
+            training[0].kill()
+
+    fit(learner=learner, rounds=1)
+    before = listeners()
+    with pytest.raises(CupolaError, match="worker 1 failed: ZeroDivisionError"):
+        fit(learner=learner, validation=0.2, metric=breaks)
+    started = time.monotonic()
+    with pytest.raises(CupolaError, match="was killed"):
+        fit(learner=learner, rounds=100_000, on_round=kill_one)
+    assert time.monotonic() - started < 60
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: fit(learner=learner), range(2))
+    assert first.scorer.model_file == second.scorer.model_file
+    assert listeners() <= before
+
+
+@pytest.mark.parametrize(
+    ("profiles", "options", "fix"),
+    [
+        ([], {"workers": 2}, "KUBERNETES_OPEN_PORTS_ALL"),
+        (["KUBERNETES_OPEN_PORTS_ALL"], {"workers": 5}, "5 workers.*4 task slot.*NUM_EXECUTORS_8"),
+        (
+            ["KUBERNETES_OPEN_PORTS_ALL", "DYNAMIC_ALLOCATION_MAX_8"],
+            {"workers": 2},
+            "DYNAMIC_ALLOCATION_DISABLED",
+        ),
+        ([], {"params": {"device": "gpu"}}, "needs the profile EXECUTOR_GPU_ENABLED"),
+        (["EXECUTOR_GPU_ENABLED"], {"params": {"device": "cuda"}}, "needs a real GPU"),
+    ],
+)
+def test_an_impossible_fit_fails_before_reading(workspace, profiles, options, fix):
+    if "real GPU" in fix and not why_no_gpu(0):
+        pytest.skip("this machine has a GPU")
+    workspace.put("/rows", pd.DataFrame({"x": [1.0]}))
+
+    @configure(profile=profiles)
+    @transform(rows=Input("/rows"), model=ModelOutput("/model"))
+    def learn(rows, model):
+        train(rows.selectExpr("x", "cast(raise_error('was read') as double) y"), "y", **options)
+
+    with pytest.raises(CupolaError, match=fix):
+        workspace.build(learn)
+
+
+def test_a_large_table_gets_the_workers_that_the_profiles_allow(workspace, monkeypatch):
+    monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
+    workspace.put("/rows", ROWS)
+
+    def trained_under(*profiles):
+        @configure(profile=profiles)
+        @transform(rows=Input("/rows"), model=ModelOutput("/model"))
+        def learn(rows, model):
+            model.publish(fit(rows, workers=None))
+
+        workspace.build(learn)
+        return workspace.model("/model").training
+
+    closed = trained_under()
+    assert closed.params["workers"] == "1"
+    assert "ports are not open" in closed.notes[0]
+    opened = trained_under("KUBERNETES_OPEN_PORTS_ALL")
+    assert int(opened.params["workers"]) == min(3, usable_cores())
+    assert np.isclose(sum(opened.documents["importance"].values()), 1)
