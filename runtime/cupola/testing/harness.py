@@ -12,11 +12,11 @@ from cupola.catalog.entries import Kind, Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
+from cupola.core.failures import describe_failure
 from cupola.core.frames import from_pandas
 from cupola.engine.bindings import write_spark
 from cupola.engine.build import Build, JobResult
 from cupola.engine.execute import execute
-from cupola.engine.failures import describe_failure
 from cupola.engine.orders import Order, Outcome
 from cupola.engine.plan import Job, plan
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine

@@ -1,0 +1,1 @@
+"""Searching for settings: one Optuna loop, for any function and for boosters."""

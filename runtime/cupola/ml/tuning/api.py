@@ -1,0 +1,192 @@
+"""`tune`: the best settings for a booster, and the model that they give."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence, Sized
+from contextlib import ExitStack
+from os import PathLike
+from typing import Any
+
+import cloudpickle
+
+from cupola.core.errors import CupolaError
+from cupola.core.record import RunRecord
+from cupola.ml.learners import find_learner
+from cupola.ml.metrics import Direction, find_metric
+from cupola.ml.tables import session
+from cupola.ml.training.recipe import Recipe
+from cupola.ml.training.summary import describe_data, say
+from cupola.ml.tuning.arrangement import Where, arrange
+from cupola.ml.tuning.automl import OPENINGS, AutoML
+from cupola.ml.tuning.finish import Finish
+from cupola.ml.tuning.ledger import Ledger
+from cupola.ml.tuning.options import SearchOptions
+from cupola.ml.tuning.orders import Evaluator, Order
+from cupola.ml.tuning.results import TuneResult
+from cupola.ml.tuning.runners import in_tasks
+from cupola.ml.tuning.spaces import Proposer, Space, proposer_for
+from cupola.ml.tuning.studies import open_study
+from cupola.ml.tuning.trials import BoosterTrials, Settings
+from cupola.tracking.live import LiveRun
+
+_AUTOML_SECONDS = 60
+_USUAL_METRICS = {
+    "quantile": "pinball",
+    "count": "poisson",
+    "ranking": "ndcg",
+    "regression": "rmse",
+}
+
+
+def tune(
+    data: Any,
+    label: str,
+    space: Space | None = None,
+    *,
+    metric: str | Callable[..., float] | None = None,
+    direction: Direction | None = None,
+    learner: str | Sequence[str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    rounds: int | None = None,
+    early_stopping: int | None = None,
+    monotone: Mapping[str, int] | None = None,
+    folds: int | None = None,
+    refit: bool = True,
+    where: Where | None = None,
+    trials: int | None = None,
+    time_budget: float | None = None,
+    concurrency: int | None = None,
+    batch_size: int | None = None,
+    sampler: Any = None,
+    pruner: Any = None,
+    seed: int | None = None,
+    storage: str | PathLike[str] | None = None,
+    experiment: str | None = None,
+    log_models: bool = False,
+    verbose: bool = True,
+    **reading: Any,
+) -> TuneResult:
+    """Search a booster's settings, then train with the best. It takes `search`'s keywords, and
+    those of `train` that say how to read the data.
+
+    Args:
+        space: Over the learner's parameters and `rounds`. With none, it is AutoML: both learners
+            and a built-in space, for 60 seconds unless `time_budget` or `trials` says otherwise.
+        metric: A short name, or a function of labels and predictions together with `direction`.
+        learner: One, or a list to choose among.
+        params: Fixed for every trial, as are `rounds`, `early_stopping` and `monotone`.
+        folds: Cross-validate. With neither this nor `validation`, a small table gets five folds,
+            and a larger one holds out a fifth.
+        refit: Train the winner again on all rows, the validation rows included.
+        where: A trial on each thread of the "driver", as a task on "executors", or "distributed"
+            over all workers. By default, it follows from the session and the data's size.
+        time_budget: In seconds, for the whole call.
+        pruner: Any of Optuna's, or False. By default, a sampled search gives up trials that cannot
+            catch up with the best.
+    """
+    if space is None and not (time_budget or trials):
+        time_budget = _AUTOML_SECONDS
+    options = SearchOptions(
+        trials, time_budget, concurrency, batch_size, sampler, pruner, seed, storage,
+        experiment, log_models, verbose,
+    )  # fmt: skip
+    keywords = {
+        "rounds": rounds,
+        "early_stopping": early_stopping,
+        "monotone_constraints": monotone,
+    }
+    fixed = {
+        k: v for k, v in {**(params or {}), **keywords, "seed": seed or 0}.items() if v is not None
+    }
+    learners = _learners(learner, space, fixed)
+    if isinstance(space, Mapping) and len(learners) > 1:
+        space = {"learner": learners, **space}
+    proposer = None if space is None else proposer_for(space, trials, bool(time_budget), seed)
+
+    with options.tracked("tune") as (run, results):
+        recipes = [Recipe.read(find_learner(name), fixed) for name in learners]
+        arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
+        prepared, problem = arrangement.data, arrangement.data.problem
+        metric = metric or _USUAL_METRICS.get(problem.task, "logloss")
+        settings = Settings(
+            problem, find_metric(metric, problem.family, direction), learners[0], fixed
+        )
+        options.say(
+            f"Tuning {describe_data(prepared)}.\nJudging {settings.metric.name} {arrangement}."
+        )
+        say([*prepared.notes * verbose, *prepared.advice, *_doubts(space, settings)])
+
+        finish = Finish(arrangement, settings, refit, options.end)
+        automl = AutoML(learners, fixed, trials, finish)
+        is_grid = proposer and not proposer.learns
+        results.append(
+            _search(proposer or automl, finish, options, run, _rounds_in(space) if is_grid else 1)
+        )
+    result: TuneResult = results[0]
+    logged_as = RunRecord(params={"run_id": run.run_id} if run.run_id else {})
+    result.adapter.training = result.record.updated_by(logged_as)
+    return result
+
+
+def _search(
+    proposer: Proposer, finish: Finish, options: SearchOptions, run: LiveRun, batch_size: int
+) -> TuneResult:
+    arrangement, settings, data = finish.arrangement, finish.settings, finish.arrangement.data
+    signature = {
+        "space": f"{proposer.signature} {sorted(settings.fixed.items())}",
+        "metric": settings.metric.name,
+        "direction": settings.metric.direction,
+        "data": f"{data.survey.fingerprint} {data.problem.columns} {arrangement.holdouts}",
+    }
+    is_automl = isinstance(proposer, AutoML)
+    gives_up_early = options.pruner is None and proposer.learns and not is_automl
+    evaluate: Evaluator = BoosterTrials(
+        settings, arrangement.fit, options.log_models, gives_up_early
+    )
+    with ExitStack() as stack:
+        if arrangement.where == "executors":
+            evaluate = stack.enter_context(in_tasks(session(), cloudpickle.dumps(evaluate)))
+        study = stack.enter_context(open_study(options, signature, OPENINGS if is_automl else 10))
+        ledger = Ledger(study, settings.metric.name)
+        options.run(
+            ledger, proposer, evaluate, data.resources.spark, arrangement.at_once, run, batch_size,
+            reserve=lambda: finish.seconds_after(ledger.best),
+        )  # fmt: skip
+    assert ledger.best
+    untuned = BoosterTrials(settings, arrangement.fit, False, False)
+    best = ledger.best
+    return TuneResult(ledger, finish.params(best), finish.adapter(best), lambda: _baseline(untuned))
+
+
+def _learners(
+    asked: str | Sequence[str] | None, space: Space | None, fixed: dict[str, Any]
+) -> list[str]:
+    if isinstance(space, Mapping) and "learner" in space:
+        asked = getattr(space["learner"], "choices", space["learner"])
+    if asked:
+        return [find_learner(name).name for name in ([asked] if isinstance(asked, str) else asked)]
+    # Parameters and objectives belong to one learner, and train's default is XGBoost.
+    are_shared = fixed.keys() <= {"seed", "rounds", "early_stopping", "monotone_constraints"}
+    return ["lightgbm", "xgboost"] if space is None and are_shared else ["xgboost"]
+
+
+def _doubts(space: Space | None, settings: Settings) -> list[str]:
+    levels = {"alpha", "quantile_alpha"} & set(space if isinstance(space, Mapping) else ())
+    if settings.problem.task != "quantile" or not levels:
+        return []
+    return [
+        f"{levels.pop()!r} chooses which quantile is predicted, so tuning it changes the task, "
+        "and its gain is not a better model of the same thing."
+    ]
+
+
+def _rounds_in(space: Space | None) -> int:
+    values = space.get("rounds") if isinstance(space, Mapping) else None
+    listed = getattr(values, "choices", values)
+    return len(listed) if isinstance(listed, Sized) else 1
+
+
+def _baseline(trials: BoosterTrials) -> float:
+    [outcome] = trials([Order(0, {}, math.inf, None)], None)
+    if outcome.score is None:
+        raise CupolaError(f"The baseline failed: {outcome.error}")
+    return outcome.score

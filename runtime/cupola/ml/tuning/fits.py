@@ -1,0 +1,104 @@
+"""The ways to fit one trial: on a whole table in one process, or across the workers."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cupola.ml.learners.base import Growth, Learner, Part, Rows, Site, Table
+from cupola.ml.training.boosting import Assignment, History, Watch, boost
+from cupola.ml.training.chunks import Chunk
+from cupola.ml.training.holdout import Holdout
+from cupola.ml.training.links import Alone, OnRound
+from cupola.ml.training.preparation import Prepared
+from cupola.ml.training.problem import Problem
+from cupola.ml.training.recipe import Recipe
+from cupola.ml.training.share import Share
+from cupola_adapters.native.base import Floats
+
+Later = Callable[[int], Any]
+"""Gives the booster with this many rounds."""
+Fit = Callable[[Recipe, Watch, OnRound], tuple[Later | None, History]]
+
+
+class WholeTable:
+    """Fits on all the rows in this process. Binned data is lent to one fit at a time."""
+
+    def __init__(
+        self, chunks: list[Chunk], problem: Problem, holdouts: list[Holdout], site: Site
+    ) -> None:
+        self._given = chunks, problem, holdouts, site
+        self._lock = threading.Lock()
+        self._tables: dict[str, list[Table]] = {}
+        self._idle: dict[str, list[list[Any]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WholeTable, self._given
+
+    def __call__(
+        self, recipe: Recipe, watch: Watch, on_round: OnRound
+    ) -> tuple[Later | None, History]:
+        learner, site = recipe.learner, self._given[-1].in_this_task()
+        tables = self._tables_for(learner)
+        with self._lock:
+            idle = self._idle.setdefault(repr((learner.name, learner.binning(recipe.params))), [])
+            binned = idle.pop() if idle else None
+        binned = binned or [learner.bin(table, recipe.params, site) for table in tables]
+        growths = [learner.start(data, recipe.params, site) for data in binned]
+        growth = growths[0] if len(growths) == 1 else _Folds(growths)
+        history = boost(recipe, growth, _pooled(tables), Alone(on_round), watch)
+        idle.append(binned)
+        return (growth.booster if len(growths) == 1 else None), history
+
+    def _tables_for(self, learner: Learner) -> list[Table]:
+        chunks, problem, holdouts, _ = self._given
+        with self._lock:
+            if learner.name not in self._tables:
+                share = Share(chunks, problem, learner.dtype)
+                self._tables[learner.name] = [share.table(holdout) for holdout in holdouts]
+        return self._tables[learner.name]
+
+
+def across_workers(data: Prepared) -> Fit:
+    def fit(recipe: Recipe, watch: Watch, on_round: OnRound) -> tuple[Later | None, History]:
+        placement = data.place(recipe, [])
+        work = Assignment(data.problem, recipe, data.holdout, False, placement.site, watch)
+        booster, history = data.fit(work, placement, on_round)
+        return partial(recipe.learner.rounds_of, booster), history
+
+    return fit
+
+
+@dataclass
+class _Folds:
+    """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
+
+    growths: list[Growth]
+
+    def grow(self) -> None:
+        for growth in self.growths:
+            growth.grow()
+
+    def measure(self, part: Part) -> dict[str, float]:
+        each = [growth.measure(part) for growth in self.growths]
+        return {name: float(np.mean([metrics[name] for metrics in each])) for name in each[0]}
+
+    def predictions(self, rounds: int) -> Floats:
+        return np.concatenate([growth.predictions(rounds) for growth in self.growths])
+
+    def booster(self, rounds: int) -> Any:
+        return self.growths[0].booster(rounds)
+
+
+def _pooled(tables: list[Table]) -> Table:
+    """With the labels and weights of all the validation rows, in the order of the folds."""
+    parts = [table.validation for table in tables if table.validation is not None]
+    if len(parts) == 1:
+        return tables[0]
+    weights = [part.weight for part in parts if part.weight is not None]
+    labels = np.concatenate([part.label for part in parts])
+    rows = Rows(np.empty((0, 0)), labels, np.concatenate(weights) if weights else None)
+    return replace(tables[0], validation=rows)

@@ -1,0 +1,119 @@
+"""The trials of a search, as Optuna keeps them and as users see them."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from optuna import Study, Trial
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+
+from cupola.core.record import RunRecord
+from cupola.ml.tuning.orders import Outcome
+from cupola.ml.tuning.spaces import Draw
+
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+
+
+@dataclass(frozen=True)
+class Entry:
+    drawn: dict[str, Any]
+    outcome: Outcome
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.drawn | self.outcome.found
+
+    def record(self, metric: str) -> RunRecord:
+        outcome = self.outcome
+        values = {**outcome.metrics, metric: outcome.score, "seconds": outcome.seconds}
+        notes = [*["Cut short by the time budget."] * outcome.truncated]
+        return RunRecord(
+            name=f"trial {outcome.number}",
+            params={name: str(value) for name, value in self.params.items()},
+            metrics={name: [(0, value)] for name, value in values.items() if value is not None},
+            notes=notes + ["Pruned."] * (outcome.state == "pruned"),
+            error=outcome.error,
+        )
+
+
+class Ledger:
+    def __init__(self, study: Study, metric: str) -> None:
+        self.study, self.metric = study, metric
+        self._sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+        self.entries: list[Entry] = []
+        self.best: Entry | None = None
+        """The only one that keeps its model."""
+        self.ended = 0
+        self.interrupted: deque[Draw] = deque()
+        """Those that were running when an earlier search was killed."""
+        for trial in list(study.get_trials(deepcopy=False)):
+            params, stored = trial.user_attrs.get("params"), trial.user_attrs.get("outcome")
+            if stored and trial.state.is_finished():
+                self._note(Entry(params or {}, Outcome(**stored)))
+            elif params is not None and stored:
+                self.add(Draw(Trial(study, trial._trial_id), params), Outcome(**stored))
+            elif params is not None:
+                self.interrupted.append(Draw(Trial(study, trial._trial_id), params))
+
+    def hold(self, draw: Draw, outcome: Outcome) -> None:
+        """Stored, so that a kill cannot lose it, but not yet shown to the sampler."""
+        draw.trial.set_user_attr("outcome", vars(replace(outcome, model=None)))
+
+    def add(self, draw: Draw, outcome: Outcome) -> Entry:
+        if outcome.state == "complete" and not math.isfinite(outcome.score or 0):
+            error = f"The score was {outcome.score}."
+            outcome = replace(outcome, state="failed", score=None, error=error)
+        if outcome.state == "cancelled":
+            outcome = replace(outcome, error="Cancelled when the time budget ran out.")
+        draw.trial.set_user_attr("state", outcome.state)
+        self.hold(draw, outcome)
+        state = _STATES.get(outcome.state, TrialState.FAIL)
+        score = outcome.score if outcome.state == "complete" else None
+        self.study.tell(draw.trial, score, state)
+        return self._note(Entry(draw.params, outcome))
+
+    def ranked(self) -> list[Entry]:
+        return sorted((e for e in self.entries if e.outcome.state == "complete"), key=self._rank)
+
+    def why_no_winner(self) -> str:
+        failed = [entry for entry in self.entries if entry.outcome.state == "failed"]
+        if first := min(failed, key=lambda entry: entry.outcome.number, default=None):
+            return f"No trial succeeded. The first, {first.drawn}, failed:\n{first.outcome.error}"
+        if any(entry.outcome.state == "pruned" for entry in self.entries):
+            return "Every trial was pruned. Loosen the pruner."
+        return "No trial finished within time_budget. Allow more time, or try cheaper settings."
+
+    def frame(self) -> pd.DataFrame:
+        rows = []
+        for entry in sorted(self.entries, key=lambda entry: entry.outcome.number):
+            outcome = entry.outcome
+            first = {"number": outcome.number, "state": outcome.state, "score": outcome.score}
+            last = {
+                "truncated": outcome.truncated,
+                "error": outcome.error,
+                "started": pd.Timestamp(outcome.started, unit="s"),
+                "seconds": outcome.seconds,
+                "worker": outcome.worker,
+            }
+            taken = {*first, *last, *outcome.metrics}
+            params = {f"param_{k}" if k in taken else k: v for k, v in entry.params.items()}
+            rows.append(first | params | outcome.metrics | last)
+        return pd.DataFrame(rows).astype({"score": float})
+
+    def most_at_once(self) -> int:
+        spans = {(e.outcome.started, e.outcome.started + e.outcome.seconds) for e in self.entries}
+        steps = sorted(step for start, end in spans for step in ((start, 1), (end, -1)))
+        return max(1, int(pd.Series([change for _, change in steps]).cumsum().max()))
+
+    def _note(self, entry: Entry) -> Entry:
+        self.ended += entry.outcome.state != "cancelled"
+        if entry.outcome.state == "complete":
+            self.best = min(filter(None, [self.best, entry]), key=self._rank)
+        self.entries.append(replace(entry, outcome=replace(entry.outcome, model=None)))
+        return self.entries[-1]
+
+    def _rank(self, entry: Entry) -> tuple[float, int]:
+        return self._sign * (entry.outcome.score or 0), entry.outcome.number

@@ -1,0 +1,50 @@
+"""What passes between the search loop and whatever runs its trials. All of it pickles."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from cupola.core.errors import CupolaError
+from cupola.core.failures import describe_failure
+
+State = Literal["complete", "pruned", "failed", "cancelled"]
+ShouldPrune = Callable[[int, int, float], bool]
+"""Of a trial's number, a step, and its value at that step."""
+
+
+@dataclass(frozen=True)
+class Order:
+    number: int
+    params: dict[str, Any]
+    seconds: float
+    best: "Outcome | None"
+    """The best so far, without its model."""
+
+
+@dataclass
+class Outcome:
+    number: int
+    state: State
+    score: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    found: dict[str, Any] = field(default_factory=dict)
+    """Settings that the trial itself arrived at, such as its best round."""
+    truncated: bool = False
+    error: str | None = None
+    model: Callable[[], Any] | None = None
+    started: float = field(default_factory=time.time)
+    seconds: float = 0.0
+    worker: str = field(default_factory=lambda: f"{platform.node()}:{os.getpid()}")
+
+
+class Evaluator(Protocol):
+    def __call__(self, orders: list[Order], should_prune: ShouldPrune | None) -> Iterator[Outcome]:
+        """One outcome for each order. A failure is an outcome too, and not an exception."""
+
+
+def failure(number: int, error: BaseException, started: float) -> Outcome:
+    cause = str(error) if isinstance(error, CupolaError) else describe_failure(error, None)
+    return Outcome(number, "failed", error=cause, started=started, seconds=time.time() - started)

@@ -1,0 +1,146 @@
+"""A booster's trial: its settings, its fit, and when to give it up."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from cupola.ml.learners import find_learner
+from cupola.ml.learners.base import Params
+from cupola.ml.metrics import Metric, direction_of
+from cupola.ml.training.boosting import Watch
+from cupola.ml.training.problem import Problem
+from cupola.ml.training.recipe import Recipe, canonical
+from cupola.ml.tuning.fits import Fit
+from cupola.ml.tuning.orders import Order, Outcome, ShouldPrune, failure
+
+_ROUNDS_BETWEEN_LOOKS = 10
+_TRIALS_NEVER_PRUNED = 10
+_WATCHED = "watched"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all trials share."""
+
+    problem: Problem
+    metric: Metric
+    learner: str
+    fixed: Params
+
+    def recipe(self, drawn: Params) -> Recipe:
+        learner = find_learner(drawn.get("learner", self.learner))
+        own = {name: value for name, value in drawn.items() if name != "learner"}
+        params = canonical(learner, [*self.fixed.items()]) | canonical(learner, [*own.items()])
+        return Recipe.read(learner, params).for_problem(self.problem, self.metric)
+
+
+@dataclass(frozen=True)
+class BoosterTrials:
+    settings: Settings
+    fit: Fit
+    keeps_every_model: bool
+    gives_up_early: bool
+
+    def __call__(self, orders: list[Order], should_prune: ShouldPrune | None) -> Iterator[Outcome]:
+        deadline = time.monotonic() + orders[0].seconds
+        can_share = not should_prune and not self.gives_up_early
+        for _, group in groupby(orders, _all_but_rounds if can_share else id):
+            yield from self._fit_for(list(group), should_prune, deadline)
+
+    def _fit_for(
+        self, orders: list[Order], should_prune: ShouldPrune | None, deadline: float
+    ) -> Iterator[Outcome]:
+        """One fit serves trials that differ only in their rounds, where that gives their scores."""
+        started = time.time()
+        try:
+            recipes = [self.settings.recipe(order.params) for order in orders]
+            longest = max(recipes, key=lambda recipe: recipe.rounds)
+            if len(orders) > 1 and (longest.early_stopping or "dart" in longest.params.values()):
+                raise ValueError("These trials need a fit each.")
+            referee = _Referee(orders[0], longest, deadline, should_prune, self.gives_up_early)
+            every = _ROUNDS_BETWEEN_LOOKS if should_prune or self.gives_up_early else None
+            watch = Watch(every, scored_at={recipe.rounds for recipe in recipes})
+            booster, history = self.fit(longest, watch, referee)
+        except Exception as error:
+            if len(orders) == 1:
+                yield failure(orders[0].number, error, started)
+            for order in orders if len(orders) > 1 else ():
+                yield from self._fit_for([order], should_prune, deadline)
+            return
+        seconds = time.time() - started
+        for order, recipe in zip(orders, recipes, strict=True):
+            rounds = min(recipe.rounds, history.rounds)
+            score = history.scores[rounds]
+            watched = dict(history.curves[history.watched or ""]).get(rounds)
+            outcome = Outcome(
+                order.number,
+                "pruned" if referee.has_pruned else "complete",
+                score,
+                metrics={} if watched is None else {_WATCHED: watched},
+                found={"rounds": rounds},
+                truncated=history.was_cut_short
+                and rounds < recipe.rounds
+                and not referee.has_pruned,
+                started=started,
+                seconds=seconds,
+            )
+            is_best = not order.best or self.settings.metric.is_better(score, order.best.score or 0)
+            if booster and (self.keeps_every_model or (is_best and not referee.has_pruned)):
+                outcome.model = _LaterAdapter(self.settings.problem, partial(booster, rounds))
+            yield outcome
+
+
+def _all_but_rounds(order: Order) -> Params:
+    return {name: value for name, value in order.params.items() if name != "rounds"}
+
+
+@dataclass
+class _Referee:
+    """Ends a fit that is out of time, or that cannot win."""
+
+    order: Order
+    recipe: Recipe
+    deadline: float
+    should_prune: ShouldPrune | None
+    gives_up_early: bool
+    has_pruned: bool = False
+    _losses: list[float] = field(default_factory=list)
+
+    def __call__(self, done: int, metrics: dict[str, float]) -> bool:
+        if metrics and done % _ROUNDS_BETWEEN_LOOKS == 0 and done < self.recipe.rounds:
+            name, value = next(iter(metrics.items()))
+            sign = -1 if direction_of(name.removeprefix("validation_")) == "maximize" else 1
+            self._losses.append(sign * value)
+            if self.should_prune:
+                rises = self.recipe.metric and self.recipe.metric.direction == "maximize"
+                oriented = -sign * value if rises else sign * value
+                self.has_pruned = self.should_prune(self.order.number, done, oriented)
+            elif self.gives_up_early:
+                self.has_pruned = self._cannot_catch_up(done, sign)
+        return self.has_pruned or time.monotonic() > self.deadline
+
+    def _cannot_catch_up(self, done: int, sign: int) -> bool:
+        """Gains shrink as boosting goes on, so half of the latest pace is a generous forecast."""
+        best = self.order.best.metrics.get(_WATCHED) if self.order.best else None
+        if best is None or self.order.number < _TRIALS_NEVER_PRUNED or len(self._losses) < 3:
+            return False
+        pace = max(0, self._losses[-3] - self._losses[-1]) / (2 * _ROUNDS_BETWEEN_LOOKS)
+        return min(self._losses) - pace / 2 * (self.recipe.rounds - done) > sign * best
+
+
+class _LaterAdapter:
+    """Copying a booster takes time, so it waits until the model is wanted or must travel."""
+
+    def __init__(self, problem: Problem, booster: Callable[[], Any]) -> None:
+        self._problem, self._booster = problem, booster
+
+    def __call__(self) -> Any:
+        return self._problem.adapter(self._booster())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self._problem.adapter, self._booster())
