@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--peers", nargs="+", default=["SparkXGB", "MLflow", "pandas_udf"])
+    parser.add_argument("--only", default="", help="the jobs whose names hold this text")
     options = parser.parse_args()
 
     spark = start_session({"spark.master": f"local[{usable_cores()}]", "spark.driver.memory": "6g"})
@@ -133,7 +134,7 @@ def main() -> None:
             ("Filtered and joined frame", joined, ["id", "name"], on_frames),
         ]
         print_heading(["Job", *options.peers, "Cupola", "Time", "Against the fastest"])
-        for job, source, keep, ours in jobs:
+        for job, source, keep, ours in (each for each in jobs if options.only in each[0]):
             theirs = [measure(partial(peer, name, source, keep)) for name in options.peers]
             for name, write in ours.items():
                 seconds, scores = measure(partial(write, keep))

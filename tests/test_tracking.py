@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 
 import mlflow
 import pytest
@@ -23,7 +24,8 @@ GRID = {"max_depth": [1, 2], "rounds": [2, 3]}
 @pytest.fixture(scope="module")
 def empty_store(tmp_path_factory):
     file = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
-    mlflow.MlflowClient(f"sqlite:///{file}").search_experiments()
+    with chdir(file.parent):  # The default experiment keeps its files under the current folder.
+        mlflow.MlflowClient(f"sqlite:///{file}").search_experiments()
     return file
 
 

@@ -5,6 +5,7 @@ A schema is stored as Spark's JSON, which keeps vector columns and their feature
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Schema:
     @classmethod
     def from_spark(cls, schema: StructType) -> Schema:
         check_column_names(schema.names)
-        return cls(schema.toNullable().json())
+        return cls(json.dumps(_nullable(schema.jsonValue())))
 
     @classmethod
     def from_arrow(cls, schema: pa.Schema) -> Schema:
@@ -60,7 +61,9 @@ class Schema:
     def to_arrow(self) -> pa.Schema:
         from pyspark.sql.pandas.types import to_arrow_schema
 
-        return to_arrow_schema(self.to_spark(), timezone="UTC")
+        takes_zone = "timezone" in inspect.signature(to_arrow_schema).parameters  # Else it is UTC.
+        options: dict[str, Any] = {"timezone": "UTC"} if takes_zone else {}
+        return to_arrow_schema(self.to_spark(), **options)
 
     def extended_by(self, added: Schema) -> Schema:
         """The schema after an append, which may add columns but not drop or retype one."""
@@ -133,6 +136,15 @@ def _storable(kind: pa.DataType) -> pa.DataType:
         pa.null(): pa.string(),
         pa.string_view(): pa.string(),
     }.get(kind, kind)
+
+
+def _nullable(kind: Any) -> Any:
+    if isinstance(kind, list):
+        return list(map(_nullable, kind))
+    if not isinstance(kind, dict) or kind.get("type") == "udt":
+        return kind
+    flags = dict.fromkeys(kind.keys() & {"nullable", "containsNull", "valueContainsNull"}, True)
+    return {k: v if k == "metadata" else _nullable(v) for k, v in kind.items()} | flags
 
 
 def _describe(kind: str | dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -37,15 +38,23 @@ def start_session(settings: Mapping[str, str]) -> SparkSession:
 @contextmanager
 def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
     """Afterwards, settings are as they were, even those that the job changed itself."""
-    before = spark.conf.getAll
+    before = _all_settings(spark)
     try:
         for key, value in settings.items():
             spark.conf.set(key, value)
         yield
     finally:
         if SparkSession.getActiveSession():  # The job may have stopped it.
-            for key, value in spark.conf.getAll.items():
+            for key, value in _all_settings(spark).items():
                 if key not in before:
                     spark.conf.unset(key)
                 elif before[key] != value:
                     spark.conf.set(key, before[key])
+
+
+def _all_settings(spark: SparkSession) -> dict[str, str]:
+    """`conf.getAll` came with Spark 4."""
+    jvm: Any = spark._jvm
+    return dict(
+        jvm.scala.collection.JavaConverters.mapAsJavaMap(spark._jsparkSession.conf().getAll())
+    )

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from flights.datasets import clean, metrics, raw, score, split, train
+from flights.datasets import clean, metrics, raw, score, split, train, train_direct
 from flights.features import FEATURES, WEATHER
 
 
@@ -37,3 +37,6 @@ def test_the_pipeline_learns_from_a_sample_of_the_real_flights(workspace):
     assert trained_on["date"].max() < scored["date"].min()
     assert len(trained_on) + len(scored) == workspace.dataset("/flights/clean").rows
     assert 0.6 < results[-1].metrics["auc"] < 0.8
+
+    workspace.build(train_direct.train_with_routes)
+    assert "JFK" in workspace.model("/flights/model_with_routes").categories["origin"]

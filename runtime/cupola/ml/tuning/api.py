@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -107,16 +108,17 @@ def tune(
         arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
         prepared, problem = arrangement.data, arrangement.data.problem
         metric = metric or _USUAL_METRICS.get(problem.task, "logloss")
-        settings = Settings(
-            problem, find_metric(metric, problem.family, direction), learners[0], fixed
-        )
+        measure = find_metric(metric, problem.family, direction)
+        if space is None and measure.watched == "auc":  # It would take as long as the round itself.
+            measure = replace(measure, watched="logloss")
+        settings = Settings(problem, measure, learners[0], fixed)
         options.say(
             f"Tuning {describe_data(prepared)}.\nJudging {settings.metric.name} {arrangement}."
         )
         say([*prepared.notes * verbose, *prepared.advice, *_doubts(space, settings)])
 
         finish = Finish(arrangement, settings, refit, options.end)
-        automl = AutoML(learners, fixed, trials, finish)
+        automl = AutoML(learners, trials, finish)
         is_grid = proposer and not proposer.learns
         results.append(
             _search(proposer or automl, finish, options, run, _rounds_in(space) if is_grid else 1)

@@ -42,10 +42,10 @@ class Arrangement:
 
     @property
     def work(self) -> int:
-        """The values that one round of a trial passes over."""
+        """The values that a round passes over. A row costs about as much as twenty more."""
         problem = self.data.problem
         trees = len(problem.classes) if problem.task == "multiclass" else 1
-        return self.data.values * trees * len(self.holdouts)
+        return (self.data.values + 20 * self.data.survey.rows) * trees * len(self.holdouts)
 
 
 def arrange(

@@ -28,7 +28,12 @@ class Finish:
     def seconds_after(self, trial: Entry | None) -> float:
         """What finishing would take if this trial won."""
         folds = self.arrangement.folds
-        share = 1 / (folds - 1) if folds else 1.25 * self.refit
+        # It has a quarter more rows, which the other trials' cores make up for.
+        share = (
+            1 / (folds - 1)
+            if folds
+            else self.refit * (1.25 if self.arrangement.at_once == 1 else 1)
+        )
         return trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
 
     def params(self, best: Entry) -> dict[str, Any]:

@@ -32,6 +32,8 @@ class Outcome:
     metrics: dict[str, float] = field(default_factory=dict)
     found: dict[str, Any] = field(default_factory=dict)
     """Settings that the trial itself arrived at, such as its best round."""
+    watched: float | None = None
+    """The last value of what a booster measures round by round."""
     truncated: bool = False
     error: str | None = None
     model: Callable[[], Any] | None = None

@@ -20,7 +20,6 @@ from cupola.ml.tuning.orders import Order, Outcome, ShouldPrune, failure
 
 _ROUNDS_BETWEEN_LOOKS = 10
 _TRIALS_NEVER_PRUNED = 10
-_WATCHED = "watched"
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class BoosterTrials:
                 order.number,
                 "pruned" if referee.has_pruned else "complete",
                 score,
-                metrics={} if watched is None else {_WATCHED: watched},
+                watched=watched,
                 found={"rounds": rounds},
                 truncated=history.was_cut_short
                 and rounds < recipe.rounds
@@ -126,7 +125,7 @@ class _Referee:
 
     def _cannot_catch_up(self, done: int, sign: int) -> bool:
         """Gains shrink as boosting goes on, so half of the latest pace is a generous forecast."""
-        best = self.order.best.metrics.get(_WATCHED) if self.order.best else None
+        best = self.order.best.watched if self.order.best else None
         if best is None or self.order.number < _TRIALS_NEVER_PRUNED or len(self._losses) < 3:
             return False
         pace = max(0, self._losses[-3] - self._losses[-1]) / (2 * _ROUNDS_BETWEEN_LOOKS)
