@@ -126,7 +126,9 @@ def is_user_file(file: str) -> bool:
 @cache
 def _library_folders() -> list[Path]:
     installed = [*site.getsitepackages(), site.getusersitepackages()]
+    # Clusters put libraries on the path by other means: pip's --target, or Spark's own folder.
+    installed += [entry for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
     python = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
-    own = [PathFinder.find_spec(package) for package in OWN_PACKAGES]
+    own = [PathFinder.find_spec(package) for package in [*OWN_PACKAGES, "pyspark", "py4j"]]
     ours = [folder for spec in own if spec for folder in spec.submodule_search_locations or ()]
     return [Path(folder).resolve() for folder in [*installed, *python, *ours]]

@@ -15,6 +15,8 @@ _EVERYWHERE = {
     "spark.sql.ansi.enabled": "false",  # Foundry code was written for Spark 3.
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Arrow misreads INT96.
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",  # As Arrow, and as Spark 4.
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.ui.showConsoleProgress": "false",
 }
