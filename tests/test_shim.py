@@ -41,8 +41,8 @@ def test_a_transform_is_still_its_function():
 def test_declaration_mistakes_are_named():
     with pytest.raises(TypeError, match=r"declares 'row'.*Did you mean 'rows'"):
         transform(row=Input("/in"))(lambda rows: None)
-    with pytest.raises(TypeError, match="argument 'extra' that its decorator does not declare"):
-        transform(out=Output("/out"))(lambda out, extra: None)
+    undeclared = transform(out=Output("/out"))(lambda out, extra: None)
+    assert "argument 'extra' that its decorator does not declare" in next(undeclared.problems())
     with pytest.raises(TypeError, match="must be an Input"):
         transform(rows="/in")
     with pytest.raises(TypeError, match="goes above @transform"):

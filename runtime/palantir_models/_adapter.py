@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from cupola.core.errors import did_you_mean
 from cupola.core.record import RunRecord
-from palantir_models._api import Api, Parameter
+from palantir_models._api import Api, FileSystem, Parameter
 from palantir_models._auto_serialize import load_arguments, save_arguments
 from palantir_models._state import ModelStateReader, ModelStateWriter
 from palantir_models._storage import load_model, save_model
@@ -35,6 +35,26 @@ class ModelAdapter:
 
     def transform(self, *args: Any, **kwargs: Any) -> "InferenceResult":
         """Convert the inputs to the API's types, run inference, and return the outputs by name."""
+        if any(isinstance(kind, FileSystem) for kind in self.api()[1].values()):
+            raise TypeError("The model writes files, so it needs transform_write and an output.")
+        return self._infer(args, kwargs, {})
+
+    def transform_write(self, *args: Any, **kwargs: Any) -> "InferenceResult":
+        """As `transform`, with a transform's outputs after the inputs, to write the results to."""
+        input_types, output_types = self.api()
+        targets = dict(zip(output_types, args[len(input_types) :], strict=False))
+        targets |= {name: kwargs.pop(name) for name in output_types if name in kwargs}
+        result = self._infer(args[: len(input_types)], kwargs, targets)
+        for name, target in targets.items():
+            if (value := result[name]) is not None:
+                (target.write_dataframe if hasattr(value, "sparkSession") else target.write_pandas)(
+                    value
+                )
+        return result
+
+    def _infer(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], targets: dict[str, Any]
+    ) -> "InferenceResult":
         input_types, output_types = self.api()
         if len(args) > len(input_types):
             raise TypeError(f"The model takes {len(input_types)} input(s); got {len(args)}.")
@@ -46,7 +66,7 @@ class ModelAdapter:
             raise TypeError(f"The model needs its input {name!r}.")
 
         inputs = {name: kind.accept(name, given[name]) for name, kind in input_types.items()}
-        outputs = {name: _OutputSlot() for name in output_types}
+        outputs = {name: _OutputSlot(targets.get(name)) for name in output_types}
         self.run_inference(_named(inputs), _named(outputs))
         return InferenceResult({name: slot.value for name, slot in outputs.items()})
 
@@ -86,7 +106,12 @@ class InferenceResult(dict[str, Any]):
 
 
 class _OutputSlot:
-    value: Any = None
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self.value: Any = None
+
+    def open(self, path: str, mode: str = "wb", **options: Any) -> Any:
+        return self._target.filesystem().open(path, mode, **options)
 
     def write(self, value: Any) -> None:
         self.value = value

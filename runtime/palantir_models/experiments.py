@@ -1,17 +1,58 @@
-"""Parameters and metrics to publish with a model."""
+"""Parameters, metrics, pictures and tables to publish with a model."""
 
-from collections.abc import Mapping
-from typing import Any
+import io
+import json
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from enum import Enum
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
 
+from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
+
+_MOST_TABLE_ROWS = 100_000
+
+Log = TypeVar("Log", bound=Callable[..., None])
+
+
+class ErrorHandlerType(Enum):
+    """What a failed logging call does: raise, print the first failure, or nothing."""
+
+    FAIL = "FAIL"
+    WARN = "WARN"
+    SUPPRESS = "SUPPRESS"
+
+
+def _handled(log: Log) -> Log:
+    @wraps(log)
+    def attempt(self: "Experiment", *args: Any, **kwargs: Any) -> None:
+        try:
+            log(self, *args, **kwargs)
+        except Exception as error:
+            if self._on_error == ErrorHandlerType.FAIL:
+                raise
+            if self._on_error == ErrorHandlerType.WARN:
+                self.record.notes.append(f"{log.__name__} failed, and was skipped: {error}")
+                print(self.record.notes[-1])
+                self._on_error = ErrorHandlerType.SUPPRESS
+
+    return attempt  # type: ignore[return-value]
 
 
 class Experiment:
     """Made by `create_experiment`. It is kept only once it is passed to `publish`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
+    ) -> None:
         self.record = RunRecord(name)
+        self._on_error = error_handler_type
+        self._last_steps: dict[tuple[str, str], int] = {}
 
+    @_handled
     def log_param(self, key: str, value: Any) -> None:
         self.record.params[key] = str(value)
 
@@ -19,14 +60,59 @@ class Experiment:
         for key, value in parameter_map.items():
             self.log_param(key, value)
 
+    @_handled
     def log_metric(self, metric_name: str, metric_value: float, step: int | None = None) -> None:
-        series = self.record.metrics.get(metric_name, [])
-        following = series[-1][0] + 1 if series else 0
-        if step is not None and step < following:
-            raise ValueError(f"{metric_name!r} is already past step {step}; steps must rise.")
-        series.append((following if step is None else int(step), float(metric_value)))
-        self.record.metrics[metric_name] = series
+        value = float(metric_value)
+        point = self._step("metric", metric_name, step), value
+        self.record.metrics.setdefault(metric_name, []).append(point)
 
     def log_metrics(self, values: Mapping[str, float], step: int | None = None) -> None:
         for name, value in values.items():
             self.log_metric(name, value, step)
+
+    @_handled
+    def log_image(
+        self, series_name: str, image: Any, caption: str | None = None, step: int | None = None
+    ) -> None:
+        """A PNG file's path or bytes, or a Pillow image."""
+        if hasattr(image, "save"):
+            image.save(buffer := io.BytesIO(), "PNG")
+            image = buffer.getvalue()
+        contents = image if isinstance(image, bytes) else Path(image).read_bytes()
+        if not contents.startswith(b"\x89PNG"):
+            raise ValueError(f"The image for {series_name!r} is not a PNG.")
+        self.record.images[self._named(series_name, caption, step)] = b64encode(contents).decode()
+
+    @_handled
+    def log_plot(
+        self, series_name: str, plot_data: Any, caption: str | None = None, step: int | None = None
+    ) -> None:
+        """A Plotly figure, which is kept as its JSON."""
+        figure = json.loads(plot_data.to_json())
+        self.record.documents[self._named(series_name, caption, step)] = figure
+
+    @_handled
+    def log_table(self, table_name: str, table: Any, description: str | None = None) -> None:
+        if len(table) > _MOST_TABLE_ROWS:
+            raise ValueError(f"{table_name!r} has over {_MOST_TABLE_ROWS:,} rows.")
+        frame = table.to_pandas() if hasattr(table, "to_pandas") else table
+        rows = json.loads(
+            frame.to_json(orient="split", index=False, date_format="iso", double_precision=15)
+        )
+        self.record.documents[table_name] = rows | {"description": description}
+
+    def as_mlflow_run(self) -> AbstractContextManager[Any]:
+        """Within it, MLflow's own logging calls go to this experiment."""
+        raise CupolaError("as_mlflow_run works on the experiment of a transform's ModelOutput.")
+
+    def _named(self, series: str, caption: str | None, step: int | None) -> str:
+        name = f"{series} {self._step('picture', series, step)}"
+        self.record.notes += [f"{name}: {caption}"] * bool(caption)
+        return name
+
+    def _step(self, kind: str, series: str, step: int | None) -> int:
+        following = self._last_steps.get((kind, series), -1) + 1
+        if step is not None and step < following:
+            raise ValueError(f"{series!r} is already past step {step}; steps must rise.")
+        self._last_steps[kind, series] = following if step is None else int(step)
+        return self._last_steps[kind, series]

@@ -3,12 +3,36 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 from cupola.core.errors import CupolaError
+from cupola.core.view import without_globs
 from palantir_models._state import ModelStateReader, ModelStateWriter
+from transforms.api._platform import placeholder
 
-__all__ = ["DillSerializer", "JsonSerializer", "ModelSerializer", "XGBoostSerializer"]
+__all__ = [
+    "CloudPickleSerializer",
+    "DillSerializer",
+    "HfAutoModelSerializer",
+    "HfAutoTokenizerSerializer",
+    "HfPipelineSerializer",
+    "JsonSerializer",
+    "ModelSerializer",
+    "PytorchStateSerializer",
+    "SparkMLAutoSerializer",
+    "TensorflowFormat",
+    "TensorflowKerasSerializer",
+    "XGBoostSerializer",
+    "YamlSerializer",
+]
+
+_LEFT_OUT = "Cupola has no deep-learning serializers. Write a ModelSerializer for it"
+HfAutoModelSerializer = placeholder("HfAutoModelSerializer", _LEFT_OUT)
+HfAutoTokenizerSerializer = placeholder("HfAutoTokenizerSerializer", _LEFT_OUT)
+HfPipelineSerializer = placeholder("HfPipelineSerializer", _LEFT_OUT)
+PytorchStateSerializer = placeholder("PytorchStateSerializer", _LEFT_OUT)
+TensorflowFormat = placeholder("TensorflowFormat", _LEFT_OUT)
+TensorflowKerasSerializer = placeholder("TensorflowKerasSerializer", _LEFT_OUT)
 
 T = TypeVar("T")
 
@@ -24,17 +48,20 @@ class ModelSerializer(ABC, Generic[T]):
 class DillSerializer(ModelSerializer[Any]):
     """Stores almost anything. Loading it runs code, so load only models that you trust."""
 
-    def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+    _file = "dill.pkl"
+
+    def _pickler(self, file: IO[bytes], hooks: dict[str, Any]) -> Any:
         import dill
 
-        def note_module(value: object) -> None:
+        return type("Pickler", (dill.Pickler,), hooks)(file, recurse=True)
+
+    def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        def note_module(_: object, value: object) -> None:
             if inspect.isclass(value) or inspect.isfunction(value):
                 writer.modules.add(value.__module__ or "")
 
-        with writer.open("dill.pkl") as file:
-            pickler = dill.Pickler(file, recurse=True)
-            pickler.persistent_id = note_module  # The one hook that sees every object.
-            pickler.dump(obj)
+        with writer.open(self._file) as file:
+            self._pickler(file, {"persistent_id": note_module}).dump(obj)  # It sees every object.
 
     def deserialize(self, reader: ModelStateReader) -> Any:
         import dill
@@ -43,8 +70,45 @@ class DillSerializer(ModelSerializer[Any]):
             def find_class(self, module: str, name: str) -> Any:
                 return super().find_class(reader.code.name_of(module), name)
 
-        with reader.open("dill.pkl") as file:
+        with reader.open(self._file) as file:
             return Unpickler(file, ignore=True).load()
+
+
+class CloudPickleSerializer(DillSerializer):
+    _file = "cloudpickle.pkl"
+
+    def _pickler(self, file: IO[bytes], hooks: dict[str, Any]) -> Any:
+        import cloudpickle
+
+        return type("Pickler", (cloudpickle.Pickler,), hooks)(file)
+
+
+class YamlSerializer(ModelSerializer[Any]):
+    def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        import yaml
+
+        with writer.open("config.yaml", "w") as file:
+            yaml.safe_dump(obj, file, sort_keys=False)
+
+    def deserialize(self, reader: ModelStateReader) -> Any:
+        import yaml
+
+        with reader.open("config.yaml") as file:
+            return yaml.safe_load(file)
+
+
+class SparkMLAutoSerializer(ModelSerializer[Any]):
+    """Stores a `PipelineModel`, or any other fitted stage. Loading it needs a Spark session."""
+
+    def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        from pyspark.ml import PipelineModel
+
+        PipelineModel([obj]).save(f"file://{writer.mkdir('')}/pipeline")
+
+    def deserialize(self, reader: ModelStateReader) -> Any:
+        from pyspark.ml import PipelineModel
+
+        return PipelineModel.load(without_globs(reader.dir("pipeline"))).stages[0]
 
 
 class JsonSerializer(ModelSerializer[Any]):

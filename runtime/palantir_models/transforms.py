@@ -1,11 +1,16 @@
 """Models as inputs and outputs of a transform."""
 
+import atexit
+import shutil
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, Protocol
 
 from palantir_models._adapter import ModelAdapter
 from palantir_models._distributed import DistributedInferenceWrapper
-from palantir_models.experiments import Experiment
-from transforms.api import Param
+from palantir_models.experiments import ErrorHandlerType, Experiment
+from transforms.api import FileSystem, Param
+from transforms.api._platform import placeholder
 
 __all__ = [
     "DistributedInferenceWrapper",
@@ -13,6 +18,7 @@ __all__ = [
     "ModelInput",
     "ModelOutput",
     "WritableModel",
+    "copy_model_to_driver",
 ]
 
 
@@ -31,16 +37,13 @@ class ModelInput(Param):
         use_sidecar: bool = False,
         sidecar_resources: Any = None,
         *,
+        branch: str | None = None,
         path: str | None = None,
     ) -> None:
-        super().__init__(alias, path, description=None)
-        if model_version is not None:
-            if not str(model_version).isdecimal():
-                raise ValueError(
-                    f"model_version={model_version!r} is not a version here. "
-                    f"Use a number from `cupola log {self.alias}`."
-                )
-            self.version = int(model_version)
+        super().__init__(alias, path, branch=branch)
+        if sidecar_resources and not use_sidecar:
+            raise ValueError("sidecar_resources needs use_sidecar=True.")
+        self.version = int(str(model_version)) if str(model_version).isdecimal() else model_version
 
 
 class ModelOutput(Param):
@@ -50,7 +53,7 @@ class ModelOutput(Param):
     is_output = True
 
     def __init__(self, alias: str | None = None, *, path: str | None = None) -> None:
-        super().__init__(alias, path, description=None)
+        super().__init__(alias, path)
 
 
 class WritableModel(Protocol):
@@ -59,4 +62,28 @@ class WritableModel(Protocol):
     ) -> None:
         """Stage a new version. It is committed with the job's other outputs, or not at all."""
 
-    def create_experiment(self, name: str) -> Experiment: ...
+    def create_experiment(
+        self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
+    ) -> Experiment: ...
+
+
+def copy_model_to_driver(filesystem: FileSystem) -> str:
+    """Copy a dataset's files to a local folder, which lasts until the process ends."""
+    folder = mkdtemp(prefix="cupola-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for file in filesystem.ls(show_hidden=True):
+        Path(folder, file.path).parent.mkdir(parents=True, exist_ok=True)
+        with filesystem.open(file.path, "rb") as source, Path(folder, file.path).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+    return folder
+
+
+def __getattr__(name: str) -> Any:
+    """`evaluation`, and the inputs for hosted language models."""
+    if (
+        name == "evaluation"
+        or name.endswith("LanguageModelInput")
+        or name.endswith("EmbeddingModelInput")
+    ):
+        return placeholder(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

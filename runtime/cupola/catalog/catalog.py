@@ -1,53 +1,69 @@
-"""Reading the catalog."""
+"""Reading the catalog, as one branch sees it."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import CTE, ColumnElement, Connection, literal, select
 
 from cupola.catalog.database import Database
-from cupola.catalog.entries import BRANCH, Head, JobRecord, Kind, Version
+from cupola.catalog.entries import BRANCH, Head, JobRecord, Kind, Link, Version
+from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.record import RunRecord
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView, Span
 
 
+@dataclass(frozen=True)
 class Catalog:
-    def __init__(self, database: Database, storage: Path) -> None:
-        self.database = database
-        self.storage = storage
+    database: Database
+    storage: Path
+    branches: tuple[str, ...] = (BRANCH,)
+    """Commits go to the first. Reads take the first that has the dataset."""
+
+    def on(self, branch: str | None) -> Self:
+        """That branch alone, if one is named."""
+        return replace(self, branches=(branch,)) if branch else self
 
     def heads(self, only: Collection[str] | None = None) -> dict[str, Head]:
         with self.database.reading() as connection:
-            return read_heads(connection, only)
+            return read_heads(connection, only, self.branches)
 
     def current(self, alias: str) -> Version | None:
         head = self.heads([alias]).get(alias)
         return head.version if head else None
 
-    def version(self, alias: str, number: int | None = None, kind: Kind | None = None) -> Version:
+    def version(
+        self, alias: str, number: int | str | None = None, kind: Kind | None = None
+    ) -> Version:
         """The current version, or a numbered one."""
         head = self.heads([alias]).get(alias)
         if not head or not head.version:
+            branch = f" on the branch {self.branches[0]}" * (self.branches != (BRANCH,))
             raise CupolaError(
-                f"There is no {kind or 'dataset or model'} {alias!r} in {self.storage.parent}."
+                f"There is no {kind or 'dataset or model'} {alias!r}{branch} "
+                + f"in {self.storage.parent}."
                 + (did_you_mean(alias, self.heads().keys() - {alias}) or " Build or import it.")
             )
-        check_kind(alias, head, kind or head.kind)
+        check_kind(alias, head.kind, kind or head.kind)
         if number is None:
             return head.version
         with self.database.reading() as connection:
             found = read_versions(connection, aliases.c.alias == alias, versions.c.number == number)
         if not found:
-            raise CupolaError(
-                f"{alias} has no version {number}; its versions are 1 to {head.version.number}."
-            )
+            raise CupolaError(f"{alias} has no version {number}. `cupola log` lists its numbers.")
         return found[0]
 
+    def version_by_id(self, version_id: int) -> Version:
+        with self.database.reading() as connection:
+            return read_versions(connection, versions.c.id == version_id)[0]
+
     def history(self, alias: str | None = None) -> list[Version]:
-        """The versions of one dataset or model, or of all, oldest first."""
+        """The versions of one dataset or model, or of all, oldest first, on every branch."""
         conditions = [] if alias is None else [aliases.c.alias == self.version(alias).alias]
         with self.database.reading() as connection:
             return read_versions(connection, *conditions)
@@ -59,25 +75,26 @@ class Catalog:
             del row["id"]
             return JobRecord(**row, inputs=read_versions(connection, versions.c.id.in_(read)))
 
-    def view(self, version: Version) -> DatasetView:
-        """The files of this version and of its ancestors back to the last snapshot."""
-        link = select(
-            versions.c.id, versions.c.parent_id, versions.c.transaction, versions.c.folder
-        )
-        chain = link.where(versions.c.id == version.id).cte(recursive=True)
-        chain = chain.union_all(
-            link.where(versions.c.id == chain.c.parent_id, chain.c.transaction != "SNAPSHOT")
-        )
-        query = select(chain.c.folder, files.c.path, files.c.rows).join(
-            files, files.c.version_id == chain.c.id
-        )
+    def chain(self, version: Version) -> list[Link]:
+        """The transactions that make up a version, from its snapshot on."""
+        chain = _chain(version.id)
+        query = select(chain.c.id, chain.c.transaction).order_by(chain.c.id)
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(chain.c.id, files.c.path)).all()
-        spans = tuple(Span(f"{self.storage}/{folder}/{path}", 0, n) for folder, path, n in rows)
-        return DatasetView(spans, version.schema or Schema())
+            return [Link(*row) for row in connection.execute(query)]
+
+    def view(self, version: Version) -> DatasetView:
+        with self.database.reading() as connection:
+            stored = read_files(connection, version.id)
+        located = {path: f"{self.storage}/{folder}/{path}" for path, (folder, _) in stored.items()}
+        spans = (Span(located[path], 0, n) for path, (_, n) in stored.items() if n is not None)
+        first = next((folder for folder, _ in stored.values()), version.folder)
+        return DatasetView(tuple(spans), version.schema or Schema(), tuple(located.items()), first)
 
     def folder(self, version: Version) -> Path:
         return self.storage / version.folder
+
+    def run_record(self, model: Version) -> RunRecord:
+        return RunRecord.from_dict(json.loads((self.folder(model) / RUN_FILE).read_bytes()))
 
     def committed_folders(self, among: Collection[str]) -> set[str]:
         query = select(versions.c.folder).where(versions.c.folder.in_(among))
@@ -85,23 +102,38 @@ class Catalog:
             return set(connection.scalars(query))
 
 
-def check_kind(alias: str, head: Head, wanted: Kind) -> None:
-    if head.kind != wanted:
-        raise CupolaError(f"{alias} is a {head.kind}, not a {wanted}. Check the path.")
+def check_kind(alias: str, kind: Kind, wanted: Kind) -> None:
+    if kind != wanted:
+        raise CupolaError(f"{alias} is a {kind}, not a {wanted}. Check the path.")
 
 
-def read_heads(connection: Connection, only: Collection[str] | None) -> dict[str, Head]:
+def read_files(connection: Connection, version_id: int) -> dict[str, tuple[str, int | None]]:
+    """For each path in a version, its folder and its rows. A later file hides an earlier one."""
+    chain = _chain(version_id)
+    query = select(files.c.path, chain.c.folder, files.c.rows).join(
+        files, files.c.version_id == chain.c.id
+    )
+    rows = connection.execute(query.order_by(chain.c.id, files.c.path))
+    return {path: (folder, count) for path, folder, count in rows}
+
+
+def read_heads(
+    connection: Connection, only: Collection[str] | None, branches: Sequence[str]
+) -> dict[str, Head]:
     query = (
-        select(aliases.c.alias, resources.c.kind, heads.c.version_id, heads.c.job_id)
+        select(
+            aliases.c.alias, resources.c.kind, heads.c.branch, heads.c.version_id, heads.c.job_id
+        )
         .select_from(aliases.join(resources).join(heads))
-        .where(heads.c.branch == BRANCH, *([] if only is None else [aliases.c.alias.in_(only)]))
+        .where(
+            heads.c.branch.in_(branches),
+            literal(True) if only is None else aliases.c.alias.in_(only),
+        )
     )
     current = versions.c.id.in_(query.with_only_columns(heads.c.version_id).correlate(None))
     by_id = {version.id: version for version in read_versions(connection, current)}
-    return {
-        row.alias: Head(row.kind, by_id.get(row.version_id), row.job_id)
-        for row in connection.execute(query.order_by(aliases.c.alias))
-    }
+    rows = sorted(connection.execute(query), key=lambda r: (r.alias, -branches.index(r.branch)))
+    return {r.alias: Head(r.kind, r.branch, by_id.get(r.version_id), r.job_id) for r in rows}
 
 
 def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> list[Version]:
@@ -114,6 +146,14 @@ def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> li
     found = []
     for row in connection.execute(query):
         fields: dict[str, Any] = row._asdict() | {"schema": row.schema and Schema(row.schema)}
-        del fields["branch"], fields["parent_id"]
+        del fields["parent_id"]
         found.append(Version(**fields))
     return found
+
+
+def _chain(version_id: int) -> CTE:
+    link = select(versions.c.id, versions.c.parent_id, versions.c.transaction, versions.c.folder)
+    chain = link.where(versions.c.id == version_id).cte(recursive=True)
+    return chain.union_all(
+        link.where(versions.c.id == chain.c.parent_id, chain.c.transaction != "SNAPSHOT")
+    )

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import Connection, Table, func, select
 
-from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
-from cupola.catalog.entries import BRANCH, Change, JobRecord, Staged, Version
+from cupola.catalog.catalog import Catalog, check_kind, read_files, read_heads, read_versions
+from cupola.catalog.entries import Change, JobRecord, Staged, Version
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError
 
@@ -17,18 +18,17 @@ def commit(
     catalog: Catalog, changes: Sequence[Change], job: JobRecord | None = None
 ) -> list[Version]:
     """Apply the changes if every head is still the expected one; return the new versions."""
+    branch = catalog.branches[0]
     with catalog.database.writing() as connection:
-        current = read_heads(connection, [change.alias for change in changes])
+        current = read_heads(connection, [change.alias for change in changes], [branch])
         for change in changes:
-            if head := current.get(change.alias):
-                check_kind(change.alias, head, change.kind)
-                if head.version != change.expected:
-                    raise CupolaError(
-                        f"Another process committed {head.version} meanwhile, so nothing was "
-                        "committed here. Run this again."
-                    )
+            if (head := current.get(change.alias)) and head.version != change.expected:
+                raise CupolaError(
+                    f"Another process committed {head.version} meanwhile, so nothing was "
+                    "committed here. Run this again."
+                )
         job_id = _add_job(connection, job) if job else None
-        added = [_apply(connection, change, job_id) for change in changes]
+        added = [_apply(connection, change, branch, job_id) for change in changes]
         return read_versions(connection, versions.c.id.in_(list(filter(None, added))))
 
 
@@ -40,50 +40,50 @@ def _add_job(connection: Connection, job: JobRecord) -> int:
     return job_id
 
 
-def _apply(connection: Connection, change: Change, job_id: int | None) -> int | None:
-    resource = _resource_id(connection, change)
-    staged = change.staged
-    added = _add_version(connection, resource, change, staged, job_id) if staged else None
-    connection.execute(
-        heads.update()
-        .where(heads.c.resource_id == resource, heads.c.branch == BRANCH)
-        .values(job_id=job_id, **({"version_id": added} if added else {}))
-    )
+def _apply(connection: Connection, change: Change, branch: str, job_id: int | None) -> int | None:
+    """A branch that lacks the dataset is forked here, from the version that was expected."""
+    place = {"resource_id": _resource_id(connection, change), "branch": branch}
+    staged, parent = change.staged, change.expected
+    added = _add_version(connection, place | {"job_id": job_id}, parent, staged) if staged else None
+    connection.execute(heads.delete().filter_by(**place))
+    head = {**place, "version_id": added or (parent and parent.id), "job_id": job_id}
+    connection.execute(heads.insert().values(head))
     return added
 
 
 def _resource_id(connection: Connection, change: Change) -> str:
-    known = select(aliases.c.resource_id).where(aliases.c.alias == change.alias)
-    if resource := connection.scalar(known):
-        return str(resource)
-    resource = str(uuid4())
-    connection.execute(resources.insert().values(id=resource, kind=change.kind))
-    connection.execute(aliases.insert().values(alias=change.alias, resource_id=resource))
-    connection.execute(heads.insert().values(resource_id=resource, branch=BRANCH))
-    return resource
+    known = select(resources).join(aliases).where(aliases.c.alias == change.alias)
+    if resource := connection.execute(known).first():
+        check_kind(change.alias, resource.kind, change.kind)
+        return str(resource.id)
+    new = str(uuid4())
+    connection.execute(resources.insert().values(id=new, kind=change.kind))
+    connection.execute(aliases.insert().values(alias=change.alias, resource_id=new))
+    return new
 
 
 def _add_version(
-    connection: Connection, resource: str, change: Change, staged: Staged, job_id: int | None
+    connection: Connection, place: dict[str, Any], parent: Version | None, staged: Staged
 ) -> int:
-    parent, schema = change.expected, staged.schema
-    rows = sum(file.rows or 0 for file in staged.files)
-    if change.transaction == "APPEND" and parent and parent.schema and schema:
+    schema, rows = staged.schema, sum(file.rows or 0 for file in staged.files)
+    transaction = "SNAPSHOT"
+    if staged.transaction != "SNAPSHOT" and parent and parent.schema and schema:
         schema, rows = parent.schema.extended_by(schema), rows + (parent.rows or 0)
-    last = select(func.max(versions.c.number)).where(versions.c.resource_id == resource)
+        before = read_files(connection, parent.id)
+        replaced = [before[file.path][1] or 0 for file in staged.files if file.path in before]
+        transaction, rows = "UPDATE" if replaced else "APPEND", rows - sum(replaced)
+    last = select(func.max(versions.c.number)).filter_by(resource_id=place["resource_id"])
     version_id = _insert(
         connection,
         versions,
-        resource_id=resource,
+        **place,
         number=(connection.scalar(last) or 0) + 1,
-        branch=BRANCH,
         parent_id=parent and parent.id,
-        transaction=change.transaction,
+        transaction=transaction,
         folder=staged.folder,
         schema=schema and schema.json,
         rows=rows if schema else None,
         details=staged.details,
-        job_id=job_id,
         created=datetime.now(UTC).isoformat(timespec="microseconds"),
     )
     if staged.files:

@@ -1,14 +1,15 @@
 """What the catalog holds, as plain values."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cupola.core.schema import Schema
 
 BRANCH = "master"
 
 Kind = Literal["dataset", "model"]
-Transaction = Literal["SNAPSHOT", "APPEND"]
+Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE"]
+"""An UPDATE is one that replaces a file; adding files alone is an APPEND."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Version:
     resource_id: str
     kind: Kind
     number: int
+    branch: str
     transaction: Transaction
     folder: str
     """Relative to the storage root."""
@@ -37,6 +39,7 @@ class Head:
     """Where a dataset or model stands now."""
 
     kind: Kind
+    branch: str
     version: Version | None
     job_id: int | None
 
@@ -50,6 +53,14 @@ class JobRecord:
     metrics: dict[str, float | None]
     seconds: float
     inputs: list[Version]
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Link(NamedTuple):
+    """One transaction in the making of a version."""
+
+    id: int
+    transaction: Transaction
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,7 @@ class StoredFile:
     path: str
     size: int
     rows: int | None
+    """None unless it is one of the Parquet files that hold the dataset's rows."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,7 @@ class Staged:
     files: tuple[StoredFile, ...]
     schema: Schema | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    transaction: Transaction = "SNAPSHOT"
 
 
 @dataclass(frozen=True)
@@ -77,4 +90,3 @@ class Change:
     kind: Kind
     expected: Version | None
     staged: Staged | None
-    transaction: Transaction = "SNAPSHOT"

@@ -7,10 +7,9 @@ from filelock import FileLock
 from sqlalchemy import select
 
 from cupola.catalog.catalog import read_versions
-from cupola.catalog.entries import Version
+from cupola.catalog.entries import BRANCH, Version
 from cupola.catalog.tables import registrations, resources, versions
 from cupola.catalog.workspace import Workspace
-from cupola.core.record import RunRecord
 from cupola.tracking.store import TrackingStore
 
 
@@ -28,11 +27,11 @@ def mirror_models(workspace: Workspace) -> None:
         for version in _unregistered(workspace, store):
             registered = register_folder(
                 runs,
-                registered_name(version.alias),
+                registered_name(version.alias + f"@{version.branch}" * (version.branch != BRANCH)),
                 os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias,
                 identity=version.folder,
                 folder=workspace.catalog.folder(version),
-                record=RunRecord.from_dict(version.details["run"]),
+                record=workspace.catalog.run_record(version),
                 tags=_tags(workspace, version),
             )
             uri = f"models:/{registered.name}/{registered.version}"
@@ -62,5 +61,6 @@ def _tags(workspace: Workspace, version: Version) -> dict[str, str]:
         job = workspace.catalog.job(version.job_id)
         tags["cupola.transform"] = job.transform
         tags["cupola.profiles"] = ", ".join(job.profiles)
+        tags |= {f"cupola.parameter.{k}": str(v) for k, v in job.details["parameters"].items()}
         tags["cupola.inputs"] = ", ".join(map(str, job.inputs))
     return tags

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
 import shutil
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from cupola.catalog.entries import Staged, StoredFile
 from cupola.core.errors import CupolaError
@@ -16,6 +20,8 @@ from cupola.core.view import DatasetView, Span
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+RUN_FILE = "run.json"
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,9 @@ class StagingArea:
         self.path.mkdir(parents=True, exist_ok=True)
         if len(stored):
             write_parquet(
-                (conform(b, stored) for b in batches), stored, self.path / "part-0.parquet"
+                (conform(b, stored) for b in batches),
+                stored,
+                self.path / f"part-{uuid4().hex}.parquet",
             )
         return self.seal_dataset(schema)
 
@@ -46,21 +54,40 @@ class StagingArea:
             )
         adapter.save_to(self.path)
         record = adapter.run_record().updated_by(record or RunRecord())
-        details = {"adapter": type(adapter).__name__, "run": asdict(record)}
+        (self.path / RUN_FILE).write_text(json.dumps(asdict(record)))
+        metrics = {name: v for name, v in record.last_metrics.items() if math.isfinite(v)}
+        details = {"adapter": type(adapter).__name__, "metrics": metrics}
         files = [self._stored(file, rows=None) for file in self._make_durable()]
         return Staged(self.path.name, tuple(files), details=details)
 
-    def seal_dataset(self, schema: Schema) -> Staged:
-        """Take stock of the Parquet files that a writer has left here."""
+    def copy_in(self, source: Path) -> Staged:
+        """A file, or all that a folder holds, as files with no schema."""
+        if self.path.is_relative_to(source.resolve()):
+            raise CupolaError(f"{source} holds the workspace itself. Import a folder inside it.")
+        self.path.mkdir(parents=True)
+        if source.is_dir():
+            shutil.copytree(source, self.path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        else:
+            shutil.copyfile(source, self.path / source.name)
+        return self.seal_dataset(Schema(), parts=())
+
+    def seal_dataset(self, schema: Schema, parts: Collection[str] | None = None) -> Staged:
+        """Take stock of the Parquet files here; or of all files, among which `parts` hold rows."""
         import pyarrow.parquet as pq
 
-        parts = [file for file in self._make_durable() if file.suffix == ".parquet"]
-        files = [self._stored(file, pq.read_metadata(file).num_rows) for file in parts]
+        files = []
+        for file in self._make_durable():
+            stored = self._stored(file, rows=None)
+            if file.suffix == ".parquet" if parts is None else stored.path in parts:
+                files.append(self._stored(file, pq.read_metadata(file).num_rows))
+            elif parts is not None:
+                files.append(stored)
         return Staged(self.path.name, tuple(files), schema)
 
     def view(self, staged: Staged) -> DatasetView:
-        spans = (Span(str(self.path / file.path), 0, file.rows or 0) for file in staged.files)
-        return DatasetView(tuple(spans), staged.schema or Schema())
+        entries = {file.path: str(self.path / file.path) for file in staged.files}
+        spans = (Span(entries[f.path], 0, f.rows) for f in staged.files if f.rows is not None)
+        return DatasetView(tuple(spans), staged.schema or Schema(), tuple(entries.items()))
 
     def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

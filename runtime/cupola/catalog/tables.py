@@ -41,6 +41,7 @@ jobs = Table(
     Column("fingerprint", JSON, nullable=False),
     Column("profiles", JSON, nullable=False),
     Column("metrics", JSON, nullable=False),
+    Column("details", JSON, nullable=False),
     Column("seconds", Float, nullable=False),
 )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -12,7 +13,8 @@ from uuid import uuid4
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit
 from cupola.catalog.database import Database
-from cupola.catalog.entries import Change, JobRecord, Kind, Staged, Transaction, Version
+from cupola.catalog.entries import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
+from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
@@ -24,19 +26,35 @@ if TYPE_CHECKING:
 class Workspace:
     """Reads any version of a dataset or model, with no Spark.
 
-    `path` is the workspace folder: `.cupola` in a repository.
+    `path` is the workspace folder: `.cupola` in a repository. What `branch` lacks is read from the
+    first of `fallbacks` that has it.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        branch: str = BRANCH,
+        fallbacks: Sequence[str] = (BRANCH,),
+    ) -> None:
+        if not branch.strip():
+            raise CupolaError("The branch's name is empty. Leave it out for master.")
+        branches = tuple(dict.fromkeys([branch, *fallbacks]))
         self.path = Path(path).expanduser().resolve()
-        self.catalog = Catalog(Database(self.path / "catalog.db"), self.path / "data")
+        self.catalog = Catalog(Database(self.path / "catalog.db"), self.path / "data", branches)
+        self.names = Shrinkwrap()
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
 
     @classmethod
-    def of_repository(cls, repository: Path) -> Workspace:
-        return cls(os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola")
+    def of_repository(cls, repository: Path, branches: Sequence[str] | None = None) -> Workspace:
+        """`branches` is a branch, then its fallbacks; master comes last."""
+        branch, *fallbacks = [*(branches or ()), BRANCH]
+        workspace = cls(
+            os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola", branch, fallbacks
+        )
+        workspace.names = Shrinkwrap(repository)
+        return workspace
 
     def dataset(self, alias: str, version: int | None = None) -> DatasetView:
         """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
@@ -67,7 +85,7 @@ class Workspace:
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
         current = self.catalog.current(alias)
         with self.staging(1) as [area]:
-            change = Change(alias, kind, current, write(area), transaction)
+            change = Change(alias, kind, current, replace(write(area), transaction=transaction))
             return commit(self.catalog, [change], job() if job else None)[0]
 
     @contextmanager

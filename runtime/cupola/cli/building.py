@@ -12,7 +12,7 @@ import typer
 
 from cupola.catalog.mirror import mirror_models
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import AsJson, Repo, errors, output, print_json, print_table
+from cupola.cli.common import AsJson, Branches, Repo, errors, output, print_json, print_table
 from cupola.cli.progress import Progress, as_json
 from cupola.engine.build import Build
 from cupola.engine.plan import Job, Placement, aliases_of, plan
@@ -37,12 +37,19 @@ def build(
         bool, typer.Option("--dry-run", help="Say what would run, and why.")
     ] = False,
     master: Annotated[str | None, typer.Option(help="A Spark master URL. Local, if unset.")] = None,
+    branch: Branches = None,
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter; repeat it.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Build what is stale, upstream first."""
     began = time.monotonic()
-    workspace = Workspace.of_repository(repo)
-    jobs, _ = _plan(repo, workspace, targets or [], master)
+    workspace = Workspace.of_repository(repo, branch)
+    if not all("=" in pair for pair in param or ()):
+        raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--param")
+    parameters = dict(pair.partition("=")[::2] for pair in param or ())
+    jobs, _ = _plan(repo, workspace, targets or [], master, parameters)
     with Progress(errors if json else output, jobs, dry_run, began) as progress:
         with ChildRunner(Repository(repo), workspace, progress.printed) as runner:
             for result in Build(
@@ -58,13 +65,15 @@ def build(
         raise typer.Exit(1)
 
 
-def check(targets: Targets = None, repo: Repo = Path()) -> None:
+def check(targets: Targets = None, repo: Repo = Path(), branch: Branches = None) -> None:
     """Validate the repository's graph, inputs and profiles, and run nothing."""
-    jobs, left_out = _plan(repo, Workspace.of_repository(repo), targets or [], master=None)
+    jobs, left_out = _plan(repo, Workspace.of_repository(repo, branch), targets or [], None, {})
     rows = [(", ".join(job.outputs), job.name, ", ".join(job.inputs)) for job in jobs]
     print_table(["outputs", "transform", "inputs"], rows)
     for job in jobs:
-        for note in job.settings.notes:
+        for note in filter(
+            None, [*job.settings.notes, *job.transform.notes, job.transform.unavailable]
+        ):
             output.print(f"{job.name}: {note}", style="yellow")
     if left_out and not targets:
         output.print(f"Built only on request: {', '.join(left_out)}")
@@ -72,7 +81,11 @@ def check(targets: Targets = None, repo: Repo = Path()) -> None:
 
 
 def _plan(
-    repo: Path, workspace: Workspace, targets: Sequence[str], master: str | None
+    repo: Path,
+    workspace: Workspace,
+    targets: Sequence[str],
+    master: str | None,
+    parameters: dict[str, str],
 ) -> tuple[list[Job], list[str]]:
     """The jobs, and the outputs that are not among them."""
     placement: Placement = partial(on_machine, machine=Machine.this())
@@ -80,7 +93,14 @@ def _plan(
         placement = partial(on_cluster, master=master)
     with redirect_stdout(sys.stderr):
         transforms = Repository(repo).transforms()
-    jobs = plan(transforms, targets, workspace.catalog, placement, repo)
+    jobs = plan(
+        transforms,
+        list(map(workspace.names.path_of, targets)),
+        workspace.catalog,
+        placement,
+        repo,
+        parameters,
+    )
     planned = {job.transform for job in jobs}
     return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]
 

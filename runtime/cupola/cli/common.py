@@ -15,6 +15,10 @@ from cupola.catalog.entries import Version
 from cupola.catalog.workspace import Workspace
 
 Repo = Annotated[Path, typer.Option(help="The repository.", resolve_path=True, show_default=False)]
+Branches = Annotated[
+    list[str] | None,
+    typer.Option("--branch", help="The branch; repeat it for fallbacks. Master is the last."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Reference = Annotated[str, typer.Argument(help="An alias, or ALIAS@N for a numbered version.")]
 
@@ -33,7 +37,7 @@ output, errors = _console(stderr=False), _console(stderr=True)
 def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Version:
     numbered = re.fullmatch(r"(.+)@(\d+)", reference)
     alias, number = (numbered[1], int(numbered[2])) if numbered else (reference, None)
-    return workspace.catalog.version(alias, number, kind)
+    return workspace.catalog.version(workspace.names.path_of(alias), number, kind)
 
 
 def print_json(value: object) -> None:
@@ -55,6 +59,8 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
 def size_of(version: Version) -> str:
     if version.rows is None:
         return str(version.details["adapter"])
+    if version.schema and not version.schema.types:
+        return "no columns"
     return f"{version.rows:,} row{'' if version.rows == 1 else 's'}"
 
 

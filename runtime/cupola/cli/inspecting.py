@@ -10,6 +10,7 @@ from cupola.catalog.mirror import model_uri
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import (
     AsJson,
+    Branches,
     Reference,
     Repo,
     find_version,
@@ -20,15 +21,14 @@ from cupola.cli.common import (
     size_of,
     when,
 )
-from cupola.core.record import RunRecord
 from cupola_profiles import Catalogue, Machine, on_machine
 
 _LONGEST_CELL = 40
 
 
-def list_all(repo: Repo = Path(), json: AsJson = False) -> None:
+def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
     """List the datasets and models in the workspace."""
-    workspace = Workspace.of_repository(repo)
+    workspace = Workspace.of_repository(repo, branch)
     current = [head.version for head in workspace.catalog.heads().values() if head.version]
     if json:
         print_json([_facts(version) for version in current])
@@ -42,10 +42,11 @@ def list_all(repo: Repo = Path(), json: AsJson = False) -> None:
 def show(
     alias: Reference,
     repo: Repo = Path(),
+    branch: Branches = None,
     rows: Annotated[int, typer.Option(min=0, help="How many rows of a dataset to show.")] = 5,
 ) -> None:
     """Show where a dataset or model came from, and its first rows or its settings."""
-    workspace = Workspace.of_repository(repo)
+    workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, alias)
     output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
     facts: dict[str, object] = {}
@@ -56,10 +57,15 @@ def show(
             "because": job.reason,
             "from": ", ".join(map(str, job.inputs)),
             "profiles": ", ".join(job.profiles),
+            "parameters": ", ".join(f"{k}={v}" for k, v in job.details["parameters"].items()),
+            "checks": ", ".join(
+                f"{c['name']} {'passed' if c['passed'] else 'failed'}"
+                for c in job.details["checks"]
+            ),
         }
     facts["files"] = workspace.catalog.folder(version)
     if version.kind == "model":
-        record = RunRecord.from_dict(version.details["run"])
+        record = workspace.catalog.run_record(version)
         facts |= {"mlflow": model_uri(workspace, version), **record.params}
         facts["metrics"] = in_words(record.last_metrics)
     for name, fact in facts.items():
@@ -73,14 +79,15 @@ def show(
 def log(
     alias: Annotated[str | None, typer.Argument(help="All, if none is given.")] = None,
     repo: Repo = Path(),
+    branch: Branches = None,
     json: AsJson = False,
 ) -> None:
     """List versions, newest first, each with its cause and its inputs."""
-    catalog = Workspace.of_repository(repo).catalog
+    catalog = Workspace.of_repository(repo, branch).catalog
     entries = []
     for version in reversed(catalog.history(alias)):
         job = catalog.job(version.job_id) if version.job_id else None
-        imported = "appended" if version.transaction == "APPEND" else "imported"
+        imported = "imported" if version.transaction == "SNAPSHOT" else "appended"
         origin: dict[str, Any] = {
             "transform": job and job.transform,
             "reason": job.reason if job else imported,
@@ -90,8 +97,11 @@ def log(
     if json:
         print_json([_facts(version) | origin for version, origin in entries])
     else:
-        rows = [(v, when(v), size_of(v), o["reason"], ", ".join(o["inputs"])) for v, o in entries]
-        print_table(["version", "when", "contents", "reason", "from"], rows)
+        rows = [
+            (v, v.branch, when(v), size_of(v), o["reason"], ", ".join(o["inputs"]))
+            for v, o in entries
+        ]
+        print_table(["version", "branch", "when", "contents", "reason", "from"], rows)
 
 
 def profiles(
@@ -126,6 +136,7 @@ def _facts(version: Version) -> dict[str, Any]:
         "alias": version.alias,
         "kind": version.kind,
         "version": version.number,
+        "branch": version.branch,
         "rows": version.rows,
         "created": version.created,
     }

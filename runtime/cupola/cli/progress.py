@@ -82,12 +82,18 @@ class Progress:
             for alias in result.outputs
         ]
         took = f" in {result.seconds:.1f} s" if result.seconds else ""
-        why = "" if status == "fresh" else f"{took}: {result.reason}"
+        why = (
+            ""
+            if status == "fresh"
+            else f"{took}: {'; '.join(filter(None, [result.reason, result.mode]))}"
+        )
         self._console.print(
             Text.assemble((f"{status:8}", _STYLES[status]), ", ".join(outputs), (why, "dim"))
         )
         for note in result.notes if status != "fresh" else ():
             self.warn(f"{_MARGIN}{note}")
+        for check in (check for check in result.checks if not check.passed):
+            self.warn(indent(f"{check}\n{indent(check.evidence, '  ')}".rstrip(), _MARGIN))
         if result.error:
             self._console.print(indent(result.error, _MARGIN), style="red")
 
@@ -123,5 +129,6 @@ def as_json(result: JobResult) -> dict[str, Any]:
     return vars(result) | {
         "versions": {alias: version.number for alias, version in versions},
         "rows": {alias: version.rows for alias, version in versions if version.rows is not None},
+        "checks": list(map(vars, result.checks)),
         "seconds": round(result.seconds, 3),
     }

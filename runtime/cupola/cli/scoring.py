@@ -11,7 +11,7 @@ import typer
 from cupola.catalog.entries import JobRecord, Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import Repo, find_version, output, size_of
+from cupola.cli.common import Branches, Repo, find_version, output, size_of
 from cupola.cli.transferring import SkipLines, Verbatim, write_out
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
@@ -28,13 +28,14 @@ def score(
     skip_lines: SkipLines = 0,
     verbatim: Verbatim = False,
     repo: Repo = Path(),
+    branch: Branches = None,
 ) -> None:
     """Score a dataset, or a .csv or .parquet file, keeping the order of its rows."""
     from cupola.ml import scoring
     from palantir_models import ModelAdapter
 
     started = time.monotonic()
-    workspace = Workspace.of_repository(repo)
+    workspace = Workspace.of_repository(repo, branch)
     inputs: list[Version] = []
     if (Path(model) / "model.json").is_file():
         adapter = ModelAdapter.load_from(model)
@@ -66,7 +67,14 @@ def score(
             fingerprint = {"version": VERSION, "parts": {}}
             seconds = time.monotonic() - started
             return JobRecord(
-                "cupola score", f"scored {source}", fingerprint, [], {}, seconds, inputs
+                "cupola score",
+                f"scored {source}",
+                fingerprint,
+                [],
+                {},
+                seconds,
+                inputs,
+                {"parameters": {}, "checks": []},
             )
 
         version = workspace.add_version(target, "dataset", write, job=job)

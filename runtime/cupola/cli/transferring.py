@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import Reference, Repo, find_version, output, size_of
+from cupola.cli.common import Branches, Reference, Repo, find_version, output, size_of
 from cupola.core.view import DatasetView
 
 File = Annotated[Path, typer.Argument(help="A .csv or .parquet file.")]
@@ -20,13 +20,22 @@ def import_file(
     file: File,
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
     append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Store a file or folder as it is.")] = False,
     skip_lines: SkipLines = 0,
     repo: Repo = Path(),
+    branch: Branches = None,
 ) -> None:
     """Store a file as a new version of a dataset."""
     from cupola.catalog.files import read_file
 
-    workspace = Workspace.of_repository(repo)
+    workspace = Workspace.of_repository(repo, branch)
+    alias = workspace.names.path_of(alias)
+    if raw:
+        added = workspace.add_version(
+            alias, "dataset", lambda area: area.copy_in(file), "APPEND" if append else "SNAPSHOT"
+        )
+        output.print(f"{added}: {len(workspace.catalog.view(added).entries):,} file(s)")
+        return
     current = workspace.catalog.current(alias) if append else None
     with read_file(file, current.schema if current else None, skip_lines) as rows:
         version = workspace.write(alias, rows, "APPEND" if current else "SNAPSHOT")
@@ -36,10 +45,14 @@ def import_file(
 
 
 def export_file(
-    alias: Reference, file: File, verbatim: Verbatim = False, repo: Repo = Path()
+    alias: Reference,
+    file: File,
+    verbatim: Verbatim = False,
+    repo: Repo = Path(),
+    branch: Branches = None,
 ) -> None:
     """Write a dataset to a file, in the format of its extension."""
-    workspace = Workspace.of_repository(repo)
+    workspace = Workspace.of_repository(repo, branch)
     write_out(workspace.catalog.view(find_version(workspace, alias, "dataset")), file, verbatim)
 
 

@@ -19,6 +19,8 @@ class RunRecord:
     """What was decided or noticed on the user's behalf."""
     documents: dict[str, Any] = field(default_factory=dict)
     """Values too large for a parameter, such as importances. They must suit JSON."""
+    images: dict[str, str] = field(default_factory=dict)
+    """PNG files, in Base64."""
     trials: list[RunRecord] = field(default_factory=list)
     error: str | None = None
 
@@ -39,5 +41,6 @@ class RunRecord:
             self.metrics | other.metrics,
             self.notes + other.notes,
             self.documents | other.documents,
+            self.images | other.images,
             self.trials + other.trials,
         )

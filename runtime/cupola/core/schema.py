@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,40 @@ class Schema:
             stored.add(field.name, kind)
         return cls.from_spark(stored)
 
+    @classmethod
+    def of(cls, schema: Any) -> Schema:
+        """From Spark's, Arrow's or Polars' kind."""
+        import pyarrow as pa
+
+        if hasattr(schema, "jsonValue"):
+            return cls.from_spark(schema)
+        if isinstance(schema, pa.Schema):
+            return cls.from_arrow(schema)
+        import polars
+
+        return cls.from_arrow(polars.DataFrame(schema=schema).to_arrow().schema)
+
+    @property
+    def plain_types(self) -> list[tuple[str, str]]:
+        """In order, and with timestamps as one type, since libraries differ on their zone."""
+        return [(name, kind.replace("_ntz", "")) for name, kind in self.types.items()]
+
+    def cast_where_lossless(self, table: pa.Table) -> pa.Table:
+        """Give a table's columns these types, wherever that changes no value."""
+        import pyarrow as pa
+
+        for field in (field for field in self.to_arrow() if field.name in table.column_names):
+            column = table[field.name]
+            is_blank = column.null_count == len(column)
+            if is_blank or _is_numeric(column.type) == _is_numeric(field.type) is not None:
+                with suppress(pa.ArrowException):
+                    cast = (
+                        pa.nulls(len(column), field.type) if is_blank else column.cast(field.type)
+                    )
+                    if is_blank or cast.cast(column.type).equals(column):
+                        table = table.set_column(table.column_names.index(field.name), field, cast)
+        return table
+
     @property
     def types(self) -> dict[str, str]:
         """Each column's type in words, without importing Spark."""
@@ -68,6 +103,8 @@ class Schema:
     def extended_by(self, added: Schema) -> Schema:
         """The schema after an append, which may add columns but not drop or retype one."""
         old, new = self.types, added.types
+        if not new:
+            return self
         for name, kind in old.items():
             if new.get(name) != kind:
                 found = f"have it as {new[name]}" if name in new else "lack it"
@@ -110,6 +147,15 @@ def quoted(column: str) -> str:
     return "`" + column.replace("`", "``") + "`"
 
 
+def _is_numeric(kind: pa.DataType) -> bool | None:
+    """False for a timestamp, and None for a type that is neither."""
+    import pyarrow as pa
+
+    if pa.types.is_timestamp(kind):
+        return False
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or None
+
+
 def _storable(kind: pa.DataType) -> pa.DataType:
     """The nearest type that both Spark and Arrow read from Parquet."""
     import pyarrow as pa
@@ -135,6 +181,7 @@ def _storable(kind: pa.DataType) -> pa.DataType:
         pa.date64(): pa.date32(),
         pa.null(): pa.string(),
         pa.string_view(): pa.string(),
+        pa.binary_view(): pa.binary(),
     }.get(kind, kind)
 
 

@@ -30,6 +30,11 @@ class DatasetView:
 
     spans: tuple[Span, ...] = ()
     schema: Schema = Schema()  # noqa: RUF009 - it is frozen
+    entries: tuple[tuple[str, str], ...] = ()
+    """Every file, Parquet or not: its path in the dataset, and where it is."""
+    first_transaction: str | None = None
+    is_partial: bool = False
+    """It lacks the rows that an earlier incremental run has seen."""
 
     @classmethod
     def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
@@ -39,10 +44,11 @@ class DatasetView:
         return cls(spans, schema or Schema.from_arrow(open_parquet(files[0]).schema_arrow))
 
     @staticmethod
-    def behind(data: Any) -> DatasetView | None:
+    def behind(data: Any, mode: str | None = None) -> DatasetView | None:
         """The view of a transform's input, or of a DataFrame that is exactly that input."""
-        held = getattr(data, "__dict__", {})
-        view = held.get("_cupola_view", held.get("view", data))
+        if hasattr(type(data), "filesystem") and hasattr(type(data), "read"):
+            data = data.read(mode)
+        view = getattr(data, "__dict__", {}).get("_cupola_view", data)
         return view if isinstance(view, DatasetView) else None
 
     @property
@@ -53,11 +59,31 @@ class DatasetView:
     def rows(self) -> int:
         return sum(span.stop - span.start for span in self.spans)
 
+    def without(self, earlier: DatasetView) -> DatasetView:
+        seen = {file for _, file in earlier.entries}
+        spans = tuple(span for span in self.spans if span.file not in seen)
+        entries = tuple(entry for entry in self.entries if entry[1] not in seen)
+        return DatasetView(spans, self.schema, entries, is_partial=bool(earlier.rows))
+
+    def followed_by(self, later: DatasetView) -> DatasetView:
+        schema = self.schema.extended_by(later.schema)
+        return DatasetView(self.spans + later.spans, schema, self.entries + later.entries)
+
+    def arrow_dataset(self) -> Any:
+        """For DuckDB, which needs at least one column."""
+        import pyarrow as pa
+        from pyarrow import dataset
+
+        schema = self.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
+        return (
+            dataset.dataset(self.files, schema, "parquet") if self.spans else schema.empty_table()
+        )
+
     def dataframe(self, spark: SparkSession) -> DataFrame:
         schema = self.schema.to_spark()
         if not self.spans:
             return spark.createDataFrame([], schema)
-        frame = spark.read.schema(schema).parquet(*map(_without_globs, self.files))
+        frame = spark.read.schema(schema).parquet(*map(without_globs, self.files))
         vars(frame)["_cupola_view"] = self
         return frame
 
@@ -100,6 +126,6 @@ class DatasetView:
         return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def _without_globs(path: str) -> str:
+def without_globs(path: str) -> str:
     """Spark reads every path as a pattern, and a folder may well be called `work [old]`."""
     return "file://" + re.sub(r"([\\*?\[\]{}])", r"\\\1", path)

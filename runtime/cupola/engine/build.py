@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
 
 from cupola.catalog.commit import commit
 from cupola.catalog.entries import Change, Head, JobRecord, Version
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
-from cupola.engine.orders import Order, Runner
+from cupola.core.view import DatasetView
+from cupola.engine.incremental import Continuation, continuation
+from cupola.engine.orders import CheckResult, DatasetState, Order, Outcome, Runner
 from cupola.engine.plan import Job
 from cupola.engine.staleness import why_stale
 
@@ -22,10 +24,13 @@ class JobResult:
     outputs: list[str]
     status: Status
     reason: str
+    mode: str | None = None
+    """For an incremental transform that ran, which kind of run it was and why."""
     versions: dict[str, Version] = field(default_factory=dict)
     metrics: dict[str, float | None] = field(default_factory=dict)
+    checks: list[CheckResult] = field(default_factory=list)
     notes: tuple[str, ...] = ()
-    """Profiles that were capped or not applied."""
+    """What was capped, not applied or not written."""
     error: str | None = None
     seconds: float = 0.0
 
@@ -42,9 +47,10 @@ class Build:
     def run(self, jobs: Sequence[Job]) -> Iterator[JobResult]:
         unbuilt: set[str] = set()
         for job in jobs:
-            if blocked := [alias for alias in job.inputs if alias in unbuilt]:
+            needed = job.inputs if not self.runner else job.essential_inputs
+            if blocked := [alias for alias in needed if alias in unbuilt]:
                 state = "was not built" if self.runner else "is stale"
-                result = self._result(job, "skipped", f"its input {blocked[0]} {state}")
+                result = _result(job, "skipped", f"its input {blocked[0]} {state}")
             else:
                 result = self._bring_up_to_date(job)
             if result.status in ("failed", "skipped"):
@@ -52,82 +58,126 @@ class Build:
             yield result
 
     def _bring_up_to_date(self, job: Job) -> JobResult:
-        catalog = self.workspace.catalog
-        started, reason = time.monotonic(), "its inputs could not be read"
+        catalog, transform = self.workspace.catalog, job.transform
+        started, reason, mode = time.monotonic(), "it cannot start", None
         try:
+            if transform.unavailable:
+                raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
             inputs = {
-                name: catalog.version(str(param.alias), param.version, param.kind)
-                for name, param in job.transform.inputs.items()
+                name: catalog.on(param.branch).version(str(param.alias), param.version, param.kind)
+                for name, param in transform.inputs.items()
             }
             heads = catalog.heads(job.outputs)
             stale = why_stale(job, list(inputs.values()), heads, catalog)
             reason = stale or ("forced" if self.force and job.is_target else "")
             if not reason:
-                return self._result(job, "fresh", "up to date")
+                return self._as_it_stands(_result(job, "fresh", "up to date"))
+            run = Continuation(inputs, {}, "it is not incremental")
+            if transform.incremental:
+                run = continuation(transform, inputs, heads, catalog)
+                mode = run.mode
             if not self.runner:
-                return self._result(job, "skipped", reason)
+                return _result(job, "skipped", reason, mode=mode)
             self.on_start(job, reason)
-            self._run_and_commit(self.runner, job, reason, inputs, heads)
+            outcome = self._run_and_commit(self.runner, job, reason, run, heads)
         except CupolaError as error:
-            return self._result(job, "failed", reason, time.monotonic() - started, str(error))
-        return self._result(job, "built", reason, time.monotonic() - started)
+            seconds = time.monotonic() - started
+            return _result(job, "failed", reason, mode=mode, error=str(error), seconds=seconds)
+        result = _result(
+            job,
+            "built",
+            reason,
+            mode=mode,
+            checks=outcome.checks,
+            seconds=time.monotonic() - started,
+        )
+        kept = [
+            str(transform.outputs[name].alias) for name, new in outcome.staged.items() if not new
+        ]
+        notes = [f"{alias} got no new version" for alias in kept]
+        notes += ["More transactions wait: build again"] * (run.inputs != inputs)
+        return self._as_it_stands(replace(result, notes=(*result.notes, *notes)))
 
     def _run_and_commit(
-        self,
-        runner: Runner,
-        job: Job,
-        reason: str,
-        inputs: Mapping[str, Version],
-        heads: Mapping[str, Head],
-    ) -> None:
-        catalog, outputs = self.workspace.catalog, job.transform.outputs
+        self, runner: Runner, job: Job, reason: str, run: Continuation, heads: Mapping[str, Head]
+    ) -> Outcome:
+        catalog, transform = self.workspace.catalog, job.transform
         started = time.monotonic()
-        with self.workspace.staging(len(outputs)) as areas:
+        before = {
+            name: heads[alias].version if alias in heads else None
+            for name, alias in zip(transform.outputs, job.outputs, strict=True)
+        }
+        datasets = {
+            n: self._state(v, run.seen.get(n)) for n, v in run.inputs.items() if v.kind == "dataset"
+        }
+        for name, version in before.items():
+            if transform.outputs[name].kind == "dataset":
+                datasets[name] = self._state(version, None if run.why_full else version)
+        with self.workspace.staging(len(before) + 1) as [scratch, *areas]:
             order = Order(
-                inputs={
-                    name: catalog.view(v) if v.kind == "dataset" else catalog.folder(v)
-                    for name, v in inputs.items()
+                datasets,
+                models={
+                    n: (v, catalog.folder(v)) for n, v in run.inputs.items() if v.kind == "model"
                 },
-                outputs=dict(zip(outputs, areas, strict=True)),
+                outputs=dict(zip(before, areas, strict=True)),
+                scratch=scratch.path,
                 session=job.settings.session,
+                parameters=job.parameters,
+                branches=catalog.branches,
+                is_incremental=not run.why_full,
             )
             outcome = runner.run(job, order)
             changes = [
-                Change(alias, param.kind, _version(heads, alias), outcome.staged[name])
-                for alias, (name, param) in zip(job.outputs, outputs.items(), strict=True)
+                Change(str(param.alias), param.kind, before[name], outcome.staged[name])
+                for name, param in transform.outputs.items()
             ]
             record = JobRecord(
                 transform=job.name,
-                reason=reason,
+                reason=f"{reason}; {run.mode}" if transform.incremental else reason,
                 fingerprint=job.fingerprint,
-                profiles=list(job.transform.profiles),
+                profiles=list(transform.profiles),
                 metrics=outcome.metrics,
                 seconds=time.monotonic() - started,
-                inputs=list(inputs.values()),
+                inputs=list(run.inputs.values()),
+                details=_details(job, run, outcome),
             )
             commit(catalog, changes, record)
+        return outcome
 
-    def _result(
-        self, job: Job, status: Status, reason: str, seconds: float = 0, error: str | None = None
-    ) -> JobResult:
+    def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
+        view = self.workspace.catalog.view
+        current = view(version) if version else DatasetView()
+        previous = (
+            DatasetView(schema=current.schema)
+            if not seen
+            else current
+            if seen == version
+            else view(seen)
+        )
+        return DatasetState(version, current, previous)
+
+    def _as_it_stands(self, result: JobResult) -> JobResult:
         catalog = self.workspace.catalog
-        heads = catalog.heads(job.outputs) if status in ("built", "fresh") else {}
-        job_id = heads[job.outputs[0]].job_id if heads else None
-        notes = job.settings.notes
-        if job.transform.allowed_run_duration:
-            notes += ("allowed_run_duration is not enforced",)
-        return JobResult(
-            transform=job.name,
-            outputs=job.outputs,
-            status=status,
-            reason=reason,
-            versions={alias: head.version for alias, head in heads.items() if head.version},
-            metrics=catalog.job(job_id).metrics if job_id else {},
-            notes=notes,
-            error=error,
-            seconds=seconds,
+        heads = catalog.heads(result.outputs)
+        job_id = heads[result.outputs[0]].job_id
+        versions = {alias: head.version for alias, head in heads.items() if head.version}
+        return replace(
+            result, versions=versions, metrics=catalog.job(job_id).metrics if job_id else {}
         )
 
 
-def _version(heads: Mapping[str, Head], alias: str) -> Version | None:
-    return heads[alias].version if alias in heads else None
+def _result(job: Job, status: Status, reason: str, **facts: Any) -> JobResult:
+    notes = (*job.settings.notes, *job.transform.notes)
+    return JobResult(job.name, job.outputs, status, reason, notes=notes, **facts)
+
+
+def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
+    transform = job.transform
+    return {
+        "semantic_version": transform.version,
+        "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
+        "inputs": {name: version.id for name, version in run.inputs.items()},
+        "parameters": job.parameters,
+        "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
+        "checks": list(map(asdict, outcome.checks)),
+    }

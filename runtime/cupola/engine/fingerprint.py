@@ -33,13 +33,16 @@ class Fingerprinter:
         self._index = SourceIndex()
         self._parts_by_module: dict[str, dict[str, str]] = {}
 
-    def of(self, transform: Transform, settings: Mapping[str, str]) -> Fingerprint:
+    def of(
+        self, transform: Transform, settings: Mapping[str, str], parameters: Mapping[str, Any]
+    ) -> Fingerprint:
         homes = {transform.function.__module__, transform.declared_in} - {"__main__"}
         parts: dict[str, str] = {}
         for module in self._index.reachable_from(homes):
             if module.name not in self._parts_by_module:
                 self._parts_by_module[module.name] = dict(self._module_parts(module))
             parts |= self._parts_by_module[module.name]
+        parts |= {f"the parameter {k}": _digest(repr(value)) for k, value in parameters.items()}
         parts[_PROFILES] = _digest(json.dumps(settings, sort_keys=True))
         parts[_DEFINITION] = _digest(_definition(transform))
         return {"version": VERSION, "parts": parts}
@@ -85,14 +88,16 @@ def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
 def _definition(transform: Transform) -> str:
     """Tells apart transforms of one file, and values that come from outside it."""
     params = {**transform.inputs, **transform.outputs}
-    declared = {name: (param.alias, param.version) for name, param in params.items()}
+    declared = {
+        name: (param.alias, param.version, repr(param.checks)) for name, param in params.items()
+    }
     try:
         code = ast.unparse(
             _without_docstrings(textwrap.dedent(inspect.getsource(transform.function)))
         )
     except (OSError, TypeError):
         code = repr(getattr(transform.function, "__code__", transform.function))
-    return json.dumps([declared, transform.captured, code])
+    return json.dumps([declared, repr(transform.incremental), transform.captured, code])
 
 
 def _without_docstrings(source: str | bytes) -> ast.AST:

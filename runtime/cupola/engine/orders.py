@@ -1,30 +1,61 @@
 """What passes between a build and whatever runs its jobs. All of it pickles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from cupola.catalog.entries import Staged
+from cupola.catalog.entries import Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.view import DatasetView
-from cupola.engine.plan import Job
+
+if TYPE_CHECKING:
+    from cupola.engine.plan import Job
+
+
+@dataclass(frozen=True)
+class DatasetState:
+    """An input or output as the job begins."""
+
+    version: Version | None
+    current: DatasetView
+    previous: DatasetView
+    """What the last run saw or left. In a full run it is empty, and keeps only the schema."""
 
 
 @dataclass(frozen=True)
 class Order:
     """One job's fixed inputs and empty outputs, by argument name."""
 
-    inputs: dict[str, DatasetView | Path]
+    datasets: dict[str, DatasetState]
+    models: dict[str, tuple[Version, Path]]
     outputs: dict[str, StagingArea]
+    scratch: Path
+    """In the workspace, so that executors see it. It goes when the job ends."""
     session: dict[str, str]
+    parameters: dict[str, Any]
+    branches: tuple[str, ...]
+    is_incremental: bool
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    dataset: str
+    name: str
+    on_error: str
+    passed: bool
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"Check {self.name!r} {'passed' if self.passed else 'failed'} on {self.dataset}."
 
 
 @dataclass(frozen=True)
 class Outcome:
     staged: dict[str, Staged | None]
-    metrics: dict[str, float | None]
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    checks: list[CheckResult] = field(default_factory=list)
 
 
 class Runner(Protocol):
-    def run(self, job: Job, order: Order) -> Outcome:
+    def run(self, job: "Job", order: Order) -> Outcome:
         """Raises a CupolaError that describes the failure, if the job fails."""

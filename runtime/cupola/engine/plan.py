@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Any
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.entries import Kind
+from cupola.catalog.entries import Head, Kind
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.engine.fingerprint import Fingerprint, Fingerprinter
 from cupola_profiles import Catalogue, Resolution, SparkSettings
@@ -21,6 +22,7 @@ class Job:
     settings: SparkSettings
     fingerprint: Fingerprint
     is_target: bool
+    parameters: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -29,6 +31,12 @@ class Job:
     @property
     def inputs(self) -> list[str]:
         return aliases_of(self.transform.inputs)
+
+    @property
+    def essential_inputs(self) -> list[str]:
+        """Those whose failure to build stops this job."""
+        inputs = self.transform.inputs.values()
+        return [str(p.alias) for p in inputs if p.failure_strategy != "continue"]
 
     @property
     def outputs(self) -> list[str]:
@@ -45,8 +53,14 @@ def plan(
     catalog: Catalog,
     placement: Placement,
     repository: Path | None,
+    parameters: Mapping[str, object],
 ) -> list[Job]:
     """The targets and all that is upstream of them, upstream first."""
+    heads = catalog.heads()
+    # What needs Foundry is left out once its outputs have been imported.
+    transforms = [
+        t for t in transforms if not (t.unavailable and set(aliases_of(t.outputs)) <= heads.keys())
+    ]
     writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
     upstream = {t: [writers[a] for a in aliases_of(t.inputs) if a in writers] for t in transforms}
     ordered = _in_order(upstream)
@@ -57,15 +71,26 @@ def plan(
             needed.update(upstream[transform])
     selected = [transform for transform in ordered if transform in needed]
 
-    problems = list(_problems(selected, writers, catalog))
+    problems = list(_problems(selected, writers, heads, catalog))
+    declared = {name for transform in selected for name in transform.parameters}
+    problems += [
+        f"No transform in this build has a parameter {name!r}.{did_you_mean(name, declared)}"
+        for name in parameters.keys() - declared
+    ]
     profiles, fingerprinter = Catalogue(repository), Fingerprinter(repository)
     jobs = {}
     for transform in selected:
         try:
             resolution = profiles.resolve(transform.profiles)
-            fingerprint = fingerprinter.of(transform, resolution.settings)
+            values = {
+                name: param.value_of(name, parameters[name])
+                if name in parameters
+                else param.default
+                for name, param in transform.parameters.items()
+            }
+            fingerprint = fingerprinter.of(transform, resolution.settings, values)
             jobs[transform] = Job(
-                transform, placement(resolution), fingerprint, transform in wanted
+                transform, placement(resolution), fingerprint, transform in wanted, values
             )
         except CupolaError as error:
             problems.append(f"{transform.name}: {error}")
@@ -111,19 +136,30 @@ def _built_by_default(
 
 
 def _problems(
-    selected: Sequence[Transform], writers: Mapping[str, Transform], catalog: Catalog
+    selected: Sequence[Transform],
+    writers: Mapping[str, Transform],
+    heads: Mapping[str, Head],
+    catalog: Catalog,
 ) -> Iterator[str]:
-    heads = catalog.heads()
     kinds: dict[str, Kind] = {
         str(param.alias): param.kind for t in writers.values() for param in t.outputs.values()
     }
     kinds |= {alias: head.kind for alias, head in heads.items()}
-    for transform in selected:
+    for transform in (transform for transform in selected if not transform.unavailable):
+        yield from transform.problems()
         if not transform.outputs:
             yield f"{transform.name} has no output. Declare an Output or a ModelOutput."
         for param in [*transform.inputs.values(), *transform.outputs.values()]:
             alias = str(param.alias)
-            if alias not in kinds:
+            if isinstance(param.version, str):
+                yield (
+                    f"{transform.name} pins {alias} to {param.version!r}, which is Foundry's name "
+                    "for a version. Use a number from `cupola log`."
+                )
+            elif param.branch and param.branch != catalog.branches[0]:
+                if alias not in writers and not catalog.on(param.branch).current(alias):
+                    yield f"{transform.name} reads {alias}, which {param.branch} lacks."
+            elif alias not in kinds:
                 remedy = f'Import it: cupola import FILE "{alias}"'
                 yield (
                     f"{transform.name} reads {alias}, which is not in the workspace, and no "

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
@@ -42,15 +43,17 @@ class ChildRunner:
     def run(self, job: Job, order: Order) -> Outcome:
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
         self.log = self.log or self._workspace.folder("logs") / name
-        if self._child and self._child.jvm != job.settings.jvm:
+        needs_spark = not job.transform.is_lightweight
+        if needs_spark and self._child and self._child.jvm != job.settings.jvm:
             self._child.stop()
             self._child = None
         self._child = child = self._child or _Child(
             self._repository, self._workspace, job.settings.jvm, self.log
         )
         try:
-            child.pipe.send((job.outputs[0], order))
-            while isinstance(message := child.pipe.recv(), str):
+            child.pipe.send((job.outputs[0], needs_spark, order))
+            allowed, started = job.transform.allowed_run_duration, time.monotonic()
+            while isinstance(message := child.receive(allowed, started), str):
                 self._on_print(message)
         except (EOFError, ConnectionError):
             self._child = None
@@ -59,6 +62,7 @@ class ChildRunner:
                 "use a smaller memory profile or less data; otherwise see the log."
             ) from None
         except BaseException:
+            self._child = None
             child.stop(at_once=True)  # Before its staged files are removed.
             raise
         if isinstance(message, Outcome):
@@ -87,6 +91,12 @@ class _Child:
                 start_new_session=True,
             )
         self.pipe.send((repository, jvm))
+
+    def receive(self, allowed: timedelta | None, started: float) -> Any:
+        left = allowed and allowed.total_seconds() - (time.monotonic() - started)
+        if isinstance(left, float) and (left < 0 or not self.pipe.poll(left)):
+            raise CupolaError(f"The job ran past its allowed_run_duration of {allowed}.")
+        return self.pipe.recv()
 
     def stop(self, at_once: bool = False) -> int:
         self.pipe.close()

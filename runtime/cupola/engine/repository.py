@@ -2,20 +2,25 @@
 
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from cupola.core.errors import CupolaError
+from cupola.catalog.shrinkwrap import Shrinkwrap
+from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.failures import describe_failure
 from cupola.core.sources import module_name
 from cupola.engine.tree import files_under
 from transforms.api import Pipeline, Transform
+from transforms.api._pipeline import excluded_modules, import_discovered, is_discovered
 
 _ENTRY_POINT = re.compile(r"transforms\.pipelines.*?=\s*([\w.]+)\s*:\s*(\w+)", re.DOTALL)
-_IMPORTS_THE_API = re.compile(rb"^\s*(from|import)\s+transforms\b", re.MULTILINE)
+_IMPORTS_THE_API = re.compile(rb"^(\xef\xbb\xbf)?\s*(from|import)\s+transforms\b", re.MULTILINE)
+_SETTINGS = ("exclude", "libraries")
 
 
 @dataclass(frozen=True)
@@ -24,20 +29,28 @@ class Repository:
 
     @property
     def source_roots(self) -> list[Path]:
-        """`src` in each subproject, as in Foundry; or `src`; or the repository itself."""
-        folders = [*sorted(self.root.glob("[!.]*/src")), self.root / "src"]
-        return [folder for folder in folders if any(folder.rglob("*.py"))] or [self.root]
+        """Those that hold transforms, then the shared libraries that `cupola.toml` names."""
+        libraries = [(self.root / folder).resolve() for folder in self._settings["libraries"]]
+        for folder in (folder for folder in libraries if not folder.is_dir()):
+            raise CupolaError(f"cupola.toml names the library {folder}, which is not a folder.")
+        return [*self._own_roots, *libraries]
 
     def transforms(self) -> list[Transform]:
         """Import the user's code, with the repository as the current folder."""
         if not self.root.is_dir():
             raise CupolaError(f"There is no folder {self.root}. Check --repo.")
         sys.path[:0] = [str(root) for root in self.source_roots if str(root) not in sys.path]
-        pipeline = Pipeline()
+        excluded_modules.set(self._settings["exclude"])
+        names, pipeline = Shrinkwrap(self.root), Pipeline()
         try:
             with chdir(self.root):
-                for root in self.source_roots:
-                    pipeline.add_transforms(*_transforms_under(root))
+                found = [each for root in self._own_roots for each in _transforms_under(root)]
+            for transform in found:
+                for param in [*transform.inputs.values(), *transform.outputs.values()]:
+                    given = str(param.alias)
+                    param.alias = names.path_of(given)
+                    param.rid = names.rids.get(param.alias, given if given[:3] == "ri." else None)
+            pipeline.add_transforms(*found)
         except (Exception, SystemExit) as error:
             failure = describe_failure(error, self.root)
             raise CupolaError(f"The repository does not load.\n{failure}") from error
@@ -47,16 +60,38 @@ class Repository:
             )
         return pipeline.transforms
 
+    @property
+    def _own_roots(self) -> list[Path]:
+        """`src` in each subproject, as in Foundry; or `src`; or the repository itself."""
+        folders = [*sorted(self.root.glob("[!.]*/src")), self.root / "src"]
+        return [folder for folder in folders if any(folder.rglob("*.py"))] or [self.root]
+
+    @cached_property
+    def _settings(self) -> dict[str, list[str]]:
+        file = self.root / "cupola.toml"
+        try:
+            given = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
+        except ValueError as error:
+            raise CupolaError(f"{file} is not valid UTF-8 TOML: {error}. Mend it first.") from error
+        for key, values in given.items():
+            if key not in _SETTINGS:
+                raise CupolaError(f"{file} has no setting {key!r}.{did_you_mean(key, _SETTINGS)}")
+            if not isinstance(values, list) or not all(isinstance(v, str) for v in values):
+                raise CupolaError(f'{file}: {key} is a list of texts, such as ["a", "b"].')
+        return {key: given.get(key, []) for key in _SETTINGS}
+
 
 def _transforms_under(root: Path) -> Iterator[Transform]:
     pipelines = list(_declared_pipelines(root))
     if not pipelines:
         pipelines = [Pipeline()]
-        for file in files_under(root):
-            relative = file.relative_to(root)
-            is_source = file.suffix == ".py" and not _is_test(relative)
+        for file in (file for file in files_under(root) if file.suffix == ".py"):
+            name = module_name(file.relative_to(root))
+            is_source = name.partition(".")[0] not in ("test", "tests") and is_discovered(
+                name, file
+            )
             if is_source and _IMPORTS_THE_API.search(file.read_bytes()):
-                pipelines[0].discover_transforms(import_module(module_name(relative)))
+                pipelines[0].discover_transforms(import_discovered(name))
     for pipeline in pipelines:
         yield from pipeline.transforms
 
@@ -70,8 +105,3 @@ def _declared_pipelines(root: Path) -> Iterator[Pipeline]:
     for file in sorted([*root.glob("pipeline.py"), *root.glob("*/pipeline.py")]):
         module = import_module(module_name(file.relative_to(root)))
         yield from (value for value in vars(module).values() if isinstance(value, Pipeline))
-
-
-def _is_test(file: Path) -> bool:
-    in_test_folder = file.parts[0] in ("test", "tests")
-    return in_test_folder or file.name.startswith("test_") or file.name == "conftest.py"

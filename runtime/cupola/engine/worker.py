@@ -49,13 +49,16 @@ class Worker:
         with self._sending:
             self._pipe.send(message)
 
-    def _attempt(self, output: str, order: Order) -> Outcome | CupolaError:
+    def _attempt(self, output: str, needs_spark: bool, order: Order) -> Outcome | CupolaError:
         print(f"===== {output}")
         try:
-            spark = self._session(storage=next(iter(order.outputs.values())).path.parent)
+            spark = self._session(storage=order.scratch.parent) if needs_spark else None
+            if not self._writers:
+                transforms = self._repository.transforms()
+                self._writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
             with redirect_stdout(_Relay(self)):
                 outcome = execute(self._writers[output], order, spark)
-            if SparkSession.getActiveSession():
+            if spark and SparkSession.getActiveSession():
                 spark.catalog.clearCache()
         except (Exception, SystemExit) as error:
             traceback.print_exc()
@@ -76,8 +79,6 @@ class Worker:
             for number, root in enumerate(roots):
                 files = [(file, root) for file in files_under(root) if file.suffix == ".py"]
                 ship_sources(spark, files, f"source-{number}.zip")
-        transforms = self._repository.transforms()
-        self._writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
         return spark
 
 

@@ -27,9 +27,11 @@ def is_pandas_on_spark(data: Any) -> bool:
     return type(data).__module__.startswith("pyspark.pandas")  # Importing it can fail.
 
 
-def as_table(data: Any, keep_index: bool = True) -> DatasetView | DataFrame:
+def as_table(
+    data: Any, keep_index: bool = True, mode: str | None = None
+) -> DatasetView | DataFrame:
     """A dataset's view where there is one, since tasks can read its files directly."""
-    if view := DatasetView.behind(data):
+    if view := DatasetView.behind(data, mode):
         return view
     from pyspark.sql import DataFrame
 

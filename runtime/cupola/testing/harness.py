@@ -1,6 +1,6 @@
 """A workspace that builds transforms inside the test's own process."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,16 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from cupola.catalog.entries import Kind, Staged, Transaction
+from cupola.catalog.entries import BRANCH, Kind, Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe_failure
 from cupola.core.frames import from_pandas
-from cupola.engine.bindings import write_spark
+from cupola.core.schema import Schema
+from cupola.core.view import DatasetView
+from cupola.engine.bindings.files import FileSystem
+from cupola.engine.bindings.spark import write_spark
 from cupola.engine.build import Build, JobResult
 from cupola.engine.execute import execute
 from cupola.engine.orders import Order, Outcome
@@ -25,10 +28,28 @@ from transforms.api import Pipeline, Transform
 
 
 class Harness(Workspace):
-    def __init__(self, path: Path, spark: Callable[[], SparkSession], repository: Path) -> None:
-        super().__init__(path)
+    def __init__(
+        self, path: Path, spark: Callable[[], SparkSession], repository: Path, branch: str = BRANCH
+    ) -> None:
+        super().__init__(path, branch)
         self._spark = spark
         self._repository = repository
+
+    def on(self, branch: str) -> "Harness":
+        """The same workspace as another branch sees it, with master as its fallback."""
+        return Harness(self.path, self._spark, self._repository, branch)
+
+    def put_files(self, alias: str, files: Mapping[str, str | bytes], append: bool = False) -> None:
+        """Store files by their paths in the dataset."""
+
+        def write(area: StagingArea) -> Staged:
+            target = FileSystem(alias, DatasetView(), area.path, area.path)
+            for path, contents in files.items():
+                with target.open(path, "w" if isinstance(contents, str) else "wb") as file:
+                    file.write(contents)
+            return area.seal_dataset(Schema(), parts=())
+
+        self.add_version(alias, "dataset", write, "APPEND" if append else "SNAPSHOT")
 
     def put(self, alias: str, data: Any) -> None:
         """Replace a dataset with a pandas, Spark or Arrow table, or a model with an adapter."""
@@ -42,6 +63,7 @@ class Harness(Workspace):
         transforms: Transform | Pipeline | Iterable[Transform],
         targets: Sequence[str] = (),
         *,
+        params: Mapping[str, object] | None = None,
         force: bool = False,
         check: bool = True,
     ) -> list[JobResult]:
@@ -54,7 +76,14 @@ class Harness(Workspace):
             pipeline.add_transforms(
                 *(transforms.transforms if isinstance(transforms, Pipeline) else transforms)
             )
-        jobs = plan(pipeline.transforms, targets, self.catalog, _in_shared_jvm, self._repository)
+        jobs = plan(
+            pipeline.transforms,
+            targets,
+            self.catalog,
+            _in_shared_jvm,
+            self._repository,
+            params or {},
+        )
         runner = _InProcess(self._spark, self._repository)
         results = []
         for result in Build(self, runner, force).run(jobs):
@@ -86,7 +115,7 @@ class _InProcess:
         self.error: Exception | None = None
 
     def run(self, job: Job, order: Order) -> Outcome:
-        spark = self._spark()
+        spark = None if job.transform.is_lightweight else self._spark()
         try:
             return execute(job.transform, order, spark)
         except Exception as error:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -72,6 +73,10 @@ class Runs:
         self.client.log_batch(run_id, metrics, params, synchronous=True)
         for name, document in record.documents.items():
             self.client.log_dict(run_id, document, f"{_key(name)}.json")
+        for name, image in record.images.items():
+            with TemporaryDirectory() as folder:
+                (png := Path(folder, f"{_key(name)}.png")).write_bytes(b64decode(image))
+                self.client.log_artifact(run_id, str(png), "images")
         if notes := [*filter(None, [record.error]), *record.notes]:
             # The note is shown as Markdown, and an indented block stays text.
             text = re.sub("(?m)^", "    ", "\n".join(notes))

@@ -2,6 +2,15 @@
 
 from palantir_models._adapter import ModelAdapter
 from palantir_models._state import ModelStateReader, ModelStateWriter
+from palantir_models.models._types import CondaDependency, ModelVersionChangeType, PythonEnvironment
 from palantir_models.transforms import WritableModel
 
-__all__ = ["ModelAdapter", "ModelStateReader", "ModelStateWriter", "WritableModel"]
+__all__ = [
+    "CondaDependency",
+    "ModelAdapter",
+    "ModelStateReader",
+    "ModelStateWriter",
+    "ModelVersionChangeType",
+    "PythonEnvironment",
+    "WritableModel",
+]

@@ -1,7 +1,10 @@
 """The set of transforms that a repository builds."""
 
 import inspect
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from fnmatch import fnmatchcase
 from importlib import import_module
 from itertools import tee
 from pathlib import Path
@@ -9,6 +12,11 @@ from types import ModuleType
 
 from cupola.core.sources import module_name
 from transforms.api._transform import Transform
+
+excluded_modules: ContextVar[Sequence[str]] = ContextVar("excluded_modules", default=())
+
+_TEST_NAME = re.compile(r"(^|\.)(tests?\.|test_|conftest$)|_tests?$")
+_DECLARES_A_TRANSFORM = re.compile(rb"^@transform", re.MULTILINE)
 
 
 class Pipeline:
@@ -41,7 +49,22 @@ class Pipeline:
         """Register the transforms in these modules, and in every module under them."""
         for module in modules:
             for name in _module_names(module):
-                self.add_transforms(*_transforms_in(import_module(name)))
+                self.add_transforms(*_transforms_in(import_discovered(name)))
+
+
+def is_discovered(name: str, file: Path) -> bool:
+    """Not if it is excluded, or holds tests: a file called `test_split.py` may hold a transform."""
+    if any(fnmatchcase(f"{name}.", f"{pattern}.*") for pattern in excluded_modules.get()):
+        return False
+    return not _TEST_NAME.search(name) or bool(_DECLARES_A_TRANSFORM.search(file.read_bytes()))
+
+
+def import_discovered(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except (Exception, SystemExit) as error:
+        error.add_note(f'To build without this module, put exclude = ["{name}"] in cupola.toml.')
+        raise
 
 
 def _module_names(module: ModuleType) -> Iterator[str]:
@@ -51,7 +74,8 @@ def _module_names(module: ModuleType) -> Iterator[str]:
         for file in sorted(Path(folder).rglob("*.py")):
             relative = file.relative_to(folder)
             if file.stem != "__main__" and "." not in str(relative.with_suffix("")):
-                yield module_name(module.__name__ / relative)
+                name = module_name(module.__name__ / relative)
+                yield from [name] * is_discovered(name, file)
 
 
 def _transforms_in(module: ModuleType) -> Iterator[Transform]:

@@ -2,17 +2,28 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import update_wrapper
 from typing import Any
 
 from cupola.core.errors import did_you_mean
-from transforms.api._params import Param
+from transforms.api._params import Param, ParamValueInput, ValueParam
 from transforms.api._runtime import TransformContext
 
 CONTEXT = "ctx"
+
+
+@dataclass(frozen=True)
+class Incremental:
+    required: bool
+    semantic_version: int
+    snapshot_inputs: tuple[str, ...]
+    strict_append: bool
+    v2_semantics: bool
 
 
 class Transform:
@@ -24,18 +35,30 @@ class Transform:
         inputs: Mapping[str, Param] | None = None,
         outputs: Mapping[str, Param] | None = None,
         profile: str | Sequence[str] | None = None,
+        *,
+        parameters: Mapping[str, ValueParam] | None = None,
     ) -> None:
         update_wrapper(self, compute_func, updated=())
         self.function = compute_func
         self.inputs = dict(inputs or {})
         self.outputs = dict(outputs or {})
+        self.parameters = dict(parameters or {})
         self.profiles = profile_names(profile)
         self.allowed_run_duration: timedelta | None = None
         self.on_request = False
+        self.is_lightweight = False
+        self.incremental: Incremental | None = None
+        self.notes: list[str] = []
+        """What was asked for and is not applied."""
+        needs = [compute_func, *self.inputs.values(), *self.outputs.values()]
+        self.unavailable: str | None = next(
+            filter(None, (getattr(n, "unavailable", None) for n in needs)), None
+        )
+        """Why it cannot run outside Foundry."""
         # A factory's arguments are logic too, and they live outside the function's own text.
         self.declared_in = _running_module()
         self.captured = _captured_values(compute_func)
-        self._check_arguments()
+        self._check_declared_arguments()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -47,10 +70,34 @@ class Transform:
     def name(self) -> str:
         return f"{self.function.__module__}:{getattr(self.function, '__name__', 'compute')}"
 
+    @property
+    def version(self) -> int:
+        return self.incremental.semantic_version if self.incremental else 1
+
     def compute(self, ctx: TransformContext | None = None, **bound: Any) -> dict[str, Any]:
         """Run on inputs and outputs given by name, and return the outputs."""
-        self._run(ctx, bound)
+        defaults = {name: ParamValueInput(p.default) for name, p in self.parameters.items()}
+        self._run(ctx, defaults | bound)
         return {name: bound[name] for name in self.outputs}
+
+    def problems(self) -> Iterator[str]:
+        """Asked once all decorators are on, since one of them may supply an argument."""
+        declared = (*self._argument_names(), CONTEXT)
+        for name, p in inspect.signature(self.function).parameters.items():
+            required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            if required and name not in declared:
+                yield (
+                    f"{self.name} has an argument {name!r} that its decorator does not declare. "
+                    f"Add {name}=Input(...) or give it a default."
+                )
+        for param in [*self.inputs.values(), *self.outputs.values()]:
+            for name, count in Counter(check.name for check in param.checks).items():
+                if count > 1:
+                    yield f"{self.name} has {count} checks named {name!r} on {param!r}. Rename one."
+        for name, param in self.inputs.items():
+            rules = self.incremental
+            if param.transaction_limit and (not rules or name in rules.snapshot_inputs):
+                yield f"{self.name}: transaction_limit is for an input that is read incrementally."
 
     def _run(self, ctx: TransformContext | None, arguments: Mapping[str, Any]) -> Any:
         if CONTEXT in inspect.signature(self.function).parameters:
@@ -58,9 +105,9 @@ class Transform:
         return self.function(**arguments)
 
     def _argument_names(self) -> list[str]:
-        return [*self.inputs, *self.outputs]
+        return [*self.inputs, *self.outputs, *self.parameters]
 
-    def _check_arguments(self) -> None:
+    def _check_declared_arguments(self) -> None:
         parameters = inspect.signature(self.function).parameters
         declared = self._argument_names()
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -70,13 +117,33 @@ class Transform:
                     f"{self.name} declares {name!r} but has no argument of that name; arguments "
                     f"are matched by name.{did_you_mean(name, set(parameters) - set(declared))}"
                 )
-        for name, p in parameters.items():
-            required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-            if required and name not in (*declared, CONTEXT):
-                raise TypeError(
-                    f"{self.name} has an argument {name!r} that its decorator does not declare. "
-                    f"Add {name}=Input(...) or give it a default."
-                )
+
+
+class ReturningTransform(Transform):
+    """Reads its datasets for the function, and writes what the function returns."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        inputs: Mapping[str, Param],
+        output: Param,
+        parameters: Mapping[str, ValueParam],
+        read: str,
+        write: str,
+    ) -> None:
+        super().__init__(function, inputs, {"output": output}, parameters=parameters)
+        self._read, self._write = read, write
+
+    def _argument_names(self) -> list[str]:
+        return [*self.inputs, *self.parameters]
+
+    def _run(self, ctx: TransformContext | None, arguments: Mapping[str, Any]) -> None:
+        given = {name: arguments[name] for name in self._argument_names()}
+        datasets = [name for name, param in self.inputs.items() if param.kind == "dataset"]
+        result = super()._run(ctx, given | {n: getattr(given[n], self._read)() for n in datasets})
+        if result is None:
+            raise TypeError(f"{self.name} returned None. Return the DataFrame to write.")
+        getattr(arguments["output"], self._write)(result)
 
 
 def profile_names(profile: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -97,9 +97,9 @@ def prepare(
     holdout = None
     if validation is not None or options.time:
         holdout = Holdout.of(validation, by_time=bool(options.time))
-    sources = [Source(data)]
+    sources = [Source(data, may_be_partial=bool(earlier))]
     if not isinstance(validation, Real | str | date | timedelta | None):
-        sources.append(Source(validation, "The validation data"))
+        sources.append(Source(validation, "The validation data", may_be_partial=True))
     for role, name in roles.items():
         sources[0].require(f"{role}=", [name])
     if earlier:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.parquet import rows_per_batch
+from cupola.core.reads import partly_read
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.ml.tables import as_table, first_rows, is_pandas
@@ -17,8 +18,17 @@ from cupola_adapters.encoder import family, from_pandas_column
 
 
 class Source:
-    def __init__(self, data: Any, what: str = "The data") -> None:
-        self.table: Any = data if is_pandas(data) else as_table(data, keep_index=False)
+    def __init__(self, data: Any, what: str = "The data", may_be_partial: bool = False) -> None:
+        """An input gives all its rows, also in an incremental run."""
+        self.table: Any = (
+            data if is_pandas(data) else as_table(data, keep_index=False, mode="current")
+        )
+        is_partial = self.table.is_partial if isinstance(self.table, DatasetView) else partly_read()
+        if is_partial and not may_be_partial:
+            raise CupolaError(
+                "This incremental run has read only the rows that were added, and a model would "
+                'forget the rest. Pass the input itself, or read it with the mode "current".'
+            )
         self._what = what
         self._converted: dict[str, pa.Array] = {}
         self.schema: Schema | None = None

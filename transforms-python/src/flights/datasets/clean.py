@@ -4,16 +4,26 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from flights.features import FEATURES, LABEL, WEATHER
-from transforms.api import Input, Output, transform_df
+from transforms import expectations as E
+from transforms.api import Check, Input, Output, transform_df
 
 LATE_MINUTES = 15
 IDENTITY = ["date", "carrier", "flight", "origin", "dest"]
 
 
 @transform_df(
-    Output("/flights/clean"),
+    Output(
+        "/flights/clean",
+        checks=[
+            Check(E.col(LABEL).is_in(0, 1), "labelled"),
+            Check(E.col("temp").null_percentage().lt(0.05), "the weather joined"),
+        ],
+    ),
     flights=Input("/flights/raw/flights"),
-    weather=Input("/flights/raw/weather"),
+    weather=Input(
+        "/flights/raw/weather",
+        checks=Check(E.primary_key("origin", "time_hour"), "one report an hour"),
+    ),
 )
 def clean(flights: DataFrame, weather: DataFrame) -> DataFrame:
     airport_hour = ["origin", "time_hour"]

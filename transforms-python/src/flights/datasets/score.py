@@ -1,12 +1,13 @@
-"""The held-out months, scored."""
+"""The held-out months, scored. Appended flights are scored alone; a new model scores all again."""
 
 from pyspark.sql import DataFrame
 
 from cupola import BoosterModelAdapter
 from palantir_models.transforms import ModelInput
-from transforms.api import Input, Output, transform_df
+from transforms.api import Input, Output, incremental, transform_df
 
 
+@incremental()
 @transform_df(
     Output("/flights/scored"), rows=Input("/flights/test"), model=ModelInput("/flights/model")
 )

@@ -20,7 +20,10 @@ def upgrade() -> None:
         "jobs",
         Column("id", Integer, primary_key=True),
         *(Column(name, Text, nullable=False) for name in ("transform", "reason")),
-        *(Column(name, JSON, nullable=False) for name in ("fingerprint", "profiles", "metrics")),
+        *(
+            Column(name, JSON, nullable=False)
+            for name in ("fingerprint", "profiles", "metrics", "details")
+        ),
         Column("seconds", Float, nullable=False),
     )
     create_table(

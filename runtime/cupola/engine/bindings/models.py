@@ -1,0 +1,46 @@
+"""A model as an output."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cupola.catalog.entries import Staged
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError
+from cupola.core.record import RunRecord
+from palantir_models import ModelAdapter
+from palantir_models.experiments import ErrorHandlerType, Experiment
+
+
+class PublishableModel:
+    def __init__(self, path: str, area: StagingArea) -> None:
+        self.path = path
+        self._area = area
+        self._staged: Staged | None = None
+
+    def create_experiment(
+        self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
+    ) -> Experiment:
+        return _Experiment(name, error_handler_type)
+
+    def publish(
+        self, model_adapter: ModelAdapter, experiment: Experiment | None = None, **notes: Any
+    ) -> None:
+        if self._staged:
+            raise CupolaError(f"{self.path} is already published. A job publishes one version.")
+        record = RunRecord(params={name: str(note) for name, note in notes.items()})
+        record = record.updated_by(experiment.record) if experiment else record
+        self._staged = self._area.write_model(model_adapter, record)
+
+    def finish(self) -> Staged | None:
+        """A job may decide not to publish; the model then keeps its version."""
+        return self._staged
+
+
+class _Experiment(Experiment):
+    @contextmanager
+    def as_mlflow_run(self) -> Iterator[Any]:
+        from cupola.tracking.capture import captured_into
+
+        with captured_into(self.record) as run:
+            yield run

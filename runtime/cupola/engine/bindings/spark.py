@@ -1,0 +1,110 @@
+"""Inputs and outputs of a Spark transform."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from cupola.catalog.entries import Staged
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.schema import Schema, quoted
+from cupola.engine.bindings.datasets import Dataset, InputDataset, OutputDataset, type_name
+from cupola.ml.tables import session
+
+_FOLDER_COLUMN = "cupola_folder_"
+_FORMATS = ("parquet", "csv", "json", "orc", "text")
+
+Names = str | Sequence[str] | None
+
+
+class _OnSpark(Dataset):
+    @property
+    def path(self) -> str:
+        return self.alias
+
+    def dataframe(self, mode: str | None = None, schema: Any = None) -> DataFrame:
+        return self.read(mode, schema).dataframe(session())
+
+
+class SparkInput(_OnSpark, InputDataset):
+    """It also stands in for its DataFrame, since Foundry's guide passes it straight to `fit`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not (hasattr(DataFrame, name) or name in ("_jdf", "_sc")):
+            known = [*vars(self), *dir(type(self))]
+            raise AttributeError(f"An input has no {name!r}.{did_you_mean(name, known)}")
+        return getattr(self.dataframe(), name)
+
+    def __getitem__(self, item: Any) -> Any:
+        return self.dataframe()[item]
+
+
+class SparkOutput(_OnSpark, OutputDataset):
+    def write_dataframe(
+        self,
+        df: DataFrame,
+        partition_cols: Names = None,
+        bucket_cols: Names = None,
+        bucket_count: int | None = None,
+        sort_by: Names = None,
+        output_format: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        column_descriptions: Mapping[str, str] | None = None,
+        column_typeclasses: Mapping[str, Any] | None = None,
+    ) -> None:
+        frame = df.dataframe() if isinstance(df, SparkInput) else df
+        if not isinstance(frame, DataFrame):
+            raise CupolaError(
+                f"{self.alias} expects a Spark DataFrame; got {type_name(df)}. "
+                "For a pandas frame, use write_pandas or @transform_pandas."
+            )
+        kind, partitions = (output_format or "parquet").lower(), _names(partition_cols)
+        if kind not in _FORMATS:
+            raise CupolaError(f"output_format is one of {', '.join(_FORMATS)}; got {kind!r}.")
+        if bool(bucket_cols) != bool(bucket_count):
+            raise CupolaError("Give bucket_cols and bucket_count together.")
+        self._describe(column_descriptions, column_typeclasses)
+        if bucket_count:
+            frame = frame.repartition(bucket_count, *map(quoted, _names(bucket_cols)))
+        if kind == "parquet":
+            self._write_table(
+                lambda area: write_spark(frame, area, partitions, _names(sort_by), options)
+            )
+            return
+        self._write_table(lambda area: write_spark(frame, area, (), _names(sort_by)), hidden=True)
+        writer = self.dataframe("added").write.options(**(options or {}))
+        writer.save(f"file://{self._area.path}", kind, "append", partitions or None)
+        for litter in [*self._area.path.rglob(".*.crc"), self._area.path / "_SUCCESS"]:
+            litter.unlink(missing_ok=True)
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def write_spark(
+    df: DataFrame,
+    area: StagingArea,
+    partition_cols: Sequence[str] = (),
+    sort_by: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Staged:
+    """Partition columns stay in the files too, so that every reader sees one schema."""
+    schema = Schema.from_spark(df.schema)
+    copies = {f"{_FOLDER_COLUMN}{i}": name for i, name in enumerate(partition_cols)}
+    df = df.withColumns({copy: df[quoted(name)] for copy, name in copies.items()}) if copies else df
+    if sort_by:  # Spark would undo an order that did not begin with the folders' columns.
+        df = df.sortWithinPartitions(*copies, *map(quoted, sort_by))
+    df.write.options(**(options or {})).parquet(
+        f"file://{area.path}", partitionBy=list(copies) or None
+    )
+    for folder in sorted(area.path.rglob(f"{_FOLDER_COLUMN}*"), key=_depth, reverse=True):
+        copy, _, value = folder.name.partition("=")
+        folder.rename(folder.with_name(f"{copies[copy].replace('/', '%2F')}={value}"))
+    return area.seal_dataset(schema)
+
+
+def _depth(path: Path) -> int:
+    return len(path.parts)

@@ -1,0 +1,33 @@
+"""MLflow's own logging calls, autologging included, gathered into a record."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mlflow
+
+from cupola.core.record import RunRecord
+
+
+@contextmanager
+def captured_into(record: RunRecord) -> Iterator[Any]:
+    """They go to a store of their own, so that a job that fails leaves no run behind."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        before: Any = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        stack.callback(mlflow.set_tracking_uri, before)
+        mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")
+        experiment = mlflow.create_experiment("captured", (folder / "files").as_uri())
+        with mlflow.start_run(experiment_id=experiment) as run:
+            yield run
+        client, run_id = mlflow.MlflowClient(), run.info.run_id
+        logged = client.get_run(run_id).data
+        record.params |= logged.params
+        for name in logged.metrics:
+            history = client.get_metric_history(run_id, name)
+            record.metrics[name] = sorted((point.step, point.value) for point in history)
+        for image in (folder / "files").rglob("*.png"):
+            record.images[image.stem] = b64encode(image.read_bytes()).decode()

@@ -1,0 +1,5 @@
+"""A private path of Foundry's that users' code imports."""
+
+from palantir_models._state import ModelStateReader, ModelStateWriter
+
+__all__ = ["ModelStateReader", "ModelStateWriter"]

@@ -1,0 +1,1 @@
+"""Helpers that Foundry ships beside its API."""

@@ -1,0 +1,31 @@
+"""Helpers for Spark DataFrames."""
+
+import re
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession
+
+from cupola.core.errors import CupolaError
+from cupola.core.schema import check_column_names, quoted
+
+
+def union_many(
+    *dfs: DataFrame, how: str = "strict", spark_session: SparkSession | None = None
+) -> DataFrame:
+    """By name: "strict" needs the same columns, "wide" keeps all, "narrow" those that all have."""
+    frames = list(dfs[0] if len(dfs) == 1 and isinstance(dfs[0], list | tuple) else dfs)
+    if how not in ("strict", "wide", "narrow") or not frames:
+        raise CupolaError(
+            "union_many takes one frame or more, and how='strict', 'wide' or 'narrow'."
+        )
+    if how == "narrow":
+        shared = [quoted(c) for c in frames[0].columns if all(c in f.columns for f in frames)]
+        frames = [frame.select(shared) for frame in frames]
+    return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=how == "wide"), frames)
+
+
+def sanitize_schema_for_parquet(df: DataFrame) -> DataFrame:
+    """Puts an underscore for each character that older Parquet writers refuse in a name."""
+    names = [re.sub(r"[ ,;{}()\n\t=]", "_", name) for name in df.columns]
+    check_column_names(names)
+    return df.toDF(*names)

@@ -1,0 +1,39 @@
+"""Building one dataset of a pipeline in a test."""
+
+import atexit
+import shutil
+from pathlib import Path
+from tempfile import mkdtemp
+
+from pyspark.sql import DataFrame, SparkSession
+
+from transforms.api import Pipeline
+from transforms.verbs.testing.datastores import InMemoryDatastore
+
+
+class TransformRunner:
+    def __init__(
+        self, pipeline: Pipeline, path: object = None, datastore: InMemoryDatastore | None = None
+    ) -> None:
+        self._pipeline, self._store = pipeline, datastore or InMemoryDatastore()
+
+    def build_dataset(self, spark_session: SparkSession, output_alias: str) -> DataFrame:
+        """Builds whatever is upstream too, as far back as the stored frames."""
+        from cupola.testing.harness import Harness  # Late, because the harness imports this API.
+
+        folder = mkdtemp(prefix="cupola-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)  # The frame reads it later.
+        harness, given = (
+            Harness(Path(folder), lambda: spark_session, Path.cwd()),
+            self._store.frames,
+        )
+        for alias, frame in given.items():
+            harness.put(alias, frame)
+        stored = given.keys() - {output_alias}
+        needed = [
+            t
+            for t in self._pipeline.transforms
+            if not {o.alias for o in t.outputs.values()} & stored
+        ]
+        harness.build(needed, [output_alias])
+        return harness.dataset(output_alias).dataframe(spark_session)

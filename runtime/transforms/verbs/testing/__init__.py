@@ -1,0 +1,1 @@
+"""Foundry's test runner, over Cupola's own harness."""
