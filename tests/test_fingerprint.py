@@ -29,10 +29,10 @@ CODE = """
     from pathlib import Path
     from cupola.engine.fingerprint import Fingerprinter, changed_parts
     from shop.jobs import job
-    before = Fingerprinter(Path.cwd()).of(job, {})
+    before = Fingerprinter(Path.cwd()).of(job, {}, {})
     with open(sys.argv[1], "a") as file:
         file.write("\\nY = 2")
-    print(*changed_parts(before, Fingerprinter(Path.cwd()).of(job, {})))
+    print(*changed_parts(before, Fingerprinter(Path.cwd()).of(job, {}, {})))
 """
 
 

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from copy import copy
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from cupola.core.errors import CupolaError, listed
+from cupola.core.job import current_job
 from cupola.core.record import RunRecord
 from cupola_adapters.describe import Categories, describe
 from cupola_adapters.encoder import Encoded
+from cupola_adapters.monitor import Monitor, OnDrift
 from cupola_adapters.native import LEARNERS, recover
+from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.scorer import Scorer
-from cupola_adapters.spec import ModelSpec
+from cupola_adapters.spec import ModelSpec, check_threshold
 from cupola_adapters.verification import check_stored
 from palantir_models import ModelAdapter, ModelStateReader, ModelStateWriter, Pandas
 from palantir_models._api import Api
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
     from cupola_adapters.udf import ScoringUdf
 
 _SPEC_FILE = "spec.json"
+_PROFILE_FILE = "profile.json"
 _TRAINING_FILE = "training.json"
 
 
@@ -40,9 +47,12 @@ class BoosterModelAdapter(ModelAdapter):
         offset: The column that was the base margin or initial score in training.
         times: The features that are dates or timestamps, and were trained as days since 1970.
         vector: The vector column that holds the features, if it is to be read in their place.
+        threshold: For two classes, the probability above which the second is predicted.
+        reference: A sample of the training rows, against which drift is judged.
 
     Attributes:
         training: What `train` or `tune` recorded: settings, curves and notes.
+        profile: What each feature looked like in training, if that is known.
     """
 
     def __init__(
@@ -56,12 +66,22 @@ class BoosterModelAdapter(ModelAdapter):
         offset: str | None = None,
         times: Sequence[str] = (),
         vector: str | None = None,
+        threshold: float | None = None,
+        reference: pd.DataFrame | None = None,
     ) -> None:
         found = recover(booster)
-        spec = describe(found, features, categories, classes, missing, offset, times, vector)
+        spec = describe(
+            found, features, categories, classes, missing, offset, times, vector, threshold
+        )
         self.training = RunRecord()
         self.scorer = Scorer(spec, found.model_file)
         _ = self.scorer.native  # Opened now, so that the first small call does not wait for it.
+        self.profile: dict[str, FeatureProfile] = {}
+        if reference is not None and len(reference):
+            columns = self._encode(reference).columns
+            self.profile = profile_of(
+                spec.features, spec.categories, columns, np.ones(len(reference))
+            )
 
     def __repr__(self) -> str:
         spec = self.scorer.spec
@@ -90,23 +110,43 @@ class BoosterModelAdapter(ModelAdapter):
     def classes(self) -> list[Any]:
         return list(self.scorer.spec.classes)
 
-    def predict(self, df_in: pd.DataFrame) -> pd.DataFrame:
+    @property
+    def threshold(self) -> float:
+        return self.scorer.spec.threshold
+
+    def with_threshold(self, threshold: float) -> Self:
+        check_threshold(threshold, len(self.classes))
+        changed = copy(self)
+        changed.scorer = Scorer(
+            replace(self.scorer.spec, threshold=float(threshold)), self.scorer.model_file
+        )
+        return changed
+
+    def monitor(self, on_drift: OnDrift, spark: Any = None) -> Monitor:
+        return Monitor(self.features, self.profile, on_drift, spark)
+
+    def predict(self, df_in: pd.DataFrame, on_drift: OnDrift = "report") -> pd.DataFrame:
         """`prediction` and, for a classifier, `probability_<label>`, on the input's index.
 
         A value in no known category counts as missing; `attrs["unseen_categories"]` has the counts.
         """
         encoded = self._encode(df_in)
+        if job := current_job():
+            audit: Any = job.audits.setdefault((self.scorer, on_drift), self.monitor(on_drift))
+            audit.observe(encoded)
         margins = self.scorer.margins(encoded, self.scorer.router.kernel_for_call(encoded.rows))
         scored = self.scorer.outputs.to_pandas(margins, df_in.index)
         if self.scorer.spec.categories:
             scored.attrs["unseen_categories"] = encoded.unseen
         return scored
 
-    def udf(self) -> ScoringUdf:
+    def udf(self, on_drift: OnDrift = "report") -> ScoringUdf:
         """A vectorised PySpark UDF: `udf(*adapter.features)` is a struct of `predict`'s columns."""
+        from pyspark.sql import SparkSession
+
         from cupola_adapters.udf import ScoringUdf
 
-        return ScoringUdf(self.scorer)
+        return ScoringUdf(self.scorer, self.monitor(on_drift, SparkSession.active()))
 
     def importance(self) -> pd.Series:
         """Each feature's share of the total gain, largest first."""
@@ -140,6 +180,8 @@ class BoosterModelAdapter(ModelAdapter):
             file.write(spec.to_json().encode())
         with state_writer.open(_TRAINING_FILE, "w") as file:
             json.dump(asdict(self.training), file)
+        with state_writer.open(_PROFILE_FILE, "w") as file:
+            json.dump({name: asdict(each) for name, each in self.profile.items()}, file)
 
     @classmethod
     def load(cls, state_reader: ModelStateReader) -> Self:
@@ -150,10 +192,12 @@ class BoosterModelAdapter(ModelAdapter):
             adapter.scorer = Scorer(spec, file.read())
         with state_reader.open(_TRAINING_FILE) as file:
             adapter.training = RunRecord.from_dict(json.load(file))
+        with state_reader.open(_PROFILE_FILE) as file:
+            adapter.profile = {name: FeatureProfile(**v) for name, v in json.load(file).items()}
         return adapter
 
     def check_reloaded(self, reloaded: Self) -> None:
-        if lost := vars(self).keys() - vars(reloaded).keys():
+        if lost := vars(self).keys() - {*vars(reloaded), "stored_version"}:
             raise CupolaError(f"Saving would lose {listed(lost)}. Extend save() and load() for it.")
         check_stored(self.scorer, reloaded.scorer)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola_adapters.native.base import Recovered
-from cupola_adapters.spec import ModelSpec, distinct_values
+from cupola_adapters.spec import ModelSpec, check_threshold, distinct_values
 
 Categories = Mapping[str, Iterable[Any]]
 
@@ -21,10 +21,13 @@ def describe(
     offset: str | None,
     times: Sequence[str],
     vector: str | None,
+    threshold: float | None,
 ) -> ModelSpec:
     names = _features(found, features)
     _check_are_features("times", times, names)
     missing = found.missing if missing is None else missing
+    labels = _classes(found, found.classes if classes is None else classes)
+    check_threshold(threshold, len(labels))
     return ModelSpec(
         learner=found.learner,
         objective=found.objective,
@@ -32,7 +35,8 @@ def describe(
         categories=_categories(found, names, categories or {}),
         times=tuple(times),
         vector=vector,
-        classes=_classes(found, found.classes if classes is None else classes),
+        classes=labels,
+        threshold=float(threshold or 0.5),
         missing=None if missing is None or math.isnan(missing) else float(missing),
         rounds=found.rounds,
         offset=offset or found.offset,

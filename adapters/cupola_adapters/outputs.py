@@ -34,6 +34,7 @@ _LINKS: dict[Link, Callable[[Floats], Floats]] = {
 class Outputs:
     def __init__(self, spec: ModelSpec) -> None:
         self._objective = spec.objective
+        self._threshold = spec.threshold
         self._classes = pa.array(spec.classes)
         if spec.classes:
             numbers = [f"probability_{label}" for label in spec.classes]
@@ -78,5 +79,7 @@ class Outputs:
         if not objective.is_classifier:
             return None, list(values)
         if objective.margins == 1:
-            return (values[0] > 0.5).astype(np.intp), [1 - values[0], values[0]]
+            return (values[0] > self._threshold).astype(np.intp), [1 - values[0], values[0]]
+        if objective.margins == 2 and self._threshold != 0.5:
+            return (values[1] > self._threshold).astype(np.intp), list(values)
         return values.argmax(axis=0), list(values)

@@ -39,12 +39,12 @@ class Scorer:
     def native(self) -> NativeModel:
         return LEARNERS[self.spec.learner](self.model_file, self.spec)
 
-    def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], dict[str, int]]:
-        """One of many batches: its output columns, and its unseen categories per feature."""
+    def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], Encoded]:
+        """One of many batches: its output columns, and what the model was given."""
         encoded = self.encoder.encode_arrow(columns)
         gpu = gpu_of_task()
         route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
-        return self.outputs.to_arrow(self.margins(encoded, route)), encoded.unseen
+        return self.outputs.to_arrow(self.margins(encoded, route)), encoded
 
     def margins(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
         """Shape (margins, rows). With no route, the native library scores on the CPU."""

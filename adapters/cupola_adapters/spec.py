@@ -51,6 +51,8 @@ class ModelSpec:
     vector: str | None
     """The vector column that the model was trained on."""
     classes: tuple[Any, ...]
+    threshold: float
+    """For two classes, the probability above which the second is predicted."""
     missing: float | None
     """A number that stood for "missing" in training, besides NaN."""
     rounds: int
@@ -84,6 +86,11 @@ class ModelSpec:
         stored["categories"] = {name: _parsed(v) for name, v in stored["categories"].items()}
         stored["classes"] = _parsed(stored["classes"])
         return cls(**stored)
+
+
+def check_threshold(threshold: float | None, classes: int) -> None:
+    if threshold is not None and not (classes == 2 and 0 < threshold < 1):
+        raise CupolaError("threshold= is between 0 and 1, and for a model of two classes.")
 
 
 def distinct_values(what: str, values: Iterable[Any]) -> tuple[Any, ...]:

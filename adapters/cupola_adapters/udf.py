@@ -1,12 +1,10 @@
 """Scoring as a Spark column expression."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from pyspark import AccumulatorParam
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -14,34 +12,28 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from cupola.core.executors import prepare_executors
 from cupola.core.schema import quoted
 from cupola_adapters.encoder import from_pandas_column, not_numbers
+from cupola_adapters.monitor import Monitor
 from cupola_adapters.scorer import Scorer
 
 _HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
 _NUMBER_TYPES = "^((tiny|small|big|)int|float|double|decimal.*|boolean|void)$"
 
 
-class _Counts(AccumulatorParam[Counter[str]]):
-    def zero(self, value: Counter[str]) -> Counter[str]:
-        return Counter()
-
-    def addInPlace(self, value1: Counter[str], value2: Counter[str]) -> Counter[str]:
-        return value1 + value2
-
-
 class ScoringUdf:
     """Call it with the feature columns, in any order, for a struct column of predictions."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, monitor: Monitor) -> None:
         spark = SparkSession.active()
         prepare_executors(spark)
         self._scorer, spec = scorer, scorer.spec
         special = {*spec.categories, *spec.times, spec.offset}
         self._plain = plain = [name for name in spec.features if name not in special]
-        self._unseen = unseen = spark.sparkContext.accumulator(Counter(), _Counts())
+        self.monitor = monitor
+        monitor.report_to_job()
 
         def score(columns: Mapping[str, Any]) -> pa.StructArray:
-            outputs, unseen_here = scorer.score(columns)
-            unseen.add(Counter(unseen_here))
+            outputs, encoded = scorer.score(columns)
+            monitor.observe(encoded)
             return pa.StructArray.from_arrays(outputs, scorer.outputs.names)
 
         def from_arrow(row: pa.Array) -> pa.Array:
@@ -85,7 +77,7 @@ class ScoringUdf:
     @property
     def unseen_categories(self) -> dict[str, int]:
         """Per feature, the values in no category, summed over the actions run so far."""
-        return dict(self._unseen.value)
+        return self.monitor.unseen
 
     def _udf(self, function: Any) -> Callable[..., Column]:
         make = getattr(F, "arrow_udf" if _HAS_ARROW_UDFS else "pandas_udf")

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cupola.catalog.workspace import Workspace as Workspace
     from cupola.core.errors import CupolaError as CupolaError
+    from cupola.ml.evaluation.api import compare as compare
+    from cupola.ml.evaluation.api import evaluate as evaluate
+    from cupola.ml.evaluation.drift import drift as drift
     from cupola.ml.scoring import score as score
     from cupola.ml.splitting import split as split
     from cupola.ml.training.api import train as train
@@ -23,6 +26,9 @@ _HOMES = {
     "BoosterModelAdapter": "cupola_adapters",
     "CupolaError": "cupola.core.errors",
     "Workspace": "cupola.catalog.workspace",
+    "compare": "cupola.ml.evaluation.api",
+    "drift": "cupola.ml.evaluation.drift",
+    "evaluate": "cupola.ml.evaluation.api",
     "register": "cupola.tracking.live",
     "score": "cupola.ml.scoring",
     "search": "cupola.ml.tuning.searching",

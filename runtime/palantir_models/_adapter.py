@@ -16,6 +16,9 @@ from palantir_models._storage import load_model, save_model
 class ModelAdapter:
     """Subclass it with `api`, `predict`, and either `auto_serialize` or `save` and `load`."""
 
+    stored_version: int | None = None
+    """Its number in the workspace, if it was read from one."""
+
     @classmethod
     def api(cls) -> Api:
         """Two dicts, inputs then outputs, from name to `Pandas`, `Spark` or `Parameter`."""

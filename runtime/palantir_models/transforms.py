@@ -23,7 +23,8 @@ __all__ = [
 
 
 class ModelInput(Param):
-    """The function receives the loaded adapter: the newest version, or `model_version`.
+    """The function receives the loaded adapter: the newest version, or `model_version`:
+    a number or "champion".
 
     The sidecar arguments are accepted for Foundry's sake; the model runs in the job's process.
     """
@@ -57,8 +58,16 @@ class ModelOutput(Param):
 
 
 class WritableModel(Protocol):
+    @property
+    def champion(self) -> Any:
+        """The promoted adapter, or None."""
+
     def publish(
-        self, model_adapter: ModelAdapter, experiment: Experiment | None = None, **notes: Any
+        self,
+        model_adapter: ModelAdapter,
+        experiment: Experiment | None = None,
+        promote: bool = False,
+        **notes: Any,
     ) -> None:
         """Stage a new version. It is committed with the job's other outputs, or not at all."""
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import CTE, ColumnElement, Connection, literal, select
+from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
 
 from cupola.catalog.database import Database
-from cupola.catalog.entries import BRANCH, Head, JobRecord, Kind, Link, Version
+from cupola.catalog.entries import BRANCH, CHAMPION, Head, JobRecord, Kind, Link, Version
 from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, did_you_mean
@@ -50,6 +50,10 @@ class Catalog:
                 + (did_you_mean(alias, self.heads().keys() - {alias}) or " Build or import it.")
             )
         check_kind(alias, head.kind, kind or head.kind)
+        if number == CHAMPION:
+            if not head.champion:
+                raise CupolaError(f"{alias} has no champion yet. Run: cupola promote {alias}")
+            return head.champion
         if number is None:
             return head.version
         with self.database.reading() as connection:
@@ -81,6 +85,15 @@ class Catalog:
         query = select(chain.c.id, chain.c.transaction).order_by(chain.c.id)
         with self.database.reading() as connection:
             return [Link(*row) for row in connection.execute(query)]
+
+    def version_from(self, version: Version, source: str) -> Version | None:
+        """The transaction in this version that imported the file with this digest."""
+        parts = versions.c.id.in_(select(_chain(version.id).c.id))
+        with self.database.reading() as connection:
+            found = read_versions(
+                connection, parts, versions.c.details["source"].as_string() == source
+            )
+        return found[0] if found else None
 
     def view(self, version: Version) -> DatasetView:
         with self.database.reading() as connection:
@@ -121,19 +134,25 @@ def read_heads(
     connection: Connection, only: Collection[str] | None, branches: Sequence[str]
 ) -> dict[str, Head]:
     query = (
-        select(
-            aliases.c.alias, resources.c.kind, heads.c.branch, heads.c.version_id, heads.c.job_id
-        )
+        select(aliases.c.alias, resources.c.kind, heads)
         .select_from(aliases.join(resources).join(heads))
         .where(
             heads.c.branch.in_(branches),
             literal(True) if only is None else aliases.c.alias.in_(only),
         )
     )
-    current = versions.c.id.in_(query.with_only_columns(heads.c.version_id).correlate(None))
+    current = or_(
+        *(
+            versions.c.id.in_(query.with_only_columns(pointer).correlate(None))
+            for pointer in (heads.c.version_id, heads.c.champion_id)
+        )
+    )
     by_id = {version.id: version for version in read_versions(connection, current)}
     rows = sorted(connection.execute(query), key=lambda r: (r.alias, -branches.index(r.branch)))
-    return {r.alias: Head(r.kind, r.branch, by_id.get(r.version_id), r.job_id) for r in rows}
+    return {
+        r.alias: Head(r.kind, r.branch, by_id.get(r.version_id), r.job_id, by_id.get(r.champion_id))
+        for r in rows
+    }
 
 
 def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> list[Version]:

@@ -28,27 +28,45 @@ def commit(
                     "committed here. Run this again."
                 )
         job_id = _add_job(connection, job) if job else None
-        added = [_apply(connection, change, branch, job_id) for change in changes]
+        added = [_apply(connection, catalog, change, job_id) for change in changes]
         return read_versions(connection, versions.c.id.in_(list(filter(None, added))))
 
 
 def _add_job(connection: Connection, job: JobRecord) -> int:
     fields = {name: value for name, value in vars(job).items() if name != "inputs"}
-    job_id = _insert(connection, jobs, **fields)
+    job_id = insert(connection, jobs, **fields)
     for version_id in {version.id for version in job.inputs}:
         connection.execute(job_inputs.insert().values(job_id=job_id, version_id=version_id))
     return job_id
 
 
-def _apply(connection: Connection, change: Change, branch: str, job_id: int | None) -> int | None:
+def _apply(
+    connection: Connection, catalog: Catalog, change: Change, job_id: int | None
+) -> int | None:
     """A branch that lacks the dataset is forked here, from the version that was expected."""
-    place = {"resource_id": _resource_id(connection, change), "branch": branch}
+    resource = _resource_id(connection, change)
+    place = {"resource_id": resource, "branch": catalog.branches[0], "job_id": job_id}
     staged, parent = change.staged, change.expected
-    added = _add_version(connection, place | {"job_id": job_id}, parent, staged) if staged else None
-    connection.execute(heads.delete().filter_by(**place))
-    head = {**place, "version_id": added or (parent and parent.id), "job_id": job_id}
-    connection.execute(heads.insert().values(head))
+    head = read_heads(connection, [change.alias], catalog.branches).get(change.alias)
+    champion = head.champion.id if head and head.champion else None
+    added = _add_version(connection, place, parent, staged) if staged else None
+    champion = added if staged and staged.promotes else champion
+    set_head(connection, catalog, resource, added or (parent and parent.id), job_id, champion)
     return added
+
+
+def set_head(
+    connection: Connection,
+    catalog: Catalog,
+    resource: str,
+    version_id: Any,
+    job_id: int | None,
+    champion_id: Any,
+) -> None:
+    place = {"resource_id": resource, "branch": catalog.branches[0]}
+    connection.execute(heads.delete().filter_by(**place))
+    pointers = {"version_id": version_id, "job_id": job_id, "champion_id": champion_id}
+    connection.execute(heads.insert().values(place | pointers))
 
 
 def _resource_id(connection: Connection, change: Change) -> str:
@@ -73,7 +91,7 @@ def _add_version(
         replaced = [before[file.path][1] or 0 for file in staged.files if file.path in before]
         transaction, rows = "UPDATE" if replaced else "APPEND", rows - sum(replaced)
     last = select(func.max(versions.c.number)).filter_by(resource_id=place["resource_id"])
-    version_id = _insert(
+    version_id = insert(
         connection,
         versions,
         **place,
@@ -93,5 +111,5 @@ def _add_version(
     return version_id
 
 
-def _insert(connection: Connection, table: Table, **fields: object) -> int:
+def insert(connection: Connection, table: Table, **fields: object) -> int:
     return int(connection.execute(table.insert().values(fields).returning(table.c.id)).scalar_one())

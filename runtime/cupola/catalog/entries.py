@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 from cupola.core.schema import Schema
 
 BRANCH = "master"
+CHAMPION = "champion"
 
 Kind = Literal["dataset", "model"]
-Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE"]
+Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE", "ROLLBACK"]
 """An UPDATE is one that replaces a file; adding files alone is an APPEND."""
 
 
@@ -42,6 +43,7 @@ class Head:
     branch: str
     version: Version | None
     job_id: int | None
+    champion: Version | None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Staged:
     schema: Schema | None = None
     details: dict[str, Any] = field(default_factory=dict)
     transaction: Transaction = "SNAPSHOT"
+    promotes: bool = False
 
 
 @dataclass(frozen=True)

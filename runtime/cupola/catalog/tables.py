@@ -79,6 +79,7 @@ heads = Table(
     Column("resource_id", ForeignKey("resources.id"), primary_key=True),
     Column("branch", Text, primary_key=True),
     Column("version_id", ForeignKey("versions.id")),
+    Column("champion_id", ForeignKey("versions.id")),
     Column("job_id", ForeignKey("jobs.id")),
 )
 
@@ -89,7 +90,8 @@ job_inputs = Table(
     Column("version_id", ForeignKey("versions.id"), primary_key=True),
 )
 
-# `store` is a digest of the tracking URI, which may hold credentials.
+# `store` is a digest of the tracking URI, which may hold credentials. With the suffix
+# ":champion", the row says that MLflow's alias points at this version.
 registrations = Table(
     "registrations",
     metadata,

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
+
+from filelock import FileLock
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit
 from cupola.catalog.database import Database
 from cupola.catalog.entries import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
+from cupola.catalog.loading import load_version
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
@@ -60,12 +65,25 @@ class Workspace:
         """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
         return self.catalog.view(self.catalog.version(alias, version, "dataset"))
 
-    def model(self, alias: str, version: int | None = None) -> Any:
-        """The published adapter, loaded."""
-        from palantir_models import ModelAdapter
-
+    def model(self, alias: str, version: int | str | None = None) -> Any:
+        """The published adapter, loaded: the newest, a numbered one, or the "champion"."""
         found = self.catalog.version(alias, version, "model")
-        return ModelAdapter.load_from(self.catalog.folder(found))
+        return load_version(found, self.catalog.folder(found))
+
+    def publish(self, alias: str, adapter: Any, promote: bool = False) -> Version:
+        """Store a model from outside a build, and register it in MLflow."""
+        from cupola.catalog.mirror import try_to_mirror
+
+        version = self.add_version(
+            alias, "model", lambda area: replace(area.write_model(adapter), promotes=promote)
+        )
+        if problem := try_to_mirror(self):
+            warnings.warn(problem, stacklevel=2)
+        return version
+
+    def lock(self, name: str) -> FileLock:
+        """Between processes. It is released when its holder dies."""
+        return FileLock(self.folder("locks") / sha256(name.encode()).hexdigest()[:32])
 
     def write(
         self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
@@ -80,10 +98,12 @@ class Workspace:
         write: Callable[[StagingArea], Staged],
         transaction: Transaction = "SNAPSHOT",
         job: Callable[[], JobRecord] | None = None,
+        after: Version | None = None,
     ) -> Version:
+        """`after` is the version that it must follow, where the caller has looked already."""
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
-        current = self.catalog.current(alias)
+        current = after or self.catalog.current(alias)
         with self.staging(1) as [area]:
             change = Change(alias, kind, current, replace(write(area), transaction=transaction))
             return commit(self.catalog, [change], job() if job else None)[0]

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cupola.cli import building, inspecting, scoring, transferring
+from cupola.cli import building, deploying, inspecting, scoring, transferring
 from cupola.cli.common import errors
 from cupola.core.errors import CupolaError
 
@@ -17,6 +17,8 @@ app = typer.Typer(
 app.command()(building.build)
 app.command()(building.check)
 app.command()(scoring.score)
+app.command()(deploying.promote)
+app.command()(deploying.rollback)
 app.command("ls")(inspecting.list_all)
 app.command()(inspecting.show)
 app.command()(inspecting.log)

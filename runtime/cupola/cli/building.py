@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from cupola.catalog.mirror import mirror_models
+from cupola.catalog.mirror import try_to_mirror
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import AsJson, Branches, Repo, errors, output, print_json, print_table
 from cupola.cli.progress import Progress, as_json
@@ -18,7 +18,6 @@ from cupola.engine.build import Build
 from cupola.engine.plan import Job, Placement, aliases_of, plan
 from cupola.engine.process import ChildRunner
 from cupola.engine.repository import Repository
-from cupola.tracking.store import without_credentials
 from cupola_profiles import Machine, on_cluster, on_machine
 
 Targets = Annotated[
@@ -53,7 +52,7 @@ def build(
     with Progress(errors if json else output, jobs, dry_run, began) as progress:
         with ChildRunner(Repository(repo), workspace, progress.printed) as runner:
             for result in Build(
-                workspace, None if dry_run else runner, force, progress.started
+                workspace, None if dry_run else runner, force, progress.started, progress.waiting
             ).run(jobs):
                 progress.finished(result)
         if not dry_run:
@@ -107,9 +106,5 @@ def _plan(
 
 def _update_mlflow(workspace: Workspace, progress: Progress) -> None:
     progress.working_on("Updating MLflow")
-    try:
-        with redirect_stdout(sys.stderr):
-            mirror_models(workspace)
-    except Exception as error:  # Whatever went wrong, the models are safe in the catalog.
-        cause = without_credentials(str(error).strip().partition("\n")[0])
-        progress.warn(f"MLflow was not updated, and the next build will try again: {cause}")
+    if problem := try_to_mirror(workspace):
+        progress.warn(problem)

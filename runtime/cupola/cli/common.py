@@ -20,7 +20,7 @@ Branches = Annotated[
     typer.Option("--branch", help="The branch; repeat it for fallbacks. Master is the last."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-Reference = Annotated[str, typer.Argument(help="An alias, or ALIAS@N for a numbered version.")]
+Reference = Annotated[str, typer.Argument(help="An alias, ALIAS@N or MODEL@champion.")]
 
 
 def _console(stderr: bool) -> Console:
@@ -35,8 +35,10 @@ output, errors = _console(stderr=False), _console(stderr=True)
 
 
 def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Version:
-    numbered = re.fullmatch(r"(.+)@(\d+)", reference)
-    alias, number = (numbered[1], int(numbered[2])) if numbered else (reference, None)
+    numbered = re.fullmatch(r"(.+)@(?:(\d+)|(champion))", reference)
+    alias, number = (
+        (numbered[1], numbered[3] or int(numbered[2])) if numbered else (reference, None)
+    )
     return workspace.catalog.version(workspace.names.path_of(alias), number, kind)
 
 

@@ -29,14 +29,17 @@ _LONGEST_CELL = 40
 def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
     """List the datasets and models in the workspace."""
     workspace = Workspace.of_repository(repo, branch)
-    current = [head.version for head in workspace.catalog.heads().values() if head.version]
+    heads = workspace.catalog.heads().values()
+    current = [(h.version, h.champion and h.champion.number) for h in heads if h.version]
     if json:
-        print_json([_facts(version) for version in current])
+        print_json([_facts(version) | {"champion": champion} for version, champion in current])
     elif not current:
         output.print(f"{workspace.path} is empty. Run `cupola build` or `cupola import`.")
     else:
-        rows = [(v.alias, v.kind, v.number, size_of(v), when(v)) for v in current]
-        print_table(["alias", "kind", "version", "contents", "updated"], rows)
+        rows = [
+            (v.alias, v.kind, v.number, champion, size_of(v), when(v)) for v, champion in current
+        ]
+        print_table(["alias", "kind", "version", "champion", "contents", "updated"], rows)
 
 
 def show(
@@ -93,6 +96,8 @@ def log(
             "reason": job.reason if job else imported,
             "inputs": [str(source) for source in job.inputs] if job else [],
         }
+        if version.transaction == "ROLLBACK":
+            origin["reason"] = f"rolled back to version {version.details['rolled_back_to']}"
         entries.append((version, origin))
     if json:
         print_json([_facts(version) | origin for version, origin in entries])

@@ -63,6 +63,9 @@ class Progress:
         if not self._console.is_terminal:
             self._console.print(f"running {', '.join(job.outputs)}")
 
+    def waiting(self, alias: str) -> None:
+        self.warn(f"waiting for another build of {alias}")
+
     def printed(self, text: str) -> None:
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         for line in lines:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -25,6 +25,13 @@ def score(
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to carry along; repeat it. All, if unset.")
     ] = None,
+    explain: Annotated[int, typer.Option(min=0, help="How many reasons to give for each row.")] = 0,
+    version_column: Annotated[
+        str | None, typer.Option(help="A column for the model's version.")
+    ] = None,
+    on_drift: Annotated[
+        Literal["report", "fail", "ignore"], typer.Option(help="For nulls and unseen values.")
+    ] = "report",
     skip_lines: SkipLines = 0,
     verbatim: Verbatim = False,
     repo: Repo = Path(),
@@ -41,7 +48,7 @@ def score(
         adapter = ModelAdapter.load_from(model)
     else:
         inputs.append(find_version(workspace, model, "model"))
-        adapter = ModelAdapter.load_from(workspace.catalog.folder(inputs[-1]))
+        adapter = workspace.model(inputs[-1].alias, inputs[-1].number)
 
     with TemporaryDirectory(prefix="cupola-") as scratch:
         if _is_file(workspace, source):
@@ -52,7 +59,15 @@ def score(
 
         def write(area: StagingArea) -> Staged:
             destination = _Staging(area)
-            scoring.score(view, adapter, keep, into=destination)
+            scoring.score(
+                view,
+                adapter,
+                keep,
+                destination,
+                explain=explain,
+                version_column=version_column,
+                on_drift=on_drift,
+            )
             return destination.staged
 
         if _is_file(workspace, target):

@@ -1,10 +1,14 @@
 """`cupola import` and `cupola export`."""
 
+from dataclasses import replace
+from hashlib import file_digest
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cupola.catalog.entries import Staged
+from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Reference, Repo, find_version, output, size_of
 from cupola.core.view import DatasetView
@@ -20,6 +24,9 @@ def import_file(
     file: File,
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
     append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Append a file that is there already.")
+    ] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Store a file or folder as it is.")] = False,
     skip_lines: SkipLines = 0,
     repo: Repo = Path(),
@@ -30,15 +37,24 @@ def import_file(
 
     workspace = Workspace.of_repository(repo, branch)
     alias = workspace.names.path_of(alias)
-    if raw:
-        added = workspace.add_version(
-            alias, "dataset", lambda area: area.copy_in(file), "APPEND" if append else "SNAPSHOT"
-        )
-        output.print(f"{added}: {len(workspace.catalog.view(added).entries):,} file(s)")
-        return
     current = workspace.catalog.current(alias) if append else None
-    with read_file(file, current.schema if current else None, skip_lines) as rows:
-        version = workspace.write(alias, rows, "APPEND" if current else "SNAPSHOT")
+    digest = _digest(file)
+    earlier = workspace.catalog.version_from(current, digest) if current and digest else None
+    if earlier and not force:
+        output.print(
+            f"{earlier} holds this file already, so nothing was added. --force adds it again."
+        )
+        return
+
+    def write(area: StagingArea) -> Staged:
+        if raw:
+            return replace(area.copy_in(file), details={"source": digest})
+        with read_file(file, current.schema if current else None, skip_lines) as rows:
+            return replace(area.write_arrow(rows), details={"source": digest})
+
+    version = workspace.add_version(
+        alias, "dataset", write, "APPEND" if current else "SNAPSHOT", after=current
+    )
     output.print(f"{version}: {size_of(version)}")
     types = version.schema.types if version.schema else {}
     output.print(", ".join(f"{name} {kind}" for name, kind in types.items()), style="dim")
@@ -51,9 +67,23 @@ def export_file(
     repo: Repo = Path(),
     branch: Branches = None,
 ) -> None:
-    """Write a dataset to a file, in the format of its extension."""
+    """Write a dataset to a file, in the format of its extension; or a model to a new folder."""
     workspace = Workspace.of_repository(repo, branch)
-    write_out(workspace.catalog.view(find_version(workspace, alias, "dataset")), file, verbatim)
+    version = find_version(workspace, alias)
+    if version.kind == "dataset":
+        write_out(workspace.catalog.view(version), file, verbatim)
+        return
+    from cupola.tracking.handover import export_model
+
+    export_model(workspace.model(version.alias, version.number), file.resolve())
+    output.print(f"{file}: {version} as an MLflow model")
+
+
+def _digest(file: Path) -> str | None:
+    if not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        return file_digest(stream, "sha256").hexdigest()
 
 
 def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:

@@ -59,6 +59,12 @@ class DatasetView:
     def rows(self) -> int:
         return sum(span.stop - span.start for span in self.spans)
 
+    def __repr__(self) -> str:
+        return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self.rows:,} rows</p>{self.head(10).to_pandas().to_html(index=False)}"
+
     def without(self, earlier: DatasetView) -> DatasetView:
         seen = {file for _, file in earlier.entries}
         spans = tuple(span for span in self.spans if span.file not in seen)

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
+
+from filelock import Timeout
 
 from cupola.catalog.commit import commit
 from cupola.catalog.entries import Change, Head, JobRecord, Version
@@ -43,6 +46,7 @@ class Build:
     runner: Runner | None
     force: bool = False
     on_start: Callable[[Job, str], None] = lambda job, reason: None
+    on_wait: Callable[[str], None] = lambda alias: None
 
     def run(self, jobs: Sequence[Job]) -> Iterator[JobResult]:
         unbuilt: set[str] = set()
@@ -52,10 +56,24 @@ class Build:
                 state = "was not built" if self.runner else "is stale"
                 result = _result(job, "skipped", f"its input {blocked[0]} {state}")
             else:
-                result = self._bring_up_to_date(job)
+                with self._turn(job):
+                    result = self._bring_up_to_date(job)
             if result.status in ("failed", "skipped"):
                 unbuilt.update(job.outputs)
             yield result
+
+    @contextmanager
+    def _turn(self, job: Job) -> Iterator[None]:
+        """Another build of these outputs goes first, and this one then finds them fresh."""
+        with ExitStack() as locks:
+            for alias in sorted(job.outputs) if self.runner else ():
+                lock = self.workspace.lock(f"{self.workspace.catalog.branches[0]} {alias}")
+                try:
+                    locks.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    self.on_wait(alias)
+                    locks.enter_context(lock.acquire())
+            yield
 
     def _bring_up_to_date(self, job: Job) -> JobResult:
         catalog, transform = self.workspace.catalog, job.transform
@@ -96,7 +114,7 @@ class Build:
         ]
         notes = [f"{alias} got no new version" for alias in kept]
         notes += ["More transactions wait: build again"] * (run.inputs != inputs)
-        return self._as_it_stands(replace(result, notes=(*result.notes, *notes)))
+        return self._as_it_stands(replace(result, notes=(*result.notes, *outcome.notes, *notes)))
 
     def _run_and_commit(
         self, runner: Runner, job: Job, reason: str, run: Continuation, heads: Mapping[str, Head]
@@ -118,6 +136,11 @@ class Build:
                 datasets,
                 models={
                     n: (v, catalog.folder(v)) for n, v in run.inputs.items() if v.kind == "model"
+                },
+                champions={
+                    name: (champion, catalog.folder(champion))
+                    for name, alias in zip(before, job.outputs, strict=True)
+                    if alias in heads and (champion := heads[alias].champion)
                 },
                 outputs=dict(zip(before, areas, strict=True)),
                 scratch=scratch.path,
@@ -177,6 +200,7 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "semantic_version": transform.version,
         "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
         "inputs": {name: version.id for name, version in run.inputs.items()},
+        "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
         "parameters": job.parameters,
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
         "checks": list(map(asdict, outcome.checks)),

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from cupola.catalog.entries import Staged
-from cupola.core.reads import watching_reads
+from cupola.catalog.loading import load_version
+from cupola.core.job import running_job
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.context import Context, JobAborted
 from cupola.engine.bindings.datasets import InputDataset, OutputDataset
@@ -16,7 +17,6 @@ from cupola.engine.bindings.spark import SparkInput, SparkOutput
 from cupola.engine.orders import CheckResult, Order, Outcome
 from cupola.engine.session import job_settings
 from cupola.ml.sparkxgb import guarded_fits
-from palantir_models import ModelAdapter
 from transforms.api import Param, ParamValueInput, Transform
 
 _MOST_METRICS_FROM_A_ROW = 20
@@ -33,20 +33,17 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
         if spark:
             stack.enter_context(job_settings(spark, order.session))
             stack.enter_context(guarded_fits(spark))
-        reads = stack.enter_context(watching_reads())
+        job = stack.enter_context(running_job())
         inputs: dict[str, InputDataset] = {
-            name: reader(transform.inputs[name], order.datasets[name], order, reads)
-            for name in whole
+            name: reader(transform.inputs[name], order.datasets[name], order) for name in whole
         }
-        models = {
-            name: ModelAdapter.load_from(folder) for name, (_, folder) in order.models.items()
-        }
+        models = {name: load_version(*stored) for name, stored in order.models.items()}
         outputs: dict[str, OutputDataset | PublishableModel] = {
             name: writer(
                 param, order.datasets[name], order, order.outputs[name], transform.incremental
             )
             if param.kind == "dataset"
-            else PublishableModel(str(param.alias), order.outputs[name])
+            else PublishableModel(str(param.alias), order.outputs[name], order.champions.get(name))
             for name, param in transform.outputs.items()
         }
         values = {name: ParamValueInput(value) for name, value in order.parameters.items()}
@@ -58,6 +55,7 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
         except JobAborted:
             return Outcome(dict.fromkeys(outputs), checks=checks)
 
+    notes = tuple(note for audit in job.audits.values() for note in audit.findings())
     staged = {name: output.finish() for name, output in outputs.items()}
     written = {
         name: output.read()
@@ -66,7 +64,9 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
     }
     checks += _checked({name: transform.outputs[name] for name in written}, whole | written)
     metrics = dict(pair for name in outputs for pair in _metrics(staged[name], written.get(name)))
-    return Outcome(staged, {k: v if math.isfinite(v) else None for k, v in metrics.items()}, checks)
+    return Outcome(
+        staged, {k: v if math.isfinite(v) else None for k, v in metrics.items()}, checks, notes
+    )
 
 
 def _checked(params: Mapping[str, Param], views: Mapping[str, DatasetView]) -> list[CheckResult]:

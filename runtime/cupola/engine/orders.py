@@ -28,6 +28,8 @@ class Order:
 
     datasets: dict[str, DatasetState]
     models: dict[str, tuple[Version, Path]]
+    champions: dict[str, tuple[Version, Path]]
+    """Of the model outputs that have one."""
     outputs: dict[str, StagingArea]
     scratch: Path
     """In the workspace, so that executors see it. It goes when the job ends."""
@@ -54,6 +56,7 @@ class Outcome:
     staged: dict[str, Staged | None]
     metrics: dict[str, float | None] = field(default_factory=dict)
     checks: list[CheckResult] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
 
 
 class Runner(Protocol):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.entries import Head, Kind
+from cupola.catalog.entries import CHAMPION, Head, Kind
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.engine.fingerprint import Fingerprint, Fingerprinter
 from cupola_profiles import Catalogue, Resolution, SparkSettings
@@ -151,10 +151,10 @@ def _problems(
             yield f"{transform.name} has no output. Declare an Output or a ModelOutput."
         for param in [*transform.inputs.values(), *transform.outputs.values()]:
             alias = str(param.alias)
-            if isinstance(param.version, str):
+            if isinstance(param.version, str) and param.version != CHAMPION:
                 yield (
                     f"{transform.name} pins {alias} to {param.version!r}, which is Foundry's name "
-                    "for a version. Use a number from `cupola log`."
+                    "for a version. Use a number from `cupola log`, or 'champion'."
                 )
             elif param.branch and param.branch != catalog.branches[0]:
                 if alias not in writers and not catalog.on(param.branch).current(alias):

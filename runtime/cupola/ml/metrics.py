@@ -15,7 +15,9 @@ Direction = Literal["minimize", "maximize"]
 Formula = Callable[[Floats, Floats, Floats | None], float]
 """Of labels, predictions and weights. A classifier's are codes, and probabilities by class."""
 
-_RISING = re.compile(r"(auc\w*|map|ndcg|pre|ams|average_precision|r2|accuracy|f1)(@.*|-)?")
+_RISING = re.compile(
+    r"(auc\w*|map|ndcg|pre|ams|average_precision|r2|accuracy|f1|precision|recall)(@.*|-)?"
+)
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,19 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol, overload
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from cupola.core.batches import BatchFunction, map_frame, map_view, write_view
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.job import current_job
 from cupola.core.schema import Schema, quoted
 from cupola.core.view import DatasetView
-from cupola.ml.tables import as_table, session
+from cupola.ml.tables import active_session, as_table, session
 from cupola_adapters import BoosterModelAdapter, vectors
+from cupola_adapters.monitor import Monitor, OnDrift
+from cupola_adapters.reasons import reason_schema, reasons
+from cupola_adapters.udf import ScoringUdf
 from palantir_models import ModelAdapter
 
 Predict = Callable[[pa.RecordBatch], list[pa.Array]]
@@ -25,15 +29,28 @@ Keep = str | Sequence[str] | None
 class Destination(Protocol):
     def write_dataframe(self, df: DataFrame) -> None: ...
 
-    def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
+    def write_files(self, schema: Schema, write: Callable[[Path], object]) -> None:
         """`write` fills the folder that it is given with Parquet files of this schema."""
 
 
 @overload
-def score(data: Any, model: ModelAdapter, keep: Keep = None, into: None = None) -> DataFrame: ...
+def score(
+    data: Any, model: ModelAdapter, keep: Keep = None, into: None = None, **options: Any
+) -> DataFrame: ...
 @overload
-def score(data: Any, model: ModelAdapter, keep: Keep = None, *, into: Any) -> None: ...
-def score(data: Any, model: ModelAdapter, keep: Keep = None, into: Any = None) -> DataFrame | None:
+def score(
+    data: Any, model: ModelAdapter, keep: Keep = None, into: Any = ..., **options: Any
+) -> None: ...
+def score(  # type: ignore[misc]
+    data: Any,
+    model: ModelAdapter,
+    keep: Keep = None,
+    into: Any = None,
+    *,
+    explain: int = 0,
+    version_column: str | None = None,
+    on_drift: OnDrift = "report",
+) -> DataFrame | None:
     """Score every row once.
 
     Args:
@@ -43,36 +60,66 @@ def score(data: Any, model: ModelAdapter, keep: Keep = None, into: Any = None) -
         keep: The input columns to carry along; all, by default.
         into: A transform's output, or a new folder for Parquet files. This is faster than writing
             the Spark DataFrame that is returned without it.
+        explain: How many of the features that moved each prediction most to give, with how much.
+        version_column: A column for the number of the model's version.
+        on_drift: "report" tells of unseen categories and of a rise in nulls, and fails only if a
+            feature has no value at all; "fail" fails on such a rise too; "ignore" does neither.
     """
     if not isinstance(model, ModelAdapter):
         raise CupolaError(
             f"score takes a model adapter; got a {type(model).__name__}. "
             "Wrap a booster as BoosterModelAdapter(booster, features=...)."
         )
-    destination: Destination | None = _Folder(into) if isinstance(into, str | PathLike) else into
+    destination: Destination | _Folder | None = (
+        _Folder(into) if isinstance(into, str | PathLike) else into
+    )
     table = as_table(data)
     source = table.schema if isinstance(table, DatasetView) else Schema.from_spark(table.schema)
     kept = _kept(keep, list(source.types))
     # A subclass that changes predict() must be run through it.
     is_plain = type(model).predict is BoosterModelAdapter.predict
     booster = model if is_plain and isinstance(model, BoosterModelAdapter) else None
-    read, added, predict = (
-        _for_booster(booster, source) if booster else _for_any(model, table, source)
-    )
+    monitor = booster and booster.monitor(on_drift, session() if into is None else active_session())
+    if booster and monitor:
+        read, added, predict = _for_booster(booster, source, monitor, explain)
+    elif explain or on_drift == "fail":
+        raise CupolaError("explain= and on_drift= are for a BoosterModelAdapter.")
+    else:
+        read, added, predict = _for_any(model, table, source)
+    if version_column:
+        added, predict = _with_version(model, version_column, added, predict)
     function = _carrying(source, kept, read, added, predict, runs_in_threads=bool(booster))
 
-    if not isinstance(table, DatasetView):
-        scored = _with_udf(table, booster, kept, read) if booster else map_frame(table, function)
-    elif destination is None:
-        scored = map_view(table, function, session())
-    else:
-        destination.write_files(
-            function.returns, lambda folder: write_view(table, function, folder)
-        )
+    if monitor:
+        monitor.report_to_job()
+
+    def into_files(write: Callable[[Path], None]) -> None:
+        def write_and_judge(folder: Path) -> None:
+            write(folder)
+            # In a build the job judges, once any frame that is returned has been written too.
+            for finding in monitor.findings() if monitor and not current_job() else ():
+                print(finding)
+
+        assert destination
+        destination.write_files(function.returns, write_and_judge)
+
+    if isinstance(table, DatasetView) and destination is not None:
+        into_files(lambda folder: write_view(table, function, folder))
         return None
+    if isinstance(table, DatasetView):
+        scored = map_view(table, function, session())
+    elif booster and monitor and not explain:
+        scored = _with_udf(table, ScoringUdf(booster.scorer, monitor)(*read), kept)
+        if version_column:
+            scored = scored.withColumn(version_column, F.lit(model.stored_version).cast("long"))
+    else:
+        scored = map_frame(table, function)
     if destination is None:
         return scored
-    destination.write_dataframe(scored)
+    if isinstance(destination, _Folder):
+        into_files(lambda folder: scored.write.parquet(f"file://{folder}"))
+    else:
+        destination.write_dataframe(scored)
     return None
 
 
@@ -85,8 +132,10 @@ def _kept(keep: Keep, columns: list[str]) -> list[str]:
     return list(dict.fromkeys(kept))
 
 
-def _for_booster(model: BoosterModelAdapter, source: Schema) -> tuple[list[str], Schema, Predict]:
-    scorer = model.scorer
+def _for_booster(
+    model: BoosterModelAdapter, source: Schema, monitor: Monitor, explain: int
+) -> tuple[list[str], Schema, Predict]:
+    scorer, count = model.scorer, max(0, min(explain, len(model.features)))
     read = scorer.encoder.columns_read(source.types)
     if vector := scorer.encoder.vector_column(source.types):
         vectors.check_order(source.to_spark()[vector].metadata, model.features)
@@ -96,9 +145,21 @@ def _for_booster(model: BoosterModelAdapter, source: Schema) -> tuple[list[str],
     )
 
     def predict(batch: pa.RecordBatch) -> list[pa.Array]:
-        return scorer.score({name: batch[name] for name in read})[0]
+        outputs, encoded = scorer.score({name: batch[name] for name in read})
+        monitor.observe(encoded)
+        return outputs + reasons(scorer, encoded, count) if count else outputs
 
-    return read, Schema.from_arrow(scorer.outputs.schema), predict
+    fields = [*scorer.outputs.schema, *(reason_schema(count) if count else ())]
+    return read, Schema.from_arrow(pa.schema(fields)), predict
+
+
+def _with_version(
+    model: ModelAdapter, name: str, added: Schema, predict: Predict
+) -> tuple[Schema, Predict]:
+    if not (number := model.stored_version):
+        raise CupolaError("version_column= needs a model that was read from a workspace.")
+    column = Schema.from_arrow(pa.schema({name: pa.int64()}))
+    return added.joined(column), lambda batch: [*predict(batch), pa.repeat(number, len(batch))]
 
 
 def _for_any(
@@ -148,12 +209,10 @@ def _carrying(
     return BatchFunction(reads, returns, apply, runs_in_threads=runs_in_threads)
 
 
-def _with_udf(
-    frame: DataFrame, model: BoosterModelAdapter, kept: list[str], read: list[str]
-) -> DataFrame:
+def _with_udf(frame: DataFrame, scores: Column, kept: list[str]) -> DataFrame:
     """Only the features cross to Python; the kept columns wait in the JVM."""
     carried = [F.col(quoted(name)) for name in kept]
-    scored = frame.select(*carried, model.udf()(*read).alias("cupola_scores"))
+    scored = frame.select(*carried, scores.alias("cupola_scores"))
     return scored.select(*carried, "cupola_scores.*")
 
 
@@ -165,10 +224,7 @@ class _Folder:
         if self._path.exists() and (self._path.is_file() or any(self._path.iterdir())):
             raise CupolaError(f"{self._path} already exists. Give into= a new folder.")
 
-    def write_dataframe(self, df: DataFrame) -> None:
-        self.write_files(Schema(), lambda folder: df.write.parquet(f"file://{folder}"))
-
-    def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
+    def write_files(self, schema: Schema, write: Callable[[Path], object]) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=self._path.parent, prefix=".cupola-") as scratch:
             Path(scratch).chmod(self._path.parent.stat().st_mode)  # Executors may be other users.

@@ -12,7 +12,7 @@ from cupola.catalog.entries import Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
 from cupola.core.frames import from_pandas
-from cupola.core.reads import Reads
+from cupola.core.job import current_job
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import TABLE_COPY, FileSystem
@@ -55,15 +55,11 @@ class Dataset:
 
 
 class InputDataset(Dataset):
-    def __init__(self, param: Param, state: DatasetState, order: Order, reads: Reads) -> None:
-        super().__init__(param, state, order)
-        self._reads = reads
-
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         current, previous = self._state.current, self._state.previous
         mode = mode or "added"
-        if previous.entries:
-            self._reads.note(self.alias, mode)
+        if previous.entries and (job := current_job()):
+            job.read_modes[self.alias].add(mode)
         return self._pick(
             mode,
             added=lambda: current.without(previous),

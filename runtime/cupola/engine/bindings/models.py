@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from cupola.catalog.entries import Staged
+from cupola.catalog.entries import Staged, Version
+from cupola.catalog.loading import load_version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
@@ -13,10 +17,16 @@ from palantir_models.experiments import ErrorHandlerType, Experiment
 
 
 class PublishableModel:
-    def __init__(self, path: str, area: StagingArea) -> None:
+    def __init__(self, path: str, area: StagingArea, champion: tuple[Version, Path] | None) -> None:
+        self._champion = champion
         self.path = path
         self._area = area
         self._staged: Staged | None = None
+
+    @cached_property
+    def champion(self) -> Any:
+        """The promoted adapter, or None. It is no input, so its moving does not make this stale."""
+        return self._champion and load_version(*self._champion)
 
     def create_experiment(
         self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
@@ -24,13 +34,19 @@ class PublishableModel:
         return _Experiment(name, error_handler_type)
 
     def publish(
-        self, model_adapter: ModelAdapter, experiment: Experiment | None = None, **notes: Any
+        self,
+        model_adapter: ModelAdapter,
+        experiment: Experiment | None = None,
+        promote: bool = False,
+        **notes: Any,
     ) -> None:
         if self._staged:
             raise CupolaError(f"{self.path} is already published. A job publishes one version.")
         record = RunRecord(params={name: str(note) for name, note in notes.items()})
         record = record.updated_by(experiment.record) if experiment else record
-        self._staged = self._area.write_model(model_adapter, record)
+        self._staged = replace(
+            self._area.write_model(model_adapter, record), promotes=bool(promote)
+        )
 
     def finish(self) -> Staged | None:
         """A job may decide not to publish; the model then keeps its version."""

@@ -41,6 +41,7 @@ def train(
     metric: str | Callable[..., float] | None = None,
     early_stopping: int | None = None,
     refit: bool = False,
+    threshold: float | None = None,
     init_model: BoosterModelAdapter | None = None,
     workers: int | None = None,
     memory: str | None = None,
@@ -71,6 +72,7 @@ def train(
             and predictions.
         early_stopping: Keep the best round once this many bring no gain.
         refit: Then train again on all rows, for that many rounds.
+        threshold: For two classes, the probability above which the second is predicted.
         init_model: A model to add the rounds to. Its features, categories and classes stay.
         workers: From the session and the size of the data, by default.
         memory: What each worker may use, such as "8g"; from the session, by default.
@@ -97,7 +99,7 @@ def train(
         validation = USUAL_VALIDATION
     options = DataOptions(
         label, features, exclude, categorical, max_categories, task, weight, offset, group,
-        validation, time, workers, memory,
+        validation, time, workers, memory, threshold,
     )  # fmt: skip
     prepared = prepare(data, options, [recipe], earlier)
     # A function is only reported here, so its direction does not matter.

@@ -75,9 +75,9 @@ def narrowed(matrix: Floats, dtype: type[np.floating[Any]]) -> Floats:
 def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool) -> Chunk:
     """The rows that have a label, sorted by key."""
     label = columns.roles["label"]
-    if (labelled := pc.is_valid(_plain(batch[label]))).false_count:
+    if (labelled := pc.is_valid(plain(batch[label]))).false_count:
         batch = batch.filter(labelled)
-    extras = {role: _of_role(role, name, batch[name]) for role, name in columns.roles.items()}
+    extras = {role: of_role(role, name, batch[name]) for role, name in columns.roles.items()}
     extras["held_out"] = extras.pop("validation", pa.array(np.full(len(batch), held_out)))
 
     matrix = np.zeros((len(columns.features), len(batch)))
@@ -85,7 +85,7 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
         matrix[:] = vectors.unpack(columns.vector, batch[columns.vector], len(matrix))
     for position, name in enumerate(() if columns.vector else columns.features):
         if name in columns.categorical:
-            extras[str(position)] = _plain(batch[name])
+            extras[str(position)] = plain(batch[name])
         else:
             matrix[position] = (to_days if name in columns.times else to_numbers)(name, batch[name])
 
@@ -98,8 +98,8 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
     return Chunk(np.ascontiguousarray(matrix.T), pa.record_batch(extras)).take(np.argsort(key))
 
 
-def _of_role(role: str, name: str, column: pa.Array) -> pa.Array:
-    values = _plain(column)
+def of_role(role: str, name: str, column: pa.Array) -> pa.Array:
+    values = plain(column)
     if values.null_count:
         raise CupolaError(f"The {role} column {name!r} has nulls. Fill them, or drop those rows.")
     if role in ("label", "group"):
@@ -118,7 +118,7 @@ def _of_role(role: str, name: str, column: pa.Array) -> pa.Array:
     return pa.array(numbers.astype(bool) if role == "validation" else numbers)
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain(values: pa.Array) -> pa.Array:
     """One form for what Spark, Parquet and pandas each hand over differently."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()

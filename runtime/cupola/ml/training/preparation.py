@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from cupola.ml.training.problem import Problem, check_task, pose_problem
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.sources import Source
 from cupola.ml.training.survey import Reader, Survey
-from cupola_adapters.spec import ModelSpec
+from cupola_adapters.spec import ModelSpec, check_threshold
 
 if TYPE_CHECKING:
     from cupola.ml.training.on_spark import Shuffled
@@ -46,6 +46,7 @@ class DataOptions:
     time: str | None = None
     workers: int | None = None
     memory: str | None = None
+    threshold: float | None = None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -126,6 +127,8 @@ def prepare(
 
     notes = [*columns.notes]
     problem = pose_problem(columns, survey, task, options.max_categories, earlier, notes)
+    check_threshold(options.threshold, len(problem.classes))
+    problem = replace(problem, threshold=options.threshold)
     assert survey.sample
     if holdout == Holdout() and not options.time and survey.held_out in (0, survey.rows):
         part = "training" if survey.held_out else "validation"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from cupola.ml.training.survey import MOST_CLASSES, Survey
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.encoder import to_codes, to_numbers
 from cupola_adapters.native.base import Floats
+from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.spec import ModelSpec
 
 TASKS = ("regression", "quantile", "count", "classification", "binary", "multiclass", "ranking")
@@ -30,6 +31,8 @@ class Problem:
     task: Task
     classes: tuple[Any, ...]
     categories: Mapping[str, tuple[Any, ...]]
+    threshold: float | None = None
+    profile: Mapping[str, FeatureProfile] = field(default_factory=dict)
 
     @property
     def family(self) -> str:
@@ -55,7 +58,7 @@ class Problem:
 
     def adapter(self, booster: Any) -> BoosterModelAdapter:
         columns = self.columns
-        return BoosterModelAdapter(
+        adapter = BoosterModelAdapter(
             booster,
             columns.features,
             self.categories,
@@ -63,7 +66,10 @@ class Problem:
             offset=columns.roles.get("offset"),
             times=columns.times,
             vector=columns.vector,
+            threshold=self.threshold,
         )
+        adapter.profile = dict(self.profile)
+        return adapter
 
 
 def family_of(task: str) -> str:
@@ -114,7 +120,12 @@ def pose_problem(
     categories = dict(earlier.categories) if earlier else {}
     for name in (name for name in columns.categorical if name not in categories):
         categories[name] = _categories(name, columns, survey, max_categories, notes)
-    return Problem(columns, task, classes, categories)  # type: ignore[arg-type]
+    problem = Problem(columns, task, classes, categories)  # type: ignore[arg-type]
+    assert survey.sample
+    values = problem.matrix(survey.sample).T
+    return replace(
+        problem, profile=profile_of(columns.features, categories, values, survey.sample["copies"])
+    )
 
 
 def _labels(survey: Survey) -> list[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.job import current_job
 from cupola.core.parquet import rows_per_batch
-from cupola.core.reads import partly_read
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.ml.tables import as_table, first_rows, is_pandas
@@ -23,7 +23,9 @@ class Source:
         self.table: Any = (
             data if is_pandas(data) else as_table(data, keep_index=False, mode="current")
         )
-        is_partial = self.table.is_partial if isinstance(self.table, DatasetView) else partly_read()
+        is_partial = (job := current_job()) and job.has_read_only_added_rows
+        if isinstance(self.table, DatasetView):
+            is_partial = self.table.is_partial
         if is_partial and not may_be_partial:
             raise CupolaError(
                 "This incremental run has read only the rows that were added, and a model would "

@@ -34,7 +34,7 @@ class Survey:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Of a numeric label, the weights and the time."""
     sample: Chunk | None = None
-    """The distinct rows with the lowest keys."""
+    """The distinct rows with the lowest keys, each with its number of `copies`."""
 
     @property
     def sample_is_full(self) -> bool:
@@ -126,7 +126,12 @@ def _sampled(chunk: Chunk) -> Chunk:
     distinct = _distinct(np.sort(keys))[:size]
     low = np.flatnonzero(keys <= distinct[-1])
     order = low[np.lexsort([*(tie[low] for tie in ties), keys[low]])]
-    return chunk.take(order[np.searchsorted(keys[order], distinct)])
+    firsts = np.searchsorted(keys[order], distinct)
+    is_counted = "copies" in chunk.extras.schema.names
+    copies = np.add.reduceat(chunk["copies"][order] if is_counted else np.ones(len(order)), firsts)
+    kept = chunk.take(order[firsts])
+    extras = kept.extras.drop_columns(["copies"] * is_counted)
+    return Chunk(kept.matrix, extras.append_column("copies", pa.array(copies)))
 
 
 def _distinct(ordered: Floats) -> Floats:

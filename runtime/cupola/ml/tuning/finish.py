@@ -15,6 +15,7 @@ from cupola.ml.tuning.trials import Settings
 from cupola_adapters import BoosterModelAdapter
 
 _SECONDS_OF_GRACE = 1
+_VALUES_BINNED_PER_SECOND = 8e6
 _SHARE_FOR_THE_ADAPTER = 0.1
 
 
@@ -34,7 +35,8 @@ class Finish:
             if folds
             else self.refit * (1.25 if self.arrangement.at_once == 1 else 1)
         )
-        return trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
+        binning = bool(share) * self.arrangement.data.values / _VALUES_BINNED_PER_SECOND
+        return binning + trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
 
     def params(self, best: Entry) -> dict[str, Any]:
         """All of the winner's settings, with the rounds that it kept in place of early stopping."""

@@ -26,7 +26,10 @@ def fit(rows: DataFrame, workers: int, device: str) -> BoosterModelAdapter:
         min_child_weight=50,
     )
     fitted = classifier.fit(assembler.transform(rows))
-    return BoosterModelAdapter(fitted.get_booster(), features=FEATURES)
+    sample = rows.sample(
+        fraction=0.05, seed=0
+    ).toPandas()  # What scoring's inputs are held against.
+    return BoosterModelAdapter(fitted.get_booster(), features=FEATURES, reference=sample)
 
 
 @configure(profile=[*DISTRIBUTED, "NUM_EXECUTORS_2"])

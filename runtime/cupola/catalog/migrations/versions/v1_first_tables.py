@@ -52,6 +52,7 @@ def upgrade() -> None:
         Column("resource_id", Text, ForeignKey("resources.id"), primary_key=True),
         Column("branch", Text, primary_key=True),
         Column("version_id", Integer, ForeignKey("versions.id")),
+        Column("champion_id", Integer, ForeignKey("versions.id")),
         Column("job_id", Integer, ForeignKey("jobs.id")),
     )
     create_table(

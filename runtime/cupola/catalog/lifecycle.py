@@ -1,0 +1,72 @@
+"""Promoting a model, rolling anything back, and what that makes stale."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, func, select
+
+from cupola.catalog.catalog import Catalog, read_heads
+from cupola.catalog.commit import insert, set_head
+from cupola.catalog.entries import CHAMPION, Head, Version
+from cupola.catalog.tables import versions
+from cupola.core.errors import CupolaError
+
+
+def promote(catalog: Catalog, model: Version, instead_of: Version | None) -> None:
+    with catalog.database.writing() as connection:
+        head = _head(connection, catalog, model)
+        if head.champion != instead_of:
+            raise CupolaError(
+                f"Another process promoted {head.champion} meanwhile. Run this again."
+            )
+        set_head(
+            connection,
+            catalog,
+            model.resource_id,
+            head.version and head.version.id,
+            head.job_id,
+            model.id,
+        )
+
+
+def roll_back(catalog: Catalog, to: Version) -> Version:
+    """A new version with the old one's contents. The head keeps its job, and so stays fresh."""
+    with catalog.database.writing() as connection:
+        head = _head(connection, catalog, to)
+        last = select(func.max(versions.c.number)).filter_by(resource_id=to.resource_id)
+        old = connection.execute(select(versions).filter_by(id=to.id)).one()._asdict()
+        del old["id"]
+        new = old | {
+            "number": (connection.scalar(last) or 0) + 1,
+            "branch": catalog.branches[0],
+            "parent_id": to.id,
+            "transaction": "ROLLBACK",
+            "details": to.details | {"rolled_back_to": to.number},
+            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+        }
+        version_id = insert(connection, versions, **new)
+        champion = head.champion and min(head.champion, to, key=lambda version: version.number)
+        set_head(
+            connection, catalog, to.resource_id, version_id, head.job_id, champion and champion.id
+        )
+    return catalog.version_by_id(version_id)
+
+
+def stale_after(catalog: Catalog, alias: str) -> list[str]:
+    """What was built from another version of it than a build would read now, and so on down."""
+    heads, stale = catalog.heads(), []
+    readers: dict[str, list[str]] = defaultdict(list)
+    for name, head in heads.items():
+        job = catalog.job(head.job_id) if head.job_id else None
+        for read in job.inputs if job else ():
+            pin = job.details.get("pins", {}).get(read.alias) if job else None
+            readers[read.alias] += [name] * (pin is None)
+            now = heads[alias].champion if pin == CHAMPION else heads[alias].version
+            stale += [name] * (read.alias == alias and pin in (None, CHAMPION) and read != now)
+    for name in stale:
+        stale += [reader for reader in readers[name] if reader not in stale]
+    return list(dict.fromkeys(stale))
+
+
+def _head(connection: Connection, catalog: Catalog, version: Version) -> Head:
+    return read_heads(connection, [version.alias], catalog.branches)[version.alias]

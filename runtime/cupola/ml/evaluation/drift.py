@@ -1,0 +1,50 @@
+"""`drift`: how a table's features differ from those that a model was trained on."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cupola.core.errors import CupolaError
+from cupola.ml.evaluation.passes import add_up, booster_of
+from cupola.ml.training.sources import Source
+from cupola_adapters import BoosterModelAdapter
+from cupola_adapters.native.base import Floats
+
+
+def drift(data: Any, model: BoosterModelAdapter) -> pd.DataFrame:
+    """A row for each feature, the most changed first.
+
+    `missing_in_training` is the share that was null or in no category. `null_rate` and
+    `unseen_rate` are those shares now. `shift` is the population stability index of the other
+    values: under 0.1 is usually called stable, and over 0.25 a real change.
+    """
+    encoder, profile = booster_of(model).scorer.encoder, model.profile
+    if not profile:
+        raise CupolaError(
+            "This model has no profile of its training data. Models from train and tune do; "
+            "otherwise give BoosterModelAdapter a sample as reference=."
+        )
+    source = Source(data, may_be_partial=True)
+    read = encoder.columns_read(source.names)
+
+    def count(batch: pa.RecordBatch) -> list[Floats]:
+        encoded = encoder.encode_arrow({name: batch[name] for name in read})
+        columns = zip(profile.items(), encoded.columns, strict=True)
+        return [
+            np.r_[len(batch), encoded.unseen.get(name, 0), each.counts(c)]
+            for (name, each), c in columns
+        ]
+
+    totals = add_up(source, read, count, lambda a, b: list(map(np.add, a, b)))
+    rows = {
+        name: (each.missing, 1 - (n[1] + n[2:].sum()) / n[0], n[1] / n[0], each.shift(n[2:]))
+        for (name, each), n in zip(profile.items(), totals, strict=True)
+    }
+    columns = ["missing_in_training", "null_rate", "unseen_rate", "shift"]
+    found = pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("feature")
+    more_missing = found["null_rate"] + found["unseen_rate"] - found["missing_in_training"]
+    return found.loc[
+        (found["shift"].fillna(0) + more_missing.abs()).sort_values(ascending=False).index
+    ]

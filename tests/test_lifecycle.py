@@ -1,0 +1,201 @@
+"""Promotion, rollback, hand-over and what schedulers rely on."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from cupola import Workspace, score, train
+from cupola.catalog import lifecycle
+from palantir_models.transforms import ModelInput, ModelOutput
+from support import ABC, noisy_rows, process_group
+from transforms.api import Input, Output, incremental, transform
+
+ROWS = noisy_rows()
+ROOT = Path(__file__).parents[1]
+
+
+def fit(rounds):
+    return train(ROWS, "y", features=ABC, rounds=rounds, verbose=False)
+
+
+@incremental(snapshot_inputs=["model"])
+@transform.using(rows=Input("/rows"), model=ModelInput("/model", "champion"), out=Output("/scored"))
+def monthly(rows, model, out):
+    score(rows, model, keep="id", into=out, version_column="version")
+
+
+def test_publishing_is_not_deploying_and_scores_keep_their_history(workspace):
+    catalog = workspace.catalog
+    workspace.put("/rows", ROWS[:2])
+    workspace.put("/model", fit(1))
+    assert "cupola promote /model" in workspace.build(monthly, check=False)[0].error
+    lifecycle.promote(catalog, catalog.version("/model"), None)
+    workspace.build(monthly)
+    workspace.put("/model", fit(2))
+    assert workspace.build(monthly)[0].status == "fresh"
+    lifecycle.promote(catalog, catalog.version("/model"), catalog.version("/model", 1))
+    assert lifecycle.stale_after(catalog, "/model") == ["/scored"]
+    workspace.append("/rows", ROWS[2:3])
+    workspace.build(monthly)
+    assert workspace.dataset("/scored").pandas()["version"].tolist() == [1, 1, 2]
+
+
+def test_a_transform_promotes_with_its_commit_or_not_at_all(workspace):
+    @transform.using(model=ModelOutput("/model"))
+    def retrain(model):
+        model.publish(fit(1), promote=model.champion is None or model.champion.stored_version == 1)
+
+    champions = []
+    for _ in range(3):
+        workspace.build(retrain, force=True)
+        champions.append(workspace.model("/model", "champion").stored_version)
+    assert champions == [1, 2, 2]
+    assert workspace.build(retrain)[0].status == "fresh"
+
+
+def test_a_rollback_stays_deletes_nothing_and_goes_on_rightly(workspace):
+    def copy(source, target):
+        decorate = transform.using(rows=Input(source), out=Output(target))
+        return incremental()(decorate(lambda rows, out: out.write_table(rows.arrow())))
+
+    steps, catalog = [copy("/a", "/b"), copy("/b", "/c"), copy("/c", "/d")], workspace.catalog
+    for n in range(2):
+        workspace.append("/a", ROWS[n : n + 1])
+        workspace.build(steps)
+    lifecycle.roll_back(catalog, catalog.version("/b", 1))
+    assert lifecycle.stale_after(catalog, "/b") == ["/c", "/d"]
+    assert [result.status for result in workspace.build(steps)] == ["fresh", "built", "built"]
+    assert (workspace.dataset("/d").rows, workspace.dataset("/b", 2).rows) == (1, 2)
+    workspace.append("/a", ROWS[2:3])
+    workspace.build(steps)
+    assert workspace.dataset("/d").pandas()["id"].tolist() == [0, 1, 2]
+
+
+def test_a_second_build_of_the_same_outputs_waits(workspace):
+    begun = threading.Event()
+
+    @transform.using(out=Output("/out"))
+    def slow(out):
+        begun.set()
+        time.sleep(0.5)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(workspace.build, slow)
+        begun.wait()
+        assert [workspace.build(slow)[0].status, first.result()[0].status] == ["fresh", "built"]
+
+
+def test_a_file_is_appended_once_unless_forced(repo):
+    file = repo.write("month.csv", "n\n1\n")
+    said = [
+        repo.cupola("import", file, "/rows", "--append", *more).stdout
+        for more in ([], [], ["--force"])
+    ]
+    assert "holds this file already" in said[1]
+    assert Workspace(repo.root / ".cupola").dataset("/rows").rows == 2
+
+
+@pytest.mark.slow
+def test_an_exported_model_serves_with_no_cupola_spark_or_llvm(repo, tmp_path):
+    rows = ROWS.assign(
+        kind=ROWS["c"].gt(0).map({True: "p", False: "n"}), day=pd.to_datetime(ROWS["id"], unit="D")
+    )
+    model = train(rows, "binary", features=["a", "b", "kind", "day"], rounds=5)
+    Workspace(repo.root / ".cupola").publish("/model", model, promote=True)
+    repo.cupola("export", "/model@champion", tmp_path / "model")
+    assert "xgboost==" in (tmp_path / "model/requirements.txt").read_text()
+
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = tmp_path.glob("env/lib/python*/site-packages")
+    for entry in Path(pd.__file__).parents[1].iterdir():
+        if not re.search("spark|py4j|llvm|cupola|optuna|duckdb", entry.name):
+            (packages / entry.name).symlink_to(entry)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "env/bin/uvicorn").write_text(
+        f'#!/bin/sh\nexec "{tmp_path}/env/bin/python" -m uvicorn "$@"'
+    )
+    (tmp_path / "env/bin/uvicorn").chmod(0o755)
+    command = [
+        tmp_path / "env/bin/python",
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "--env-manager",
+        "local",
+    ]
+    command += ["-m", tmp_path / "model", "-p", str(port)]
+    env = {
+        "PATH": f"{tmp_path}/env/bin:/usr/bin:/bin",
+        "PYTHONPATH": "",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/m.db",
+    }
+
+    def served(records):
+        body, headers = (
+            json.dumps({"dataframe_records": records}).encode(),
+            {"Content-Type": "application/json"},
+        )
+        with urlopen(Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
+            return [row["probability_1"] for row in json.load(reply)["predictions"]]
+
+    with process_group(command, **env) as server:
+        while socket.socket().connect_ex(("127.0.0.1", port)):
+            assert server.poll() is None
+            time.sleep(0.5)
+        sample, predictions = (
+            json.loads((tmp_path / f"model/sample_{n}.json").read_text())
+            for n in ("input", "predictions")
+        )
+        assert_allclose(served(sample), [row["probability_1"] for row in predictions], atol=1e-6)
+        odd = [
+            {"a": 1, "b": None, "kind": "new", "day": "1970-01-05"},
+            {"a": None, "b": None, "kind": "p", "day": None},
+        ]
+        expected = model.predict(pd.DataFrame(odd).astype({"day": "datetime64[us]"}))
+        assert_allclose(served(odd), expected["probability_1"], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_guide_runs_as_written(tmp_path):
+    """`# exit N` gives a command's status, and each `# > text` line is in its output."""
+    guide = (ROOT / "docs/lifecycle.md").read_text().partition("## Reference")[0]
+    (tmp_path / "monthly").mkdir()
+    (tmp_path / "monthly/jobs.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
+    (tmp_path / "transforms-python").symlink_to(ROOT / "transforms-python")
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env["CUPOLA_WORKSPACE"] = str(tmp_path / ".cupola")
+    lines = "".join(re.findall(r"```sh\n(.*?)```", guide, re.S))
+    commands = re.findall(r"^(cupola .*)\n((?:# > .*\n)*)", lines, re.M)
+    assert len(commands) > 8
+    for command, shown in commands:
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == int(command.partition("# exit ")[2] or 0), (
+            done.stdout + done.stderr
+        )
+        for text in re.findall(r"# > (.*)", shown):
+            assert text in done.stdout, done.stdout
+    code = (
+        "import mlflow; print(mlflow.MlflowClient().get_registered_model('monthly.model').aliases)"
+    )
+    env["MLFLOW_TRACKING_URI"] = f"sqlite:///{tmp_path}/.cupola/mlflow/mlflow.db"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
+        == "{'champion': 1}"
+    )
