@@ -1,10 +1,14 @@
 """Whole repositories, built as a user builds them: real child processes, JVMs and MLflow."""
 
 import json
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pandas as pd
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -194,3 +198,30 @@ def test_a_module_that_does_not_load_is_named_with_its_line(repo):
     assert (
         "src/jobs.py:3\n    import pandsa\nModuleNotFound" in repo.cupola("check", status=1).stderr
     )
+
+
+def test_ctrl_c_commits_nothing_and_leaves_no_process(repo):
+    repo.write(
+        "jobs.py",
+        """
+        import time
+        from transforms.api import Output, transform
+
+        @transform(out=Output("/out"))
+        def endless(ctx, out):
+            out.write_dataframe(ctx.spark_session.range(1))
+            print("written")
+            time.sleep(600)
+        """,
+    )
+    command = [sys.executable, "-u", "-m", "cupola", "build", "--repo", repo.root]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as build:
+        assert any("written" in line for line in build.stdout)
+        started = psutil.Process(build.pid).children(recursive=True)
+        build.send_signal(signal.SIGINT)
+        assert "Traceback" not in build.communicate(timeout=30)[0]
+    assert build.returncode == 130
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(started, 3)[1])
+    assert not list((repo.root / ".cupola/data").iterdir())

@@ -83,7 +83,7 @@ def test_write_options(workspace):
 
     @transform(rows=Input("/rows"), **outputs)
     def write(rows, parts, buckets, csv, text, **others):
-        frame = rows.dataframe()
+        frame = rows.dataframe().checkpoint()
         described = {
             "column_descriptions": {"n": "A number", "gone": "?"},
             "column_typeclasses": {"n": [{"kind": "k", "name": "v"}]},

@@ -225,6 +225,7 @@ def test_training_reads_the_whole_input_or_refuses(workspace):
     @incremental()
     @transform(rows=Input("/in"), model=ModelOutput("/model"))
     def learn(ctx, rows, model):
+        train(rows, "y", features=ABC, rounds=1)  # Its own read does not excuse the others.
         for added in (rows.dataframe(), rows.where("id >= 0"), rows.pandas()) * ctx.is_incremental:
             with pytest.raises(CupolaError, match="only the rows that were added"):
                 tune(added, "y", {"rounds": [1]})

@@ -31,7 +31,7 @@ def fit(rounds):
     return train(ROWS, "y", features=ABC, rounds=rounds, verbose=False)
 
 
-@incremental(snapshot_inputs=["model"])
+@incremental()
 @transform.using(rows=Input("/rows"), model=ModelInput("/model", "champion"), out=Output("/scored"))
 def monthly(rows, model, out):
     score(rows, model, keep="id", into=out, version_column="version")
@@ -199,3 +199,39 @@ def test_the_guide_runs_as_written(tmp_path):
         subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip()
         == "{'champion': 1}"
     )
+
+
+def test_the_champion_is_followed_beside_the_newest_and_when_retraining_fails(workspace):
+    both = {"champion": ModelInput("/model", "champion"), "newest": ModelInput("/model")}
+    versus = transform.using(out=Output("/out"), **both)(lambda out, champion, newest: None)
+    catalog = workspace.catalog
+    for rounds in (1, 2):
+        workspace.put("/model", fit(rounds))
+    for number, before in ((1, None), (2, catalog.version("/model", 1))):
+        lifecycle.promote(catalog, catalog.version("/model", number), before)
+        assert workspace.build(versus)[0].status == "built"
+    workspace.put("/rows", ROWS)
+    broken = transform.using(model=ModelOutput("/model"))(lambda model: 1 / 0)
+    assert [r.status for r in workspace.build([broken, monthly], check=False)] == [
+        "failed",
+        "built",
+    ]
+
+
+def test_a_model_published_during_scoring_is_not_mixed_in(workspace):
+    @transform.using(rows=Input("/rows"), model=ModelInput("/model"), out=Output("/out"))
+    def predict(rows, model, out):
+        workspace.put("/model", fit(2))
+        score(rows, model, into=out, version_column="version")
+
+    workspace.put("/rows", ROWS)
+    workspace.put("/model", fit(1))
+    workspace.build(predict)
+    assert set(workspace.dataset("/out").pandas()["version"]) == {1}
+    assert workspace.build(predict)[0].reason == "/model is now at version 2"
+
+
+def test_a_raw_append_replaces_no_file_unasked(repo):
+    repo.cupola("import", repo.write("data.txt", "January"), "/raw", "--raw")
+    file = repo.write("data.txt", "February")
+    assert "already" in repo.cupola("import", file, "/raw", "--raw", "--append", status=1).stderr

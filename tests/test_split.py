@@ -96,3 +96,8 @@ def test_by_time_with_a_gap(spark_session):
 def test_mistakes_are_named(options, message):
     with pytest.raises(CupolaError, match=message):
         split(ROWS.assign(holed=ROWS["id"].shift()), **options)
+
+
+def test_a_label_beside_a_vector_is_no_key():
+    with pytest.raises(CupolaError, match="before assembling"):
+        split(pd.DataFrame({"features": [[n] for n in range(200)], "label": [0, 1] * 100}), 0.8)

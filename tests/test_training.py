@@ -303,3 +303,40 @@ def test_a_pandas_frame_needs_neither_spark_nor_mlflow(tmp_path):
         print({"pyspark", "mlflow"} & set(sys.modules))
     """
     assert run_python(code, tmp_path) == "set()"
+
+
+def test_repeated_rows_neither_leak_into_validation_nor_move_a_time_cut():
+    cells = np.random.default_rng(0).integers(0, [40, 40, 2], (20_000, 3))
+    rows = pd.DataFrame(cells, columns=["a", "b", "y"]).assign(day=np.arange(20_000) // 200)
+    noise = train(rows, "y", exclude="day", validation=0.2, metric="auc", params={"max_depth": 12})
+    assert noise.training.last_metrics["validation_auc"] == pytest.approx(0.5, abs=0.03)
+    by_time = train(rows, "y", time="day", rounds=1)
+    assert int(by_time.training.params["validation_rows"]) == pytest.approx(4000, abs=400)
+    with pytest.raises(CupolaError, match="holds no dates"):
+        train(rows, "y", time="day", validation=timedelta(days=3))
+
+
+def test_equally_frequent_categories_fill_the_limit():
+    rows = ROWS.assign(shop=(ROWS["id"] % 4).astype(str))
+    assert fit(rows, features="shop", max_categories=3).categories == {"shop": ["0", "1", "2"]}
+
+
+@pytest.mark.parametrize(
+    ("learner", "level"), [("xgboost", "quantile_alpha"), ("lightgbm", "alpha")]
+)
+def test_a_continued_model_keeps_its_quantile(learner, level):
+    first = fit(
+        learner=learner,
+        task="quantile",
+        params={level: 0.9},
+        monotone={"a": 1} if learner == "xgboost" else None,
+    )
+    assert (ROWS["y"] < predicted(train(ROWS, "y", init_model=first))).mean() == pytest.approx(
+        0.9, abs=0.03
+    )
+
+
+def test_a_metric_decides_at_the_models_threshold():
+    adapter = fit(label="binary", validation=ROWS, metric="accuracy", threshold=0.95)
+    right = adapter.predict(ROWS)["prediction"].eq(ROWS["binary"]).mean()
+    assert adapter.training.last_metrics["validation_accuracy"] == pytest.approx(right)

@@ -141,7 +141,7 @@ def test_one_bad_point_spoils_nothing_and_a_bad_name_is_an_error():
     result = tune(ROWS, "y", {"subsample": [2, 1], "rounds": [1, 2]})
     assert result.trials["state"].tolist() == ["failed"] * 2 + ["complete"] * 2
     with pytest.raises(CupolaError, match="Did you mean 'subsample'"):
-        tune(ROWS, "y", {"subsampel": uniform(0.5, 1)}, trials=2)
+        tune(ROWS, "y", {"subsampel": uniform(0.5, 1)}, trials=2, refit=False)
     with pytest.raises(TypeError, match="Did you mean 'validation'"):
         tune(ROWS, "y", GRID, validaton=0.2)
 
@@ -159,3 +159,12 @@ def test_resuming_needs_the_same_data(tmp_path):
     assert more.trials["eta"].nunique() == 4
     with pytest.raises(CupolaError, match="another 'data'"):
         tune(ROWS[1:], "y", trials=6, **options)
+
+
+def test_fixed_params_and_the_task_reach_the_winner():
+    fixed = {"rounds": 3, "random_state": 7, "monotone_constraints": (1, 0, 0)}
+    result = tune(
+        ROWS.assign(y=ROWS["y"].abs()), "y", {"max_depth": [2]}, params=fixed, task="count"
+    )
+    assert fixed.items() <= result.best_params.items()
+    assert result.best_params["objective"] == "count:poisson"

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError
 from cupola.core.frames import column_to_arrow, from_pandas, to_pandas
+from cupola.core.job import running_job
 from cupola.core.schema import Schema
 from cupola.core.spark_arrow import to_arrow
 from cupola.core.view import DatasetView
@@ -65,7 +66,8 @@ class PandasInference:
             sample = table.head(_SAMPLE_ROWS)
         else:
             sample = to_arrow(table.limit(_SAMPLE_ROWS), table.columns)
-        result = self._run_on_sample(sample)
+        with running_job():  # One of its own, so that the sample is not judged for drift.
+            result = self._run_on_sample(sample)
         given = to_pandas(sample)
         aligned = result.sort_index() if len(result) == len(given) else result
         repeated = [n for n in result if n in given and aligned[n].equals(given[n])]

@@ -11,6 +11,7 @@ from cupola.catalog.entries import Staged
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Reference, Repo, find_version, output, size_of
+from cupola.core.errors import CupolaError, listed
 from cupola.core.view import DatasetView
 
 File = Annotated[Path, typer.Argument(help="A .csv or .parquet file.")]
@@ -48,7 +49,11 @@ def import_file(
 
     def write(area: StagingArea) -> Staged:
         if raw:
-            return replace(area.copy_in(file), details={"source": digest})
+            staged = area.copy_in(file)
+            stored = dict(workspace.catalog.view(current).entries) if current and not force else {}
+            if same := [each.path for each in staged.files if each.path in stored]:
+                raise CupolaError(f"{alias} has {listed(same)} already. Rename it, or use --force.")
+            return replace(staged, details={"source": digest})
         with read_file(file, current.schema if current else None, skip_lines) as rows:
             return replace(area.write_arrow(rows), details={"source": digest})
 

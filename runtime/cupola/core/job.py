@@ -15,6 +15,8 @@ class RunningJob:
     def __init__(self) -> None:
         self.read_modes: dict[str, set[str]] = defaultdict(set)
         """Of each input that an earlier incremental run has seen part of."""
+        self.stamps_versions = False
+        """Its rows say which model version scored them."""
         self.audits: dict[object, Audit] = {}
 
     @property

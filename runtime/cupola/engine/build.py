@@ -51,8 +51,7 @@ class Build:
     def run(self, jobs: Sequence[Job]) -> Iterator[JobResult]:
         unbuilt: set[str] = set()
         for job in jobs:
-            needed = job.inputs if not self.runner else job.essential_inputs
-            if blocked := [alias for alias in needed if alias in unbuilt]:
+            if blocked := [alias for alias in job.essential_inputs if alias in unbuilt]:
                 state = "was not built" if self.runner else "is stale"
                 result = _result(job, "skipped", f"its input {blocked[0]} {state}")
             else:
@@ -86,7 +85,7 @@ class Build:
                 for name, param in transform.inputs.items()
             }
             heads = catalog.heads(job.outputs)
-            stale = why_stale(job, list(inputs.values()), heads, catalog)
+            stale = why_stale(job, inputs, heads, catalog)
             reason = stale or ("forced" if self.force and job.is_target else "")
             if not reason:
                 return self._as_it_stands(_result(job, "fresh", "up to date"))
@@ -201,6 +200,7 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
         "inputs": {name: version.id for name, version in run.inputs.items()},
         "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
+        "stamps_versions": outcome.stamps_versions,
         "parameters": job.parameters,
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
         "checks": list(map(asdict, outcome.checks)),

@@ -33,6 +33,7 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
         if spark:
             stack.enter_context(job_settings(spark, order.session))
             stack.enter_context(guarded_fits(spark))
+            spark.sparkContext.setCheckpointDir(f"file://{order.scratch}/checkpoints")
         job = stack.enter_context(running_job())
         inputs: dict[str, InputDataset] = {
             name: reader(transform.inputs[name], order.datasets[name], order) for name in whole
@@ -65,7 +66,11 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
     checks += _checked({name: transform.outputs[name] for name in written}, whole | written)
     metrics = dict(pair for name in outputs for pair in _metrics(staged[name], written.get(name)))
     return Outcome(
-        staged, {k: v if math.isfinite(v) else None for k, v in metrics.items()}, checks, notes
+        staged,
+        {k: v if math.isfinite(v) else None for k, v in metrics.items()},
+        checks,
+        notes,
+        job.stamps_versions,
     )
 
 

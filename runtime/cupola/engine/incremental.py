@@ -27,15 +27,19 @@ def continuation(
 ) -> Continuation:
     rules = transform.incremental
     assert rules
-    chains = {
-        name: catalog.chain(v) for name, v in inputs.items() if name not in rules.snapshot_inputs
-    }
     built = [head.version for head in heads.values() if head.version]
     built = [version for version in built if version.kind == "dataset"] or built
     runs = [
         catalog.job(v.job_id) if v.job_id else None for v in {v.job_id: v for v in built}.values()
     ]
     last = runs[0] if runs else None
+    # Rows that carry their model's version are history, and a new model leaves them be.
+    keeps_history = last and last.details.get("stamps_versions")
+    chains = {
+        name: catalog.chain(version)
+        for name, version in inputs.items()
+        if name not in rules.snapshot_inputs and not (keeps_history and version.kind == "model")
+    }
     by_resource = {version.resource_id: version for version in last.inputs} if last else {}
     seen = {
         name: by_resource[inputs[name].resource_id]

@@ -57,6 +57,7 @@ class Outcome:
     metrics: dict[str, float | None] = field(default_factory=dict)
     checks: list[CheckResult] = field(default_factory=list)
     notes: tuple[str, ...] = ()
+    stamps_versions: bool = False
 
 
 class Runner(Protocol):

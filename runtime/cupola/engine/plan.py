@@ -34,9 +34,9 @@ class Job:
 
     @property
     def essential_inputs(self) -> list[str]:
-        """Those whose failure to build stops this job."""
+        """Those whose failure to build stops this job. A pinned model is there regardless."""
         inputs = self.transform.inputs.values()
-        return [str(p.alias) for p in inputs if p.failure_strategy != "continue"]
+        return [str(p.alias) for p in inputs if p.failure_strategy != "continue" and not p.version]
 
     @property
     def outputs(self) -> list[str]:

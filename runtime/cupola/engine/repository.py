@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.core.errors import CupolaError, did_you_mean
@@ -100,8 +101,15 @@ def _declared_pipelines(root: Path) -> Iterator[Pipeline]:
     """setup.py is read, not run: it needs variables that only Foundry sets."""
     setup = root / "setup.py"
     if entry_point := setup.is_file() and _ENTRY_POINT.search(setup.read_text(errors="replace")):
-        yield getattr(import_module(entry_point[1]), entry_point[2])
+        yield getattr(_imported_from(root, entry_point[1]), entry_point[2])
         return
     for file in sorted([*root.glob("pipeline.py"), *root.glob("*/pipeline.py")]):
-        module = import_module(module_name(file.relative_to(root)))
+        module = _imported_from(root, module_name(file.relative_to(root)))
         yield from (value for value in vars(module).values() if isinstance(value, Pipeline))
+
+
+def _imported_from(root: Path, name: str) -> ModuleType:
+    module = import_module(name)
+    if not Path(str(module.__file__)).resolve().is_relative_to(root.resolve()):
+        raise CupolaError(f"{name} is both in {root} and at {module.__file__}. Rename one package.")
+    return module

@@ -1,6 +1,6 @@
 """Why a job must run, in words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Head, Version
@@ -11,7 +11,7 @@ _MOST_CAUSES = 3
 
 
 def why_stale(
-    job: Job, inputs: Sequence[Version], heads: Mapping[str, Head], catalog: Catalog
+    job: Job, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> str | None:
     """None when the outputs come from one run of this logic on these input versions."""
     if not any(alias in heads for alias in job.outputs):
@@ -28,6 +28,8 @@ def why_stale(
 
     last = catalog.job(last_jobs.pop())
     causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
-    causes += [f"{v.alias} is now at version {v.number}" for v in inputs if v not in last.inputs]
+    read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
+    moved = [version for name, version in inputs.items() if read.get(name) != version.id]
+    causes += [f"{version.alias} is now at version {version.number}" for version in moved]
     more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join(causes[:_MOST_CAUSES] + more) or None

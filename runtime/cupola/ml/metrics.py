@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -55,7 +56,10 @@ def direction_for(metric: str | None, given: Direction | None) -> Direction:
 
 
 def find_metric(
-    metric: str | Callable[..., float], family: str, direction: Direction | None = None
+    metric: str | Callable[..., float],
+    family: str,
+    direction: Direction | None = None,
+    threshold: float | None = None,
 ) -> Metric:
     if callable(metric):
         name = getattr(metric, "__name__", "score").replace("<lambda>", "score")
@@ -70,6 +74,8 @@ def find_metric(
             f"Choose from {', '.join(suited)}, or pass a function."
         )
     _, formula, watched = _METRICS[base]
+    if threshold and (decided := formula) and base in ("accuracy", "f1"):
+        formula = partial(_at_threshold, decided, threshold)
     return Metric(name, direction_for(name, direction), formula, watched or name)
 
 
@@ -81,6 +87,17 @@ def _sklearn(function: str, **options: Any) -> Formula:
         return float(score)
 
     return formula
+
+
+def _at_threshold(
+    formula: Formula,
+    threshold: float,
+    labels: Floats,
+    probabilities: Floats,
+    weights: Floats | None,
+) -> float:
+    second = probabilities if probabilities.ndim == 1 else probabilities[:, 1]
+    return formula(labels, second > threshold, weights)
 
 
 def _class_count(probabilities: Floats) -> int:

@@ -158,6 +158,8 @@ def _with_version(
 ) -> tuple[Schema, Predict]:
     if not (number := model.stored_version):
         raise CupolaError("version_column= needs a model that was read from a workspace.")
+    if job := current_job():
+        job.stamps_versions = True
     column = Schema.from_arrow(pa.schema({name: pa.int64()}))
     return added.joined(column), lambda batch: [*predict(batch), pa.repeat(number, len(batch))]
 

@@ -18,6 +18,7 @@ from cupola.ml import split_hash
 from cupola.ml.tables import as_table, is_pandas, is_pandas_on_spark, session
 
 _DEPTH = "_cupola_split_depth"
+_FEWEST_KEYS = 100
 _IMPOSSIBLE = 1e-9
 
 Bounds = list[tuple[Any, Any]]
@@ -63,6 +64,11 @@ def split(
     if placed < total:
         raise CupolaError(
             f"{time!r} is null in {total - placed:,} row(s). Fill or drop them first."
+        )
+    if not keys and distinct < min(_FEWEST_KEYS, total / 2):
+        raise CupolaError(
+            f"Only about {distinct} rows differ in their plain columns, and equal rows stay "
+            "together. Pass an id as key=, or split before assembling a vector."
         )
     if not time and distinct > 1 and distinct * (high - low) ** (distinct - 1) < _IMPOSSIBLE:
         raise CupolaError("These rows are one part of a split with this seed. Pass another seed=.")

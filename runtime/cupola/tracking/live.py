@@ -16,6 +16,7 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any, Self
 
 import psutil
@@ -27,6 +28,7 @@ from palantir_models import ModelAdapter
 from palantir_models._storage import read_manifest
 
 _HOST, _PROCESS = "cupola.host", "cupola.pid"
+_pausing = Lock()
 
 LaterModel = Callable[[], ModelAdapter]
 
@@ -43,7 +45,9 @@ class LiveRun:
         self._name, self._experiment_name = name, experiment
         self._writer = ThreadPoolExecutor(1) if experiment or self._outer else None
         self._stack = ExitStack()
-        if mlflow:  # Autologging would open a run of its own for each trial.
+        # Autologging would open a run for each trial. An inner pause would end the outer one.
+        if mlflow and _pausing.acquire(blocking=False):
+            self._stack.callback(_pausing.release)
             self._stack.enter_context(mlflow.utils.autologging_utils.disable_autologging())
         self.run_id: str | None = None
         self.seconds = 0.0

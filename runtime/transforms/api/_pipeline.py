@@ -16,7 +16,8 @@ from transforms.api._transform import Transform
 excluded_modules: ContextVar[Sequence[str]] = ContextVar("excluded_modules", default=())
 
 _TEST_NAME = re.compile(r"(^|\.)(tests?\.|test_|conftest$)|_tests?$")
-_DECLARES_A_TRANSFORM = re.compile(rb"^@transform", re.MULTILINE)
+_DECLARES_A_TRANSFORM = re.compile(rb"^[ \t]*@transform", re.MULTILINE)
+_IS_A_TEST = re.compile(rb"^(import pytest|from pytest|[ \t]*def test_)", re.MULTILINE)
 
 
 class Pipeline:
@@ -56,7 +57,11 @@ def is_discovered(name: str, file: Path) -> bool:
     """Not if it is excluded, or holds tests: a file called `test_split.py` may hold a transform."""
     if any(fnmatchcase(f"{name}.", f"{pattern}.*") for pattern in excluded_modules.get()):
         return False
-    return not _TEST_NAME.search(name) or bool(_DECLARES_A_TRANSFORM.search(file.read_bytes()))
+    if not _TEST_NAME.search(name):
+        return True
+    source = file.read_bytes()
+    is_generated = _DECLARES_A_TRANSFORM.search(source) and not _IS_A_TEST.search(source)
+    return bool(is_generated) or b"\n@transform" in source
 
 
 def import_discovered(name: str) -> ModuleType:

@@ -163,9 +163,15 @@ def _captured_values(function: Callable[..., Any]) -> str:
     function = inspect.unwrap(function)
     if not inspect.isfunction(function):
         return ""
-    values = [function.__defaults__, function.__kwdefaults__]
+    values: list[Any] = [function.__defaults__, function.__kwdefaults__]
     values += [function.__globals__.get(name) for name in function.__code__.co_names]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # A variable that is assigned later.
             values.append(cell.cell_contents)
+    # A list made from a set has another order in each process.
+    values = [sorted(v) if _are_names(v) else v for v in values]
     return json.dumps(values, skipkeys=True, default=lambda v: isinstance(v, date) and str(v))
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)

@@ -72,6 +72,8 @@ class InputDataset(Dataset):
 
 
 class OutputDataset(Dataset):
+    _checks_schema = True
+
     def __init__(
         self, param: Param, state: DatasetState, order: Order, area: StagingArea, rules: Any
     ) -> None:
@@ -107,7 +109,7 @@ class OutputDataset(Dataset):
         wanted = Schema.of(schema)
         if not view.spans:
             return DatasetView(schema=wanted)
-        if wanted.plain_types != view.schema.plain_types:
+        if self._checks_schema and wanted.plain_types != view.schema.plain_types:
             raise SchemaMismatchError(
                 f"{self.alias} has the columns {view.schema.types}, and schema= says "
                 f"{wanted.types}. Match it, or raise semantic_version to start again."

@@ -51,6 +51,8 @@ class LightweightInput(_Lightweight, InputDataset):
 
 
 class LightweightOutput(_Lightweight, OutputDataset):
+    _checks_schema = False  # As in Foundry, it serves only for an empty dataset.
+
     @property
     def path_for_write_table(self) -> str:
         """Write a Parquet file there, and pass the path to `write_table`."""

@@ -1,8 +1,8 @@
 """Training with XGBoost."""
 
+import ctypes
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -57,6 +57,8 @@ class XGBoost(Learner):
                 raise CupolaError(f"{name!r} does nothing in a {task} task. Leave it out.")
         if params.get("tree_method", "hist") not in ("hist", "auto"):
             raise CupolaError("Only tree_method='hist' trains on binned data. Leave it out.")
+        if task == "quantile" and "reg_alpha" in params and "quantile_alpha" not in params:
+            raise CupolaError("In XGBoost, alpha is a penalty. Give the level as quantile_alpha.")
         params = ({"quantile_alpha": 0.5} if task == "quantile" else {}) | params
         if task == "multiclass":  # multi:softmax grows the same trees, and hides probabilities.
             params |= {"num_class": classes, "objective": self.objectives[task]}
@@ -73,13 +75,13 @@ class XGBoost(Learner):
         data = xgboost.DMatrix(np.zeros((2, width)), label=[1, 1], group=[2], nthread=1)
         settings = params | {"validate_parameters": True, "nthread": 1, "verbosity": 1}
         try:
-            with warnings.catch_warnings(record=True, action="always") as caught:
+            with _messages() as caught:
                 xgboost.Booster(settings, [data]).save_config()
         except (xgboost.core.XGBoostError, TypeError) as error:
             cause = re.sub(r"\[[\d:]+\] \S+ ", "", str(error).partition("Stack trace")[0]).strip()
             raise CupolaError(f"XGBoost refuses these params: {cause}") from None
         for warning in caught:
-            if unused := re.search(r'Parameters: \{ "(.*?)"', str(warning.message)):
+            if unused := re.search(r'Parameters: \{ "(.*?)"', warning.decode()):
                 hint = did_you_mean(unused[1], _known_names())
                 if unused[1] in _known_names():
                     hint = " The objective or booster does not read it; leave it out."
@@ -165,6 +167,20 @@ class _Growth:
         kept = self._booster[: self._before + rounds]
         kept.set_param("device", "cpu")
         return kept
+
+
+@contextmanager
+def _messages() -> Iterator[list[bytes]]:
+    """What XGBoost logs on this thread. It raises warnings only on the one that imported it."""
+    from xgboost.core import _LIB
+
+    messages: list[bytes] = []
+    keep = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(messages.append)
+    _LIB.XGBRegisterLogCallback(keep)
+    try:
+        yield messages
+    finally:
+        _LIB.XGBRegisterLogCallback(_LIB.callback)
 
 
 @cache

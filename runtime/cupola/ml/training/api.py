@@ -1,5 +1,6 @@
 """`train`: a table in, a model out."""
 
+from ast import literal_eval
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -93,8 +94,10 @@ def train(
     )
     if init_model and earlier:
         start = recipe.learner.rounds_of(init_model.booster, earlier.rounds)
-        objective = {"objective": earlier.objective.name}
-        recipe = replace(recipe, earlier=start, params=objective | recipe.params)
+        recipe = replace(
+            recipe, earlier=start, params=_inherited(init_model, recipe) | recipe.params
+        )
+        threshold = threshold or (earlier.threshold if len(earlier.classes) == 2 else None)
     if validation is None and (recipe.early_stopping or time):
         validation = USUAL_VALIDATION
     options = DataOptions(
@@ -104,7 +107,7 @@ def train(
     prepared = prepare(data, options, [recipe], earlier)
     # A function is only reported here, so its direction does not matter.
     direction: Direction | None = "minimize" if callable(metric) else None
-    measure = find_metric(metric, prepared.problem.family, direction) if metric else None
+    measure = find_metric(metric, prepared.problem.family, direction, threshold) if metric else None
     say([f"Training {describe_data(prepared)}.", *prepared.notes] if verbose else ())
     say(prepared.advice)
     recipe = recipe.for_problem(prepared.problem, measure)
@@ -141,6 +144,16 @@ def fit(
         again = ", then refitted on all rows" * (work.fits == 2)
         say([f"Kept {history.rounds} round(s){again}: {in_words(adapter.training.last_metrics)}."])
     return adapter
+
+
+def _inherited(model: BoosterModelAdapter, recipe: Recipe) -> dict[str, Any]:
+    """The settings that say what the earlier model predicts, which its booster may forget."""
+    objective, recorded = model.scorer.spec.objective.name, model.training.params
+    level = "alpha" if recipe.learner.name == "lightgbm" else "quantile_alpha"
+    names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
+    if recipe.learner.task_of(objective) == "quantile" and level not in {*names, *recipe.params}:
+        raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")
+    return {"objective": objective} | {name: literal_eval(recorded[name]) for name in names}
 
 
 def _earlier(model: Any, learner: str | None, offset: str | None) -> Any:

@@ -89,8 +89,7 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
         else:
             matrix[position] = (to_days if name in columns.times else to_numbers)(name, batch[name])
 
-    # What decides the validation rows is left out, so that it does not move the others.
-    hashed = [values for name, values in extras.items() if name not in ("held_out", "time")]
+    hashed = [values for name, values in extras.items() if name != "held_out"]
     row_key = _keys([*matrix, *map(_comparable, hashed)], seed)
     key = _keys([_comparable(extras.pop("group"))], seed) if "group" in extras else row_key
     extras |= {"key": pa.array(key), "row_key": pa.array(row_key)}

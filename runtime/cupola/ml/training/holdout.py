@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
@@ -48,8 +49,10 @@ class Holdout:
         if self.stretch:
             since = float(np.nextafter(last - self.stretch / timedelta(days=1), np.inf))
         elif self.fraction:
-            times = survey.sample["time"]
-            since = float(np.quantile(times, 1 - self.fraction, method="higher"))
+            order = np.argsort(times := survey.sample["time"])
+            reached = survey.sample["copies"][order].cumsum()
+            cut = np.searchsorted(reached, (1 - self.fraction) * reached[-1], "right")
+            since = float(times[order][cut])
         if since is None or not first < since <= last:
             part = "validation" if since is not None and since > last else "training"
             raise CupolaError(f"validation= leaves no rows for {part}. Check it against time=.")
@@ -61,7 +64,7 @@ class Holdout:
         is_first = np.append(True, keys[1:] != keys[:-1]) if grouped else np.ones(len(keys), bool)
         unit = is_first.cumsum() - 1
         if self.fraction:
-            place = unit if strata is None else _place_within(strata)
+            place = unit if grouped else _places(keys, strata)
             # Every so many, from the second on, so that training sees each class.
             phase = ((place + 0.5) * self.fraction + self.fold * self.fraction) % 1
             return np.asarray(phase >= 1 - self.fraction) & ((place > 0) | (self.fold > 0))
@@ -69,8 +72,15 @@ class Holdout:
         return np.asarray(np.bincount(unit, marked)[unit] > 0)
 
 
-def _place_within(strata: Floats) -> Floats:
-    order = np.argsort(strata.astype(np.int16), kind="stable")
-    places = np.empty(len(strata), np.int64)
-    places[order] = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
+def _places(keys: Floats, strata: Floats | None) -> Floats:
+    """Each row's place in its class, in a random order.
+
+    Equal rows are scattered. Dealt out evenly, they would give validation the noise of training.
+    """
+    copy = (np.arange(len(keys)) - np.searchsorted(keys, keys)).astype(np.uint64)
+    scattered = np.where(copy == 0, keys, pd.util.hash_array(keys + copy))
+    classes = np.zeros(len(keys)) if strata is None else strata
+    order = np.lexsort([scattered, classes])
+    places = np.empty(len(keys), np.int64)
+    places[order] = np.arange(len(keys)) - np.searchsorted(classes[order], classes[order])
     return places

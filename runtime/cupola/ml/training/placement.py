@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 MOST_VALUES_ON_THE_DRIVER = 10_000_000
 """Up to here, a fit is over before workers would repay their start."""
 _VALUES_PER_WORKER = 2_500_000
+_ROWS_THAT_BEAT_A_THREAD = 100_000
+"""Every worker searches all splits, whereas threads share that search."""
 _BYTES_PER_ROW = 100
 _BYTES_PER_MARGIN = 24
 _BYTES_PER_PROCESS = 250 << 20
@@ -77,7 +79,7 @@ class Resources:
         needs_executors = (self._asked or 1) > 1 or (self.on_gpu and self.is_cluster)
         return not needs_executors and values <= MOST_VALUES_ON_THE_DRIVER
 
-    def workers_for(self, values: int | None) -> int:
+    def workers_for(self, rows: int | None, width: int) -> int:
         """The most that are worth having for a table of this size, if its size is known."""
         if self._asked:
             return self._asked
@@ -86,7 +88,11 @@ class Resources:
         from cupola.ml.resources import useful_slots
 
         slots = useful_slots(self.spark)
-        return slots if values is None else max(1, min(slots, values // _VALUES_PER_WORKER))
+        if rows is None:
+            return slots
+        if not self.is_cluster:
+            slots = min(slots, rows // _ROWS_THAT_BEAT_A_THREAD)
+        return max(1, min(slots, rows * width // _VALUES_PER_WORKER))
 
     def driver_threads(self) -> int:
         return self._threads(1, on_driver=True)
@@ -95,7 +101,7 @@ class Resources:
         self, learner: Learner, problem: Problem, survey: Survey, on_driver: bool, notes: list[str]
     ) -> Placement:
         width = len(problem.columns.features)
-        wanted = 1 if on_driver else self.workers_for(survey.rows * width)
+        wanted = 1 if on_driver else self.workers_for(survey.rows, width)
         if (workers := min(wanted, _most_workers(problem, survey))) < wanted:
             notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
         if self._why_alone and not self._asked:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.ml.tables import active_session, session
@@ -103,6 +104,9 @@ def prepare(
         sources.append(Source(validation, "The validation data", may_be_partial=True))
     for role, name in roles.items():
         sources[0].require(f"{role}=", [name])
+    is_timed = options.time and pa.types.is_temporal(sources[0].type_of(options.time))
+    if isinstance(validation, date | timedelta) and not is_timed:
+        raise CupolaError(f"{options.time!r} holds no dates, so give validation= as a fraction.")
     if earlier:
         columns = columns_of(earlier, sources[0], roles)
     else:
@@ -157,7 +161,7 @@ def _read(
 
     from cupola.ml.training.on_spark import Shuffled
 
-    workers = resources.workers_for(rows and rows * width)
+    workers = resources.workers_for(rows, width)
     if rows:
         resources.needs_disk(recipe.learner, rows, width, workers)
     shuffled = Shuffled(session(), inputs, workers)

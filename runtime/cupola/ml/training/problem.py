@@ -189,9 +189,8 @@ def _categories(
         return tuple(sorted(counts))
     if counts is None and survey.sample:  # Too many to count, so the sample finds the frequent.
         counts = Counter(survey.sample.extras[position].drop_null().to_pylist())
-    ranked = Counter(counts).most_common()
-    too_rare = max(1, ranked[most][1] if len(ranked) > most else 1)
-    kept = sorted(value for value, count in ranked if count > too_rare)
+    ranked = sorted(Counter(counts).items(), key=lambda pair: (-pair[1], pair[0]))
+    kept = sorted(value for value, count in ranked[:most] if count > 1)
     notes.append(
         f"{name!r} has more values than max_categories={most:,}. "
         f"Its {len(kept):,} most frequent are kept, and the rest count as missing."

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.core.job import current_job
+from cupola.core.job import current_job, running_job
 from cupola.core.parquet import rows_per_batch
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
@@ -20,9 +20,8 @@ from cupola_adapters.encoder import family, from_pandas_column
 class Source:
     def __init__(self, data: Any, what: str = "The data", may_be_partial: bool = False) -> None:
         """An input gives all its rows, also in an incremental run."""
-        self.table: Any = (
-            data if is_pandas(data) else as_table(data, keep_index=False, mode="current")
-        )
+        with running_job():  # One of its own, so that this read does not count as the user's.
+            self.table: Any = data if is_pandas(data) else as_table(data, False, mode="current")
         is_partial = (job := current_job()) and job.has_read_only_added_rows
         if isinstance(self.table, DatasetView):
             is_partial = self.table.is_partial

@@ -120,12 +120,11 @@ def _sample_size(chunk: Chunk) -> int:
 
 
 def _sampled(chunk: Chunk) -> Chunk:
-    """Of equal rows, the one kept is the earliest, and one that is not held out."""
-    ties = [chunk[name] for name in ("time", "held_out") if name in chunk.extras.schema.names]
+    """Of equal rows, the one kept is not held out, if there is such."""
     keys, size = chunk["row_key"], _sample_size(chunk)
     distinct = _distinct(np.sort(keys))[:size]
     low = np.flatnonzero(keys <= distinct[-1])
-    order = low[np.lexsort([*(tie[low] for tie in ties), keys[low]])]
+    order = low[np.lexsort([chunk["held_out"][low], keys[low]])]
     firsts = np.searchsorted(keys[order], distinct)
     is_counted = "copies" in chunk.extras.schema.names
     copies = np.add.reduceat(chunk["copies"][order] if is_counted else np.ones(len(order)), firsts)

@@ -95,9 +95,10 @@ def tune(
         "early_stopping": early_stopping,
         "monotone_constraints": monotone,
     }
-    fixed = {
-        k: v for k, v in {**(params or {}), **keywords, "seed": seed or 0}.items() if v is not None
-    }
+    given = [*(params or {}).items(), *keywords.items(), ("seed", seed)]
+    fixed = {name: value for name, value in given if value is not None}
+    if not fixed.keys() & {"seed", "random_state", "random_seed"}:
+        fixed["seed"] = 0
     learners = _learners(learner, space, fixed)
     if isinstance(space, Mapping) and len(learners) > 1:
         space = {"learner": learners, **space}
@@ -108,7 +109,7 @@ def tune(
         arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
         prepared, problem = arrangement.data, arrangement.data.problem
         metric = metric or _USUAL_METRICS.get(problem.task, "logloss")
-        measure = find_metric(metric, problem.family, direction)
+        measure = find_metric(metric, problem.family, direction, problem.threshold)
         if space is None and measure.watched == "auc":  # It would take as long as the round itself.
             measure = replace(measure, watched="logloss")
         settings = Settings(problem, measure, learners[0], fixed)
@@ -140,7 +141,9 @@ def _search(
         "data": f"{data.survey.fingerprint} {data.problem.columns} {arrangement.holdouts}",
     }
     is_automl = isinstance(proposer, AutoML)
-    gives_up_early = options.pruner is None and proposer.learns and not is_automl
+    # A fit is given up by what it measures each round, so that must rank fits as the metric does.
+    is_watched = settings.metric.watched in (settings.metric.name, "rmse")
+    gives_up_early = options.pruner is None and proposer.learns and is_watched and not is_automl
     evaluate: Evaluator = BoosterTrials(
         settings, arrangement.fit, options.log_models, gives_up_early
     )
@@ -172,7 +175,8 @@ def _learners(
 
 
 def _doubts(space: Space | None, settings: Settings) -> list[str]:
-    levels = {"alpha", "quantile_alpha"} & set(space if isinstance(space, Mapping) else ())
+    level = "alpha" if settings.learner == "lightgbm" else "quantile_alpha"
+    levels = {level} & set(space if isinstance(space, Mapping) else ())
     if settings.problem.task != "quantile" or not levels:
         return []
     return [

@@ -47,6 +47,9 @@ class Finish:
         kept = {
             name: value for name, value in given.items() if learner.canonical(name) not in length
         }
+        problem = self.settings.problem
+        if problem.family == "regression" and "objective" not in map(learner.canonical, kept):
+            kept["objective"] = learner.objectives[problem.task]  # The label does not show it.
         return kept | best.outcome.found
 
     def adapter(self, best: Entry) -> BoosterModelAdapter:
@@ -64,7 +67,7 @@ class Finish:
             return time.monotonic() > self.end + _SECONDS_OF_GRACE
 
         adapter = fit(rows, recipe, False, is_late, False, Watch())
-        if done[-1] < recipe.rounds:
+        if done and done[-1] < recipe.rounds:
             adapter = own() if own else adapter
             note = f"The time ran out at round {done[-1]} of {recipe.rounds} of the final fit."
             adapter.training.notes.append(note + " The winning trial's model is kept." * bool(own))
