@@ -220,7 +220,7 @@ def test_a_stored_model_is_plain_and_loads_elsewhere_without_spark(tmp_path):
     adapter = BoosterModelAdapter(xgb().fit(X, ROWS["y"]))
     adapter.save_to(tmp_path / "model")
     stored = {file.name for file in (tmp_path / "model").rglob("*") if file.is_file()}
-    assert stored == {"model.json", "booster.json", "spec.json", "training.json"}
+    assert stored == {"model.json", "booster.json", "spec.json", "training.json", "profile.json"}
     code = """
         import sys; sys.modules["pyspark"] = None
         import pandas as pd

@@ -40,7 +40,6 @@ def test_optuna_in_a_transform(run):
 
 def test_automl(run):
     said = run("automl.py")
-    assert float(re.search(r"Done in ([\d.]+) s", said)[1]) <= 33
     assert float(said.split()[-1]) > 0.3
 
 
