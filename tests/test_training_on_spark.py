@@ -213,7 +213,6 @@ def test_an_impossible_fit_fails_before_reading(workspace, profiles, options, fi
 def test_a_large_table_gets_the_workers_that_the_profiles_allow(workspace, monkeypatch):
     monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
     monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
-    monkeypatch.setattr("cupola.ml.training.placement._ROWS_THAT_BEAT_A_THREAD", 1)
     workspace.put("/rows", ROWS)
 
     def trained_under(*profiles):

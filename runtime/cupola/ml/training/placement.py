@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 MOST_VALUES_ON_THE_DRIVER = 10_000_000
 """Up to here, a fit is over before workers would repay their start."""
 _VALUES_PER_WORKER = 2_500_000
-_ROWS_THAT_BEAT_A_THREAD = 100_000
-"""Every worker searches all splits, whereas threads share that search."""
 _BYTES_PER_ROW = 100
 _BYTES_PER_MARGIN = 24
 _BYTES_PER_PROCESS = 250 << 20
@@ -90,8 +88,6 @@ class Resources:
         slots = useful_slots(self.spark)
         if rows is None:
             return slots
-        if not self.is_cluster:
-            slots = min(slots, rows // _ROWS_THAT_BEAT_A_THREAD)
         return max(1, min(slots, rows * width // _VALUES_PER_WORKER))
 
     def driver_threads(self) -> int:
