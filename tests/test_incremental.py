@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.types import StructType
 
-from cupola import CupolaError, score, train, tune
+from cupola import CupolaError, evaluate, score, train, tune
 from palantir_models.transforms import ModelInput, ModelOutput
-from support import ABC, noisy_rows
+from support import ABC, noisy_rows, queries
 from transforms.api import (
     Input,
     Output,
@@ -261,3 +261,18 @@ def test_a_branch_falls_back_forks_and_leaves_master_alone(workspace):
     feature.build(pinned)
     assert stored(feature, "/pinned") == [1, 3]
     assert "/pinned" not in workspace.catalog.heads()
+
+
+@pytest.mark.parametrize("options", [{"exclude": "query"}, {"group": "query"}])
+def test_an_evaluation_reads_the_whole_input(workspace, options):
+    model, counted = train(queries(60), "grade", rounds=1, **options), []
+
+    @incremental()
+    @transform(rows=Input("/in"), out=Output("/out"))
+    def judge(rows, out):
+        counted.append(evaluate(rows, model).rows)
+
+    for seed in range(2):
+        workspace.append("/in", queries(5, seed))
+        [result] = workspace.build(judge)
+    assert (result.mode, counted) == ("incremental run", [40, 80])

@@ -340,3 +340,10 @@ def test_a_metric_decides_at_the_models_threshold():
     adapter = fit(label="binary", validation=ROWS, metric="accuracy", threshold=0.95)
     right = adapter.predict(ROWS)["prediction"].eq(ROWS["binary"]).mean()
     assert adapter.training.last_metrics["validation_accuracy"] == pytest.approx(right)
+
+
+@both_learners
+def test_a_continued_model_keeps_the_constraint_on_its_only_feature(learner):
+    first = fit(features="b", learner=learner, monotone={"b": 1})
+    sweep = pd.DataFrame({"b": np.linspace(-3, 3, 200)})
+    assert np.diff(predicted(train(ROWS, "y", init_model=first), sweep)).min() >= 0

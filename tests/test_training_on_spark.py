@@ -8,6 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from py4j.protocol import Py4JJavaError
 from pyspark import TaskContext
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import SparseVector
@@ -16,6 +17,7 @@ from xgboost.spark import SparkXGBClassifier
 
 from cupola import CupolaError, score, train
 from cupola.core.conf import usable_cores
+from cupola.core.failures import was_cancelled
 from cupola_adapters.native.xgboost_model import why_no_gpu
 from palantir_models.transforms import ModelOutput
 from support import ABC, assembled, ndcg, noisy_rows, queries
@@ -230,3 +232,21 @@ def test_a_large_table_gets_the_workers_that_the_profiles_allow(workspace, monke
     opened = trained_under("KUBERNETES_OPEN_PORTS_ALL")
     assert int(opened.params["workers"]) == min(3, usable_cores())
     assert np.isclose(sum(opened.documents["importance"].values()), 1)
+
+
+def test_a_failure_that_speaks_of_cancelling_is_not_taken_for_a_cancelled_job():
+    def breaks(labels, predictions):
+        raise KeyError("cancelled_flights")
+
+    with pytest.raises(CupolaError, match="failed: KeyError: 'cancelled_flights'"):
+        fit(validation=0.2, metric=breaks, rounds=1)
+
+
+def test_a_cancelled_fit_is_not_blamed_on_memory(spark_session):
+    def cancel(done, _):
+        if done == 2:
+            spark_session.sparkContext.cancelAllJobs()
+
+    with pytest.raises(Py4JJavaError, match="cancelled") as caught:
+        fit(rounds=100_000, on_round=cancel)
+    assert was_cancelled(caught.value)

@@ -168,3 +168,8 @@ def test_fixed_params_and_the_task_reach_the_winner():
     )
     assert fixed.items() <= result.best_params.items()
     assert result.best_params["objective"] == "count:poisson"
+
+
+def test_automl_tries_both_learners_under_any_spelling_of_a_shared_setting():
+    result = tune(ROWS, "y", params={"random_state": 7, "n_estimators": 3}, trials=2)
+    assert set(result.trials["learner"]) == {"lightgbm", "xgboost"}

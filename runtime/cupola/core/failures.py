@@ -56,6 +56,11 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     return "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *hints])
 
 
+def was_cancelled(error: BaseException) -> bool:
+    """Spark ended the job on request. It has no exception class for that."""
+    return bool(re.search(r"\bJob \d+ cancelled", _NOISE.split(str(error))[0]))
+
+
 def _worker_traceback(message: str) -> tuple[str, str] | None:
     """The frames and message of an error that a Python worker raised."""
     found = list(_WORKER_TRACEBACK.finditer(message))

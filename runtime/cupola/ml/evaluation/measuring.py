@@ -40,7 +40,7 @@ def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> l
     scorers = [model.scorer for model in models]
     read = [name for scorer in scorers for name in scorer.encoder.columns_read(source.names)]
     if roles.group:
-        return [_of_rankings(data, model, roles) for model in models]
+        return [_of_rankings(source.table, model, roles) for model in models]
 
     def of_batch(batch: pa.RecordBatch) -> list[Sums]:
         batch = batch.filter(pc.is_valid(plain(batch[roles.label])))

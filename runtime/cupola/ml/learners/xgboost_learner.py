@@ -62,10 +62,10 @@ class XGBoost(Learner):
         params = ({"quantile_alpha": 0.5} if task == "quantile" else {}) | params
         if task == "multiclass":  # multi:softmax grows the same trees, and hides probabilities.
             params |= {"num_class": classes, "objective": self.objectives[task]}
-        for name in params.keys() & {"monotone_constraints", "interaction_constraints"}:
-            if not isinstance(params[name], str):
-                text = json.dumps(params[name])
-                params[name] = f"({text[1:-1]})" if name == "monotone_constraints" else text
+        if not isinstance(signs := params.get("monotone_constraints", ""), str):
+            params["monotone_constraints"] = f"({', '.join(map(str, np.atleast_1d(signs)))})"
+        if not isinstance(groups := params.get("interaction_constraints", ""), str):
+            params["interaction_constraints"] = json.dumps(groups)
         return params
 
     def rehearse(self, params: Params, width: int) -> None:

@@ -17,6 +17,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from cupola.core.errors import CupolaError
+from cupola.core.failures import was_cancelled
 from cupola.ml.training.links import OnRound, Report, answer
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Itera
                 stop.send(None)
                 thread.join(_SECONDS_TO_CONNECT)
         except Exception as error:
-            if switchboard.failure and "cancel" not in str(error).partition("\tat ")[0].lower():
+            if switchboard.failure and not was_cancelled(error):
                 raise switchboard.failure from error
             raise
 

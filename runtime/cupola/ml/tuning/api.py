@@ -12,6 +12,7 @@ import cloudpickle
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
 from cupola.ml.learners import find_learner
+from cupola.ml.learners.base import COMMON
 from cupola.ml.metrics import Direction, find_metric
 from cupola.ml.tables import session
 from cupola.ml.training.recipe import Recipe
@@ -170,7 +171,8 @@ def _learners(
     if asked:
         return [find_learner(name).name for name in ([asked] if isinstance(asked, str) else asked)]
     # Parameters and objectives belong to one learner, and train's default is XGBoost.
-    are_shared = fixed.keys() <= {"seed", "rounds", "early_stopping", "monotone_constraints"}
+    names = {COMMON.get(name, name) for name in fixed}
+    are_shared = names <= {*COMMON.values(), "monotone_constraints"}
     return ["lightgbm", "xgboost"] if space is None and are_shared else ["xgboost"]
 
 

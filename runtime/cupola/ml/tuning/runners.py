@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from cupola.core.errors import CupolaError
+from cupola.core.failures import was_cancelled
 from cupola.ml.training.hub import Address, Line, hub_on
 from cupola.ml.training.links import Report
 from cupola.ml.tuning.orders import Evaluator, Order, Outcome, ShouldPrune, failure
@@ -40,7 +41,7 @@ def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
                 task = context.parallelize([orders], 1)
                 [result] = task.map(lambda batch: _in_task(shipped.value, batch, address)).collect()
         except Exception as error:
-            if len(orders) == 1 or "cancel" in str(error).partition("\tat ")[0].lower():
+            if len(orders) == 1 or was_cancelled(error):
                 yield from (failure(order.number, error, started) for order in orders)
                 return
             for order in orders:  # A trial that kills its worker must not take the others along.
