@@ -2,9 +2,11 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -59,11 +61,19 @@ def ndcg(rows, scores, depth):
     return np.mean([gain(g) / gain(np.sort(g)[::-1]) if g.any() else 1 for g in grades])
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
-def process_group(command, **env):
-    """Running for the length of the block; then it is ended with all that it started."""
+def serving(command, port, **env):
+    """Listening for the length of the block; then it is ended with all that it started."""
     with subprocess.Popen(command, env=os.environ | env, start_new_session=True) as process:
         try:
-            yield process
+            while socket.socket().connect_ex(("127.0.0.1", port)):
+                assert process.poll() is None
+                time.sleep(0.5)
+            yield
         finally:
             os.killpg(process.pid, signal.SIGKILL)

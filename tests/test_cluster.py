@@ -1,7 +1,6 @@
 """A real standalone master and two workers, whose Python has the libraries but not Cupola."""
 
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from cupola import Workspace
-from support import noisy_rows, run_python
+from support import free_port, noisy_rows, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -107,8 +106,7 @@ def cluster(tmp_path_factory):
     env = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": str(python)}
     bare = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | env
     assert subprocess.run([python, "-c", "import cupola"], env=bare, cwd=folder).returncode
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     url, started = f"spark://127.0.0.1:{port}", []
 
     def start(name, kind, args, options, until):

@@ -66,6 +66,16 @@ def test_metrics_are_scikit_learns_for_the_whole_and_each_segment(spark_session,
                 assert got[name] == pytest.approx(value, abs=1e-4 if name == "auc" else 1e-8), name
 
 
+def test_a_large_dataset_is_added_up_in_tasks(workspace, spark_session, monkeypatch):
+    monkeypatch.setattr("cupola.ml.evaluation.passes._MOST_ROWS_ON_THE_DRIVER", 0)
+    model, rows = fit("y"), rows_of(50_000, 2)
+    workspace.put("/rows", rows)
+    found = evaluate(workspace.dataset("/rows"), model, weight="w")
+    assert found.rows == len(rows)
+    for name, value in expected(rows, model, "y").items():
+        assert found[name] == pytest.approx(value, abs=1e-8), name
+
+
 def test_curves_for_plots():
     found = evaluate(FRESH, fit("binary"))
     assert sk.auc(

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -20,7 +19,7 @@ from numpy.testing import assert_allclose
 from cupola import Workspace, score, train
 from cupola.catalog import lifecycle
 from palantir_models.transforms import ModelInput, ModelOutput
-from support import ABC, noisy_rows, process_group
+from support import ABC, free_port, noisy_rows, serving
 from transforms.api import Input, Output, incremental, transform
 
 ROWS = noisy_rows()
@@ -123,8 +122,7 @@ def test_an_exported_model_serves_with_no_cupola_spark_or_llvm(repo, tmp_path):
     for entry in Path(pd.__file__).parents[1].iterdir():
         if not re.search("spark|py4j|llvm|cupola|optuna|duckdb", entry.name):
             (packages / entry.name).symlink_to(entry)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (tmp_path / "env/bin/uvicorn").write_text(
         f'#!/bin/sh\nexec "{tmp_path}/env/bin/python" -m uvicorn "$@"'
     )
@@ -153,10 +151,7 @@ def test_an_exported_model_serves_with_no_cupola_spark_or_llvm(repo, tmp_path):
         with urlopen(Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
             return [row["probability_1"] for row in json.load(reply)["predictions"]]
 
-    with process_group(command, **env) as server:
-        while socket.socket().connect_ex(("127.0.0.1", port)):
-            assert server.poll() is None
-            time.sleep(0.5)
+    with serving(command, port, **env):
         sample, predictions = (
             json.loads((tmp_path / f"model/sample_{n}.json").read_text())
             for n in ("input", "predictions")

@@ -1,9 +1,7 @@
 """MLflow outside a build, with real stores."""
 
 import shutil
-import socket
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
@@ -14,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from cupola import CupolaError, register, search, train, tune
 from cupola.catalog.mirror import mirror_models
 from palantir_models.transforms import ModelOutput
-from support import ABC, noisy_rows, process_group, run_python
+from support import ABC, free_port, noisy_rows, run_python, serving
 from transforms.api import Input, transform
 
 ROWS = noisy_rows()[[*ABC, "y"]]
@@ -161,14 +159,10 @@ def test_eight_writers_create_one_store_at_once(tmp_path):
 
 @pytest.mark.slow
 def test_a_server_on_loopback(client, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", client.tracking_uri]
-    with process_group(command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
-        while socket.socket().connect_ex(("127.0.0.1", port)):
-            assert server.poll() is None
-            time.sleep(0.5)
+    with serving(command, port, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
         mlflow.set_tracking_uri(f"http://127.0.0.1:{port}")
         result = tune(ROWS, "y", GRID, experiment="served")
         version = register(result.adapter, "served").version

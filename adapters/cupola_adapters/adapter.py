@@ -132,7 +132,9 @@ class BoosterModelAdapter(ModelAdapter):
         """
         encoded = self._encode(df_in)
         if job := current_job():
-            audit: Any = job.audits.setdefault((self.scorer, on_drift), self.monitor(on_drift))
+            if (key := (self.scorer, on_drift)) not in job.audits:
+                job.audits[key] = self.monitor(on_drift)
+            audit: Any = job.audits[key]
             audit.observe(encoded)
         margins = self.scorer.margins(encoded, self.scorer.router.kernel_for_call(encoded.rows))
         scored = self.scorer.outputs.to_pandas(margins, df_in.index)

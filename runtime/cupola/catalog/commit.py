@@ -34,7 +34,7 @@ def commit(
 
 def _add_job(connection: Connection, job: JobRecord) -> int:
     fields = {name: value for name, value in vars(job).items() if name != "inputs"}
-    job_id = insert(connection, jobs, **fields)
+    job_id = _insert(connection, jobs, **fields)
     for version_id in {version.id for version in job.inputs}:
         connection.execute(job_inputs.insert().values(job_id=job_id, version_id=version_id))
     return job_id
@@ -90,19 +90,15 @@ def _add_version(
         before = read_files(connection, parent.id)
         replaced = [before[file.path][1] or 0 for file in staged.files if file.path in before]
         transaction, rows = "UPDATE" if replaced else "APPEND", rows - sum(replaced)
-    last = select(func.max(versions.c.number)).filter_by(resource_id=place["resource_id"])
-    version_id = insert(
+    version_id = insert_version(
         connection,
-        versions,
         **place,
-        number=(connection.scalar(last) or 0) + 1,
         parent_id=parent and parent.id,
         transaction=transaction,
         folder=staged.folder,
         schema=schema and schema.json,
         rows=rows if schema else None,
         details=staged.details,
-        created=datetime.now(UTC).isoformat(timespec="microseconds"),
     )
     if staged.files:
         connection.execute(
@@ -111,5 +107,13 @@ def _add_version(
     return version_id
 
 
-def insert(connection: Connection, table: Table, **fields: object) -> int:
+def insert_version(connection: Connection, **fields: Any) -> int:
+    """It gets the next number of its dataset or model, and the time now."""
+    last = select(func.max(versions.c.number)).filter_by(resource_id=fields["resource_id"])
+    fields["number"] = (connection.scalar(last) or 0) + 1
+    fields["created"] = datetime.now(UTC).isoformat(timespec="microseconds")
+    return _insert(connection, versions, **fields)
+
+
+def _insert(connection: Connection, table: Table, **fields: object) -> int:
     return int(connection.execute(table.insert().values(fields).returning(table.c.id)).scalar_one())

@@ -1,12 +1,11 @@
 """Promoting a model, rolling anything back, and what that makes stale."""
 
 from collections import defaultdict
-from datetime import UTC, datetime
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from cupola.catalog.catalog import Catalog, read_heads
-from cupola.catalog.commit import insert, set_head
+from cupola.catalog.commit import insert_version, set_head
 from cupola.catalog.entries import CHAMPION, Head, Version
 from cupola.catalog.tables import versions
 from cupola.core.errors import CupolaError
@@ -33,18 +32,15 @@ def roll_back(catalog: Catalog, to: Version) -> Version:
     """A new version with the old one's contents. The head keeps its job, and so stays fresh."""
     with catalog.database.writing() as connection:
         head = _head(connection, catalog, to)
-        last = select(func.max(versions.c.number)).filter_by(resource_id=to.resource_id)
         old = connection.execute(select(versions).filter_by(id=to.id)).one()._asdict()
         del old["id"]
         new = old | {
-            "number": (connection.scalar(last) or 0) + 1,
             "branch": catalog.branches[0],
             "parent_id": to.id,
             "transaction": "ROLLBACK",
             "details": to.details | {"rolled_back_to": to.number},
-            "created": datetime.now(UTC).isoformat(timespec="microseconds"),
         }
-        version_id = insert(connection, versions, **new)
+        version_id = insert_version(connection, **new)
         champion = head.champion and min(head.champion, to, key=lambda version: version.number)
         set_head(
             connection, catalog, to.resource_id, version_id, head.job_id, champion and champion.id

@@ -95,6 +95,7 @@ def _tags(workspace: Workspace, version: Version) -> dict[str, str]:
         job = workspace.catalog.job(version.job_id)
         tags["cupola.transform"] = job.transform
         tags["cupola.profiles"] = ", ".join(job.profiles)
-        tags |= {f"cupola.parameter.{k}": str(v) for k, v in job.details["parameters"].items()}
+        for name, value in job.details.get("parameters", {}).items():
+            tags[f"cupola.parameter.{name}"] = str(value)
         tags["cupola.inputs"] = ", ".join(map(str, job.inputs))
     return tags

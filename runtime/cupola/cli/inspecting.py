@@ -60,10 +60,12 @@ def show(
             "because": job.reason,
             "from": ", ".join(map(str, job.inputs)),
             "profiles": ", ".join(job.profiles),
-            "parameters": ", ".join(f"{k}={v}" for k, v in job.details["parameters"].items()),
+            "parameters": ", ".join(
+                f"{k}={v}" for k, v in job.details.get("parameters", {}).items()
+            ),
             "checks": ", ".join(
                 f"{c['name']} {'passed' if c['passed'] else 'failed'}"
-                for c in job.details["checks"]
+                for c in job.details.get("checks", ())
             ),
         }
     facts["files"] = workspace.catalog.folder(version)

@@ -82,14 +82,7 @@ def score(
             fingerprint = {"version": VERSION, "parts": {}}
             seconds = time.monotonic() - started
             return JobRecord(
-                "cupola score",
-                f"scored {source}",
-                fingerprint,
-                [],
-                {},
-                seconds,
-                inputs,
-                {"parameters": {}, "checks": []},
+                "cupola score", f"scored {source}", fingerprint, [], {}, seconds, inputs
             )
 
         version = workspace.add_version(target, "dataset", write, job=job)

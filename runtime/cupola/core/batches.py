@@ -12,6 +12,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 import pyarrow as pa
+from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from cupola.core.conf import keep_to_one_thread, usable_cores
@@ -60,6 +61,18 @@ def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) ->
 
     tasks = spark.range(len(parts), numPartitions=max(1, len(parts)))
     return tasks.mapInArrow(read, function.returns.to_spark())
+
+
+def flat_map_view(
+    view: DatasetView,
+    names: Sequence[str],
+    function: Callable[[Iterable[pa.RecordBatch]], Iterable[T]],
+    spark: SparkSession,
+) -> "RDD[T]":
+    """For results that are Python objects. Each task calls `function` once, on these columns."""
+    parts, schema = parts_for_tasks(view, spark), view.schema.select(names).to_arrow()
+    tasks = spark.sparkContext.parallelize(parts, max(1, len(parts)))
+    return tasks.flatMap(lambda part: function(DatasetView.reader(part, schema)))
 
 
 def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None:

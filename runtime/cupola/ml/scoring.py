@@ -1,6 +1,6 @@
 """Batch scoring: a table in, the kept columns and the predictions out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from cupola.core.batches import BatchFunction, map_frame, map_view, write_view
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.job import current_job
+from cupola.core.names import Names, as_names
 from cupola.core.schema import Schema, quoted
 from cupola.core.view import DatasetView
 from cupola.ml.tables import active_session, as_table, session
@@ -23,7 +24,6 @@ from cupola_adapters.udf import ScoringUdf
 from palantir_models import ModelAdapter
 
 Predict = Callable[[pa.RecordBatch], list[pa.Array]]
-Keep = str | Sequence[str] | None
 
 
 class Destination(Protocol):
@@ -35,16 +35,16 @@ class Destination(Protocol):
 
 @overload
 def score(
-    data: Any, model: ModelAdapter, keep: Keep = None, into: None = None, **options: Any
+    data: Any, model: ModelAdapter, keep: Names = None, into: None = None, **options: Any
 ) -> DataFrame: ...
 @overload
 def score(
-    data: Any, model: ModelAdapter, keep: Keep = None, into: Any = ..., **options: Any
+    data: Any, model: ModelAdapter, keep: Names = None, into: Any = ..., **options: Any
 ) -> None: ...
 def score(  # type: ignore[misc]
     data: Any,
     model: ModelAdapter,
-    keep: Keep = None,
+    keep: Names = None,
     into: Any = None,
     *,
     explain: int = 0,
@@ -123,8 +123,8 @@ def score(  # type: ignore[misc]
     return None
 
 
-def _kept(keep: Keep, columns: list[str]) -> list[str]:
-    kept = columns if keep is None else [keep] if isinstance(keep, str) else list(keep)
+def _kept(keep: Names, columns: list[str]) -> list[str]:
+    kept = columns if keep is None else as_names(keep)
     for name in set(kept) - set(columns):
         raise CupolaError(
             f"keep= names {name!r}, which the input lacks.{did_you_mean(name, columns)}"

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.names import as_names
 from cupola.core.schema import quoted
 from cupola.core.view import DatasetView
 from cupola.ml import split_hash
@@ -51,7 +52,7 @@ def split(
     ):
         raise CupolaError("Give split either fractions, or both time= and at=.")
     rows = _PandasRows(data) if is_pandas(data) else _SparkRows(data)
-    keys = [time] if time else [key] if isinstance(key, str) else list(key or ())
+    keys = [time] if time else as_names(key)
     for name in set(keys) - set(rows.names):
         raise CupolaError(f"The data has no column {name!r}.{did_you_mean(name, rows.names)}")
     if time:

@@ -6,8 +6,9 @@ from enum import Enum
 from typing import Any, Self
 
 from cupola.core.errors import did_you_mean
+from cupola.core.names import as_names
 from transforms.api._params import Output, Param, ValueParam
-from transforms.api._transform import Incremental, ReturningTransform, Transform, profile_names
+from transforms.api._transform import Incremental, ReturningTransform, Transform
 
 Function = Callable[..., Any]
 Wrapper = Callable[[Transform], Transform]
@@ -129,7 +130,7 @@ def configure(
     def decorate(configured: Transform) -> Transform:
         if _check_is_transform("configure", configured).is_lightweight and profile:
             raise TypeError("A lightweight transform has no Spark, so it takes no profiles.")
-        configured.profiles += profile_names(profile)
+        configured.profiles += tuple(as_names(profile))
         configured.allowed_run_duration = allowed_run_duration
         configured.on_request = on_request
         return configured
@@ -151,7 +152,7 @@ def incremental(
     """
     if callable(require_incremental):
         raise TypeError("Write @incremental() with its parentheses.")
-    names = (snapshot_inputs,) if isinstance(snapshot_inputs, str) else tuple(snapshot_inputs or ())
+    names = tuple(as_names(snapshot_inputs))
 
     def decorate(wrapped: Transform) -> Transform:
         for name in set(names) - _check_is_transform("incremental", wrapped).inputs.keys():

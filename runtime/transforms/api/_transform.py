@@ -11,6 +11,7 @@ from functools import update_wrapper
 from typing import Any
 
 from cupola.core.errors import did_you_mean
+from cupola.core.names import as_names
 from transforms.api._params import Param, ParamValueInput, ValueParam
 from transforms.api._runtime import TransformContext
 
@@ -43,7 +44,7 @@ class Transform:
         self.inputs = dict(inputs or {})
         self.outputs = dict(outputs or {})
         self.parameters = dict(parameters or {})
-        self.profiles = profile_names(profile)
+        self.profiles = tuple(as_names(profile))
         self.allowed_run_duration: timedelta | None = None
         self.on_request = False
         self.is_lightweight = False
@@ -144,10 +145,6 @@ class ReturningTransform(Transform):
         if result is None:
             raise TypeError(f"{self.name} returned None. Return the DataFrame to write.")
         getattr(arguments["output"], self._write)(result)
-
-
-def profile_names(profile: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (profile,) if isinstance(profile, str) else tuple(profile or ())
 
 
 def _running_module() -> str:

@@ -9,14 +9,13 @@ from pyspark.sql import DataFrame
 from cupola.catalog.entries import Staged
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.names import Names, as_names
 from cupola.core.schema import Schema, quoted
 from cupola.engine.bindings.datasets import Dataset, InputDataset, OutputDataset, type_name
 from cupola.ml.tables import session
 
 _FOLDER_COLUMN = "cupola_folder_"
 _FORMATS = ("parquet", "csv", "json", "orc", "text")
-
-Names = str | Sequence[str] | None
 
 
 class _OnSpark(Dataset):
@@ -60,28 +59,24 @@ class SparkOutput(_OnSpark, OutputDataset):
                 f"{self.alias} expects a Spark DataFrame; got {type_name(df)}. "
                 "For a pandas frame, use write_pandas or @transform_pandas."
             )
-        kind, partitions = (output_format or "parquet").lower(), _names(partition_cols)
+        kind, partitions = (output_format or "parquet").lower(), as_names(partition_cols)
         if kind not in _FORMATS:
             raise CupolaError(f"output_format is one of {', '.join(_FORMATS)}; got {kind!r}.")
         if bool(bucket_cols) != bool(bucket_count):
             raise CupolaError("Give bucket_cols and bucket_count together.")
         self._describe(column_descriptions, column_typeclasses)
         if bucket_count:
-            frame = frame.repartition(bucket_count, *map(quoted, _names(bucket_cols)))
+            frame = frame.repartition(bucket_count, *map(quoted, as_names(bucket_cols)))
         if kind == "parquet":
             self._write_table(
-                lambda area: write_spark(frame, area, partitions, _names(sort_by), options)
+                lambda area: write_spark(frame, area, partitions, as_names(sort_by), options)
             )
             return
-        self._write_table(lambda area: write_spark(frame, area, (), _names(sort_by)), hidden=True)
+        self._write_table(lambda area: write_spark(frame, area, (), as_names(sort_by)), hidden=True)
         writer = self.dataframe("added").write.options(**(options or {}))
         writer.save(f"file://{self._area.path}", kind, "append", partitions or None)
         for litter in [*self._area.path.rglob(".*.crc"), self._area.path / "_SUCCESS"]:
             litter.unlink(missing_ok=True)
-
-
-def _names(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
 
 
 def write_spark(

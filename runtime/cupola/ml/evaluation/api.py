@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.names import as_names
 from cupola.ml.evaluation.measuring import Roles, measure
 from cupola.ml.evaluation.passes import booster_of
 from cupola.ml.evaluation.sums import Sums
@@ -111,7 +112,7 @@ def evaluate(
         by: Columns whose values divide the rows into segments.
         label: Needed only if the model did not come from `train` or `tune`; so too `group`.
     """
-    segments = (by,) if isinstance(by, str) else tuple(by or ())
+    segments = tuple(as_names(by))
     [sums] = measure(data, [booster_of(model)], _roles([model], label, weight, group, segments))
     return Evaluation(sums, segments, model.classes)
 

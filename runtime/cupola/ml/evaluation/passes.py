@@ -49,13 +49,9 @@ def add_up(
         rows = map_batches(table, names, pickled, "sum binary").collect()
         found = total(pickle.loads(row[0]) for row in rows)
     elif spark and isinstance(table, DatasetView) and table.rows > _MOST_ROWS_ON_THE_DRIVER:
-        from cupola.core.batches import parts_for_tasks
+        from cupola.core.batches import flat_map_view
 
-        parts, schema = parts_for_tasks(table, spark), table.schema.select(names).to_arrow()
-        tasks = spark.sparkContext.parallelize(parts, len(parts))
-        found = total(
-            tasks.flatMap(lambda part: of_batches(DatasetView.reader(part, schema))).collect()
-        )
+        found = total(flat_map_view(table, names, of_batches, spark).collect())
     else:
         found = of_batches(source.batches(names))
     if not found:

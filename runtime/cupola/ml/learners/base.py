@@ -94,6 +94,7 @@ class Learner(ABC):
     objectives: ClassVar[dict[Task, str]]
     metric_key: ClassVar[str]
     device_key: ClassVar[str]
+    quantile_key: ClassVar[str]
 
     @abstractmethod
     def canonical(self, name: str) -> str:

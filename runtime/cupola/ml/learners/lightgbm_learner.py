@@ -48,6 +48,7 @@ class LightGBM(Learner):
     has_external_memory = False
     metric_key = "metric"
     device_key = "device_type"
+    quantile_key = "alpha"
     objectives: ClassVar[dict[Task, str]] = {
         "regression": "regression",
         "quantile": "quantile",

@@ -31,6 +31,7 @@ class XGBoost(Learner):
     has_external_memory = True
     metric_key = "eval_metric"
     device_key = "device"
+    quantile_key = "quantile_alpha"
     objectives: ClassVar[dict[Task, str]] = {
         "regression": "reg:squarederror",
         "quantile": "reg:quantileerror",

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from cupola.core.errors import CupolaError
+from cupola.core.names import Names
 from cupola.ml.learners import find_learner
 from cupola.ml.metrics import Direction, find_metric
 from cupola.ml.progress import Progress
 from cupola.ml.training.boosting import CURVES, Assignment, Watch
-from cupola.ml.training.columns import Names
 from cupola.ml.training.links import OnRound
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.recipe import Recipe
@@ -149,7 +149,7 @@ def fit(
 def _inherited(model: BoosterModelAdapter, recipe: Recipe) -> dict[str, Any]:
     """The settings that say what the earlier model predicts, which its booster may forget."""
     objective, recorded = model.scorer.spec.objective.name, model.training.params
-    level = "alpha" if recipe.learner.name == "lightgbm" else "quantile_alpha"
+    level = recipe.learner.quantile_key
     names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
     if recipe.learner.task_of(objective) == "quantile" and level not in {*names, *recipe.params}:
         raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")

@@ -1,20 +1,19 @@
 """The part that each column plays, decided from the schema alone."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.names import Names, as_names
 from cupola.ml.training.sources import Source
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family
 from cupola_adapters.spec import ModelSpec
 
 MOST_FEATURES = 20_000
-
-Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class Columns:
 def choose_columns(
     source: Source, roles: Mapping[str, str], features: Names, exclude: Names, categorical: Names
 ) -> Columns:
-    given, excluded, coded = _names(features), _names(exclude), _names(categorical)
+    # A pandas frame's columns may be named by numbers.
+    given, excluded, coded = ([*map(str, as_names(n))] for n in (features, exclude, categorical))
     for keyword, names in {"features": given, "exclude": excluded, "categorical": coded}.items():
         source.require(f"{keyword}=", names)
     if roles["label"] in given:
@@ -105,10 +105,6 @@ def _check_width(width: int) -> None:
             f"There are {width:,} features, and the limit is {MOST_FEATURES:,}, because rows are "
             "held in dense form. Pass text columns as they are, not one-hot encoded."
         )
-
-
-def _names(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
 
 
 def _kind(kind: pa.DataType) -> str | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark import RDD, AccumulatorParam, TaskContext
 from pyspark.sql import SparkSession
 
-from cupola.core.batches import parts_for_tasks
+from cupola.core.batches import flat_map_view
 from cupola.core.errors import CupolaError
 from cupola.core.executors import is_cluster, prepare_executors
 from cupola.core.spark_arrow import Batches, map_batches
@@ -113,9 +113,7 @@ def _chunks(spark: SparkSession, source: Source, reader: Reader, surveys: Any) -
 
     context = spark.sparkContext
     if isinstance(table, DatasetView):
-        parts, schema = parts_for_tasks(table, spark), table.schema.select(names).to_arrow()
-        spans = context.parallelize(parts, max(1, len(parts)))
-        return spans.flatMap(lambda part: read(DatasetView.reader(part, schema)))
+        return flat_map_view(table, names, read, spark)
     if source.rows is not None:
         chunks = list(read(source.batches(names)))
         return context.parallelize(chunks, max(1, min(len(chunks), context.defaultParallelism)))

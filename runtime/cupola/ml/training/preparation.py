@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
+from cupola.core.names import Names
 from cupola.ml.tables import active_session, session
 from cupola.ml.training.advice import advise
 from cupola.ml.training.boosting import Assignment, History
 from cupola.ml.training.chunks import Chunk
-from cupola.ml.training.columns import Names, choose_columns, columns_of
+from cupola.ml.training.columns import choose_columns, columns_of
 from cupola.ml.training.holdout import Holdout
 from cupola.ml.training.links import Alone, OnRound
 from cupola.ml.training.placement import Placement, Resources

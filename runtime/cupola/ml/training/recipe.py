@@ -62,7 +62,7 @@ class Recipe:
             )
         return implied
 
-    def for_problem(self, problem: Problem, metric: Metric | None, rehearse: bool = True) -> Self:
+    def for_problem(self, problem: Problem, metric: Metric | None) -> Self:
         learner, features = self.learner, problem.columns.features
         params = {"objective": learner.objectives[problem.task], "seed": self.seed} | self.params
         if metric and metric.watched:
@@ -78,8 +78,7 @@ class Recipe:
                 )
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
         params = learner.completed(params, problem.task, len(problem.classes))
-        if rehearse:
-            learner.rehearse(params, len(features))
+        learner.rehearse(params, len(features))
         return replace(self, params=params, metric=metric)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 
 from cupola.core.errors import CupolaError
+from cupola.core.names import as_names
 from cupola.core.record import RunRecord
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON
@@ -169,7 +170,7 @@ def _learners(
     if isinstance(space, Mapping) and "learner" in space:
         asked = getattr(space["learner"], "choices", space["learner"])
     if asked:
-        return [find_learner(name).name for name in ([asked] if isinstance(asked, str) else asked)]
+        return [find_learner(name).name for name in as_names(asked)]
     # Parameters and objectives belong to one learner, and train's default is XGBoost.
     names = {COMMON.get(name, name) for name in fixed}
     are_shared = names <= {*COMMON.values(), "monotone_constraints"}
@@ -177,12 +178,11 @@ def _learners(
 
 
 def _doubts(space: Space | None, settings: Settings) -> list[str]:
-    level = "alpha" if settings.learner == "lightgbm" else "quantile_alpha"
-    levels = {level} & set(space if isinstance(space, Mapping) else ())
-    if settings.problem.task != "quantile" or not levels:
+    level = find_learner(settings.learner).quantile_key
+    if settings.problem.task != "quantile" or not isinstance(space, Mapping) or level not in space:
         return []
     return [
-        f"{levels.pop()!r} chooses which quantile is predicted, so tuning it changes the task, "
+        f"{level!r} chooses which quantile is predicted, so tuning it changes the task, "
         "and its gain is not a better model of the same thing."
     ]
 
