@@ -9,7 +9,16 @@ from typing import Any, Self
 from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
 
 from cupola.catalog.database import Database
-from cupola.catalog.entries import BRANCH, CHAMPION, Head, JobRecord, Kind, Link, Version
+from cupola.catalog.entries import (
+    BRANCH,
+    CHAMPION,
+    Head,
+    JobRecord,
+    Kind,
+    Link,
+    LocatedFile,
+    Version,
+)
 from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, did_you_mean
@@ -96,18 +105,37 @@ class Catalog:
         return found[0] if found else None
 
     def view(self, version: Version) -> DatasetView:
+        stored = self.files(version)
+        spans = tuple(Span(file.location, 0, file.rows) for file in stored if file.rows is not None)
+        entries = tuple((file.path, file.location) for file in stored)
+        first = stored[0].folder if stored else version.folder
+        return DatasetView(spans, version.schema or Schema(), entries, first)
+
+    def files(self, version: Version) -> list[LocatedFile]:
+        """In the order of the rows. A later file hides an earlier one with its path."""
+        check_present(version)
+        chain = _chain(version.id)
+        query = select(chain.c.id, files.c.path, files.c.size, files.c.rows, chain.c.folder).join(
+            files, files.c.version_id == chain.c.id
+        )
         with self.database.reading() as connection:
-            stored = read_files(connection, version.id)
-        located = {path: f"{self.storage}/{folder}/{path}" for path, (folder, _) in stored.items()}
-        spans = (Span(located[path], 0, n) for path, (_, n) in stored.items() if n is not None)
-        first = next((folder for folder, _ in stored.values()), version.folder)
-        return DatasetView(tuple(spans), version.schema or Schema(), tuple(located.items()), first)
+            found = sorted(connection.execute(query).tuples())  # A server would use its locale.
+        by_path = {
+            path: LocatedFile(path, size, rows, folder, f"{self.storage}/{folder}/{path}")
+            for _, path, size, rows, folder in found
+        }
+        return list(by_path.values())
 
     def folder(self, version: Version) -> Path:
+        check_present(version)
         return self.storage / version.folder
 
     def run_record(self, model: Version) -> RunRecord:
-        return RunRecord.from_dict(json.loads((self.folder(model) / RUN_FILE).read_bytes()))
+        file = self.folder(model) / RUN_FILE
+        try:
+            return RunRecord.from_dict(json.loads(file.read_bytes()))
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise CupolaError(f"{file}, of {model}, is missing or damaged. Restore it.") from error
 
     def committed_folders(self, among: Collection[str]) -> set[str]:
         query = select(versions.c.folder).where(versions.c.folder.in_(among))
@@ -120,14 +148,9 @@ def check_kind(alias: str, kind: Kind, wanted: Kind) -> None:
         raise CupolaError(f"{alias} is a {kind}, not a {wanted}. Check the path.")
 
 
-def read_files(connection: Connection, version_id: int) -> dict[str, tuple[str, int | None]]:
-    """For each path in a version, its folder and its rows. A later file hides an earlier one."""
-    chain = _chain(version_id)
-    query = select(files.c.path, chain.c.folder, files.c.rows).join(
-        files, files.c.version_id == chain.c.id
-    )
-    rows = connection.execute(query.order_by(chain.c.id, files.c.path))
-    return {path: (folder, count) for path, folder, count in rows}
+def check_present(version: Version) -> None:
+    if version.expired:
+        raise CupolaError(f"`cupola gc` removed the files of {version}. Use another version.")
 
 
 def read_heads(

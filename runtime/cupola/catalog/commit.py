@@ -1,15 +1,16 @@
 """The one way that anything enters the catalog: all outputs together, or none."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import Connection, Table, func, select
 
-from cupola.catalog.catalog import Catalog, check_kind, read_files, read_heads, read_versions
-from cupola.catalog.entries import Change, JobRecord, Staged, Version
+from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
+from cupola.catalog.entries import SAME_AS, Change, JobRecord, Staged, Version
+from cupola.catalog.sameness import repeats
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError
 
@@ -19,6 +20,7 @@ def commit(
 ) -> list[Version]:
     """Apply the changes if every head is still the expected one; return the new versions."""
     branch = catalog.branches[0]
+    changes = [_compared(catalog, change) for change in changes]  # Before any writer must wait.
     with catalog.database.writing() as connection:
         current = read_heads(connection, [change.alias for change in changes], [branch])
         for change in changes:
@@ -30,6 +32,20 @@ def commit(
         job_id = _add_job(connection, job) if job else None
         added = [_apply(connection, catalog, change, job_id) for change in changes]
         return read_versions(connection, versions.c.id.in_(list(filter(None, added))))
+
+
+def _compared(catalog: Catalog, change: Change) -> Change:
+    """With what follows from the expected version, which never changes."""
+    staged, parent = change.staged, change.expected
+    if not staged or not parent:
+        return change
+    if repeats(catalog, staged, parent):
+        staged = replace(staged, details=staged.details | {SAME_AS: parent.content})
+    if staged.transaction != "SNAPSHOT" and parent.schema:
+        paths = {file.path for file in staged.files}
+        hidden = [file for file in catalog.files(parent) if file.path in paths]
+        staged = replace(staged, hides=tuple(hidden))
+    return replace(change, staged=staged)
 
 
 def _add_job(connection: Connection, job: JobRecord) -> int:
@@ -87,9 +103,8 @@ def _add_version(
     transaction = "SNAPSHOT"
     if staged.transaction != "SNAPSHOT" and parent and parent.schema and schema:
         schema, rows = parent.schema.extended_by(schema), rows + (parent.rows or 0)
-        before = read_files(connection, parent.id)
-        replaced = [before[file.path][1] or 0 for file in staged.files if file.path in before]
-        transaction, rows = "UPDATE" if replaced else "APPEND", rows - sum(replaced)
+        rows -= sum(file.rows or 0 for file in staged.hides)
+        transaction = "UPDATE" if staged.hides else "APPEND"
     version_id = insert_version(
         connection,
         **place,

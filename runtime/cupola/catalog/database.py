@@ -1,28 +1,54 @@
 """Connections to the catalog's database, created and migrated on first use."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, inspect, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    create_engine,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from cupola.catalog import tables
+from cupola.core.credentials import first_line, without_credentials
+from cupola.core.durable import write_durably
 from cupola.core.errors import CupolaError, check_format
 
-_SECONDS_TO_WAIT_FOR_A_WRITER = 60
+URL_VARIABLE = "CUPOLA_CATALOG_URL"
+_SECONDS_TO_WAIT_FOR_A_WRITER = 600
 
 
 class Database:
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    """SQLite, in the workspace's folder."""
+
+    _BEGIN_READING: tuple[str, ...] = ("BEGIN",)
+    # EXTRA syncs the journal's removal, without which a power cut could undo a commit.
+    _BEGIN_WRITING: tuple[str, ...] = ("PRAGMA synchronous = EXTRA", "BEGIN IMMEDIATE")
+    _REMEDY = "Check its disk's free space and its permissions, or restore it from a backup."
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "catalog.db"
+        self._server_mark = folder / "catalog.id"
+
+    def __str__(self) -> str:
+        return str(self._file)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One consistent view. Looking at a workspace that does not exist does not create it."""
-        if self._file.exists():
-            with _transaction(self._engine, "BEGIN") as connection:
+        if self._exists():
+            with self._transaction(self._engine, self._BEGIN_READING) as connection:
                 yield connection
         else:
             with create_engine("sqlite://", poolclass=NullPool).connect() as connection:
@@ -32,38 +58,115 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """Holds the write lock from the start, so that what is read stays true until the commit."""
-        with _transaction(self._engine, "BEGIN IMMEDIATE") as connection:
+        with self._transaction(self._engine, self._BEGIN_WRITING) as connection:
             yield connection
+
+    def _exists(self) -> bool:
+        return self._file.exists() or self._server_mark.exists()
 
     @cached_property
     def _engine(self) -> Engine:
+        engine = self._connect()
+        with self._transaction(engine, self._BEGIN_READING) as connection:
+            revision = _revision(connection)
+        check_format(f"The catalog {self}", revision, tables.REVISION)
+        if revision < tables.REVISION:
+            with self._transaction(engine, self._BEGIN_WRITING) as connection:
+                _migrate(connection)
+        self._check_folder(engine)
+        return engine
+
+    def _connect(self) -> Engine:
+        if self._server_mark.exists():
+            raise CupolaError(
+                f"The catalog of {self._file.parent} is on a server. Set {URL_VARIABLE} to it."
+            )
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        engine = create_engine(
+        return create_engine(
             URL.create("sqlite", database=str(self._file)),
             # With no isolation level, the driver leaves BEGIN to us.
             connect_args={"timeout": _SECONDS_TO_WAIT_FOR_A_WRITER, "isolation_level": None},
             poolclass=NullPool,
         )
+
+    def _check_folder(self, engine: Engine) -> None:
+        """A file in the folder cannot be another folder's catalog."""
+
+    @contextmanager
+    def _transaction(self, engine: Engine, begin: tuple[str, ...]) -> Iterator[Connection]:
         try:
-            with _transaction(engine, "BEGIN") as connection:
-                revision = _revision(connection)
-        except DatabaseError as error:
+            with engine.begin() as connection:
+                for statement in begin:
+                    connection.exec_driver_sql(statement)
+                yield connection
+        except DBAPIError as error:
+            cause = first_line(error.orig or error)
+            raise CupolaError(f"Cannot use the catalog {self}: {cause}. {self._REMEDY}") from None
+
+
+class ServerDatabase(Database):
+    """PostgreSQL, for a team. Writers take turns, as they do in SQLite."""
+
+    _BEGIN_READING = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",)
+    _BEGIN_WRITING = (
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        "SELECT pg_advisory_xact_lock(hashtext('cupola ' || current_schema()))",
+    )
+    _REMEDY = f"Check the server and {URL_VARIABLE}."
+
+    def __init__(self, folder: Path, url: str) -> None:
+        super().__init__(folder)
+        self._url = url
+
+    def __str__(self) -> str:
+        return without_credentials(self._url)
+
+    def _exists(self) -> bool:
+        return True
+
+    def _connect(self) -> Engine:
+        if self._file.exists():
             raise CupolaError(
-                f"Cannot open the catalog {self._file}: {error.orig}. "
-                "Check its permissions, or restore it from a backup."
-            ) from error
-        check_format(f"The catalog {self._file}", revision, tables.REVISION)
-        if revision < tables.REVISION:
-            with _transaction(engine, "BEGIN IMMEDIATE") as connection:
-                _migrate(connection)
-        return engine
+                f"{self._file.parent} has a catalog of its own. Unset {URL_VARIABLE}, or set "
+                "CUPOLA_WORKSPACE to the folder that goes with that catalog."
+            )
+        try:
+            url = make_url(self._url)
+            if not url.drivername.startswith("postgres") or "@" in f"{url.host}{url.database}":
+                raise ArgumentError
+        except (ArgumentError, ValueError):
+            raise CupolaError(
+                f"Write {URL_VARIABLE} as postgresql://USER:PASSWORD@HOST/DATABASE, with any @ "
+                "or / in the password as %40 or %2F."
+            ) from None
+        try:
+            return create_engine(
+                url.set(
+                    drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}
+                ),
+                pool_pre_ping=True,
+                json_serializer=_strict_json,
+            )
+        except ImportError:
+            raise CupolaError("PostgreSQL needs its driver: pip install psycopg[binary]") from None
+
+    def _check_folder(self, engine: Engine) -> None:
+        """One catalog over two folders would name files that half of its users lack."""
+        with self._transaction(engine, self._BEGIN_READING) as connection:
+            identity = connection.scalars(select(tables.identity.c.id)).one()
+            is_new = not connection.scalar(select(tables.versions.c.id).limit(1))
+        if is_new and not self._server_mark.exists():
+            write_durably(self._server_mark, identity)
+        if not self._server_mark.exists() or self._server_mark.read_text() != identity:
+            raise CupolaError(
+                f"The catalog {self} does not go with {self._file.parent}. Set CUPOLA_WORKSPACE "
+                f"to the folder that holds its files, or correct {URL_VARIABLE}."
+            )
 
 
-@contextmanager
-def _transaction(engine: Engine, begin: str) -> Iterator[Connection]:
-    with engine.begin() as connection:
-        connection.exec_driver_sql(begin)
-        yield connection
+def _strict_json(value: Any) -> str:
+    """PostgreSQL refuses NaN and Infinity, so they become text."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str))
 
 
 def _revision(connection: Connection) -> int:

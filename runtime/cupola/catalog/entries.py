@@ -7,6 +7,7 @@ from cupola.core.schema import Schema
 
 BRANCH = "master"
 CHAMPION = "champion"
+SAME_AS = "same_as"
 
 Kind = Literal["dataset", "model"]
 Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE", "ROLLBACK"]
@@ -30,6 +31,13 @@ class Version:
     details: dict[str, Any]
     job_id: int | None
     created: str
+    expired: bool
+    """`cupola gc` removed its files."""
+
+    @property
+    def content(self) -> int:
+        """The id of the first version that is known to hold the same data."""
+        return int(self.details.get(SAME_AS, self.id))
 
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
@@ -74,6 +82,12 @@ class StoredFile:
 
 
 @dataclass(frozen=True)
+class LocatedFile(StoredFile):
+    folder: str
+    location: str
+
+
+@dataclass(frozen=True)
 class Staged:
     """Files that are written and durable, and that no version names yet."""
 
@@ -83,6 +97,8 @@ class Staged:
     details: dict[str, Any] = field(default_factory=dict)
     transaction: Transaction = "SNAPSHOT"
     promotes: bool = False
+    hides: tuple[StoredFile, ...] = ()
+    """The files of the version before that these replace. The commit fills it in."""
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from sqlalchemy import Connection, select
 
-from cupola.catalog.catalog import Catalog, read_heads
+from cupola.catalog.catalog import Catalog, check_present, read_heads, read_versions
 from cupola.catalog.commit import insert_version, set_head
-from cupola.catalog.entries import CHAMPION, Head, Version
+from cupola.catalog.entries import CHAMPION, SAME_AS, Head, Version
 from cupola.catalog.tables import versions
 from cupola.core.errors import CupolaError
 
@@ -34,11 +34,12 @@ def roll_back(catalog: Catalog, to: Version) -> Version:
         head = _head(connection, catalog, to)
         old = connection.execute(select(versions).filter_by(id=to.id)).one()._asdict()
         del old["id"]
+        same = {SAME_AS: to.content} if to.kind == "dataset" else {}
         new = old | {
             "branch": catalog.branches[0],
             "parent_id": to.id,
             "transaction": "ROLLBACK",
-            "details": to.details | {"rolled_back_to": to.number},
+            "details": to.details | {"rolled_back_to": to.number} | same,
         }
         version_id = insert_version(connection, **new)
         champion = head.champion and min(head.champion, to, key=lambda version: version.number)
@@ -58,11 +59,14 @@ def stale_after(catalog: Catalog, alias: str) -> list[str]:
             pin = job.details.get("pins", {}).get(read.alias) if job else None
             readers[read.alias] += [name] * (pin is None)
             now = heads[alias].champion if pin == CHAMPION else heads[alias].version
-            stale += [name] * (read.alias == alias and pin in (None, CHAMPION) and read != now)
+            has_moved = not now or read.content != now.content
+            stale += [name] * (read.alias == alias and pin in (None, CHAMPION) and has_moved)
     for name in stale:
         stale += [reader for reader in readers[name] if reader not in stale]
     return list(dict.fromkeys(stale))
 
 
 def _head(connection: Connection, catalog: Catalog, version: Version) -> Head:
+    """Of a version that `gc` has not removed, which it cannot while this transaction lasts."""
+    check_present(read_versions(connection, versions.c.id == version.id)[0])
     return read_heads(connection, [version.alias], catalog.branches)[version.alias]

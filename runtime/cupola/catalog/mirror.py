@@ -12,7 +12,8 @@ from cupola.catalog.catalog import read_versions
 from cupola.catalog.entries import BRANCH, CHAMPION, Version
 from cupola.catalog.tables import heads, registrations, resources, versions
 from cupola.catalog.workspace import Workspace
-from cupola.tracking.store import TrackingStore, without_credentials
+from cupola.core.credentials import first_line
+from cupola.tracking.store import TrackingStore
 
 
 def try_to_mirror(workspace: Workspace) -> str | None:
@@ -21,8 +22,7 @@ def try_to_mirror(workspace: Workspace) -> str | None:
         with redirect_stdout(sys.stderr):
             mirror_models(workspace)
     except Exception as error:
-        cause = without_credentials(str(error).strip().partition("\n")[0])
-        return f"MLflow was not updated, and the next build will try again: {cause}"
+        return f"MLflow was not updated, and the next build will try again: {first_line(error)}"
     return None
 
 
@@ -79,7 +79,9 @@ def model_uri(workspace: Workspace, version: Version) -> str | None:
 def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
     done = select(registrations.c.version_id).where(registrations.c.store == store.key)
     with workspace.catalog.database.reading() as connection:
-        return read_versions(connection, resources.c.kind == "model", versions.c.id.not_in(done))
+        return read_versions(
+            connection, resources.c.kind == "model", ~versions.c.expired, versions.c.id.not_in(done)
+        )
 
 
 def _new_champions(workspace: Workspace, store: TrackingStore) -> list[Version]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import shutil
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from cupola.catalog.entries import Staged, StoredFile
+from cupola.core.durable import sync
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
 from cupola.core.schema import Schema
@@ -99,9 +99,5 @@ class StagingArea:
         self.path.mkdir(parents=True, exist_ok=True)
         entries = sorted(self.path.rglob("*"))
         for entry in [*entries, self.path, self.path.parent]:
-            descriptor = os.open(entry, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(entry)
         return [entry for entry in entries if entry.is_file()]

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Float,
     ForeignKey,
@@ -11,11 +12,15 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
-REVISION = 1
+REVISION = 2
 
 metadata = MetaData()
+
+# One row, which ties a catalog on a server to its folder.
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
 
 resources = Table(
     "resources",
@@ -60,6 +65,7 @@ versions = Table(
     Column("details", JSON, nullable=False),
     Column("job_id", ForeignKey("jobs.id")),
     Column("created", Text, nullable=False),
+    Column("expired", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("resource_id", "number"),
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import sha256
@@ -14,13 +14,15 @@ from uuid import uuid4
 
 from filelock import FileLock
 
-from cupola.catalog.catalog import Catalog
+from cupola.catalog.catalog import Catalog, check_present
+from cupola.catalog.claims import Claims
 from cupola.catalog.commit import commit
-from cupola.catalog.database import Database
+from cupola.catalog.database import URL_VARIABLE, Database, ServerDatabase
 from cupola.catalog.entries import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
 from cupola.catalog.loading import load_version
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.catalog.staging import StagingArea
+from cupola.core.durable import sync, write_durably
 from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
 
@@ -32,7 +34,8 @@ class Workspace:
     """Reads any version of a dataset or model, with no Spark.
 
     `path` is the workspace folder: `.cupola` in a repository. What `branch` lacks is read from the
-    first of `fallbacks` that has it.
+    first of `fallbacks` that has it. The catalog is in the folder, unless `catalog_url` or
+    CUPOLA_CATALOG_URL names a PostgreSQL database.
     """
 
     def __init__(
@@ -40,12 +43,15 @@ class Workspace:
         path: str | os.PathLike[str],
         branch: str = BRANCH,
         fallbacks: Sequence[str] = (BRANCH,),
+        catalog_url: str | None = None,
     ) -> None:
         if not branch.strip():
             raise CupolaError("The branch's name is empty. Leave it out for master.")
         branches = tuple(dict.fromkeys([branch, *fallbacks]))
         self.path = Path(path).expanduser().resolve()
-        self.catalog = Catalog(Database(self.path / "catalog.db"), self.path / "data", branches)
+        url = os.environ.get(URL_VARIABLE) if catalog_url is None else catalog_url
+        database = ServerDatabase(self.path, url) if url else Database(self.path)
+        self.catalog = Catalog(database, self.path / "data", branches)
         self.names = Shrinkwrap()
 
     def __repr__(self) -> str:
@@ -109,23 +115,32 @@ class Workspace:
             return commit(self.catalog, [change], job() if job else None)[0]
 
     @contextmanager
-    def staging(self, count: int) -> Iterator[list[StagingArea]]:
-        """New folders. Those that no version names by the end are removed."""
-        storage = self.folder("data")
-        areas = [StagingArea(storage / uuid4().hex) for _ in range(count)]
-        try:
-            yield areas
-        finally:
-            # Asking the catalog stays right even when an interrupt follows the commit at once.
-            committed = self.catalog.committed_folders([area.path.name for area in areas])
-            for area in areas:
-                if area.path.name not in committed:
-                    area.discard()
+    def staging(self, count: int, reading: Collection[Version] = ()) -> Iterator[list[StagingArea]]:
+        """New folders. Those that no version names by the end are removed.
+
+        Meanwhile `gc` spares them, and the versions being read.
+        """
+        storage, names = self.folder("data"), [uuid4().hex for _ in range(count)]
+        with self.claims().holding(names, [version.id for version in reading]) as claim:
+            try:
+                for version in reading:
+                    check_present(self.catalog.version_by_id(version.id))
+                yield [StagingArea(storage / name) for name in names]
+            finally:
+                # The catalog is asked, since an interrupt or a lost reply may follow a commit.
+                for name in set(names) - self.catalog.committed_folders(names):
+                    StagingArea(storage / name).discard()
+                claim.unlink()
+
+    def claims(self) -> Claims:
+        return Claims(self.folder("claims"))
 
     def folder(self, name: str) -> Path:
         """A folder inside the workspace, which is created, hidden from Git, if it is new."""
         if not self.path.exists():
-            self.path.mkdir(parents=True, exist_ok=True)
-            (self.path / ".gitignore").write_text("*\n")
-        (self.path / name).mkdir(exist_ok=True)
+            write_durably(self.path / ".gitignore", "*\n")
+            sync(self.path.parent)
+        if not (self.path / name).exists():
+            (self.path / name).mkdir(exist_ok=True)
+            sync(self.path)
         return self.path / name

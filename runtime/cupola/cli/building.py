@@ -13,8 +13,9 @@ import typer
 from cupola.catalog.mirror import try_to_mirror
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import AsJson, Branches, Repo, errors, output, print_json, print_table
-from cupola.cli.progress import Progress, as_json
+from cupola.cli.progress import Progress
 from cupola.engine.build import Build
+from cupola.engine.history import record_build
 from cupola.engine.plan import Job, Placement, aliases_of, plan
 from cupola.engine.process import ChildRunner
 from cupola.engine.repository import Repository
@@ -56,10 +57,11 @@ def build(
             ).run(jobs):
                 progress.finished(result)
         if not dry_run:
+            record_build(workspace, progress.results, time.monotonic() - began)
             _update_mlflow(workspace, progress)
         progress.summarise(workspace, runner.log)
     if json:
-        print_json({"jobs": [as_json(result) for result in progress.results]})
+        print_json({"jobs": [result.as_json() for result in progress.results]})
     if any(result.status == "failed" for result in progress.results):
         raise typer.Exit(1)
 
@@ -94,8 +96,8 @@ def _plan(
         transforms = Repository(repo).transforms()
     jobs = plan(
         transforms,
-        list(map(workspace.names.path_of, targets)),
-        workspace.catalog,
+        targets,
+        workspace,
         placement,
         repo,
         parameters,

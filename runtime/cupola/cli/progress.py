@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
-from typing import Any, Self
+from typing import Self
 
 from rich import progress
 from rich.console import Console
@@ -14,8 +14,8 @@ from rich.text import Text
 from cupola.catalog.mirror import model_uri
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import in_words, size_of
-from cupola.engine.build import JobResult
 from cupola.engine.plan import Job
+from cupola.engine.results import JobResult
 from cupola.tracking.store import TrackingStore
 
 _STYLES = {
@@ -125,13 +125,3 @@ class Progress:
 
     def _status(self, result: JobResult) -> str:
         return "stale" if self._dry_run and result.status == "skipped" else result.status
-
-
-def as_json(result: JobResult) -> dict[str, Any]:
-    versions = result.versions.items()
-    return vars(result) | {
-        "versions": {alias: version.number for alias, version in versions},
-        "rows": {alias: version.rows for alias, version in versions if version.rows is not None},
-        "checks": list(map(vars, result.checks)),
-        "seconds": round(result.seconds, 3),
-    }

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from filelock import Timeout
 
@@ -14,28 +14,10 @@ from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
 from cupola.engine.incremental import Continuation, continuation
-from cupola.engine.orders import CheckResult, DatasetState, Order, Outcome, Runner
+from cupola.engine.orders import DatasetState, Order, Outcome, Runner
 from cupola.engine.plan import Job
+from cupola.engine.results import JobResult, Status
 from cupola.engine.staleness import why_stale
-
-Status = Literal["built", "fresh", "failed", "skipped"]
-
-
-@dataclass(frozen=True)
-class JobResult:
-    transform: str
-    outputs: list[str]
-    status: Status
-    reason: str
-    mode: str | None = None
-    """For an incremental transform that ran, which kind of run it was and why."""
-    versions: dict[str, Version] = field(default_factory=dict)
-    metrics: dict[str, float | None] = field(default_factory=dict)
-    checks: list[CheckResult] = field(default_factory=list)
-    notes: tuple[str, ...] = ()
-    """What was capped, not applied or not written."""
-    error: str | None = None
-    seconds: float = 0.0
 
 
 @dataclass
@@ -88,7 +70,7 @@ class Build:
             stale = why_stale(job, inputs, heads, catalog)
             reason = stale or ("forced" if self.force and job.is_target else "")
             if not reason:
-                return self._as_it_stands(_result(job, "fresh", "up to date"))
+                return _result(job, "fresh", "up to date").with_outputs_in(catalog)
             run = Continuation(inputs, {}, "it is not incremental")
             if transform.incremental:
                 run = continuation(transform, inputs, heads, catalog)
@@ -113,7 +95,9 @@ class Build:
         ]
         notes = [f"{alias} got no new version" for alias in kept]
         notes += ["More transactions wait: build again"] * (run.inputs != inputs)
-        return self._as_it_stands(replace(result, notes=(*result.notes, *outcome.notes, *notes)))
+        return replace(result, notes=(*result.notes, *outcome.notes, *notes)).with_outputs_in(
+            catalog
+        )
 
     def _run_and_commit(
         self, runner: Runner, job: Job, reason: str, run: Continuation, heads: Mapping[str, Head]
@@ -178,19 +162,10 @@ class Build:
         )
         return DatasetState(version, current, previous)
 
-    def _as_it_stands(self, result: JobResult) -> JobResult:
-        catalog = self.workspace.catalog
-        heads = catalog.heads(result.outputs)
-        job_id = heads[result.outputs[0]].job_id
-        versions = {alias: head.version for alias, head in heads.items() if head.version}
-        return replace(
-            result, versions=versions, metrics=catalog.job(job_id).metrics if job_id else {}
-        )
-
 
 def _result(job: Job, status: Status, reason: str, **facts: Any) -> JobResult:
     notes = (*job.settings.notes, *job.transform.notes)
-    return JobResult(job.name, job.outputs, status, reason, notes=notes, **facts)
+    return JobResult(job.name, job.inputs, job.outputs, status, reason, notes=notes, **facts)
 
 
 def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
@@ -204,4 +179,5 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "parameters": job.parameters,
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
         "checks": list(map(asdict, outcome.checks)),
+        "notes": outcome.notes,
     }

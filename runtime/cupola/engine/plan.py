@@ -8,8 +8,10 @@ from typing import Any
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import CHAMPION, Head, Kind
+from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.engine.fingerprint import Fingerprint, Fingerprinter
+from cupola.engine.selection import reachable, selected_by
 from cupola_profiles import Catalogue, Resolution, SparkSettings
 from transforms.api import Param, Transform
 
@@ -50,13 +52,14 @@ def aliases_of(params: Mapping[str, Param]) -> list[str]:
 def plan(
     transforms: Sequence[Transform],
     targets: Sequence[str],
-    catalog: Catalog,
+    workspace: Workspace,
     placement: Placement,
     repository: Path | None,
     parameters: Mapping[str, object],
+    needs_inputs: bool = True,
 ) -> list[Job]:
     """The targets and all that is upstream of them, upstream first."""
-    heads = catalog.heads()
+    heads = workspace.catalog.heads()
     # What needs Foundry is left out once its outputs have been imported.
     transforms = [
         t for t in transforms if not (t.unavailable and set(aliases_of(t.outputs)) <= heads.keys())
@@ -64,14 +67,17 @@ def plan(
     writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
     upstream = {t: [writers[a] for a in aliases_of(t.inputs) if a in writers] for t in transforms}
     ordered = _in_order(upstream)
-    wanted = _named(targets, writers) if targets else _built_by_default(ordered, upstream)
-    needed = set(wanted)
-    for transform in reversed(ordered):
-        if transform in needed:
-            needed.update(upstream[transform])
+    if targets:
+        wanted = selected_by(targets, upstream, workspace.names.path_of)
+    else:
+        wanted = _built_by_default(ordered, upstream)
+    needed = reachable(wanted, upstream)
     selected = [transform for transform in ordered if transform in needed]
 
-    problems = list(_problems(selected, writers, heads, catalog))
+    runnable = [transform for transform in selected if not transform.unavailable]
+    problems = [problem for transform in runnable for problem in _own_problems(transform)]
+    if needs_inputs:
+        problems += _input_problems(runnable, writers, heads, workspace.catalog)
     declared = {name for transform in selected for name in transform.parameters}
     problems += [
         f"No transform in this build has a parameter {name!r}.{did_you_mean(name, declared)}"
@@ -111,20 +117,6 @@ def _in_order(upstream: Mapping[Transform, Iterable[Transform]]) -> list[Transfo
         ) from None
 
 
-def _named(targets: Sequence[str], writers: Mapping[str, Transform]) -> set[Transform]:
-    """A target is an output's alias, or a transform's name with or without its module."""
-    by_name: dict[str, set[Transform]] = {alias: {t} for alias, t in writers.items()}
-    for transform in writers.values():
-        for name in (transform.name, transform.name.rpartition(":")[2]):
-            by_name.setdefault(name, set()).add(transform)
-    for target in set(targets) - by_name.keys():
-        raise CupolaError(
-            f"No transform builds {target!r}."
-            + (did_you_mean(target, by_name) or " `cupola check` lists the outputs.")
-        )
-    return {transform for target in targets for transform in by_name[target]}
-
-
 def _built_by_default(
     ordered: Sequence[Transform], upstream: Mapping[Transform, Sequence[Transform]]
 ) -> set[Transform]:
@@ -135,7 +127,13 @@ def _built_by_default(
     return built
 
 
-def _problems(
+def _own_problems(transform: Transform) -> Iterator[str]:
+    yield from transform.problems()
+    if not transform.outputs:
+        yield f"{transform.name} has no output. Declare an Output or a ModelOutput."
+
+
+def _input_problems(
     selected: Sequence[Transform],
     writers: Mapping[str, Transform],
     heads: Mapping[str, Head],
@@ -145,10 +143,7 @@ def _problems(
         str(param.alias): param.kind for t in writers.values() for param in t.outputs.values()
     }
     kinds |= {alias: head.kind for alias, head in heads.items()}
-    for transform in (transform for transform in selected if not transform.unavailable):
-        yield from transform.problems()
-        if not transform.outputs:
-            yield f"{transform.name} has no output. Declare an Output or a ModelOutput."
+    for transform in selected:
         for param in [*transform.inputs.values(), *transform.outputs.values()]:
             alias = str(param.alias)
             if isinstance(param.version, str) and param.version != CHAMPION:

@@ -13,7 +13,7 @@ _MOST_CAUSES = 3
 def why_stale(
     job: Job, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> str | None:
-    """None when the outputs come from one run of this logic on these input versions."""
+    """None when the outputs come from one run of this logic on these inputs' data."""
     if not any(alias in heads for alias in job.outputs):
         return "never built"
     last_jobs = set()
@@ -29,7 +29,8 @@ def why_stale(
     last = catalog.job(last_jobs.pop())
     causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
     read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
-    moved = [version for name, version in inputs.items() if read.get(name) != version.id]
+    contents = {version.id: version.content for version in last.inputs}
+    moved = [v for name, v in inputs.items() if contents.get(read.get(name)) != v.content]
     causes += [f"{version.alias} is now at version {version.number}" for version in moved]
     more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join(causes[:_MOST_CAUSES] + more) or None

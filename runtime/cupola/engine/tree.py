@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _GENERATED = {"__pycache__", "node_modules", "mlruns"}
-_MARKS_OF_OTHER_TREES = {"pyvenv.cfg", "conda-meta", "catalog.db"}
+_MARKS_OF_OTHER_TREES = {"pyvenv.cfg", "conda-meta", "catalog.db", "catalog.id"}
 
 
 def files_under(root: Path) -> Iterator[Path]:

@@ -18,10 +18,11 @@ from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import FileSystem
 from cupola.engine.bindings.spark import write_spark
-from cupola.engine.build import Build, JobResult
+from cupola.engine.build import Build
 from cupola.engine.execute import execute
 from cupola.engine.orders import Order, Outcome
 from cupola.engine.plan import Job, plan
+from cupola.engine.results import JobResult
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
 from palantir_models import ModelAdapter
 from transforms.api import Pipeline, Transform
@@ -31,7 +32,7 @@ class Harness(Workspace):
     def __init__(
         self, path: Path, spark: Callable[[], SparkSession], repository: Path, branch: str = BRANCH
     ) -> None:
-        super().__init__(path, branch)
+        super().__init__(path, branch, catalog_url="")  # Never the team's catalog.
         self._spark = spark
         self._repository = repository
 
@@ -79,7 +80,7 @@ class Harness(Workspace):
         jobs = plan(
             pipeline.transforms,
             targets,
-            self.catalog,
+            self,
             _in_shared_jvm,
             self._repository,
             params or {},

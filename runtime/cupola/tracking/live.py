@@ -21,9 +21,10 @@ from typing import Any, Self
 
 import psutil
 
+from cupola.core.credentials import first_line
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
-from cupola.tracking.store import TrackingStore, without_credentials
+from cupola.tracking.store import TrackingStore
 from palantir_models import ModelAdapter
 from palantir_models._storage import read_manifest
 
@@ -110,7 +111,7 @@ class LiveRun:
                 if self.run_id or not self.error:
                     write()
             except Exception as error:  # Whatever went wrong, the caller keeps the model.
-                self.error = self.error or without_credentials(str(error).strip()).split("\n")[0]
+                self.error = self.error or first_line(error)
             self._last_seconds = time.monotonic() - started
             self.seconds += self._last_seconds
             self._waiting.pop()

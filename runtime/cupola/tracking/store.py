@@ -1,11 +1,12 @@
 """Which MLflow store to use, known without importing MLflow."""
 
 import os
-import re
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
+
+from cupola.core.credentials import without_credentials
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,3 @@ class TrackingStore:
 
     def __str__(self) -> str:
         return without_credentials(self.uri)
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
