@@ -1,0 +1,57 @@
+"""Versions, numbers and values in words, the same in the terminal and in the report."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+from cupola.catalog.entries import Version
+
+_LONGEST_CELL = 40
+# What a terminal would obey, what reorders the text around it, and what UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_of(version: Version) -> str:
+    if version.rows is None:
+        return str(version.details["adapter"])
+    if version.schema and not version.schema.types:
+        return "no columns"
+    return counted(version.rows, "row")
+
+
+def local_time(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def when(version: Version) -> str:
+    return local_time(version.created)
+
+
+def cause_of(version: Version, job_reason: str | None) -> str:
+    """Why a version exists, given the reason of the job that made it, if one did."""
+    if version.transaction == "ROLLBACK":
+        return f"rolled back to version {version.details['rolled_back_to']}"
+    return job_reason or ("imported" if version.transaction == "SNAPSHOT" else "appended")
+
+
+def number(value: float | None) -> str:
+    return f"{value:,}" if isinstance(value, int) else "NaN" if value is None else f"{value:.4g}"
+
+
+def in_words(metrics: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
+
+
+def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With control characters, but for those in `keep`, spelt out as Python would."""
+    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
