@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cupola.cli import building, deploying, inspecting, scoring, transferring
+from cupola.cli import building, deploying, inspecting, scoring, seeing, transferring
 from cupola.cli.common import errors
 from cupola.core.errors import CupolaError
 
@@ -22,6 +22,9 @@ app.command()(deploying.rollback)
 app.command("ls")(inspecting.list_all)
 app.command()(inspecting.show)
 app.command()(inspecting.log)
+app.command()(seeing.graph)
+app.command()(seeing.report)
+app.command()(seeing.ui)
 app.command()(inspecting.profiles)
 app.command("import")(transferring.import_file)
 app.command("export")(transferring.export_file)

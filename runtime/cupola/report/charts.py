@@ -1,0 +1,85 @@
+"""Numbers as the coordinates of a small chart. The templates draw it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+Points = Sequence[tuple[float, float]]
+Mark = Literal["line", "dots", "rings"]
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 408, 10, 186
+_MOST_POINTS = {"line": 150, "dots": 500, "rings": 500}
+_TICKS = 5
+_LARGEST = 1e300
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From one round number to another."""
+
+    ticks: list[float]
+
+    @classmethod
+    def over(cls, values: Sequence[float], least_step: float = 0) -> Self:
+        low, high = min(values), max(values)
+        spread = max(high - low, abs(high) * 1e-4, 1e-12)
+        rough = max(spread / _TICKS, least_step)
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * times for times in (1, 2, 5, 10, 20) if unit * times >= rough)
+        first = math.floor(low / step)
+        return cls([n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)])
+
+    def place(self, value: float, start: float, end: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(start + share * (end - start), 1)
+
+    def labels(self, start: float, end: float) -> list[tuple[float, str]]:
+        return [(self.place(tick, start, end), f"{tick:,.6g}") for tick in self.ticks]
+
+
+class Series(NamedTuple):
+    name: str
+    mark: Mark
+    points: Points
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_name: str
+    x_labels: list[tuple[float, str]]
+    y_labels: list[tuple[float, str]]
+    series: list[Series]
+
+
+class Bar(NamedTuple):
+    name: str
+    value: float
+    percent: float
+    """Of the longest."""
+
+
+def chart(title: str, x_name: str, series: Iterable[Series]) -> Chart | None:
+    """None if there is no finite point to draw."""
+    finite = [s._replace(points=[p for p in s.points if abs(p[1]) < _LARGEST]) for s in series]
+    if not (points := [point for each in finite for point in each.points]):
+        return None
+    across = Axis.over([x for x, _ in points], least_step=1)
+    up = Axis.over([y for _, y in points])
+
+    def placed(each: Series) -> Series:
+        step = math.ceil(len(each.points) / _MOST_POINTS[each.mark])
+        kept = [*each.points[:-1:step], each.points[-1]]
+        return each._replace(
+            points=[(across.place(x, _LEFT, _RIGHT), up.place(y, _BOTTOM, _TOP)) for x, y in kept]
+        )
+
+    drawn = [placed(each) for each in finite if each.points]
+    return Chart(title, x_name, across.labels(_LEFT, _RIGHT), up.labels(_BOTTOM, _TOP), drawn)
+
+
+def bars(values: Mapping[str, float]) -> list[Bar]:
+    """The longest first."""
+    ranked = sorted(values.items(), key=lambda pair: -pair[1])
+    return [Bar(name, value, round(100 * value / (ranked[0][1] or 1), 1)) for name, value in ranked]

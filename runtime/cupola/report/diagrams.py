@@ -1,0 +1,141 @@
+"""The lineage as text: for a terminal, for Mermaid, for Graphviz and as JSON."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cupola.catalog.wording import printable
+from cupola.core.credentials import without_credentials
+from cupola.report.lineage import Lineage, State
+
+
+class Look(NamedTuple):
+    meaning: str
+    terminal: str
+    fill: str
+    line: str
+
+
+LOOKS: dict[State, Look] = {
+    "fresh": Look("Up to date", "green", "#e3f6ec", "#17875a"),
+    "stale": Look("The next build reruns it", "yellow", "#fdf2d8", "#a86a00"),
+    "failed": Look("Its last build failed", "bold red", "#fde7e7", "#cf3340"),
+    "never built": Look("Declared, with no version yet", "dim", "#ffffff", "#737b8c"),
+    "imported": Look("Written outside a build", "blue", "#e4eefe", "#2b6cd9"),
+    "missing": Look("Read, but neither built nor imported", "magenta", "#fbe8f6", "#b5359a"),
+    "unknown": Look("Built by code that is not loaded", "dim", "#eef0f4", "#737b8c"),
+}
+
+_MOST_RAILS = 16
+# By whether the rail goes on below, and whether the row goes on to the left and to the right.
+_JOINS = {
+    (True, False, True): "├",
+    (True, True, False): "┤",
+    (True, True, True): "┼",
+    (False, False, True): "╰",
+    (False, True, False): "╯",
+    (False, True, True): "┴",
+}
+
+
+def shown(text: str, keep: str = "") -> str:
+    return printable(without_credentials(text), keep)
+
+
+def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
+    """A line for each node, as pieces of text with their styles."""
+    rails = _rails(lineage)
+    names = [shown(alias) for alias in lineage.nodes]
+    rails_width, name_width = max(map(len, rails), default=0), max(map(len, names), default=0)
+    for place, node in enumerate(lineage.nodes.values()):
+        style = LOOKS[node.state].terminal
+        facts = [node.summary] if node.version else []
+        facts += [node.reason] * (node.state in ("stale", "missing"))
+        facts += [f"from {', '.join(node.inputs)}"] * bool(node.inputs and not rails)
+        left, _, right = (rails[place].ljust(rails_width) if rails else "").partition("●")
+        told = shown("; ".join(facts))
+        yield [
+            (left, "dim"),
+            ("◆" if node.kind == "model" else "●", style),
+            (right, "dim"),
+            (f" {names[place]:{name_width}}  ", ""),
+            (f"{node.state:13}" if told else node.state, style),
+            (told, "dim"),
+        ]
+
+
+def as_mermaid(lineage: Lineage) -> str:
+    lines = ["flowchart LR"]
+    for alias, node in lineage.nodes.items():
+        # As numbered entities, no character can end the label or begin markup.
+        label = re.sub(r"[^\w /.-]", lambda match: f"#{ord(match[0])};", shown(alias))
+        box = f'(["{label}"])' if node.kind == "model" else f'["{label}"]'
+        lines.append(f"  {lineage.ids[alias]}{box}:::{node.state.replace(' ', '_')}")
+    lines += [f"  {lineage.ids[a]} --> {lineage.ids[b]}" for a, b in lineage.edges]
+    lines += [
+        f"  classDef {state.replace(' ', '_')} fill:{look.fill},stroke:{look.line},color:#171a23"
+        for state, look in LOOKS.items()
+        if any(node.state == state for node in lineage.nodes.values())
+    ]
+    return "\n".join(lines)
+
+
+def as_dot(lineage: Lineage) -> str:
+    lines = ["digraph lineage {", "  rankdir=LR", "  node [style=filled, fontname=Helvetica]"]
+    for alias, node in lineage.nodes.items():
+        # Graphviz reads both backslash escapes and HTML's entities in a label.
+        label = re.sub(r'["\\]', r"\\\g<0>", shown(alias)).replace("&", "&amp;")
+        look, shape = LOOKS[node.state], "ellipse" if node.kind == "model" else "box"
+        lines.append(
+            f'  {lineage.ids[alias]} [label="{label}\\n{node.state}", shape={shape}, '
+            f'fillcolor="{look.fill}", color="{look.line}"]'
+        )
+    lines += [f"  {lineage.ids[a]} -> {lineage.ids[b]}" for a, b in lineage.edges]
+    return "\n".join([*lines, "}"])
+
+
+def as_json(lineage: Lineage) -> dict[str, Any]:
+    nodes = [
+        {
+            "alias": node.alias,
+            "kind": node.kind,
+            "version": node.version and node.version.number,
+            "state": node.state,
+            "reason": node.reason,
+            "transform": node.transform,
+            "inputs": node.inputs,
+            "error": node.error and without_credentials(node.error),
+        }
+        for node in lineage.nodes.values()
+    ]
+    return {"nodes": nodes, "problem": lineage.problem and without_credentials(lineage.problem)}
+
+
+def _rails(lineage: Lineage) -> list[str]:
+    """A rail runs down from each node to its last reader. None, if too many run side by side."""
+    places = {alias: place for place, alias in enumerate(lineage.nodes)}
+    ends = {a: max(map(places.__getitem__, b), default=0) for a, b in lineage.readers.items()}
+    rails: dict[int, str] = {}
+    rows, own = [], -1
+    for place, node in enumerate(lineage.nodes.values()):
+        joined = {column for column, source in rails.items() if source in node.inputs}
+        rails = {column: source for column, source in rails.items() if ends[source] > place}
+        # Right under the last node, this one would seem to be made from it.
+        free = set(range(len(rails) + 2)) - {*rails, own}
+        own = min(joined - rails.keys() or free)
+        if own >= _MOST_RAILS:
+            return []
+        first, last = min({own, *joined}), max({own, *joined})
+        row = ""
+        for column in range(max([last, *rails]) + 1):
+            if column == own:
+                row += "●"
+            elif column in joined:
+                row += _JOINS[column in rails, column > first, column < last]
+            else:
+                row += "│" if column in rails else "─" if first < column < last else " "
+            row += "─" if first <= column < last else " "
+        if ends[node.alias] > place:
+            rails[own] = node.alias
+        rows.append(row)
+    return rows

@@ -1,0 +1,156 @@
+"""The report: one HTML file that holds all it needs."""
+
+import math
+import re
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Collection
+from datetime import UTC, datetime
+from hashlib import sha256
+from importlib.resources import files
+from itertools import takewhile
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from cupola.catalog import wording
+from cupola.catalog.workspace import Workspace
+from cupola.core.durable import write_durably
+from cupola.core.errors import CupolaError
+from cupola.report.diagrams import LOOKS, shown
+from cupola.report.layout import BOX_HEIGHT, lay_out
+from cupola.report.lineage import Lineage, read_lineage
+from cupola.report.sections import Sections
+from cupola.report.stock import Stock
+from cupola.report.timelines import timeline_of
+
+_MOST_BUILDS = 10
+_LONGEST_LABEL = 28
+_LONGEST_MESSAGE = 4000
+_SECRET_NAME = re.compile(r"passw(or)?d|secret|token(?![a-z])|credential|(api|access).?key", re.I)
+
+
+def write_report(repository: Path, workspace: Workspace, file: Path | None, rows: int) -> Lineage:
+    """Whole or not at all. With no `file`, it is `report.html` in the workspace."""
+    if file and (file.is_dir() or file.suffix.lower() not in (".html", ".htm")):
+        raise CupolaError(f"{file} is not a name for a page. Give a file such as report.html.")
+    stock = Stock(workspace)
+    lineage = read_lineage(repository, stock)
+    page = _render(repository.name, lineage, stock, rows)
+    if not file:
+        workspace.folder("data")  # So that a new workspace is hidden from Git.
+        file = default_file(workspace)
+    try:
+        write_durably(file, page)
+    except OSError as error:
+        raise CupolaError(f"Cannot write {file}: {error.strerror}. Give another path.") from error
+    return lineage
+
+
+def default_file(workspace: Workspace) -> Path:
+    return workspace.path / "report.html"
+
+
+def _render(title: str, lineage: Lineage, stock: Stock, rows: int) -> str:
+    labels = _labels(lineage.nodes)
+    box_width = max(140, 44 + round(7.6 * max(map(len, labels.values()), default=0)))
+    style = _asset("page.css") + _asset("figures.css")
+    script = _asset("page.js")
+    environment = _environment()
+    environment.globals.update(
+        lineage=lineage,
+        labels=labels,
+        looks=LOOKS,
+        rows=rows,
+        layout=lay_out({alias: node.inputs for alias, node in lineage.nodes.items()}, box_width),
+        box_height=BOX_HEIGHT,
+    )
+    return environment.get_template("page.html").render(
+        title=title,
+        branch=stock.catalog.branches[0],
+        written=datetime.now(UTC).isoformat(),
+        states=Counter(node.state for node in lineage.nodes.values()),
+        sections=list(Sections(lineage, stock, rows)),
+        timelines=list(map(timeline_of, stock.builds[:_MOST_BUILDS])),
+        has_older_builds=len(stock.builds) > _MOST_BUILDS,
+        style=Markup(style),
+        script=Markup(script),
+        policy=(
+            f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("cupola.report"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        counted=wording.counted,
+        local_time=wording.local_time,
+        number=wording.number,
+        size_of=wording.size_of,
+        clipped=_clipped,
+        message=_message,
+        setting=_setting,
+        percent=lambda share: "n/a" if math.isnan(share) else f"{share:.1%}",
+        duration=_duration,
+        slug=lambda state: state.replace(" ", "-"),
+    )
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """All that a template prints passes through here, and is then escaped."""
+    return value if isinstance(value, Markup | int | float) else shown(str(value), keep="\n\t")
+
+
+def _clipped(value: object, longest: int = 60) -> str:
+    """Credentials go first: a URL that is cut short no longer looks as if it had any."""
+    return wording.clipped(shown(str(value)[:_LONGEST_MESSAGE]), longest)
+
+
+def _message(text: str) -> str:
+    """A long traceback loses its middle, since its end names the error."""
+    text, half = shown(text, keep="\n\t"), _LONGEST_MESSAGE // 2
+    if len(text) <= _LONGEST_MESSAGE:
+        return text
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters left out …\n{text[-half:]}"
+
+
+def _setting(value: object, name: str) -> str:
+    if _SECRET_NAME.search(name):
+        return "(hidden)"
+    is_long_number = re.fullmatch(r"-?\d+\.\d{6,}(e-?\d+)?", str(value))
+    return wording.number(float(str(value))) if is_long_number else _clipped(value, 300)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds >= 0.1 else f"{seconds * 1000:.0f} ms"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _labels(aliases: Collection[str]) -> dict[str, str]:
+    """Without the folder that all share, and cut from the left, where aliases differ least."""
+    paths = {alias: shown(alias).split("/") for alias in aliases}
+    folders = zip(*(path[:-1] for path in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+    labels = {a: "/".join(path[shared:]) or shown(a) for a, path in paths.items()}
+    return {a: wording.clipped(text[::-1], _LONGEST_LABEL)[::-1] for a, text in labels.items()}
+
+
+def _asset(name: str) -> str:
+    return (files("cupola.report") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,50 @@
+"""A build as bars on a time axis."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cupola.engine.history import BuildRecord
+from cupola.report.charts import Axis
+
+_MOST_JOBS = 40
+
+
+class Stretch(NamedTuple):
+    job: dict[str, Any]
+    left: float
+    width: float
+    """Both in percent of the axis."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    build: BuildRecord
+    statuses: Counter[str]
+    labels: list[tuple[float, str]]
+    stretches: list[Stretch]
+    jobs_run: int
+    failed: list[dict[str, Any]]
+    skipped: list[str]
+
+
+def timeline_of(build: BuildRecord) -> Timeline:
+    """Of a large build it keeps the jobs that failed, then the longest."""
+    ran = [job for job in build.jobs if job["status"] in ("built", "failed")]
+    kept = sorted(ran, key=lambda job: (job["status"] != "failed", -job["seconds"]))[:_MOST_JOBS]
+    axis = Axis.over([0, build.seconds, *(job["started"] + job["seconds"] for job in ran)])
+    stretches = [
+        Stretch(
+            job, axis.place(job["started"], 0, 100), max(axis.place(job["seconds"], 0, 100), 0.4)
+        )
+        for job in sorted(kept, key=lambda job: job["started"])
+    ]
+    return Timeline(
+        build,
+        Counter(job["status"] for job in build.jobs),
+        axis.labels(0, 100),
+        stretches,
+        len(ran),
+        [job for job in ran if job["status"] == "failed"],
+        [alias for job in build.jobs if job["status"] == "skipped" for alias in job["outputs"]],
+    )
