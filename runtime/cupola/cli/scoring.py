@@ -2,25 +2,31 @@
 
 import time
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 import typer
 
+from cupola.catalog.catalog import check_kind
 from cupola.catalog.entries import JobRecord, Staged, Version
+from cupola.catalog.formats.naming import is_compressed, is_delta_table
+from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Repo, find_version, output, size_of
-from cupola.cli.transferring import SkipLines, Verbatim, write_out
+from cupola.cli.transferring import Verbatim, print_notes, with_reading_flags, write_out
+from cupola.core.errors import CupolaError
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.fingerprint import VERSION
 
 
+@with_reading_flags
 def score(
     model: Annotated[str, typer.Argument(help="A model's alias, ALIAS@N, or a saved folder.")],
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset or a file.")],
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset, file or folder.")],
     target: Annotated[str, typer.Argument(metavar="OUTPUT", help="An alias, or a file name.")],
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to carry along; repeat it. All, if unset.")
@@ -32,17 +38,26 @@ def score(
     on_drift: Annotated[
         Literal["report", "fail", "ignore"], typer.Option(help="For nulls and unseen values.")
     ] = "report",
-    skip_lines: SkipLines = 0,
     verbatim: Verbatim = False,
     repo: Repo = Path(),
     branch: Branches = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
-    """Score a dataset, or a .csv or .parquet file, keeping the order of its rows."""
-    from cupola.ml import scoring
-    from palantir_models import ModelAdapter
+    """Score a dataset, or any file that `import` reads, keeping the order of its rows."""
+    from cupola.catalog.formats.writing import check_writable, output_format
 
     started = time.monotonic()
     workspace = Workspace.of_repository(repo, branch)
+    written_as = None
+    if _is_file(workspace, target, exists=is_delta_table(Path(target))):
+        written_as = output_format(Path(target))
+    elif existing := workspace.catalog.current(target):
+        check_kind(target, existing.kind, "dataset")
+
+    from cupola.ml import scoring
+    from palantir_models import ModelAdapter
+
     inputs: list[Version] = []
     if (Path(model) / "model.json").is_file():
         adapter = ModelAdapter.load_from(model)
@@ -51,8 +66,10 @@ def score(
         adapter = workspace.model(inputs[-1].alias, inputs[-1].number)
 
     with TemporaryDirectory(prefix="cupola-") as scratch:
-        if _is_file(workspace, source):
-            view = _view_of_file(Path(source), Path(scratch) / "input", adapter, skip_lines)
+        if _is_file(workspace, source, exists=Path(source).exists()):
+            view = _view_of_file(Path(source), Path(scratch) / "input", adapter, reading)
+        elif reading != ReadOptions():
+            raise CupolaError(f"{source} is a dataset. Leave out the flags for reading a file.")
         else:
             inputs.append(find_version(workspace, source, "dataset"))
             view = workspace.catalog.view(inputs[-1])
@@ -70,10 +87,11 @@ def score(
             )
             return destination.staged
 
-        if _is_file(workspace, target):
-            from cupola.catalog.files import is_csv
-
-            is_csv(Path(target))  # Refuses an unknown format before the work, not after.
+        if written_as:
+            kept = view.schema.select(
+                name for name in view.schema.types if name in (keep or [name])
+            )
+            check_writable(kept.to_arrow(), written_as)
             area = StagingArea(Path(scratch) / "output")
             write_out(area.view(write(area)), Path(target), verbatim)
             return
@@ -98,21 +116,36 @@ class _Staging:
         self.staged = self._area.seal_dataset(schema)
 
 
-def _is_file(workspace: Workspace, name: str) -> bool:
-    """A name with an extension is a file, unless it is a known alias."""
+def _is_file(workspace: Workspace, name: str, exists: bool) -> bool:
+    """A name on disk or with an extension is a file, unless it is a known alias."""
     is_alias = workspace.catalog.heads([name, name.rpartition("@")[0]])
-    return Path(name).suffix[1:].isalpha() and not is_alias
+    has_extension = Path(name).suffix[1:].isalpha() or is_compressed(Path(name))
+    return (exists or has_extension) and not is_alias
 
 
-def _view_of_file(file: Path, scratch: Path, adapter: Any, skip_lines: int) -> DatasetView:
-    import pyarrow as pa
+def _view_of_file(file: Path, scratch: Path, adapter: Any, options: ReadOptions) -> DatasetView:
+    from cupola.catalog.formats.reading import Reader
 
-    from cupola.catalog.files import is_csv, read_file
+    reader = Reader(file, options)
+    view = reader.view(StagingArea(scratch), _wanted_by(adapter))
+    print_notes(reader.notes)
+    return view
 
-    # A category such as "12" is text to the model, whatever this one file suggests.
-    categories = getattr(adapter, "categories", {})
-    texts = [name for name, values in categories.items() if values and isinstance(values[0], str)]
-    known = Schema.from_arrow(pa.schema(dict.fromkeys(texts, pa.string())))
-    with read_file(file, known, skip_lines) as rows:
-        area = StagingArea(scratch)
-        return area.view(area.write_arrow(rows)) if is_csv(file) else DatasetView.of_files([file])
+
+def _wanted_by(adapter: Any) -> dict[str, Literal["numbers", "dates", "text"]]:
+    """A category such as "12" is text to the model, whatever this one file suggests."""
+    from cupola_adapters import BoosterModelAdapter
+
+    if not isinstance(adapter, BoosterModelAdapter):
+        return {}
+    spec = adapter.scorer.spec
+    # A subclass may prepare its features from other values, such as text.
+    is_plain = type(adapter).predict is BoosterModelAdapter.predict
+    wanted: dict[str, Literal["numbers", "dates", "text"]] = {}
+    for name in spec.inputs:
+        example = next(iter(spec.categories.get(name, (0,))), "")
+        if isinstance(example, str):
+            wanted[name] = "text"
+        elif is_plain:
+            wanted[name] = "dates" if name in spec.times or isinstance(example, date) else "numbers"
+    return wanted

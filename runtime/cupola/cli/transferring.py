@@ -1,73 +1,128 @@
 """`cupola import` and `cupola export`."""
 
-from dataclasses import replace
-from hashlib import file_digest
+import inspect
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
+from functools import wraps
+from hashlib import file_digest, sha256
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cupola.catalog.entries import Staged
+from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Reference, Repo, find_version, output, size_of
 from cupola.core.errors import CupolaError, listed
 from cupola.core.view import DatasetView
 
-File = Annotated[Path, typer.Argument(help="A .csv or .parquet file.")]
-SkipLines = Annotated[int, typer.Option(min=0, help="CSV lines above the header.")]
+_MOST_NOTES = 20
+_MOST_TYPES = 60
+
 Verbatim = Annotated[
-    bool, typer.Option("--verbatim", help="In CSV, leave text that begins like a formula as is.")
+    bool,
+    typer.Option("--verbatim", help="In CSV and TSV, leave text that begins like a formula as is."),
 ]
 
 
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command one flag for each field of its `reading: ReadOptions`."""
+    flags = []
+    for field in fields(ReadOptions):
+        name = "--" + field.name.replace("_", "-")
+        option = typer.Option(name, rich_help_panel="Reading a file", **field.metadata)
+        kind = inspect.Parameter.KEYWORD_ONLY
+        annotation = Annotated[field.type, option]  # type: ignore[name-defined]
+        flags.append(
+            inspect.Parameter(field.name, kind, default=field.default, annotation=annotation)
+        )
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        reading = ReadOptions(**{flag.name: given.pop(flag.name) for flag in flags})
+        command(**given, reading=reading)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    vars(run)["__signature__"] = inspect.Signature([*own, *flags])
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *flags]}
+    return run
+
+
+@with_reading_flags
 def import_file(
-    file: File,
+    file: Annotated[
+        Path,
+        typer.Argument(help="CSV, TSV, Parquet, JSON Lines or xlsx; a folder; or a Delta table."),
+    ],
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
     append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Append a file that is there already.")
     ] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Store a file or folder as it is.")] = False,
-    skip_lines: SkipLines = 0,
     repo: Repo = Path(),
     branch: Branches = None,
+    *,
+    reading: ReadOptions,
 ) -> None:
-    """Store a file as a new version of a dataset."""
-    from cupola.catalog.files import read_file
-
+    """Store a file or folder as a new version of a dataset."""
+    if raw and reading != ReadOptions():
+        raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
     workspace = Workspace.of_repository(repo, branch)
     alias = workspace.names.path_of(alias)
     current = workspace.catalog.current(alias) if append else None
-    digest = _digest(file)
-    earlier = workspace.catalog.version_from(current, digest) if current and digest else None
-    if earlier and not force:
-        output.print(
-            f"{earlier} holds this file already, so nothing was added. --force adds it again."
-        )
-        return
+    reader = None
+    if not raw:
+        from cupola.catalog.formats.reading import Reader
+
+        reader = Reader(file, reading)
 
     def write(area: StagingArea) -> Staged:
-        if raw:
+        if reader:
+            staged = reader.stage(area, current.schema if current else None)
+        else:
             staged = area.copy_in(file)
             stored = dict(workspace.catalog.view(current).entries) if current and not force else {}
             if same := [each.path for each in staged.files if each.path in stored]:
                 raise CupolaError(f"{alias} has {listed(same)} already. Rename it, or use --force.")
-            return replace(staged, details={"source": digest})
-        with read_file(file, current.schema if current else None, skip_lines) as rows:
-            return replace(area.write_arrow(rows), details={"source": digest})
+        return replace(staged, details={**staged.details, "source": digest.result()})
 
-    version = workspace.add_version(
-        alias, "dataset", write, "APPEND" if current else "SNAPSHOT", after=current
-    )
+    with ThreadPoolExecutor(1) as beside:
+        digest = beside.submit(_digest, file, reader.files if reader else [], reading.sheet)
+        source = digest.result() if current and not force else None
+        if current and source and (earlier := workspace.catalog.version_from(current, source)):
+            output.print(
+                f"{earlier} holds this file already, so nothing was added. --force adds it again."
+            )
+            return
+        version = workspace.add_version(
+            alias, "dataset", write, "APPEND" if current else "SNAPSHOT", after=current
+        )
     output.print(f"{version}: {size_of(version)}")
     types = version.schema.types if version.schema else {}
-    output.print(", ".join(f"{name} {kind}" for name, kind in types.items()), style="dim")
+    shown = [f"{name} {kind}" for name, kind in islice(types.items(), _MOST_TYPES)]
+    rest = f" and {len(types) - len(shown):,} more" if len(types) > len(shown) else ""
+    output.print(", ".join(shown) + rest, style="dim")
+    print_notes(reader.notes if reader else ())
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    sentences = list(notes)
+    for sentence in sentences[:_MOST_NOTES]:
+        output.print(sentence, style="yellow")
+    if len(sentences) > _MOST_NOTES:
+        output.print(f"There are {len(sentences) - _MOST_NOTES:,} more such notes.", style="yellow")
 
 
 def export_file(
     alias: Reference,
-    file: File,
+    file: Annotated[
+        Path, typer.Argument(help="A name ending in .csv, .tsv, .parquet, .jsonl or .delta.")
+    ],
     verbatim: Verbatim = False,
     repo: Repo = Path(),
     branch: Branches = None,
@@ -84,15 +139,24 @@ def export_file(
     output.print(f"{file}: {version} as an MLflow model")
 
 
-def _digest(file: Path) -> str | None:
-    if not file.is_file():
-        return None
-    with file.open("rb") as stream:
-        return file_digest(stream, "sha256").hexdigest()
+def _digest(path: Path, parts: Iterable[Path], sheet: str | None) -> str | None:
+    """What tells an append that it has been made before. `parts` are a folder's data files."""
+
+    def of_file(file: Path) -> str:
+        with file.open("rb") as stream:
+            return file_digest(stream, "sha256").hexdigest()
+
+    if path.is_file():
+        return of_file(path) + (f":{sheet}" if sheet else "")
+    named = [(part.relative_to(path).as_posix(), of_file(part)) for part in parts]
+    # The folder's own name may be a partition's value.
+    return (
+        sha256(ascii([path.resolve().name, sheet, named]).encode()).hexdigest() if named else None
+    )
 
 
 def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:
-    from cupola.catalog.files import write_file
+    from cupola.catalog.formats.writing import write_file
 
     marked = write_file(view.batches(), file, verbatim)
     output.print(f"{file}: {view.rows:,} row(s)")

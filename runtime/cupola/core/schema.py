@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,21 +34,19 @@ class Schema:
     @classmethod
     def from_arrow(cls, schema: pa.Schema) -> Schema:
         """The schema that a table of this shape is stored with; `to_arrow` gives the cast."""
-        from pyspark.errors import PySparkTypeError
-        from pyspark.sql.pandas.types import from_arrow_type
-        from pyspark.sql.types import StructType
+        from cupola.core.arrow_types import spark_field
 
-        stored = StructType()
+        check_column_names(schema.names)
+        fields = []
         for field in schema:
             try:
-                kind = from_arrow_type(_storable(field.type), prefer_timestamp_ntz=True)
-            except (PySparkTypeError, TypeError) as error:
+                fields.append(spark_field(field))
+            except TypeError as error:
                 raise CupolaError(
                     f"Column {field.name!r} has type {field.type}, which Spark cannot read. "
                     "Convert it to text or a number first."
                 ) from error
-            stored.add(field.name, kind)
-        return cls.from_spark(stored)
+        return cls._of(fields)
 
     @classmethod
     def of(cls, schema: Any) -> Schema:
@@ -69,18 +68,9 @@ class Schema:
 
     def cast_where_lossless(self, table: pa.Table) -> pa.Table:
         """Give a table's columns these types, wherever that changes no value."""
-        import pyarrow as pa
-
         for field in (field for field in self.to_arrow() if field.name in table.column_names):
-            column = table[field.name]
-            is_blank = column.null_count == len(column)
-            if is_blank or _is_numeric(column.type) == _is_numeric(field.type) is not None:
-                with suppress(pa.ArrowException):
-                    cast = (
-                        pa.nulls(len(column), field.type) if is_blank else column.cast(field.type)
-                    )
-                    if is_blank or cast.cast(column.type).equals(column):
-                        table = table.set_column(table.column_names.index(field.name), field, cast)
+            if (cast := cast_if_lossless(table[field.name], field.type)) is not None:
+                table = table.set_column(table.column_names.index(field.name), field, cast)
         return table
 
     @property
@@ -94,6 +84,12 @@ class Schema:
         return StructType.fromJson(json.loads(self.json))
 
     def to_arrow(self) -> pa.Schema:
+        import pyarrow as pa
+
+        from cupola.core.arrow_types import arrow_field
+
+        with suppress(KeyError):
+            return pa.schema(map(arrow_field, self._fields))
         from pyspark.sql.pandas.types import to_arrow_schema
 
         takes_zone = "timezone" in inspect.signature(to_arrow_schema).parameters  # Else it is UTC.
@@ -147,42 +143,37 @@ def quoted(column: str) -> str:
     return "`" + column.replace("`", "``") + "`"
 
 
-def _is_numeric(kind: pa.DataType) -> bool | None:
-    """False for a timestamp, and None for a type that is neither."""
+def cast_if_lossless(values: Any, kind: pa.DataType) -> Any:
+    """An Arrow column in another type of its family; None if that would change a value."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if values.type == kind:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_dictionary(values.type):
+        return cast_if_lossless(values.cast(values.type.value_type), kind)
+    if _family(values.type) != _family(kind):
+        return None
+    with suppress(pa.ArrowException):
+        cast = values.cast(kind)
+        back = cast.cast(values.type)
+        if pa.types.is_floating(values.type):  # NaN does not equal itself.
+            is_number = pc.invert(pc.is_nan(values))
+            back, values = back.filter(is_number), values.filter(is_number)
+        if back.equals(values):
+            return cast
+    return None
+
+
+def _family(kind: pa.DataType) -> str:
     import pyarrow as pa
 
-    if pa.types.is_timestamp(kind):
-        return False
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or None
-
-
-def _storable(kind: pa.DataType) -> pa.DataType:
-    """The nearest type that both Spark and Arrow read from Parquet."""
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(kind):
-        return _storable(kind.value_type)
-    if pa.types.is_map(kind):
-        return pa.map_(_storable(kind.key_type), _storable(kind.item_type))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(_storable(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _storable(field.type)) for field in kind])
-    if pa.types.is_decimal(kind) and kind.precision > 38:
-        raise TypeError(kind)
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        raise TypeError(kind)
-    return {
-        pa.uint8(): pa.int16(),
-        pa.uint16(): pa.int32(),
-        pa.uint32(): pa.int64(),
-        pa.uint64(): pa.decimal128(20, 0),
-        pa.float16(): pa.float32(),
-        pa.date64(): pa.date32(),
-        pa.null(): pa.string(),
-        pa.string_view(): pa.string(),
-        pa.binary_view(): pa.binary(),
-    }.get(kind, kind)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "number"
+    name = re.split(r"[^a-z_]", str(kind))[0]
+    return name.removeprefix("large_").removeprefix("fixed_size_").removesuffix("_view")
 
 
 def _nullable(kind: Any) -> Any:

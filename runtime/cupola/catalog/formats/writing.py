@@ -1,0 +1,141 @@
+"""A dataset's rows as a user's file, which appears whole or not at all."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from cupola.catalog.formats.columnar import deltalake
+from cupola.catalog.formats.naming import FORMATS, Format, is_delta_table
+from cupola.core.errors import CupolaError
+from cupola.core.parquet import write_parquet
+
+_FORMULA = r"^[\t\r\n]|^\s*[=+\-@]"
+_NOT_IN_URLS = "[]|^"
+_NUMBER = r"^ *[+-]?[\d.]*$"
+
+
+def output_format(target: Path) -> Format:
+    """It refuses a name that cannot be written, so call it before any long work."""
+    kind = "delta" if is_delta_table(target) else FORMATS.get(target.suffix.lower())
+    if kind is None or kind == "xlsx":
+        raise CupolaError(
+            f"Cannot tell the format to write from the name {target}. "
+            "End it in .csv, .tsv, .parquet, .jsonl or .delta, or give a Delta table's folder."
+        )
+    if kind == "delta":
+        deltalake()
+        is_empty_folder = target.is_dir() and not any(target.iterdir())
+        if target.exists() and not (is_delta_table(target) or is_empty_folder):
+            raise CupolaError(f"{target} exists, and is not a Delta table. Choose another name.")
+        if is_delta_table(target) and not _suits_deltalake(target):
+            raise CupolaError(
+                f"deltalake cannot add to a table whose path has any of {_NOT_IN_URLS}. "
+                f"Move {target}, or write a new table."
+            )
+    elif target.is_dir():
+        raise CupolaError(f"{target} is a folder. Choose another name.")
+    if blocking := next((parent for parent in target.parents if parent.is_file()), None):
+        raise CupolaError(f"{blocking} is a file, so it cannot hold {target}. Choose another name.")
+    return kind
+
+
+def check_writable(schema: pa.Schema, kind: Format) -> None:
+    for field in schema:
+        is_nested = kind in ("csv", "tsv") and pa.types.is_nested(field.type)
+        if is_nested or (kind not in ("parquet", "delta") and _has_bytes(field.type)):
+            raise CupolaError(
+                f"{kind.upper()} cannot hold column {field.name!r}. Write a .parquet file instead."
+            )
+
+
+def write_file(rows: pa.RecordBatchReader, target: Path, verbatim: bool = False) -> int:
+    """Returns how many cells were marked as text."""
+    kind = output_format(target)
+    if not len(rows.schema):
+        raise CupolaError(f"The dataset has no columns, so there is no table to write to {target}.")
+    check_writable(rows.schema, kind)
+    if is_delta_table(target):
+        _write_delta(rows, target)  # Its log makes the new version appear at once.
+        return 0
+    with _draft_of(target) as draft:
+        if kind in ("csv", "tsv"):
+            return _write_delimited(rows, draft, "," if kind == "csv" else "\t", verbatim)
+        if kind == "parquet":
+            write_parquet(rows, rows.schema, draft)
+        elif kind == "jsonl":
+            _write_json_lines(rows, draft)
+        elif _suits_deltalake(draft):
+            _write_delta(rows, draft)
+        else:
+            with TemporaryDirectory(prefix="cupola-") as elsewhere:
+                _write_delta(rows, Path(elsewhere, "table"))
+                shutil.move(Path(elsewhere, "table"), draft)
+    return 0
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent.resolve(), prefix=".cupola-") as folder:
+        yield Path(folder) / "draft"
+        (Path(folder) / "draft").replace(target)
+
+
+def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, verbatim: bool) -> int:
+    marked = 0
+
+    def as_text(values: pa.Array) -> pa.Array:
+        """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+        nonlocal marked
+        if verbatim or not pa.types.is_string(values.type):
+            return values
+        matches = pc.match_substring_regex
+        is_formula = pc.and_not(matches(values, _FORMULA), matches(values, _NUMBER))
+        marked += is_formula.true_count
+        return pc.if_else(is_formula, pc.binary_join_element_wise("'", values, ""), values)
+
+    names = as_text(pa.array(rows.schema.names, pa.string())).to_pylist()
+    schema = pa.schema(zip(names, rows.schema.types, strict=True))
+    with csv.CSVWriter(file, schema, write_options=csv.WriteOptions(delimiter=delimiter)) as writer:
+        for batch in rows:
+            writer.write_batch(pa.record_batch(list(map(as_text, batch.columns)), names=names))
+    return marked
+
+
+def _write_json_lines(rows: pa.RecordBatchReader, file: Path) -> None:
+    import duckdb
+
+    with duckdb.connect() as database, file.open("w", encoding="utf-8", newline="") as text:
+        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        row = "cupola_row"
+        for batch in rows:
+            table = pa.table({row: batch.to_struct_array()})
+            lines = database.from_arrow(table).select(f"to_json({row})").fetchall()
+            text.writelines(f"{line}\n" for (line,) in lines)
+
+
+def _write_delta(rows: pa.RecordBatchReader, table: Path) -> None:
+    write = deltalake().write_deltalake
+    try:
+        write(table.resolve(), rows, mode="overwrite", schema_mode="overwrite")
+    except Exception as error:  # The library raises the bare class too.
+        raise CupolaError(
+            f"Cannot write the Delta table: {str(error).strip()}\n"
+            "Write a new table, or a .parquet file."
+        ) from error
+
+
+def _suits_deltalake(table: Path) -> bool:
+    """The library's writer panics on other paths."""
+    return set(_NOT_IN_URLS).isdisjoint(str(table.resolve()))
+
+
+def _has_bytes(kind: pa.DataType) -> bool:
+    inner = (kind.field(position).type for position in range(kind.num_fields))
+    return pa.types.is_binary(kind) or any(map(_has_bytes, inner))

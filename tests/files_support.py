@@ -1,0 +1,37 @@
+"""Reading a file as `cupola import` does, in this process."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from cupola.catalog.formats.options import ReadOptions
+from cupola.catalog.formats.reading import Reader
+from cupola.catalog.staging import StagingArea
+from cupola.core.schema import Schema
+
+
+@dataclass
+class Imported:
+    table: pa.Table
+    schema: Schema
+    notes: str
+
+    @property
+    def values(self):
+        return self.table.to_pydict()
+
+
+def saved(file, contents):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return file
+
+
+def imported(file, contents=None, appended_to=None, **options):
+    reader = Reader(file if contents is None else saved(file, contents), ReadOptions(**options))
+    with TemporaryDirectory() as folder:
+        area = StagingArea(Path(folder) / "area")
+        view = area.view(reader.stage(area, appended_to))
+        return Imported(view.arrow(), view.schema, "\n".join(reader.notes))
