@@ -2,10 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import wraps
-from hashlib import file_digest, sha256
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from cupola.catalog.entries import Staged
+from cupola.catalog.formats.digest import digest_beside
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
@@ -91,8 +90,7 @@ def import_file(
                 raise CupolaError(f"{alias} has {listed(same)} already. Rename it, or use --force.")
         return replace(staged, details={**staged.details, "source": digest.result()})
 
-    with ThreadPoolExecutor(1) as beside:
-        digest = beside.submit(_digest, file, reader.files if reader else [], reading.sheet)
+    with digest_beside(file, reader.files if reader else [], reading.sheet) as digest:
         source = digest.result() if current and not force else None
         if current and source and (earlier := workspace.catalog.version_from(current, source)):
             output.print(
@@ -137,22 +135,6 @@ def export_file(
 
     export_model(workspace.model(version.alias, version.number), file.resolve())
     output.print(f"{file}: {version} as an MLflow model")
-
-
-def _digest(path: Path, parts: Iterable[Path], sheet: str | None) -> str | None:
-    """What tells an append that it has been made before. `parts` are a folder's data files."""
-
-    def of_file(file: Path) -> str:
-        with file.open("rb") as stream:
-            return file_digest(stream, "sha256").hexdigest()
-
-    if path.is_file():
-        return of_file(path) + (f":{sheet}" if sheet else "")
-    named = [(part.relative_to(path).as_posix(), of_file(part)) for part in parts]
-    # The folder's own name may be a partition's value.
-    return (
-        sha256(ascii([path.resolve().name, sheet, named]).encode()).hexdigest() if named else None
-    )
 
 
 def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:

@@ -81,7 +81,7 @@ class Column:
     def read(self, values: pa.Array, locate: Locate) -> pa.Array:
         if not self.fitting:
             return values
-        if (typed := self._read_as_before(values)) is not None:
+        if not self._needs_tidying and (typed := self._read_standard(values)) is not None:
             return typed
         tidy = _tidied(values)
         if tidy.null_count == len(tidy):
@@ -101,9 +101,6 @@ class Column:
             self.is_cut = bool(matching(tidy, FINER_THAN_MICROSECONDS).true_count)
         return results[0]
 
-    def _read_as_before(self, values: pa.Array) -> pa.Array | None:
-        return None if self._needs_tidying else self._read_standard(values)
-
     def _read_standard(self, values: pa.Array) -> pa.Array | None:
         """For values that tell nothing new, since every spelling left reads them alike."""
         if not (self.has_values and self.reading):
@@ -117,8 +114,9 @@ class Column:
         first = values[0].as_py() or values.drop_null()[0].as_py()
         results, fitting = [], {}
         for name, spelling in self.fitting.items():
-            for tried, kind in enumerate(spelling.types if spelling.may_spell(first) else ()):
-                if (typed := spelling.read(values, kind)) is not None:
+            for tried, kind in enumerate(spelling.types):
+                typed = spelling.read(values, kind) if spelling.may_spell(first, kind) else None
+                if typed is not None:
                     fitting[name] = replace(spelling, types=spelling.types[tried:])
                     results.append(typed)
                     break

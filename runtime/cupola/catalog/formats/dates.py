@@ -45,7 +45,11 @@ def dates(order: str, short_years: bool = False, assumes_utc: bool = False) -> S
         times = _each_distinct(parts.field("time"), partial(_iso_time, zone))
         return pc.binary_join_element_wise(days, times, texts([""])[0]).take(distinct.indices)
 
-    return Spelling(order, TYPES, pattern, standardise)
+    return Spelling(order, TYPES, pattern, standardise, _has_time_too)
+
+
+def _has_time_too(value: str, kind: pa.DataType) -> bool:
+    return ":" in value and pa.types.is_date(kind)
 
 
 def _each_distinct(values: pa.Array, convert: Callable[[str], str]) -> pa.Array:

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -14,11 +16,12 @@ OPENING_ROWS = 100
 _VALUE = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class Row:
     line: int
     cells: Sequence[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 

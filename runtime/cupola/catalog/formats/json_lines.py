@@ -21,12 +21,8 @@ from cupola.catalog.formats.streams import open_text
 from cupola.core.errors import CupolaError
 
 _BLOCK = 1 << 22
-
-
-class _Number(str):
-    """As it was written, since a float would round a long id."""
-
-    __slots__ = ()
+# A number is held as the bytes that spell it: a float would round a long id.
+_Number = bytes
 
 
 class _Shape:
@@ -114,7 +110,10 @@ def read_json_lines(files: Sequence[Path], options: ReadOptions, notes: Notes) -
 
 def _blocks(file: Path, encoding: str | None) -> Iterator[tuple[list[Any], list[int]]]:
     decode = json.JSONDecoder(
-        parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_object
+        parse_int=str.encode,
+        parse_float=str.encode,
+        parse_constant=str.encode,
+        object_pairs_hook=_object,
     ).decode
     number = 0
     with open_text(file, encoding) as text:
@@ -151,4 +150,4 @@ def _json(value: Any) -> str:
         return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_json, value)) + "]"
-    return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    return value.decode() if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

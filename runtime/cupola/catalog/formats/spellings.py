@@ -24,9 +24,12 @@ class Spelling:
     """What every value must match, in the syntax that Python and RE2 share."""
     standardise: Callable[[pa.Array, pa.DataType], pa.Array | None]
     """Values that match, as Arrow spells them for this type."""
+    overflows: Callable[[str, pa.DataType], bool] = lambda value, kind: False
+    """Whether one value plainly needs a wider type, which spares reading the column to find out."""
 
-    def may_spell(self, value: str) -> bool:
-        return re.fullmatch(self.pattern, value, re.IGNORECASE) is not None
+    def may_spell(self, value: str, kind: pa.DataType) -> bool:
+        is_spelt = re.fullmatch(self.pattern, value, re.IGNORECASE) is not None
+        return is_spelt and not self.overflows(value, kind)
 
     def reads_as_arrow_does(self, kind: pa.DataType) -> bool:
         return self.name != "comma" or pa.types.is_integer(kind)
@@ -62,7 +65,10 @@ def numbers(name: str, allows_padding: bool = False) -> Spelling:
                 values = pc.replace_substring(values, old, new)
         return values
 
-    return Spelling(name, (pa.int64(), WHOLE, pa.float64()), pattern, standardise)
+    def overflows(value: str, kind: pa.DataType) -> bool:
+        return decimal in value and not pa.types.is_floating(kind)
+
+    return Spelling(name, (pa.int64(), WHOLE, pa.float64()), pattern, standardise, overflows)
 
 
 def as_stored_number(spelling: Spelling, kind: pa.DataType) -> Spelling:

@@ -76,8 +76,8 @@ def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> Source:
                 else:
                     blank.add(row.line)
             if kept:
-                lines, cells = zip(*kept, strict=True)
-                yield chunk_of(cells, at_lines(lines, where))
+                lines = [row.line for row in kept]
+                yield chunk_of([row.cells for row in kept], at_lines(lines, where))
         blank.tell(notes, "blank", where)
 
     fields = [
