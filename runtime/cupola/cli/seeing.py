@@ -11,6 +11,7 @@ from rich.text import Text
 
 from cupola.catalog.mirror import try_to_mirror
 from cupola.catalog.workspace import Workspace
+from cupola.cli.building import Targets
 from cupola.cli.common import AsJson, Branches, Repo, errors, output, print_json
 from cupola.core.errors import CupolaError
 from cupola.tracking.store import TrackingStore
@@ -25,13 +26,7 @@ class GraphFormat(StrEnum):
 
 
 def graph(
-    targets: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="Outputs, transforms or globs; +x adds all upstream, and x+ all downstream.",
-            show_default=False,
-        ),
-    ] = None,
+    targets: Targets = None,
     form: Annotated[
         GraphFormat,
         typer.Option("--format", case_sensitive=False, help="For a terminal, Mermaid or Graphviz."),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 Points = Sequence[tuple[float, float]]
@@ -16,26 +16,32 @@ _LARGEST = 1e300
 
 @dataclass(frozen=True)
 class Axis:
-    """From one round number to another."""
-
+    low: float
+    high: float
     ticks: list[float]
 
     @classmethod
     def over(cls, values: Sequence[float], least_step: float = 0) -> Self:
+        """From one round number to another."""
         low, high = min(values), max(values)
         spread = max(high - low, abs(high) * 1e-4, 1e-12)
         rough = max(spread / _TICKS, least_step)
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * times for times in (1, 2, 5, 10, 20) if unit * times >= rough)
         first = math.floor(low / step)
-        return cls([n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)])
+        ticks = [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+        return cls(ticks[0], ticks[-1], ticks)
+
+    def ending_at(self, high: float) -> Self:
+        ticks = [tick for tick in self.ticks if tick <= high]
+        return replace(self, high=high, ticks=ticks) if len(ticks) > 1 else self
 
     def place(self, value: float, start: float, end: float) -> float:
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        share = (value - self.low) / (self.high - self.low)
         return round(start + share * (end - start), 1)
 
     def labels(self, start: float, end: float) -> list[tuple[float, str]]:
-        return [(self.place(tick, start, end), f"{tick:,.6g}") for tick in self.ticks]
+        return [(self.place(tick, start, end), _label(tick)) for tick in self.ticks]
 
 
 class Series(NamedTuple):
@@ -65,7 +71,8 @@ def chart(title: str, x_name: str, series: Iterable[Series]) -> Chart | None:
     finite = [s._replace(points=[p for p in s.points if abs(p[1]) < _LARGEST]) for s in series]
     if not (points := [point for each in finite for point in each.points]):
         return None
-    across = Axis.over([x for x, _ in points], least_step=1)
+    steps = [x for x, _ in points]
+    across = Axis.over(steps, least_step=1).ending_at(max(steps))
     up = Axis.over([y for _, y in points])
 
     def placed(each: Series) -> Series:
@@ -77,6 +84,10 @@ def chart(title: str, x_name: str, series: Iterable[Series]) -> Chart | None:
 
     drawn = [placed(each) for each in finite if each.points]
     return Chart(title, x_name, across.labels(_LEFT, _RIGHT), up.labels(_BOTTOM, _TOP), drawn)
+
+
+def _label(tick: float) -> str:
+    return f"{tick:,.0f}" if 1e5 <= abs(tick) < 1e8 else f"{tick:,.6g}"
 
 
 def bars(values: Mapping[str, float]) -> list[Bar]:

@@ -71,11 +71,13 @@ class _Part:
         self._box_width, self._pitch = box_width, box_width + _COLUMN_GAP
         self._column_of = _columns_of(inputs)
         self._routes = {(a, b): self._route(a, b) for b, sources in inputs.items() for a in sources}
-        self._middles: dict[Slot, float] = dict.fromkeys(self._column_of.items(), 0)
+        # Starting in the order of their names keeps each folder together.
+        ranks = {node: float(rank) for rank, node in enumerate(sorted(inputs))}
+        self._middles = {slot: ranks[slot[0]] for slot in self._column_of.items()}
         before: dict[Slot, list[Slot]] = defaultdict(list)
         after: dict[Slot, list[Slot]] = defaultdict(list)
         for a, b in dict.fromkeys(s for route in self._routes.values() for s in pairwise(route)):
-            self._middles[b] = 0
+            self._middles[b] = ranks[b[0]]
             before[b].append(a)
             after[a].append(b)
         columns: list[list[Slot]] = [[] for _ in range(max(self._column_of.values()) + 1)]
@@ -84,6 +86,9 @@ class _Part:
         for sweep in range(2 * _SWEEPS + 1):
             for column in reversed(columns) if sweep % 2 else columns:
                 self._settle(column, after if sweep % 2 else before)
+        around = {slot: before[slot] + after[slot] for slot in self._middles}
+        for column in columns * _SWEEPS:  # One-sided sweeps untangle; these straighten.
+            self._settle(column, around)
         top = min(middle - self._height(slot) / 2 for slot, middle in self._middles.items())
         self._middles = {slot: middle - top for slot, middle in self._middles.items()}
         self.height = max(middle + self._height(slot) / 2 for slot, middle in self._middles.items())

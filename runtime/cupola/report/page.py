@@ -54,7 +54,7 @@ def default_file(workspace: Workspace) -> Path:
 
 def _render(title: str, lineage: Lineage, stock: Stock, rows: int) -> str:
     labels = _labels(lineage.nodes)
-    box_width = max(140, 44 + round(7.6 * max(map(len, labels.values()), default=0)))
+    box_width = max(150, 50 + round(7.6 * max(map(len, labels.values()), default=0)))
     style = _asset("page.css") + _asset("figures.css")
     script = _asset("page.js")
     environment = _environment()

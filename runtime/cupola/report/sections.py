@@ -26,6 +26,7 @@ class Section:
     champion: Version | None = None
     versions: list[tuple[Version, str]] = field(default_factory=list)
     version_count: int = 0
+    metrics: dict[str, Any] = field(default_factory=dict)
     checks: list[dict[str, Any]] = field(default_factory=list)
     problems: list[tuple[str, str]] = field(default_factory=list)
     """What could not be shown, and why."""
@@ -64,7 +65,8 @@ class Sections:
                 self._checks[check["dataset"]][job.transform, check["name"]] = found
 
     def __iter__(self) -> Iterator[Section]:
-        for alias, node in self._lineage.nodes.items():
+        """Upstream first; but models come newest first, since only so many are loaded."""
+        for alias, node in sorted(self._lineage.nodes.items(), key=lambda pair: _age(pair[1])):
             section = Section(node, self._stock.last_job(alias))
             if version := node.version:
                 section.champion = self._stock.heads[alias].champion
@@ -84,21 +86,28 @@ class Sections:
             view = self._stock.catalog.view(version)
             if types:
                 narrow = replace(view, schema=view.schema.select(list(section.columns)))
-                section.sample = [list(r.values()) for r in narrow.head(self._rows).to_pylist()]
+                rows = narrow.head(self._rows).to_pylist()
+                section.sample = [list(row.values()) for row in rows]
+                # Taken from the sample, so that a report with no rows has none of them.
+                if version.rows == 1 and section.job and section.job.metrics:
+                    section.metrics = {k: v for k, v in rows[0].items() if type(v) in (int, float)}
             else:
                 section.files = [path for path, _ in view.entries[:_MOST_FILES]]
                 section.file_count = len(view.entries)
 
     def _add_model(self, section: Section, version: Version) -> None:
+        section.metrics = version.details.get("metrics", {})
         readers = self._lineage.readers[version.alias]
         jobs = {job.transform: job for job in filter(None, map(self._stock.last_job, readers))}
         section.findings = [
-            f"{name}: {note}" for name, job in jobs.items() for note in job.details.get("notes", ())
+            f"{_reporter(job)}: {note}"
+            for job in jobs.values()
+            for note in job.details.get("notes", ())
         ]
         booster = None
         self._models_loaded += 1
         if self._models_loaded > _MOST_MODELS_LOADED:
-            section.drift_notes = [f"Measured only for the first {_MOST_MODELS_LOADED} models."]
+            section.drift_notes = [f"Measured only for the newest {_MOST_MODELS_LOADED} models."]
         else:
             with section.showing("its drift"):
                 booster = load_booster(self._stock.catalog, version)
@@ -134,3 +143,13 @@ class Sections:
                 if dataset and dataset.rows:
                     pairs[used.id, dataset.id] = used, dataset
         return list(pairs.values())
+
+
+def _age(node: Node) -> int:
+    return -node.version.id if node.version and node.kind == "model" else 0
+
+
+def _reporter(job: JobRecord) -> str:
+    """A job's notes do not say which of its models they are about."""
+    models = sum(version.kind == "model" for version in job.inputs)
+    return job.transform + f" (of one of its {models} models)" * (models > 1)

@@ -21,18 +21,15 @@ class Stock:
         self.workspace = workspace
         self.catalog = workspace.catalog
         self.heads = self.catalog.heads()
-        self._jobs: dict[int, JobRecord] = {}
+        self._jobs = self.catalog.jobs(head.job_id for head in self.heads.values())
 
     def current(self, alias: str) -> Version | None:
         return self.heads[alias].version if alias in self.heads else None
 
     def last_job(self, alias: str) -> JobRecord | None:
         """The last one to answer for this output."""
-        if not (job_id := self.heads[alias].job_id if alias in self.heads else None):
-            return None
-        if job_id not in self._jobs:
-            self._jobs[job_id] = self.catalog.job(job_id)
-        return self._jobs[job_id]
+        job_id = self.heads[alias].job_id if alias in self.heads else None
+        return self._jobs[job_id] if job_id else None
 
     @cached_property
     def builds(self) -> list[BuildRecord]:
