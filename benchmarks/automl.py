@@ -14,7 +14,7 @@ import pandas as pd
 import xgboost
 from sklearn.metrics import accuracy_score, ndcg_score, r2_score, roc_auc_score
 
-from common import flights, print_heading, print_row
+from common import flights, local_session, print_heading, print_row
 from cupola import train, tune
 
 
@@ -125,9 +125,7 @@ def automl(tables: list[Table], options: argparse.Namespace) -> None:
 
 
 def quality(tables: list[Table], options: argparse.Namespace) -> None:
-    from cupola.engine.session import start_session
-
-    start_session({"spark.master": "local[2]"}).sparkContext.setLogLevel("ERROR")
+    local_session(2)
     print_heading(["Table", "Metric", "Learner", "Native", "`train`", "`train`, two workers"])
     for table in tables:
         kind = "Ranker" if table.group else "Classifier" if table.classifies else "Regressor"

@@ -66,6 +66,16 @@ def flights() -> pd.DataFrame:
     return rows[FLIGHT_TEXT + FLIGHT_NUMBERS].assign(label=(rows["arr_delay"] > 15) * 1)
 
 
+def local_session(cores: int) -> Any:
+    """Peers run in it too, so they have the same JVM and settings."""
+    from cupola.engine.jvm import start_session
+
+    (scratch := CACHE / "spark").mkdir(parents=True, exist_ok=True)
+    spark = start_session({"spark.master": f"local[{cores}]", "spark.driver.memory": "6g"}, scratch)
+    spark.sparkContext.setLogLevel("ERROR")
+    return spark
+
+
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
     times = []
     for _ in range(repeats):

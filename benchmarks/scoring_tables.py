@@ -15,11 +15,18 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from xgboost.spark import SparkXGBClassifierModel
 
-from common import WIDE, best_seconds, print_heading, print_row, wide_booster, wide_table
+from common import (
+    WIDE,
+    best_seconds,
+    local_session,
+    print_heading,
+    print_row,
+    wide_booster,
+    wide_table,
+)
 from cupola import BoosterModelAdapter, score
 from cupola.core.conf import usable_cores
 from cupola.core.view import DatasetView
-from cupola.engine.session import start_session
 
 Scoring = Callable[[DataFrame], DataFrame]
 """Adds the column `probability_1`."""
@@ -79,8 +86,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the jobs whose names hold this text")
     options = parser.parse_args()
 
-    spark = start_session({"spark.master": f"local[{usable_cores()}]", "spark.driver.memory": "6g"})
-    spark.sparkContext.setLogLevel("ERROR")
+    spark = local_session(usable_cores())
     booster = wide_booster(300, 6)
     booster.feature_names = WIDE
     adapter = BoosterModelAdapter(booster)

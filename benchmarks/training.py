@@ -20,6 +20,7 @@ from common import (
     FLIGHT_TEXT,
     WIDE,
     flights,
+    local_session,
     print_heading,
     print_row,
     wide_rows,
@@ -28,7 +29,6 @@ from common import (
 from cupola import BoosterModelAdapter, train
 from cupola.core.conf import usable_cores
 from cupola.core.view import DatasetView
-from cupola.engine.session import start_session
 
 WORKERS = usable_cores()
 SETTINGS = {"n_estimators": 100, "max_depth": 6}
@@ -179,6 +179,5 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
-    spark = start_session({"spark.master": f"local[{WORKERS}]", "spark.driver.memory": "6g"})
-    spark.sparkContext.setLogLevel("ERROR")
+    spark = local_session(WORKERS)
     {"speed": speed, "memory": memory}[arguments.table](arguments)

@@ -19,10 +19,9 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from sklearn.metrics import r2_score, root_mean_squared_error
 from xgboost.spark import SparkXGBRegressor
 
-from common import print_heading, print_row
+from common import local_session, print_heading, print_row
 from cupola import loguniform, randint, split, tune, uniform
 from cupola.core.conf import usable_cores
-from cupola.engine.session import start_session
 
 SPACE = {
     "max_depth": randint(3, 8),
@@ -227,8 +226,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     known, test = split(pd.read_csv(arguments.housing), 0.85, seed=41)
     training, validation = split(known, 0.85, seed=41)
-    spark = start_session({"spark.master": f"local[{usable_cores()}]", "spark.driver.memory": "4g"})
-    spark.sparkContext.setLogLevel("ERROR")
+    spark = local_session(usable_cores())
     frames = [spark.createDataFrame(part).cache() for part in (training, validation)]
     with TemporaryDirectory() as folder:
         mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")

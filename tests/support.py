@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import psutil
+import pytest
 from pyspark.ml.feature import VectorAssembler
 
 ABC = ["a", "b", "c"]
@@ -59,6 +61,25 @@ def ndcg(rows, scores, depth):
     ranked = rows.assign(score=scores).sort_values("score", ascending=False, kind="stable")
     grades = [group.to_numpy() for _, group in ranked.groupby("query")["grade"]]
     return np.mean([gain(g) / gain(np.sort(g)[::-1]) if g.any() else 1 for g in grades])
+
+
+def lacks(program):
+    """CI installs what the tests need, so there its absence is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def processes_marked(mark):
+    """Those that are alive with this value in their environment, once the dying have had time."""
+    for _ in range(100):
+        found = [
+            process.info["cmdline"]
+            for process in psutil.process_iter(["environ", "cmdline"])
+            if (process.info["environ"] or {}).get("TEST_MARK") == mark
+        ]
+        if not found:
+            break
+        time.sleep(0.1)
+    return found
 
 
 def free_port():

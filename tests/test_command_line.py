@@ -3,8 +3,6 @@
 import json
 import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pandas as pd
@@ -116,6 +114,13 @@ def test_looking_and_exporting(guide, tmp_path):
     listed = json.loads(guide.cupola("ls", "--json", **NO_JAVA).stdout)
     assert [entry["kind"] for entry in listed] == ["model", "dataset", "model", "dataset"]
     assert "/My Project/rows@1, /My Project/own@1" in guide.cupola("show", "/p@1").stdout
+    shown = json.loads(guide.cupola("show", "/p", "--json", "--rows", 2).stdout)
+    assert (shown["columns"]["id"], shown["first_rows"]["id"]) == ("long", [0, 1])
+    assert len(json.loads(guide.cupola("log", "--json", "--limit", 2).stdout)) == 2
+    [_, scoring] = json.loads(guide.cupola("check", "--json").stdout)["jobs"]
+    assert scoring["inputs"] == ["/My Project/rows", "/My Project/own"]
+    profiles = json.loads(guide.cupola("profiles", "NUM_EXECUTORS_2", "--json").stdout)
+    assert profiles["asked"]["spark.executor.instances"] == "2"
     assert "never built" in guide.cupola("log", "/p").stdout
     assert "Did you mean '/census/model'" in guide.cupola("show", "/census/modl", status=1).stderr
     guide.cupola("export", "/My Project/rows", tmp_path / "out.parquet")
@@ -200,7 +205,8 @@ def test_a_module_that_does_not_load_is_named_with_its_line(repo):
     )
 
 
-def test_ctrl_c_commits_nothing_and_leaves_no_process(repo):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_commits_nothing_and_leaves_no_process(repo, stop):
     repo.write(
         "jobs.py",
         """
@@ -214,13 +220,10 @@ def test_ctrl_c_commits_nothing_and_leaves_no_process(repo):
             time.sleep(600)
         """,
     )
-    command = [sys.executable, "-u", "-m", "cupola", "build", "--repo", repo.root]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as build:
+    with repo.start("build") as build:
         assert any("written" in line for line in build.stdout)
         started = psutil.Process(build.pid).children(recursive=True)
-        build.send_signal(signal.SIGINT)
+        build.send_signal(stop)
         assert "Traceback" not in build.communicate(timeout=30)[0]
     assert build.returncode == 130
     assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(started, 3)[1])

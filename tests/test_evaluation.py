@@ -192,3 +192,11 @@ def test_reasons_sum_to_the_margin(workspace, spark_session, label):
             scored["reason_1"].tolist()
             == model.explain(rows).iloc[:, :-1].abs().idxmax(axis=1).tolist()
         )
+
+
+def test_a_model_of_booleans_is_judged_as_one_of_zeros_and_ones():
+    rows = noisy_rows()[[*ABC, "binary"]]
+    flags = rows.astype({"binary": bool})
+    of_numbers, of_flags = train(rows, "binary", rounds=5), train(flags, "binary", rounds=5)
+    assert evaluate(flags, of_flags).metrics["auc"] > 0.8
+    assert evaluate(flags, of_numbers).metrics == evaluate(rows, of_numbers).metrics

@@ -77,13 +77,13 @@ def test_any_history_gives_what_a_full_rebuild_would(workspace, tmp_path, seed):
         version += step == "bump"
         flag.write_text(step)
         results = workspace.build(pipeline(), check=False)
-        modes.add(results[0].mode.partition(",")[0])
+        modes.add((results[0].mode or results[0].status).partition(",")[0])
         if step not in ("job", "output", "crash"):
             assert sorted(stored(workspace, "/even") + stored(workspace, "/odd")) == stored(
                 workspace, "/in"
             )
             assert stored(workspace, "/total") == [sum(stored(workspace, "/in"))]
-    assert modes == {"full run", "incremental run"}
+    assert modes == {"full run", "incremental run", "fresh"}
 
 
 def test_each_fallback_says_why(workspace):

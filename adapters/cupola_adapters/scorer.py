@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cupola.core.conf import gpu_of_task
+from cupola.core.errors import CupolaError
 from cupola_adapters.encoder import Column, Encoded, FeatureEncoder
 from cupola_adapters.native import LEARNERS
 from cupola_adapters.native.base import Floats, NativeModel
@@ -20,11 +21,19 @@ from cupola_adapters.spec import ModelSpec
 if TYPE_CHECKING:
     from cupola_adapters.kernel.runner import Kernel
 
+MOST_MODEL_BYTES = 2_000_000_000
+
 
 class Scorer:
     """Pickles as its two stored files, and is opened once in each process that receives it."""
 
     def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
+        if len(model_file) > MOST_MODEL_BYTES:
+            raise CupolaError(
+                f"The booster takes {len(model_file) / 1e9:.1f} GB, and the limit is "
+                f"{MOST_MODEL_BYTES / 1e9:g} GB, since every worker holds a copy. "
+                "Use fewer rounds or shallower trees."
+            )
         self.spec = spec
         self.model_file = model_file
         self.encoder = FeatureEncoder(spec)

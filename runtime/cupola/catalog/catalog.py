@@ -1,10 +1,10 @@
 """Reading the catalog, as one branch sees it."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
 
@@ -26,6 +26,8 @@ from cupola.core.record import RunRecord
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView, Span
 
+_IDS_PER_QUERY = 5000
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -34,13 +36,25 @@ class Catalog:
     branches: tuple[str, ...] = (BRANCH,)
     """Commits go to the first. Reads take the first that has the dataset."""
 
-    def on(self, branch: str | None) -> Self:
+    def on(self, branch: str | None) -> "Catalog":
         """That branch alone, if one is named."""
-        return replace(self, branches=(branch,)) if branch else self
+        return Catalog(self.database, self.storage, (branch,)) if branch else self
+
+    def snapshot(self, outputs: Iterable[str]) -> "Catalog":
+        """The heads as they are now, and these outputs' jobs, for asking many times."""
+        known = self.heads()
+        last_jobs = self.jobs(known[alias].job_id for alias in outputs if alias in known)
+        return _Snapshot(self.database, self.storage, self.branches, known, last_jobs)
 
     def heads(self, only: Collection[str] | None = None) -> dict[str, Head]:
         with self.database.reading() as connection:
             return read_heads(connection, only, self.branches)
+
+    def pointers(self) -> list[list[object]]:
+        """Every head on every branch. They differ after any commit, promotion or rollback."""
+        with self.database.reading() as connection:
+            query = select(heads).order_by(heads.c.resource_id, heads.c.branch)
+            return [list(row) for row in connection.execute(query)]
 
     def current(self, alias: str) -> Version | None:
         head = self.heads([alias]).get(alias)
@@ -65,8 +79,11 @@ class Catalog:
             return head.champion
         if number is None:
             return head.version
-        with self.database.reading() as connection:
-            found = read_versions(connection, aliases.c.alias == alias, versions.c.number == number)
+        found = []
+        if str(number).isdecimal() and int(number) < 2**31:
+            with self.database.reading() as connection:
+                is_it = versions.c.number == int(number)
+                found = read_versions(connection, aliases.c.alias == alias, is_it)
         if not found:
             raise CupolaError(f"{alias} has no version {number}. `cupola log` lists its numbers.")
         return found[0]
@@ -82,11 +99,23 @@ class Catalog:
             return read_versions(connection, *conditions)
 
     def job(self, job_id: int) -> JobRecord:
-        read = select(job_inputs.c.version_id).where(job_inputs.c.job_id == job_id)
+        return self.jobs([job_id])[job_id]
+
+    def jobs(self, job_ids: Iterable[int | None]) -> dict[int | None, JobRecord]:
+        wanted, found = sorted(set(filter(None, job_ids))), dict[int | None, JobRecord]()
         with self.database.reading() as connection:
-            row = connection.execute(select(jobs).where(jobs.c.id == job_id)).one()._asdict()
-            del row["id"]
-            return JobRecord(**row, inputs=read_versions(connection, versions.c.id.in_(read)))
+            for start in range(0, len(wanted), _IDS_PER_QUERY):
+                some = wanted[start : start + _IDS_PER_QUERY]
+                for row in connection.execute(select(jobs).where(jobs.c.id.in_(some))):
+                    fields = row._asdict()
+                    del fields["id"]
+                    found[row.id] = JobRecord(**fields, inputs=[])
+                read = select(job_inputs).where(job_inputs.c.job_id.in_(some))
+                is_read = versions.c.id.in_(read.with_only_columns(job_inputs.c.version_id))
+                by_id = {version.id: version for version in read_versions(connection, is_read)}
+                for job_id, version_id in connection.execute(read.order_by("version_id")):
+                    found[job_id].inputs.append(by_id[version_id])
+        return found
 
     def chain(self, version: Version) -> list[Link]:
         """The transactions that make up a version, from its snapshot on."""
@@ -119,7 +148,7 @@ class Catalog:
             files, files.c.version_id == chain.c.id
         )
         with self.database.reading() as connection:
-            found = sorted(connection.execute(query).tuples())  # A server would use its locale.
+            found = sorted(connection.execute(query))  # A server would use its locale.
         by_path = {
             path: LocatedFile(path, size, rows, folder, f"{self.storage}/{folder}/{path}")
             for _, path, size, rows, folder in found
@@ -141,6 +170,19 @@ class Catalog:
         query = select(versions.c.folder).where(versions.c.folder.in_(among))
         with self.database.reading() as connection:
             return set(connection.scalars(query))
+
+
+@dataclass(frozen=True)
+class _Snapshot(Catalog):
+    known: dict[str, Head] = field(default_factory=dict)
+    last_jobs: dict[int | None, JobRecord] = field(default_factory=dict)
+
+    def heads(self, only: Collection[str] | None = None) -> dict[str, Head]:
+        wanted = self.known if only is None else sorted(only)
+        return {alias: self.known[alias] for alias in wanted if alias in self.known}
+
+    def job(self, job_id: int) -> JobRecord:
+        return self.last_jobs.get(job_id) or super().job(job_id)
 
 
 def check_kind(alias: str, kind: Kind, wanted: Kind) -> None:

@@ -6,7 +6,7 @@ A claim is a file that its process keeps locked. One that nobody locks is a dead
 import fcntl
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -32,11 +32,11 @@ class Claims:
     def holding(self, folders: Sequence[str], version_ids: Sequence[int]) -> Iterator[Path]:
         """The holder removes the file once it has tidied up."""
         file = self._folder / f"{uuid4().hex}.json"
-        with self.frozen:
-            stream = file.open("xb", buffering=0)
-            fcntl.flock(stream, fcntl.LOCK_EX)
-            stream.write(json.dumps([folders, version_ids]).encode())
-        with stream:
+        with ExitStack() as held:
+            with self.frozen:
+                stream = held.enter_context(file.open("x"))
+                fcntl.flock(stream, fcntl.LOCK_EX)
+                print(json.dumps([folders, version_ids]), end="", file=stream, flush=True)
             yield file
 
     def all(self) -> Iterator[Claim]:

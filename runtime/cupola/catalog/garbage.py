@@ -43,6 +43,8 @@ def collect(
     workspace: Workspace, retention: Retention, pins: Collection[tuple[str, int]], dry_run: bool
 ) -> Garbage:
     """`pins` are the model versions that today's code names, built or not."""
+    if not workspace.path.exists():
+        return Garbage([], [], 0)
     catalog, claims = workspace.catalog, workspace.claims()
     # Claims are read first: one that is dead by then has committed all that it ever will.
     with claims.frozen, catalog.database.writing() as connection:
@@ -100,7 +102,8 @@ def _needed(
     needed |= {v.id for v in stored if v.kind == "model" and v.id not in mirrored}
 
     # A model needs its training data, and an append the versions under it: always earlier ones.
-    parents = dict(connection.execute(select(versions.c.id, versions.c.parent_id)).tuples().all())
+    links = select(versions.c.id, versions.c.parent_id)
+    parents = {row.id: row.parent_id for row in connection.execute(links)}
     for version in reversed(stored):
         if version.id in needed and not version.expired:
             if version.kind == "model":

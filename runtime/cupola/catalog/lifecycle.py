@@ -53,8 +53,9 @@ def stale_after(catalog: Catalog, alias: str) -> list[str]:
     """What was built from another version of it than a build would read now, and so on down."""
     heads, stale = catalog.heads(), []
     readers: dict[str, list[str]] = defaultdict(list)
+    jobs = catalog.jobs(head.job_id for head in heads.values())
     for name, head in heads.items():
-        job = catalog.job(head.job_id) if head.job_id else None
+        job = jobs.get(head.job_id)
         for read in job.inputs if job else ():
             pin = job.details.get("pins", {}).get(read.alias) if job else None
             readers[read.alias] += [name] * (pin is None)

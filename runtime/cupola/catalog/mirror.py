@@ -29,6 +29,7 @@ def try_to_mirror(workspace: Workspace) -> str | None:
 def mirror_models(workspace: Workspace) -> None:
     """Register each model version that MLflow lacks. MLflow is imported only if there is one."""
     store = TrackingStore.for_workspace(workspace.path)
+    store.follow_move()
     if not _unregistered(workspace, store) and not _new_champions(workspace, store):
         return
     from cupola.tracking.registry import register_folder, registered_name

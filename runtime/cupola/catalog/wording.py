@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from cupola.catalog.entries import Version
+from cupola.core.credentials import without_credentials
 
 _LONGEST_CELL = 40
 # What a terminal would obey, what reorders the text around it, and what UTF-8 cannot hold.
@@ -50,6 +51,12 @@ def in_words(metrics: Mapping[str, float | None]) -> str:
 
 def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def as_cell(value: object) -> str:
+    """Credentials go before the cut, after which they could not be recognised."""
+    text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
+    return clipped(without_credentials(text))
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -88,8 +88,13 @@ class Workspace:
         return version
 
     def lock(self, name: str) -> FileLock:
-        """Between processes. It is released when its holder dies."""
-        return FileLock(self.folder("locks") / sha256(name.encode()).hexdigest()[:32])
+        """Between processes and threads. It is released when its holder dies."""
+        name = sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
+        return FileLock(self.folder("locks") / name, is_singleton=True)
+
+    def turn_to_write(self, alias: str) -> FileLock:
+        """Writers from outside a build queue, so that appends at one moment all arrive."""
+        return self.lock(f"outside {self.catalog.branches[0]} {alias}")
 
     def write(
         self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
@@ -109,8 +114,8 @@ class Workspace:
         """`after` is the version that it must follow, where the caller has looked already."""
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
-        current = after or self.catalog.current(alias)
-        with self.staging(1) as [area]:
+        with self.turn_to_write(alias), self.staging(1) as [area]:
+            current = after or self.catalog.current(alias)
             change = Change(alias, kind, current, replace(write(area), transaction=transaction))
             return commit(self.catalog, [change], job() if job else None)[0]
 

@@ -1,39 +1,66 @@
 """The `cupola` command."""
 
+import signal
 import sys
+from collections.abc import Callable
+from io import TextIOWrapper
 
 import typer
 
-from cupola.cli import building, deploying, inspecting, scoring, seeing, transferring
+from cupola.catalog.wording import printable
+from cupola.cli import (
+    building,
+    cleaning,
+    deploying,
+    inspecting,
+    scoring,
+    seeing,
+    starting,
+    transferring,
+)
 from cupola.cli.common import errors
 from cupola.core.errors import CupolaError
+from cupola.core.failures import describe
 
 app = typer.Typer(
     help="Run a Foundry-style transforms repository on a laptop or a Spark cluster.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode="markdown" if sys.stdout.isatty() else None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(building.build)
-app.command()(building.check)
-app.command()(scoring.score)
-app.command()(deploying.promote)
-app.command()(deploying.rollback)
-app.command("ls")(inspecting.list_all)
-app.command()(inspecting.show)
-app.command()(inspecting.log)
-app.command()(seeing.graph)
-app.command()(seeing.report)
-app.command()(seeing.ui)
-app.command()(inspecting.profiles)
-app.command("import")(transferring.import_file)
-app.command("export")(transferring.export_file)
+
+
+def _add(panel: str, commands: dict[str, Callable[..., None]]) -> None:
+    for name, command in commands.items():
+        summary = " ".join(str(command.__doc__).partition("\n\n")[0].split())
+        app.command(name, short_help=summary, rich_help_panel=panel)(command)
+
+
+_add("Build", {"new": starting.new, "build": building.build, "check": building.check})
+_add(
+    "Data in and out",
+    {
+        "import": transferring.import_file,
+        "export": transferring.export_file,
+        "score": scoring.score,
+    },
+)
+_add("Look", {"ls": inspecting.list_all, "show": inspecting.show, "log": inspecting.log})
+_add("Look", {"graph": seeing.graph, "report": seeing.report, "ui": seeing.ui})
+_add("Look", {"profiles": inspecting.profiles})
+_add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "gc": cleaning.gc})
 
 
 def main() -> None:
+    # A scheduler ends a command with SIGTERM, which should tidy up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="cupola")
     except (CupolaError, OSError) as error:
         errors.print("Error: ", style="bold red", end="")
-        errors.print(str(error))
+        errors.print(printable(describe(error), keep="\n\t"))
         sys.exit(1)

@@ -1,9 +1,7 @@
 """`cupola build` and `cupola check`."""
 
-import sys
 import time
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -14,16 +12,22 @@ from cupola.catalog.mirror import try_to_mirror
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import AsJson, Branches, Repo, errors, output, print_json, print_table
 from cupola.cli.progress import Progress
+from cupola.core.conf import usable_cores
 from cupola.engine.build import Build
 from cupola.engine.history import record_build
 from cupola.engine.plan import Job, Placement, aliases_of, plan
 from cupola.engine.process import ChildRunner
 from cupola.engine.repository import Repository
+from cupola.engine.standstill import Standstill
 from cupola_profiles import Machine, on_cluster, on_machine
 
 Targets = Annotated[
     list[str] | None,
-    typer.Argument(help="Outputs or transform names. All, if none is given.", show_default=False),
+    typer.Argument(
+        help="Outputs, transform names or globs; +x adds x's upstream, and x+ its downstream. "
+        "All, if none is given.",
+        show_default=False,
+    ),
 ]
 
 
@@ -41,40 +45,79 @@ def build(
     param: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter; repeat it.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="The most jobs at once. One per core, if unset.", show_default=False
+        ),
+    ] = None,
     json: AsJson = False,
 ) -> None:
-    """Build what is stale, upstream first."""
+    """Build what is stale, upstream first.
+
+    For example: cupola build '/census/*' '/raw/people+' --param month=11
+    """
     began = time.monotonic()
     workspace = Workspace.of_repository(repo, branch)
     if not all("=" in pair for pair in param or ()):
         raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--param")
     parameters = dict(pair.partition("=")[::2] for pair in param or ())
-    jobs, _ = _plan(repo, workspace, targets or [], master, parameters)
-    with Progress(errors if json else output, jobs, dry_run, began) as progress:
-        with ChildRunner(Repository(repo), workspace, progress.printed) as runner:
-            for result in Build(
-                workspace, None if dry_run else runner, force, progress.started, progress.waiting
-            ).run(jobs):
-                progress.finished(result)
+    repository = Repository(repo)
+    standstill = Standstill(repository, workspace, [targets, parameters, master])
+    recalled = None if force else standstill.recall()
+    planned = [] if recalled else _plan(repo, workspace, targets or [], master, parameters)[0]
+    standstill.watch(planned)
+    with Progress(errors if json else output, len(planned), dry_run, began) as progress:
+        results = progress.results
+        with ChildRunner(repository, workspace, progress.printed, progress.archiving) as runner:
+            run = Build(
+                workspace,
+                None if dry_run else runner,
+                force,
+                jobs or usable_cores(),
+                progress.started,
+                progress.waiting,
+                began,
+            )
+            try:
+                for result in recalled or run.run(planned):
+                    progress.finished(result)
+            finally:
+                if not dry_run:
+                    record_build(workspace, results, time.monotonic() - began)
         if not dry_run:
-            record_build(workspace, progress.results, time.monotonic() - began)
+            if not recalled:
+                standstill.note(planned, results)
             _update_mlflow(workspace, progress)
         progress.summarise(workspace, runner.log)
     if json:
-        print_json({"jobs": [result.as_json() for result in progress.results]})
+        places = {job.outputs[0]: place for place, job in enumerate(planned)}
+        results.sort(key=lambda result: places.get(result.outputs[0], 0))
+        print_json({"jobs": [result.as_json() for result in results]})
     if any(result.status == "failed" for result in progress.results):
         raise typer.Exit(1)
 
 
-def check(targets: Targets = None, repo: Repo = Path(), branch: Branches = None) -> None:
+def check(
+    targets: Targets = None, repo: Repo = Path(), branch: Branches = None, json: AsJson = False
+) -> None:
     """Validate the repository's graph, inputs and profiles, and run nothing."""
     jobs, left_out = _plan(repo, Workspace.of_repository(repo, branch), targets or [], None, {})
+    notes = {
+        job: [*filter(None, [*job.settings.notes, *job.transform.notes, job.transform.unavailable])]
+        for job in jobs
+    }
+    if json:
+        listed = [
+            {"transform": j.name, "inputs": j.inputs, "outputs": j.outputs, "notes": notes[j]}
+            for j in jobs
+        ]
+        print_json({"jobs": listed})
+        return
     rows = [(", ".join(job.outputs), job.name, ", ".join(job.inputs)) for job in jobs]
     print_table(["outputs", "transform", "inputs"], rows)
     for job in jobs:
-        for note in filter(
-            None, [*job.settings.notes, *job.transform.notes, job.transform.unavailable]
-        ):
+        for note in notes[job]:
             output.print(f"{job.name}: {note}", style="yellow")
     if left_out and not targets:
         output.print(f"Built only on request: {', '.join(left_out)}")
@@ -92,8 +135,7 @@ def _plan(
     placement: Placement = partial(on_machine, machine=Machine.this())
     if master:
         placement = partial(on_cluster, master=master)
-    with redirect_stdout(sys.stderr):
-        transforms = Repository(repo).transforms()
+    transforms = Repository(repo).transforms()
     jobs = plan(
         transforms,
         targets,

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 
 from cupola.catalog.entries import Version
+from cupola.catalog.wording import printable
 from cupola.catalog.workspace import Workspace
+
+_MOST_ROWS_FOLDED = 500
 
 Repo = Annotated[Path, typer.Option(help="The repository.", resolve_path=True, show_default=False)]
 Branches = Annotated[
@@ -43,37 +45,23 @@ def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Vers
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    """NaN and infinities become text, since JSON has no numbers for them."""
+    print(json.dumps(json.loads(json.dumps(value, default=str), parse_constant=str), indent=2))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*("" if cell is None else str(cell) for cell in row))
-    with output.capture() as captured:
-        output.print(table)
-    for line in captured.get().splitlines():
-        print(line.rstrip())
+    """Rich folds long cells to the terminal, and is too slow for thousands of rows."""
+    lines = [["" if c is None else printable(str(c)) for c in row] for row in [headings, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if output.is_terminal and len(lines) < _MOST_ROWS_FOLDED:
+        from rich.table import Column, Table
 
-
-def size_of(version: Version) -> str:
-    if version.rows is None:
-        return str(version.details["adapter"])
-    if version.schema and not version.schema.types:
-        return "no columns"
-    return f"{version.rows:,} row{'' if version.rows == 1 else 's'}"
-
-
-def when(version: Version) -> str:
-    return f"{datetime.fromisoformat(version.created).astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def in_words(metrics: Mapping[str, float | None]) -> str:
-    def number(value: float | None) -> str:
-        return (
-            f"{value:,}" if isinstance(value, int) else "NaN" if value is None else f"{value:.4g}"
-        )
-
-    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
+        columns = (Column(heading, overflow="fold") for heading in lines[0])
+        table = Table(*columns, box=None, pad_edge=False, header_style="bold")
+        for line in lines[1:]:
+            table.add_row(*line)
+        output.print(table, soft_wrap=False)
+        return
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from cupola.catalog.entries import Version
+from cupola.catalog.entries import JobRecord, Version
 from cupola.catalog.mirror import model_uri
+from cupola.catalog.wording import as_cell, cause_of, in_words, printable, size_of, when
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import (
     AsJson,
@@ -14,16 +15,11 @@ from cupola.cli.common import (
     Reference,
     Repo,
     find_version,
-    in_words,
     output,
     print_json,
     print_table,
-    size_of,
-    when,
 )
 from cupola_profiles import Catalogue, Machine, on_machine
-
-_LONGEST_CELL = 40
 
 
 def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
@@ -47,93 +43,100 @@ def show(
     repo: Repo = Path(),
     branch: Branches = None,
     rows: Annotated[int, typer.Option(min=0, help="How many rows of a dataset to show.")] = 5,
+    json: AsJson = False,
 ) -> None:
     """Show where a dataset or model came from, and its first rows or its settings."""
     workspace = Workspace.of_repository(repo, branch)
-    version = find_version(workspace, alias)
-    output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
-    facts: dict[str, object] = {}
-    if version.job_id:
-        job = workspace.catalog.job(version.job_id)
-        facts = {
-            "built by": job.transform,
-            "because": job.reason,
-            "from": ", ".join(map(str, job.inputs)),
-            "profiles": ", ".join(job.profiles),
-            "parameters": ", ".join(
-                f"{k}={v}" for k, v in job.details.get("parameters", {}).items()
-            ),
-            "checks": ", ".join(
-                f"{c['name']} {'passed' if c['passed'] else 'failed'}"
-                for c in job.details.get("checks", ())
-            ),
-        }
-    facts["files"] = workspace.catalog.folder(version)
+    catalog, version = workspace.catalog, find_version(workspace, alias)
+    job = catalog.job(version.job_id) if version.job_id else None
+    details = job.details if job else {}
+    facts: dict[str, Any] = _origin(version, job) | {
+        "profiles": job.profiles if job else [],
+        "parameters": details.get("parameters", {}),
+        "checks": {
+            c["name"]: "passed" if c["passed"] else "failed" for c in details.get("checks", ())
+        },
+        "notes": details.get("notes", []),
+        "files": str(catalog.folder(version)),
+    }
     if version.kind == "model":
-        record = workspace.catalog.run_record(version)
-        facts |= {"mlflow": model_uri(workspace, version), **record.params}
-        facts["metrics"] = in_words(record.last_metrics)
-    for name, fact in facts.items():
-        if fact:
-            output.print(f"  {name:10} {fact}")
-    if version.schema:
-        output.print()
-        _print_columns(workspace, version, rows)
+        record = catalog.run_record(version)
+        facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
+        facts["metrics"] = version.details["metrics"]
+    types = version.schema.types if version.schema else {}
+    sample = catalog.view(version).head(rows).to_pydict() if rows and types else {}
+    if json:
+        print_json(_facts(version) | facts | {"columns": types, "first_rows": sample})
+        return
+    output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
+    for name, fact in [*facts.items(), *facts.get("settings", {}).items()]:
+        if fact and name != "settings":
+            text = (
+                in_words(fact) if name == "metrics" and isinstance(fact, dict) else _in_a_line(fact)
+            )
+            output.print(printable(f"  {name:16} {text}"))
+    if types:
+        output.print()  # A line for each column, so that a wide table stays readable.
+        cells = {name: ", ".join(map(as_cell, values)) for name, values in sample.items()}
+        print_table(
+            ["column", "type", "first rows"], [(n, t, cells.get(n)) for n, t in types.items()]
+        )
 
 
 def log(
     alias: Annotated[str | None, typer.Argument(help="All, if none is given.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest so many.")] = None,
     repo: Repo = Path(),
     branch: Branches = None,
     json: AsJson = False,
 ) -> None:
     """List versions, newest first, each with its cause and its inputs."""
-    catalog = Workspace.of_repository(repo, branch).catalog
-    entries = []
-    for version in reversed(catalog.history(alias)):
-        job = catalog.job(version.job_id) if version.job_id else None
-        imported = "imported" if version.transaction == "SNAPSHOT" else "appended"
-        origin: dict[str, Any] = {
-            "transform": job and job.transform,
-            "reason": job.reason if job else imported,
-            "inputs": [str(source) for source in job.inputs] if job else [],
-        }
-        if version.transaction == "ROLLBACK":
-            origin["reason"] = f"rolled back to version {version.details['rolled_back_to']}"
-        entries.append((version, origin))
+    workspace = Workspace.of_repository(repo, branch)
+    versions = workspace.catalog.history(alias and workspace.names.path_of(alias))[::-1][:limit]
+    jobs = workspace.catalog.jobs(version.job_id for version in versions)
+    entries = [(version, _origin(version, jobs.get(version.job_id))) for version in versions]
     if json:
         print_json([_facts(version) | origin for version, origin in entries])
-    else:
-        rows = [
-            (v, v.branch, when(v), size_of(v), o["reason"], ", ".join(o["inputs"]))
-            for v, o in entries
-        ]
-        print_table(["version", "branch", "when", "contents", "reason", "from"], rows)
+        return
+    rows = [
+        (
+            v,
+            v.branch,
+            when(v),
+            "expired" if v.expired else size_of(v),
+            o["reason"],
+            ", ".join(o["inputs"]),
+        )
+        for v, o in entries
+    ]
+    print_table(["version", "branch", "when", "contents", "reason", "from"], rows)
 
 
 def profiles(
     names: Annotated[list[str] | None, typer.Argument(help="Profiles to combine.")] = None,
     repo: Repo = Path(),
+    json: AsJson = False,
 ) -> None:
     """List the Spark profiles, or show what a combination of them does on this machine."""
     catalogue = Catalogue(repo)
     if not names:
-        rows = [
-            (
-                profile.name,
-                " ".join(f"{key}={value}" for key, value in profile.settings.items())
-                or f"not applied: {profile.not_applied}",
-            )
-            for profile in catalogue.profiles.values()
-        ]
+        known = catalogue.profiles.values()
+        if json:
+            print_json(list(map(vars, known)))
+            return
+        rows = [(p.name, _in_a_line(p.settings) or f"not applied: {p.not_applied}") for p in known]
         print_table(["profile", "settings"], rows)
         return
     resolution = catalogue.resolve(names)
+    settings = on_machine(resolution, Machine.this())
+    here = settings.jvm | settings.session
+    if json:
+        print_json({"asked": resolution.settings, "on_this_machine": here, "notes": settings.notes})
+        return
     asked = [(key, value, resolution.set_by[key]) for key, value in resolution.settings.items()]
     print_table(["setting", "value", "from"], asked)
-    settings = on_machine(resolution, Machine.this())
     output.print()
-    print_table(["on this machine", "value"], (settings.jvm | settings.session).items())
+    print_table(["on this machine", "value"], here.items())
     for note in settings.notes:
         output.print(note, style="yellow")
 
@@ -146,20 +149,19 @@ def _facts(version: Version) -> dict[str, Any]:
         "branch": version.branch,
         "rows": version.rows,
         "created": version.created,
+        "expired": version.expired,
     }
 
 
-def _print_columns(workspace: Workspace, version: Version, rows: int) -> None:
-    """A line per column, so that a wide table stays readable."""
-    view = workspace.catalog.view(version)
-    sample = view.head(rows).to_pydict() if rows else {}
-    lines = [
-        (name, kind, ", ".join(_cell(value) for value in sample.get(name, ())))
-        for name, kind in view.schema.types.items()
-    ]
-    print_table(["column", "type", "first rows"], lines)
+def _origin(version: Version, job: JobRecord | None) -> dict[str, Any]:
+    return {
+        "transform": job and job.transform,
+        "reason": cause_of(version, job.reason if job else None),
+        "inputs": [str(source) for source in job.inputs] if job else [],
+    }
 
 
-def _cell(value: object) -> str:
-    text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
+def _in_a_line(fact: object) -> str:
+    if isinstance(fact, dict):
+        return ", ".join(f"{key}={value}" for key, value in fact.items())
+    return ", ".join(fact) if isinstance(fact, list) else str(fact)

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
 from typing import Self
@@ -12,8 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from cupola.catalog.mirror import model_uri
+from cupola.catalog.wording import in_words, size_of
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import in_words, size_of
 from cupola.engine.plan import Job
 from cupola.engine.results import JobResult
 from cupola.tracking.store import TrackingStore
@@ -30,12 +29,10 @@ _MOST_SUMMARY_LINES = 12
 
 
 class Progress:
-    def __init__(self, console: Console, jobs: Sequence[Job], dry_run: bool, began: float) -> None:
+    def __init__(self, console: Console, jobs: int, dry_run: bool, began: float) -> None:
         self._console = console
-        self._jobs = jobs
         self._dry_run = dry_run
         self._began = began
-        self._partial_line = ""
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.MofNCompleteColumn(),
@@ -45,7 +42,7 @@ class Progress:
             transient=True,
             disable=not console.is_terminal,
         )
-        self._task = self._bar.add_task("", total=len(jobs))
+        self._task = self._bar.add_task("", total=jobs)
         self.results: list[JobResult] = []
 
     def __enter__(self) -> Self:
@@ -66,17 +63,16 @@ class Progress:
     def waiting(self, alias: str) -> None:
         self.warn(f"waiting for another build of {alias}")
 
-    def printed(self, text: str) -> None:
-        *lines, self._partial_line = (self._partial_line + text).split("\n")
-        for line in lines:
-            self._console.print(f"{_MARGIN}{line}", style="dim")
+    def printed(self, line: str) -> None:
+        self._console.print(f"{_MARGIN}{line}", style="dim")
+
+    def archiving(self) -> None:
+        self._console.print("Saving Spark's classes, once, so that it starts faster", style="dim")
 
     def warn(self, text: str) -> None:
         self._console.print(text, style="yellow")
 
     def finished(self, result: JobResult) -> None:
-        if self._partial_line:
-            self.printed("\n")
         self.results.append(result)
         self._bar.advance(self._task)
         status = self._status(result)

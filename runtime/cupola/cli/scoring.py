@@ -14,8 +14,9 @@ from cupola.catalog.entries import JobRecord, Staged, Version
 from cupola.catalog.formats.naming import is_compressed, is_delta_table
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
+from cupola.catalog.wording import size_of
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import Branches, Repo, find_version, output, size_of
+from cupola.cli.common import Branches, Repo, find_version, output
 from cupola.cli.transferring import Verbatim, print_notes, with_reading_flags, write_out
 from cupola.core.errors import CupolaError
 from cupola.core.schema import Schema

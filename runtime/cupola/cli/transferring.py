@@ -14,8 +14,9 @@ from cupola.catalog.entries import Staged
 from cupola.catalog.formats.digest import digest_beside
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
+from cupola.catalog.wording import size_of
 from cupola.catalog.workspace import Workspace
-from cupola.cli.common import Branches, Reference, Repo, find_version, output, size_of
+from cupola.cli.common import Branches, Reference, Repo, find_version, output
 from cupola.core.errors import CupolaError, listed
 from cupola.core.view import DatasetView
 

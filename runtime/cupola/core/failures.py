@@ -5,6 +5,7 @@ import re
 import traceback
 from pathlib import Path
 
+from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.sources import is_user_file
 
@@ -16,14 +17,23 @@ _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _WORKER_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)(.*)", re.M)
 # Where a message stops speaking to the user: a JVM or native trace, or a query plan.
 _NOISE = re.compile(r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});")
+_KILLED = "A process of Spark's was killed, as for lack of memory. Try again, or give it more."
 _HINTS = {
     "Expecting data to be a DMatrix": (
         "Booster.predict takes xgboost.DMatrix(df), not a DataFrame. "
         "BoosterModelAdapter does this for you."
     ),
     "OutOfMemoryError": "Add a larger profile, such as DRIVER_MEMORY_LARGE, to @configure.",
+    "No space left on device": "The disk is full. Free some, as with `cupola gc`, and try again.",
+    "Python worker exited unexpectedly": _KILLED,
+    "ExecutorLostFailure": _KILLED,
     "JAVA_GATEWAY_EXITED": "Spark needs Java 17 or newer. Install it, or set JAVA_HOME.",
 }
+
+
+def describe(error: CupolaError | OSError) -> str:
+    """Of a failure in Cupola's own process, where no line of the user's is to blame."""
+    return "\n".join([without_credentials(str(error)), *_hints(str(error))])
 
 
 def describe_failure(error: BaseException, repository: Path | None) -> str:
@@ -52,8 +62,12 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     told = _NOISE.split(cause)[0].strip().splitlines()
     if not isinstance(error, CupolaError):
         told = [line[:_LONGEST_LINE] for line in told[:_MOST_LINES]]
-    hints = [hint for symptom, hint in _HINTS.items() if symptom in cause]
-    return "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *hints])
+    text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause)])
+    return without_credentials(text)
+
+
+def _hints(cause: str) -> list[str]:
+    return [hint for symptom, hint in _HINTS.items() if symptom in cause and hint not in cause]
 
 
 def was_cancelled(error: BaseException) -> bool:

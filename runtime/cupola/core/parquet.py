@@ -22,7 +22,11 @@ def rows_per_batch(columns: int) -> int:
 def open_parquet(file: str | Path) -> pq.ParquetFile:
     # A buffer streams a huge row group. INT96 timestamps would overflow as nanoseconds.
     return pq.ParquetFile(
-        file, buffer_size=_READ_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        file,
+        buffer_size=_READ_BUFFER,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
     )
 
 
@@ -84,7 +88,9 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Pa
     first = next(groups, None)
     # Building a dictionary of values that never repeat takes longer than writing them.
     repeating = [name for name in schema.names if first and _repeats(first[name][:4096])]
-    with pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
+    with pq.ParquetWriter(
+        file, schema, use_dictionary=repeating, write_page_checksum=True
+    ) as writer:
         for batch in chain([first] if first else [], groups):
             writer.write_batch(batch)
 

@@ -41,14 +41,18 @@ class SourceModule:
     def source(self) -> bytes:
         return self.path.read_bytes()
 
+    @property
+    def tree(self) -> ast.Module | None:
+        try:
+            return ast.parse(self.source, self.path)
+        except SyntaxError:
+            return None  # Reported with its line if the module is ever imported.
+
     @cached_property
     def imports(self) -> frozenset[str]:
         """Every name that may be a module this one loads, inside functions too."""
-        try:
-            tree = ast.parse(self.source, self.path)
-        except SyntaxError:
-            return frozenset()  # Reported with its line if the module is ever imported.
-        return frozenset(name for node in ast.walk(tree) for name in self._imported_by(node))
+        nodes = ast.walk(tree) if (tree := self.tree) else ()
+        return frozenset(name for node in nodes for name in self._imported_by(node))
 
     def _imported_by(self, node: ast.AST) -> Iterator[str]:
         match node:
@@ -119,16 +123,16 @@ def is_user_file(file: str) -> bool:
     """False for the files of Python, of installed libraries and of Cupola."""
     if file.startswith("<"):
         return False
-    path = Path(file).resolve()
-    return not any(path.is_relative_to(folder) for folder in _library_folders())
+    folders = _library_folders()
+    return not (f"{file}/".startswith(folders) or f"{Path(file).resolve()}/".startswith(folders))
 
 
 @cache
-def _library_folders() -> list[Path]:
+def _library_folders() -> tuple[str, ...]:
     installed = [*site.getsitepackages(), site.getusersitepackages()]
     # Clusters put libraries on the path by other means: pip's --target, or Spark's own folder.
     installed += [entry for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
     python = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
     own = [PathFinder.find_spec(package) for package in [*OWN_PACKAGES, "pyspark", "py4j"]]
     ours = [folder for spec in own if spec for folder in spec.submodule_search_locations or ()]
-    return [Path(folder).resolve() for folder in [*installed, *python, *ours]]
+    return tuple(f"{Path(folder).resolve()}/" for folder in [*installed, *python, *ours])

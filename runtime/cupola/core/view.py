@@ -81,9 +81,8 @@ class DatasetView:
         from pyarrow import dataset
 
         schema = self.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
-        return (
-            dataset.dataset(self.files, schema, "parquet") if self.spans else schema.empty_table()
-        )
+        checked = dataset.ParquetFileFormat(page_checksum_verification=True)
+        return dataset.dataset(self.files, schema, checked) if self.spans else schema.empty_table()
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
         schema = self.schema.to_spark()

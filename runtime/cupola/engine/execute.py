@@ -13,10 +13,7 @@ from cupola.engine.bindings.context import Context, JobAborted
 from cupola.engine.bindings.datasets import InputDataset, OutputDataset
 from cupola.engine.bindings.lightweight import LightweightInput, LightweightOutput
 from cupola.engine.bindings.models import PublishableModel
-from cupola.engine.bindings.spark import SparkInput, SparkOutput
 from cupola.engine.orders import CheckResult, Order, Outcome
-from cupola.engine.session import job_settings
-from cupola.ml.sparkxgb import guarded_fits
 from transforms.api import Param, ParamValueInput, Transform
 
 _MOST_METRICS_FROM_A_ROW = 20
@@ -28,9 +25,15 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
         name: order.datasets[name].current for name in transform.inputs if name in order.datasets
     }
     checks = _checked(transform.inputs, whole)
-    reader, writer = (SparkInput, SparkOutput) if spark else (LightweightInput, LightweightOutput)
+    reader: type[InputDataset] = LightweightInput
+    writer: type[OutputDataset] = LightweightOutput
     with ExitStack() as stack:
         if spark:
+            from cupola.engine.bindings.spark import SparkInput, SparkOutput
+            from cupola.engine.session import job_settings
+            from cupola.ml.sparkxgb import guarded_fits
+
+            reader, writer = SparkInput, SparkOutput
             stack.enter_context(job_settings(spark, order.session))
             stack.enter_context(guarded_fits(spark))
             spark.sparkContext.setCheckpointDir(f"file://{order.scratch}/checkpoints")

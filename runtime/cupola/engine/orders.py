@@ -1,6 +1,7 @@
 """What passes between a build and whatever runs its jobs. All of it pickles."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -60,6 +61,27 @@ class Outcome:
     stamps_versions: bool = False
 
 
+@dataclass(frozen=True)
+class Request:
+    """To a child process. With no order, it only gets ready for that job."""
+
+    output: str
+    jvm: dict[str, str] | None
+    storage: Path
+    order: Order | None
+
+
+Signal = Enum("Signal", ["READY", "ARCHIVING"])
+
+
 class Runner(Protocol):
     def run(self, job: "Job", order: Order) -> Outcome:
         """Raises a CupolaError that describes the failure, if the job fails."""
+
+    def has_room_for(self, job: "Job", beside: int) -> bool:
+        """Whether it is faster to start the job now, beside so many others."""
+        return False
+
+    def stop(self) -> None:
+        """End every running job, from another thread."""
+        return

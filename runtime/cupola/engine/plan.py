@@ -31,6 +31,10 @@ class Job:
         return self.transform.name
 
     @property
+    def jvm(self) -> dict[str, str] | None:
+        return None if self.transform.is_lightweight else self.settings.jvm
+
+    @property
     def inputs(self) -> list[str]:
         return aliases_of(self.transform.inputs)
 

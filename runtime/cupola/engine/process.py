@@ -1,109 +1,125 @@
-"""Running jobs in a child process, because a JVM's settings are fixed once it starts."""
+"""Running jobs in child processes, because a JVM's settings are fixed once it starts."""
 
 import os
-import signal
-import subprocess
-import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime, timedelta
-from multiprocessing import Pipe
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from threading import Lock
+from typing import Self
 
 from cupola.catalog.workspace import Workspace
+from cupola.core.conf import is_one_jvm, megabytes
 from cupola.core.errors import CupolaError
+from cupola.engine.child import Child
+from cupola.engine.load import Load
 from cupola.engine.orders import Order, Outcome
 from cupola.engine.plan import Job
 from cupola.engine.repository import Repository
 
-_SECONDS_TO_STOP = 20
+# How long a core must have been idle. A JVM costs several seconds of CPU to start.
+_IDLE_BEFORE_A_JOB = 0.2
+_IDLE_BEFORE_A_JVM = 1.5
 
 
 class ChildRunner:
-    """Starts no process until a job runs, and keeps it while jobs agree on the JVM's settings."""
+    """Starts no process until a job runs, and keeps each while jobs agree on the JVM's settings."""
 
     def __init__(
-        self, repository: Repository, workspace: Workspace, on_print: Callable[[str], None]
+        self,
+        repository: Repository,
+        workspace: Workspace,
+        on_print: Callable[[str], None],
+        on_archiving: Callable[[], None],
     ) -> None:
-        self._repository = repository
-        self._workspace = workspace
-        self._on_print = on_print
-        self._child: _Child | None = None
+        self._repository, self._workspace = repository, workspace
+        self._on_print, self._on_archiving = on_print, on_archiving
+        self._idle: list[Child] = []
+        self._busy: dict[Job, Child] = {}
+        self._changing = Lock()
+        self._is_stopped = False
+        self._load = Load()
         self.log: Path | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if self._child:
-            self._child.stop(at_once=error_type is not None)
+        try:
+            while self._idle and not error_type:
+                self._idle[-1].finish(self._on_archiving)
+                self._idle.pop()
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        with self._changing:
+            self._is_stopped = True
+            for child in self._busy.values():
+                child.kill()
+            while self._idle:
+                self._idle.pop().discard()
+
+    def has_room_for(self, job: Job, beside: int) -> bool:
+        """Where it has, a process is prepared; the job goes to whichever is ready first."""
+        with self._changing:
+            if len(self._busy) < beside:  # One is still on its way here.
+                return False
+            child, heap = self._best_idle(job), 0
+            if job.jvm and not (child and child.jvm):
+                others = [other.jvm for other in (*self._busy.values(), *self._idle) if other.jvm]
+                if others and not is_one_jvm(job.jvm["spark.master"]):
+                    return False  # Two applications would each get a part of the cluster.
+                heap = (megabytes(job.jvm.get("spark.driver.memory", "1g")) or 0) << 20
+            pids = [busy.pid for busy in self._busy.values()]
+            if not self._load.has_room(
+                pids, _IDLE_BEFORE_A_JVM if heap else _IDLE_BEFORE_A_JOB, heap
+            ):
+                return False
+            if child and child.is_ready_for(job):
+                self._load.start_again()
+                return True
+            if not child:
+                self._idle.append(child := self._new_child())
+            child.prepare_for(job)
+            return False
 
     def run(self, job: Job, order: Order) -> Outcome:
+        child = self._take(job)
+        try:
+            outcome = child.run(job, order, self._on_print)
+        except BaseException:
+            # Before its staged files are removed. A failure can also leave the JVM unusable.
+            child.finish(self._on_archiving)
+            with self._changing:
+                del self._busy[job]
+            raise
+        with self._changing:
+            self._idle.append(self._busy.pop(job))
+        if self._is_stopped:
+            self.stop()
+        return outcome
+
+    def _take(self, job: Job) -> Child:
+        with self._changing:
+            if self._is_stopped:
+                raise CupolaError("The build was interrupted.")
+            if child := self._best_idle(job):
+                self._idle.remove(child)
+            while not child and self._idle:  # Their JVMs have other settings, and hold memory.
+                self._idle.pop().finish(self._on_archiving)
+            self._busy[job] = child = child or self._new_child()
+            return child
+
+    def _best_idle(self, job: Job) -> Child | None:
+        """One that is ready; and for a lightweight job, one that keeps no JVM from others."""
+        suitable = [child for child in self._idle if child.suits(job)]
+        return max(
+            suitable,
+            key=lambda child: (child.is_ready_for(job), child.jvm == job.jvm),
+            default=None,
+        )
+
+    def _new_child(self) -> Child:
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
         self.log = self.log or self._workspace.folder("logs") / name
-        needs_spark = not job.transform.is_lightweight
-        if needs_spark and self._child and self._child.jvm != job.settings.jvm:
-            self._child.stop()
-            self._child = None
-        self._child = child = self._child or _Child(
-            self._repository, self._workspace, job.settings.jvm, self.log
-        )
-        try:
-            child.pipe.send((job.outputs[0], needs_spark, order))
-            allowed, started = job.transform.allowed_run_duration, time.monotonic()
-            while isinstance(message := child.receive(allowed, started), str):
-                self._on_print(message)
-        except (EOFError, ConnectionError):
-            self._child = None
-            raise CupolaError(
-                f"The job's process ended with status {child.stop()}. If it ran out of memory, "
-                "use a smaller memory profile or less data; otherwise see the log."
-            ) from None
-        except BaseException:
-            self._child = None
-            child.stop(at_once=True)  # Before its staged files are removed.
-            raise
-        if isinstance(message, Outcome):
-            return message
-        child.stop()  # A failure can leave the JVM unusable, as running out of memory does.
-        self._child = None
-        raise message
-
-
-class _Child:
-    def __init__(
-        self, repository: Repository, workspace: Workspace, jvm: dict[str, str], log: Path
-    ) -> None:
-        self.jvm = jvm
-        self.pipe, theirs = Pipe()
-        with theirs, log.open("ab") as log_file:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "cupola.engine.worker", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=log_file,
-                stderr=log_file,
-                cwd=repository.root,
-                # The zone is the session's, or collect() would shift timestamps.
-                env=os.environ | {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace.path)},
-                start_new_session=True,
-            )
-        self.pipe.send((repository, jvm))
-
-    def receive(self, allowed: timedelta | None, started: float) -> Any:
-        left = allowed and allowed.total_seconds() - (time.monotonic() - started)
-        if isinstance(left, float) and (left < 0 or not self.pipe.poll(left)):
-            raise CupolaError(f"The job ran past its allowed_run_duration of {allowed}.")
-        return self.pipe.recv()
-
-    def stop(self, at_once: bool = False) -> int:
-        self.pipe.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0 if at_once else _SECONDS_TO_STOP)
-        if self._process.returncode != 0:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # The JVM is in its group.
-        self._process.communicate()
-        return self._process.returncode
+        return Child(self._repository, self._workspace.path, self.log)

@@ -4,7 +4,7 @@ import re
 import sys
 import tomllib
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -22,6 +22,10 @@ from transforms.api._pipeline import excluded_modules, import_discovered, is_dis
 _ENTRY_POINT = re.compile(r"transforms\.pipelines.*?=\s*([\w.]+)\s*:\s*(\w+)", re.DOTALL)
 _IMPORTS_THE_API = re.compile(rb"^(\xef\xbb\xbf)?\s*(from|import)\s+transforms\b", re.MULTILINE)
 _SETTINGS = ("exclude", "libraries")
+
+
+class NoTransforms(CupolaError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Repository:
         excluded_modules.set(self._settings["exclude"])
         names, pipeline = Shrinkwrap(self.root), Pipeline()
         try:
-            with chdir(self.root):
+            with chdir(self.root), redirect_stdout(sys.stderr):
                 found = [each for root in self._own_roots for each in _transforms_under(root)]
             for transform in found:
                 for param in [*transform.inputs.values(), *transform.outputs.values()]:
@@ -56,8 +60,9 @@ class Repository:
             failure = describe_failure(error, self.root)
             raise CupolaError(f"The repository does not load.\n{failure}") from error
         if not pipeline.transforms:
-            raise CupolaError(
-                f"Found no transforms in {self.root}. Run this in a repository, or pass --repo."
+            raise NoTransforms(
+                f"Found no transforms in {self.root}. Run this in a repository, pass --repo, "
+                "or start one with `cupola new DIR`."
             )
         return pipeline.transforms
 

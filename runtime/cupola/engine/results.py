@@ -1,10 +1,11 @@
 """What a build says of each job."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.entries import Version
+from cupola.catalog.entries import Head, Version
 from cupola.engine.orders import CheckResult
 
 Status = Literal["built", "fresh", "failed", "skipped"]
@@ -28,9 +29,10 @@ class JobResult:
     started: float = 0.0
     """Seconds after the build began."""
     seconds: float = 0.0
+    was_killed: bool = False
 
-    def with_outputs_in(self, catalog: Catalog) -> Self:
-        heads = catalog.heads(self.outputs)
+    def with_outputs_in(self, catalog: Catalog, heads: Mapping[str, Head] | None = None) -> Self:
+        heads = heads or catalog.heads(self.outputs)
         job_id = heads[self.outputs[0]].job_id
         versions = {alias: head.version for alias, head in heads.items() if head.version}
         return replace(
@@ -39,7 +41,8 @@ class JobResult:
 
     def as_json(self) -> dict[str, Any]:
         versions = self.versions.items()
-        return vars(self) | {
+        facts = {name: value for name, value in vars(self).items() if name != "was_killed"}
+        return facts | {
             "versions": {alias: version.number for alias, version in versions},
             "rows": {alias: v.rows for alias, v in versions if v.rows is not None},
             "checks": list(map(vars, self.checks)),

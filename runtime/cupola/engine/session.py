@@ -1,5 +1,6 @@
-"""Starting Spark, and changing its settings for the length of one job."""
+"""Spark's settings: those of every session, and those that last for one job."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,11 +19,12 @@ _EVERYWHERE = {
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",  # As Arrow, and as Spark 4.
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.hadoop.parquet.page.verify-checksum.enabled": "true",
     "spark.ui.showConsoleProgress": "false",
 }
 
 
-def start_session(settings: Mapping[str, str]) -> SparkSession:
+def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     defaults = dict(_EVERYWHERE)
     if settings["spark.master"].startswith("local"):
@@ -31,10 +33,9 @@ def start_session(settings: Mapping[str, str]) -> SparkSession:
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.sql.shuffle.partitions": str(4 * usable_cores()),
-            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
             "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
-    return SparkSession.builder.config(map={**defaults, **settings}).getOrCreate()
+    return {**defaults, **settings}
 
 
 @contextmanager
@@ -57,6 +58,9 @@ def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[N
 def _all_settings(spark: SparkSession) -> dict[str, str]:
     """`conf.getAll` came with Spark 4."""
     jvm: Any = spark._jvm
-    return dict(
-        jvm.scala.collection.JavaConverters.mapAsJavaMap(spark._jsparkSession.conf().getAll())
+    settings = jvm.scala.collection.JavaConverters.mapAsJavaMap(
+        spark._jsparkSession.conf().getAll()
     )
+    # As one text, since each entry would otherwise be several calls to Java.
+    text = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString(settings)
+    return dict(json.loads(text))

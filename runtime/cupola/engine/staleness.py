@@ -26,11 +26,14 @@ def why_stale(
     if len(last_jobs) > 1:
         return "its outputs come from different jobs"
 
-    last = catalog.job(last_jobs.pop())
+    last = catalog.job(job_id := last_jobs.pop())
     causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
     read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
-    contents = {version.id: version.content for version in last.inputs}
-    moved = [v for name, v in inputs.items() if contents.get(read.get(name)) != v.content]
-    causes += [f"{version.alias} is now at version {version.number}" for version in moved]
+    moved = {name: version for name, version in inputs.items() if read.get(name) != version.id}
+    # A job that aborted an output has work left, and any new version is its next chance.
+    if all((version := heads[alias].version) and version.job_id == job_id for alias in job.outputs):
+        contents = {version.id: version.content for version in last.inputs}
+        moved = {name: v for name, v in moved.items() if contents.get(read.get(name)) != v.content}
+    causes += [f"{v.alias} is now at version {v.number}" for v in moved.values()]
     more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join(causes[:_MOST_CAUSES] + more) or None

@@ -1,8 +1,6 @@
 """Where each transform of a repository stands, with nothing run."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from cupola.catalog.workspace import Workspace
@@ -15,10 +13,8 @@ from cupola_profiles import SparkSettings
 
 def survey(repository: Path, workspace: Workspace, targets: Sequence[str] = ()) -> list[JobResult]:
     """A dry run of the targets, or of everything, that a missing input does not stop."""
-    with redirect_stdout(sys.stderr):
-        transforms = Repository(repository).transforms()
     jobs = plan(
-        transforms,
+        Repository(repository).transforms(),
         targets or ["*"],
         workspace,
         lambda resolution: SparkSettings({}, {}, resolution.notes),

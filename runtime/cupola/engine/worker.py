@@ -1,78 +1,100 @@
-"""The child process of a build: one JVM, and jobs one after another.
+"""The child process of a build: at most one JVM, and jobs one after another.
 
 Standard output and error are the build's log. What a transform prints is also sent to the build.
+Libraries are imported late, so that the JVM starts meanwhile.
 """
+
+from __future__ import annotations
 
 import io
 import os
+import shutil
 import signal
 import sys
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from pyspark.sql import SparkSession
+from typing import TYPE_CHECKING
 
 from cupola.core.errors import CupolaError
-from cupola.core.executors import check_visible, is_cluster, prepare_executors, ship_sources
 from cupola.core.failures import describe_failure
-from cupola.engine.execute import execute
-from cupola.engine.orders import Order, Outcome
-from cupola.engine.plan import aliases_of
+from cupola.engine.orders import Outcome, Request, Signal
 from cupola.engine.repository import Repository
-from cupola.engine.session import start_session
 from cupola.engine.tree import files_under
-from transforms.api import Transform
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from cupola.engine.jvm import Jvm
+    from transforms.api import Transform
 
 
 class Worker:
     def __init__(self, pipe: Connection, scratch: Path) -> None:
         self._pipe = pipe
         self._scratch = scratch
-        self._repository: Repository
-        self._repository, self._jvm = pipe.recv()
-        self._writers: dict[str, Transform] = {}
+        self._repository: Repository = pipe.recv()
+        self._writers: dict[str | None, Transform] = {}
+        self._jvm: Jvm | None = None
         self._spark: SparkSession | None = None
         self._sending = threading.Lock()
 
     def serve(self) -> None:
-        with suppress(EOFError):
-            while True:
-                self.send(self._attempt(*self._pipe.recv()))
-        if self._spark:
-            self._spark.stop()
+        while request := self._pipe.recv():
+            self.send(self._attempt(request))
+        if self._jvm:
+            if self._jvm.is_recording:
+                self.send(Signal.ARCHIVING)
+            self._jvm.stop()
 
     def send(self, message: object) -> None:
         with self._sending:
             self._pipe.send(message)
 
-    def _attempt(self, output: str, needs_spark: bool, order: Order) -> Outcome | CupolaError:
-        print(f"===== {output}")
+    def _attempt(self, request: Request) -> Outcome | CupolaError | Signal:
+        print(f"===== {request.output}")
         try:
-            spark = self._session(storage=order.scratch.parent) if needs_spark else None
+            spark = self._session(request.jvm, request.storage) if request.jvm else None
+            from cupola.engine.execute import execute
+
             if not self._writers:
                 transforms = self._repository.transforms()
-                self._writers = {alias: t for t in transforms for alias in aliases_of(t.outputs)}
+                self._writers = {p.alias: t for t in transforms for p in t.outputs.values()}
+            if not request.order:
+                return Signal.READY
             with redirect_stdout(_Relay(self)):
-                outcome = execute(self._writers[output], order, spark)
-            if spark and SparkSession.getActiveSession():
+                outcome = execute(self._writers[request.output], request.order, spark)
+            if spark and spark.getActiveSession():
                 spark.catalog.clearCache()
         except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            return CupolaError(describe_failure(error, self._repository.root))
+            failure = CupolaError(describe_failure(error, self._repository.root))
+            with suppress(OSError):  # The log may be on the disk that is full.
+                traceback.print_exc()
+            return failure
         return outcome
 
-    def _session(self, storage: Path) -> SparkSession:
+    def _session(self, settings: dict[str, str], storage: Path) -> SparkSession:
         """Spark starts before the user's code loads, since that code may ask for a session."""
-        if self._spark and SparkSession.getActiveSession():
+        if self._spark and self._spark.getActiveSession():
             return self._spark
+        from cupola.engine.jvm import Jvm
+
         roots = self._repository.source_roots
-        sys.path[:0] = map(str, roots)
-        warehouse = {"spark.sql.warehouse.dir": str(self._scratch / "warehouse")}
-        self._spark = spark = start_session(warehouse | self._jvm)
+        if not self._jvm:
+            sys.path[:0] = map(str, roots)
+            self._jvm = Jvm(settings, self._scratch, may_record=True)
+            with ThreadPoolExecutor(1) as side:
+                launch = side.submit(self._jvm.launch)
+                import_module("cupola.engine.execute")
+                import_module("cupola.ml.sparkxgb")
+                launch.result()
+        from cupola.core.executors import check_visible, is_cluster, prepare_executors, ship_sources
+
+        self._spark = spark = self._jvm.session()
         if is_cluster(spark):
             prepare_executors(spark)
             check_visible(spark, storage)
@@ -95,14 +117,20 @@ class _Relay(io.TextIOBase):
         return self._log.fileno()
 
 
-def _end_with_the_build(lifeline: int) -> None:
+def _end_with_the_build(lifeline: int, scratch: Path) -> None:
     """Standard input closes when the build dies, however it dies."""
     os.read(lifeline, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_the_build, args=[os.dup(0)], daemon=True).start()
+    descriptor, folder = int(sys.argv[1]), Path(sys.argv[2])
+    os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with_the_build, args=[os.dup(0), folder], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() fails and does not hang.
-    with TemporaryDirectory(prefix="cupola-") as folder:
-        Worker(Connection(int(sys.argv[1])), Path(folder)).serve()
+    try:
+        # The build waits for this copy to close, which it does only once exit handlers have run.
+        Worker(Connection(os.dup(descriptor)), folder).serve()
+    except (EOFError, ConnectionError):
+        threading.Event().wait()  # The build is gone, and the other thread ends all of this.

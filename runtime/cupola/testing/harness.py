@@ -20,7 +20,7 @@ from cupola.engine.bindings.files import FileSystem
 from cupola.engine.bindings.spark import write_spark
 from cupola.engine.build import Build
 from cupola.engine.execute import execute
-from cupola.engine.orders import Order, Outcome
+from cupola.engine.orders import Order, Outcome, Runner
 from cupola.engine.plan import Job, plan
 from cupola.engine.results import JobResult
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
@@ -109,7 +109,7 @@ class Harness(Workspace):
         self.add_version(alias, kind, write, transaction)
 
 
-class _InProcess:
+class _InProcess(Runner):
     def __init__(self, spark: Callable[[], SparkSession], repository: Path) -> None:
         self._spark = spark
         self._repository = repository

@@ -22,7 +22,7 @@ def spark_session(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[SparkSession]:
     """One local session for all tests, with the settings that a build uses."""
-    from cupola.engine.session import start_session
+    from cupola.engine.jvm import start_session
 
     spark = start_session(
         {
@@ -30,8 +30,8 @@ def spark_session(
             "spark.driver.memory": "2g",
             "spark.default.parallelism": "2",
             "spark.sql.shuffle.partitions": "2",
-            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        }
+        },
+        tmp_path_factory.mktemp("spark"),
     )
     yield spark
     spark.stop()

@@ -29,12 +29,14 @@ def register_folder(
     experiment = runs.experiment(experiment_name)
     for unfinished in runs.client.search_runs([experiment], tagged, max_results=50_000):
         runs.client.delete_run(unfinished.info.run_id)
+    for model in runs.client.search_logged_models([experiment], tagged):
+        runs.client.delete_logged_model(model.model_id)
     tags = {**tags, _IDENTITY: identity}
     run_id = runs.start(experiment, record.name or name, tags)
     runs.log(run_id, record)
     for trial in record.trials:
         runs.log_trial(experiment, run_id, trial, {_IDENTITY: identity})
-    model = runs.log_model(experiment, run_id, folder)
+    model = runs.log_model(experiment, run_id, folder, {_IDENTITY: identity})
     runs.client.set_terminated(run_id)
     return runs.register(name, model, run_id, tags)
 

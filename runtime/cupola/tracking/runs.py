@@ -5,19 +5,19 @@ import re
 import time
 from base64 import b64decode
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow.pyfunc
-from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from cupola.core.record import RunRecord
 from cupola.tracking import pyfunc
+from cupola.tracking.sqlite_store import create_whole
 from cupola.tracking.store import TrackingStore
 from palantir_models._storage import read_manifest
 
@@ -30,11 +30,12 @@ class Runs:
     def __init__(self, store: TrackingStore) -> None:
         # MLflow would retry a dead server for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         self._store = store
-        file = store.uri.partition("sqlite:///")[2].partition("?")[0]
-        # Processes that create one SQLite store at once break each other's migrations.
-        with FileLock(f"{file}.lock") if file else nullcontext():
-            self.client = MlflowClient(store.uri, store.registry_uri or store.uri)
+        if store.file:
+            create_whole(store.file, lambda draft: MlflowClient(draft, draft))
+        store.follow_move()
+        self.client = MlflowClient(store.uri, store.registry_uri or store.uri)
 
     def experiment(self, name: str) -> str:
         if not (found := self.client.get_experiment_by_name(name)):
@@ -92,8 +93,10 @@ class Runs:
         self.client.set_terminated(run_id, "FAILED" if trial.error else "FINISHED")
         return run_id
 
-    def log_model(self, experiment: str, run_id: str, folder: Path) -> Any:
-        model = self.client.create_logged_model(experiment, "model", source_run_id=run_id)
+    def log_model(
+        self, experiment: str, run_id: str, folder: Path, tags: dict[str, str] | None = None
+    ) -> Any:
+        model = self.client.create_logged_model(experiment, "model", run_id, tags)
         with TemporaryDirectory() as scratch:
             _save_as_pyfunc(folder, Path(scratch) / "model")
             self.client.log_model_artifacts(model.model_id, f"{scratch}/model")

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from cupola.core.credentials import without_credentials
+from cupola.tracking.sqlite_store import follow_move
+
+_OWN = "workspace"
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class TrackingStore:
         folder = workspace / "mlflow"
         own = f"sqlite:///{folder / 'mlflow.db'}"
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
-        key = "workspace" if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
+        key = _OWN if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
         # A database store would otherwise put them under the current folder.
         is_server = uri.startswith(("http", "databricks"))
         return cls(
@@ -41,6 +44,16 @@ class TrackingStore:
         if not mlflow.is_tracking_uri_set() and (workspace := os.environ.get("CUPOLA_WORKSPACE")):
             return cls.for_workspace(Path(workspace).expanduser().resolve())
         return cls(mlflow.get_tracking_uri(), None, "caller", mlflow.get_registry_uri())
+
+    @property
+    def file(self) -> Path | None:
+        """Of a SQLite store."""
+        name = self.uri.partition("sqlite:///")[2].partition("?")[0]
+        return Path(name) if name and name != ":memory:" else None
+
+    def follow_move(self) -> None:
+        if self.key == _OWN and self.file and self.artifacts:
+            follow_move(self.file, self.artifacts)
 
     def __str__(self) -> str:
         return without_credentials(self.uri)

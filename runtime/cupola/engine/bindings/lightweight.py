@@ -31,16 +31,18 @@ class _Lightweight(Dataset):
         except ImportError:
             raise CupolaError("This transform needs Polars. Run: pip install polars") from None
         view = self.read(mode, schema)
-        scan = polars.DataFrame(view.schema.to_arrow().empty_table()).lazy()
-        if view.spans:
-            scan = polars.scan_parquet(
-                view.files,
-                schema=scan.collect_schema(),
-                missing_columns="insert",
-                glob=False,
-                hive_partitioning=False,
-            )
-        return scan if lazy else scan.collect()
+        empty = polars.DataFrame(view.schema.to_arrow().empty_table())
+        if not view.spans:
+            return empty.lazy() if lazy else empty
+        if not lazy:  # Arrow checks each page's checksum, and Polars does not.
+            return polars.from_arrow(view.arrow_dataset().to_table(), rechunk=False)
+        return polars.scan_parquet(
+            view.files,
+            schema=empty.schema,
+            missing_columns="insert",
+            glob=False,
+            hive_partitioning=False,
+        )
 
     def path(self, mode: str | None = None) -> str:
         return str(FileSystem(self.alias, self.read(mode), self._scratch).folder)

@@ -7,6 +7,7 @@ from textwrap import indent
 
 import duckdb
 
+from cupola.catalog.wording import as_cell
 from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
 from cupola.engine.checks.sql import Compiler, Condition, identifier
@@ -91,15 +92,10 @@ class _Table:
 
 
 def _shown(rows: duckdb.DuckDBPyRelation) -> str:
-    def cell(value: object) -> str:
-        return (
-            "null"
-            if value is None
-            else (repr(value) if isinstance(value, str) else str(value))[:40]
-        )
-
     records = rows.limit(_ROWS_SHOWN).to_arrow_table().to_pylist()
-    return "\n".join(", ".join(f"{k}={cell(v)}" for k, v in record.items()) for record in records)
+    return "\n".join(
+        ", ".join(f"{k}={as_cell(v)}" for k, v in record.items()) for record in records
+    )
 
 
 def _search(text: str, pattern: str) -> bool:

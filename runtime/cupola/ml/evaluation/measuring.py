@@ -69,8 +69,8 @@ def _of_batch(batch: pa.RecordBatch, scorer: Scorer, roles: Roles) -> Sums:
         label = to_numbers(roles.label, labels).astype(np.float64)
         return sums.of_quantities(segment, label, outputs[0].to_numpy(), weight, _centre(scorer))
     classes = pa.array(spec.classes)
-    if pa.types.is_boolean(labels.type) and spec.classes == (0, 1):
-        labels = labels.cast(pa.int64())
+    if pa.types.is_boolean(labels.type) and pa.types.is_integer(classes.type):
+        labels = labels.cast(classes.type)
     if (codes := to_codes(roles.label, labels, classes)).null_count:
         strange = labels.filter(codes.is_null()).unique().to_pylist()
         raise CupolaError(

@@ -100,7 +100,7 @@ class Resources:
         wanted = 1 if on_driver else self.workers_for(survey.rows, width)
         if (workers := min(wanted, _most_workers(problem, survey))) < wanted:
             notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
-        if self._why_alone and not self._asked:
+        if self._why_alone and not self._asked and not on_driver:
             notes.append(f"Training on one worker, since {self._why_alone} to use more.")
         margins = max(1, len(problem.classes) * (problem.task == "multiclass"))
         on_disk = self.needs_disk(

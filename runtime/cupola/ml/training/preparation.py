@@ -24,7 +24,7 @@ from cupola.ml.training.placement import Placement, Resources
 from cupola.ml.training.problem import Problem, check_task, pose_problem
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.sources import Source
-from cupola.ml.training.survey import Reader, Survey
+from cupola.ml.training.survey import MOST_CATEGORIES, Reader, Survey
 from cupola_adapters.spec import ModelSpec, check_threshold
 
 if TYPE_CHECKING:
@@ -49,6 +49,13 @@ class DataOptions:
     workers: int | None = None
     memory: str | None = None
     threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_categories <= MOST_CATEGORIES:
+            raise CupolaError(
+                f"max_categories= is {self.max_categories:,}, and the limit is 1 to "
+                f"{MOST_CATEGORIES:,}. Group the rarer values, or leave the column out."
+            )
 
     @property
     def roles(self) -> dict[str, str]:

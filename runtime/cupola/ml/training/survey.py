@@ -18,7 +18,7 @@ from cupola_adapters.encoder import family, to_numbers
 from cupola_adapters.native.base import Floats
 
 MOST_CLASSES = 1000
-_MOST_VALUES_COUNTED = 100_000
+MOST_CATEGORIES = 100_000
 _SAMPLED_VALUES = 1_000_000
 
 
@@ -103,7 +103,7 @@ class Reader:
 
 
 def _limit(name: str) -> int:
-    return MOST_CLASSES if name == "label" else _MOST_VALUES_COUNTED
+    return MOST_CLASSES if name == "label" else MOST_CATEGORIES
 
 
 def _counted(values: pa.Array, limit: int) -> Counter[Any] | None:

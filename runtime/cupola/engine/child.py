@@ -1,0 +1,120 @@
+"""A process that runs jobs, as the build sees it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from tempfile import mkdtemp
+
+from cupola.core.errors import CupolaError
+from cupola.engine.orders import Order, Outcome, Request, Signal
+from cupola.engine.plan import Job
+from cupola.engine.repository import Repository
+
+_SECONDS_TO_STOP = 20
+_SECONDS_TO_ARCHIVE = 120
+
+
+class ProcessEnded(CupolaError):
+    def __init__(self, status: int) -> None:
+        super().__init__(
+            f"The job's process ended with status {status}. If it ran out of memory, "
+            "use a smaller memory profile or less data; otherwise see the log."
+        )
+        self.was_killed = status == -signal.SIGKILL
+
+
+class Child:
+    def __init__(self, repository: Repository, workspace: Path, log: Path) -> None:
+        self.jvm: dict[str, str] | None = None
+        self._storage = workspace / "data"
+        self._is_preparing = self._is_working = False
+        self._scratch = mkdtemp(prefix="cupola-")
+        self._pipe, theirs = Pipe()
+        worker = ["-m", "cupola.engine.worker", str(theirs.fileno()), self._scratch]
+        with theirs, log.open("ab") as log_file:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", *worker],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=log_file,
+                stderr=log_file,
+                cwd=repository.root,
+                # The zone is the session's, or collect() would shift timestamps.
+                env=os.environ | {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace)},
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+        self._pipe.send(repository)
+
+    def suits(self, job: Job) -> bool:
+        return job.jvm is None or self.jvm in (None, job.jvm)
+
+    def is_ready_for(self, job: Job) -> bool:
+        return job.jvm in (None, self.jvm) and (not self._is_preparing or self._pipe.poll())
+
+    def prepare_for(self, job: Job) -> None:
+        """Have it start what the job needs, without waiting for that."""
+        if not self._is_preparing:
+            self._is_preparing = True
+            with suppress(ConnectionError):  # The job that comes next will tell of it.
+                self._ask(job, None)
+
+    def run(self, job: Job, order: Order, on_print: Callable[[str], None]) -> Outcome:
+        allowed, unfinished_line = job.transform.allowed_run_duration, ""
+        try:
+            if self._is_preparing and isinstance(answer := self._pipe.recv(), CupolaError):
+                raise answer
+            self._is_preparing, self._is_working, started = False, True, time.monotonic()
+            self._ask(job, order)
+            while True:
+                left = allowed and allowed.total_seconds() - (time.monotonic() - started)
+                if isinstance(left, float) and (left < 0 or not self._pipe.poll(left)):
+                    raise CupolaError(f"The job ran past its allowed_run_duration of {allowed}.")
+                if not isinstance(answer := self._pipe.recv(), str):
+                    break
+                *lines, unfinished_line = (unfinished_line + answer).split("\n")
+                for line in lines:
+                    on_print(line)
+        except (EOFError, ConnectionError):
+            raise ProcessEnded(self._process.wait()) from None
+        finally:
+            if unfinished_line:
+                on_print(unfinished_line)
+        self._is_working = False
+        if isinstance(answer, Outcome):
+            return answer
+        raise answer
+
+    def finish(self, on_archiving: Callable[[], None]) -> None:
+        """Let it tidy up, unless it is in the middle of something."""
+        try:
+            with suppress(EOFError, ConnectionError):  # The pipe closes as the process ends.
+                if not self._is_preparing and not self._is_working:
+                    self._pipe.send(None)
+                    if self._pipe.poll(_SECONDS_TO_STOP) and self._pipe.recv() == Signal.ARCHIVING:
+                        on_archiving()
+                        self._pipe.poll(_SECONDS_TO_ARCHIVE)
+        finally:
+            self.discard()
+
+    def kill(self) -> None:
+        """From any thread. The JVM is in its group."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def discard(self) -> None:
+        self.kill()
+        self._pipe.close()
+        self._process.communicate()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _ask(self, job: Job, order: Order | None) -> None:
+        self.jvm = self.jvm or job.jvm
+        self._pipe.send(Request(job.outputs[0], job.jvm, self._storage, order))

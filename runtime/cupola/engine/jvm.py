@@ -1,0 +1,92 @@
+"""Starting and ending the JVM of a session, as quickly as is safe."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from cupola.core.conf import is_one_jvm, megabytes
+from cupola.engine.class_archive import ClassArchive
+from cupola.engine.session import with_defaults
+
+_JAVA_OPTIONS = "spark.driver.defaultJavaOptions"
+# The optimising compiler would spend a core on start-up code. Hot loops reach these counts at once.
+_QUICK_START = (
+    "-XX:+UseParallelGC",
+    "-XX:MetaspaceSize=256m",
+    "-XX:Tier4InvocationThreshold=100000",
+    "-XX:Tier4MinInvocationThreshold=20000",
+    "-XX:Tier4CompileThreshold=200000",
+    "-XX:Tier4BackEdgeThreshold=200000",
+)
+# With no other setting, all that Spark would tidy up on stopping is in the scratch folder.
+_LEAVE_NOTHING = {"spark.master", "spark.driver.memory", "spark.task.cpus"}
+
+
+def start_session(settings: Mapping[str, str], scratch: Path) -> SparkSession:
+    jvm = Jvm(settings, scratch)
+    jvm.launch()
+    return jvm.session()
+
+
+class Jvm:
+    def __init__(
+        self, settings: Mapping[str, str], scratch: Path, may_record: bool = False
+    ) -> None:
+        self._given, self._scratch, self._may_record = settings, scratch, may_record
+        self._settings = with_defaults({"spark.sql.warehouse.dir": f"{scratch}/tables", **settings})
+        self._is_local = is_one_jvm(settings["spark.master"])
+        self._archive: ClassArchive | None = None
+
+    @property
+    def is_recording(self) -> bool:
+        return bool(self._archive and self._archive.is_recording)
+
+    def launch(self) -> None:
+        """It mostly waits for Java, so another thread can import meanwhile."""
+        options = []
+        if self._is_local and _JAVA_OPTIONS not in self._settings:
+            os.environ.setdefault("SPARK_LAUNCHER_OPTS", "-XX:TieredStopAtLevel=1")
+            options = [f"-Djava.io.tmpdir={self._scratch}"]
+            if not any(key.startswith("spark.driver.extra") for key in self._settings):
+                heap = megabytes(self._settings.get("spark.driver.memory", "")) or 0
+                self._archive = ClassArchive.here(heap)
+            # Java refuses to start with two collectors, so the user's own choice stands alone.
+            chosen = [*self._settings.values(), os.environ.get("JAVA_TOOL_OPTIONS", "")]
+            options += _QUICK_START[any("GC" in text for text in chosen) :]
+        sharing = self._archive.java_options(self._may_record) if self._archive else []
+        try:
+            self._launch_with([*options, *sharing])
+        except Exception:
+            if not self._archive or not self._archive.is_recording:
+                raise
+            self._launch_with(options)  # Some builds of Java will not start if asked to record.
+            self._archive.keep(is_whole=False)
+
+    def session(self) -> SparkSession:
+        return SparkSession.builder.config(map=dict(self._settings)).getOrCreate()
+
+    def stop(self) -> None:
+        gateway: Any = SparkContext._gateway
+        if not gateway or not (process := gateway.proc):
+            return
+        is_plain = self._archive and self._given.keys() <= _LEAVE_NOTHING
+        if is_plain and not self.is_recording and "SPARK_LOCAL_DIRS" not in os.environ:
+            process.kill()
+            process.wait()
+            return
+        if context := SparkContext._active_spark_context:
+            context.stop()
+        process.stdin.close()
+        status = process.wait()
+        if self._archive and self._archive.is_recording:
+            self._archive.keep(is_whole=status == 0)
+
+    def _launch_with(self, options: list[str]) -> None:
+        added = {_JAVA_OPTIONS: shlex.join(options)} if options else {}
+        settings = SparkConf(loadDefaults=False).setAll(list((self._settings | added).items()))
+        SparkContext._ensure_initialized(conf=settings)

@@ -1,0 +1,176 @@
+"""When the machine lets a build down, the message names the cause and nothing is lost."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cupola import CupolaError, score, train
+from palantir_models.transforms import ModelInput
+from postgres import PASSWORD
+from stamped import check_mlflow, stamps, write_repository
+from support import ABC, free_port, noisy_rows
+from transforms.api import Input, Output, transform, transform_df
+
+
+def is_short(message):
+    return "Traceback" not in message and len(message.splitlines()) <= 12
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield folder
+    subprocess.run(["umount", folder], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_spark", [False, True])
+def test_a_full_disk(repo, small_disk, monkeypatch, on_spark):
+    monkeypatch.setenv("CUPOLA_WORKSPACE", str(small_disk / "workspace"))
+    write_repository(repo, on_spark).build()
+    rows = repo.write("../rows.csv", "x\n" + "\n".join(map(str, range(500_000))))
+    # With no room at all, with room for no file, and with room for the first output only.
+    for room in (0, 100_000, 1_600_000):
+        (filler := small_disk / "filler").unlink(missing_ok=True)
+        facts = os.statvfs(small_disk)
+        filler.write_bytes(bytes(facts.f_bavail * facts.f_frsize - room))
+        for command in (["build", "--param", "stamp=1"], ["import", rows, "/rows"]):
+            done = repo.cupola(*command, status=1)
+            said = (done.stdout + done.stderr).partition("\n\n")[0]
+            assert "The disk is full" in said
+            assert is_short(said)
+        assert stamps(repo.workspace) == (0, 0)
+    filler.unlink()
+    repo.build("--param", "stamp=1")
+    assert stamps(repo.workspace) == (1, 1)
+    check_mlflow(repo.workspace)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["os.getpid()", "jvm"])
+def test_a_killed_worker_or_jvm(repo, victim):
+    repo.write(
+        "jobs.py",
+        f"""
+        import os
+        from transforms.api import BooleanParam, Output, transform_df
+
+        @transform_df(Output("/out"), dies=BooleanParam(False))
+        def numbers(ctx, dies):
+            jvm, dies = ctx.spark_session._sc._gateway.proc.pid, dies.value
+
+            def work(parts):
+                for part in parts:
+                    if dies and part["id"].max() == 99:
+                        os.kill({victim}, 9)
+                    yield part
+
+            return ctx.spark_session.range(100, numPartitions=4).mapInPandas(work, "id long")
+        """,
+    )
+    repo.build()
+    error = repo.build("--param", "dies=true", status=1)["/out"]["error"]
+    assert "was killed" in error
+    assert is_short(error)
+    assert len(repo.workspace.dataset("/out").arrow()) == 100
+    assert len(list((repo.workspace.path / "data").iterdir())) == 1
+
+
+@pytest.mark.slow
+def test_an_mlflow_server_that_refuses_or_never_answers(repo):
+    write_repository(repo)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for stamp, port in enumerate([free_port(), silent.getsockname()[1]]):
+            env = {
+                "MLFLOW_TRACKING_URI": f"http://me:{PASSWORD}@127.0.0.1:{port}",
+                "MLFLOW_HTTP_REQUEST_TIMEOUT": "1",
+            }
+            done = repo.cupola("build", "--param", f"stamp={stamp}", **env)
+            assert "MLflow was not updated" in done.stdout
+            assert PASSWORD not in done.stdout + done.stderr
+            assert stamps(repo.workspace) == (stamp, stamp)
+    repo.build("--param", "stamp=1")
+    check_mlflow(repo.workspace)
+
+
+@pytest.mark.slow
+def test_a_catalog_server_that_goes_away_before_the_commit(repo, postgres, monkeypatch):
+    monkeypatch.setenv("CUPOLA_CATALOG_URL", postgres.new_database())
+    write_repository(repo).build()
+    with repo.start("build", "--param", "stamp=1") as build:
+        assert "running" in build.stdout.readline()
+        postgres.stop()
+        said = build.communicate()[0]
+    postgres.start()
+    assert build.returncode == 1
+    assert "Cannot use the catalog postgresql://127.0.0.1" in said
+    assert "Traceback" not in said
+    assert stamps(repo.workspace) == (0, 0)
+    repo.build("--param", "stamp=1")
+    assert stamps(repo.workspace) == (1, 1)
+
+
+def flip_a_byte(file):
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 0x10
+    file.write_bytes(data)
+
+
+DAMAGE = {
+    "flipped": flip_a_byte,
+    "cut short": lambda file: file.write_bytes(file.read_bytes()[:-100]),
+    "deleted": Path.unlink,
+}
+READERS = {
+    "Spark": transform_df(Output("/out"), rows=Input("/rows"))(lambda rows: rows),
+    "Arrow": transform.using(rows=Input("/rows"), out=Output("/out"))(
+        lambda rows, out: out.write_table(rows.arrow())
+    ),
+    "Polars": transform.using(rows=Input("/rows"), out=Output("/out"))(
+        lambda rows, out: out.write_table(rows.polars())
+    ),
+    "DuckDB": transform.using(rows=Input("/rows"), out=Output("/out"))(
+        lambda ctx, rows, out: out.write_table(ctx.duckdb().conn.sql("FROM rows"))
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("writer", ["Spark", "Arrow"])
+def test_a_damaged_data_file_is_named_by_every_reader(workspace, spark_session, writer, damage):
+    rows = pd.DataFrame({"x": np.random.default_rng(0).random(20_000)})
+    workspace.put("/rows", spark_session.createDataFrame(rows) if writer == "Spark" else rows)
+    file = Path(workspace.dataset("/rows").files[0])
+    DAMAGE[damage](file)
+    for reader, job in READERS.items():
+        [result] = workspace.build(job, check=False)
+        assert f"{file}, of /rows@1, is missing or damaged" in str(result.error), reader
+    with pytest.raises(CupolaError, match=file.name):
+        workspace.dataset("/rows").pandas()
+    workspace.put("/rows", rows)
+    assert workspace.build(READERS["Arrow"])[0].status == "built"
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_any_damaged_model_file_is_named(workspace, damage):
+    rows = noisy_rows()
+    adapter = train(rows, "binary", features=ABC, rounds=3)
+    predict = transform.using(rows=Input("/rows"), model=ModelInput("/model"), out=Output("/out"))(
+        lambda rows, model, out: score(rows, model, into=out)
+    )
+    workspace.put("/rows", rows)
+    for name in ("model.json", "state/booster.json", "state/spec.json", "state/profile.json"):
+        workspace.put("/model", adapter)
+        folder = workspace.catalog.folder(workspace.catalog.version("/model"))
+        DAMAGE[damage](folder / name)
+        [result] = workspace.build(predict, check=False)
+        assert folder.name in result.error
+        assert "damaged" in result.error
