@@ -85,6 +85,34 @@ def test_a_killed_worker_or_jvm(repo, victim):
 
 
 @pytest.mark.slow
+def test_an_executor_that_is_killed_while_writing_costs_no_row_and_doubles_none(repo):
+    repo.write("profiles/own.toml", '[SMALL]\nexecutor.memory = "600m"')
+    repo.write(
+        "jobs.py",
+        f"""
+        from pathlib import Path
+        import psutil
+        from transforms.api import Output, configure, transform_df
+
+        @configure(profile="SMALL")
+        @transform_df(Output("/out"))
+        def numbers(ctx):
+            def work(parts, died=Path({str(repo.root / ".died")!r})):
+                for part in parts:
+                    if part["id"].max() == 199_999 and not died.exists():
+                        died.touch()
+                        next(p for p in psutil.Process().parents() if p.name() == "java").kill()
+                    yield part
+
+            return ctx.spark_session.range(200_000, numPartitions=2).mapInPandas(work, "id long")
+        """,
+    )
+    repo.build("--master", "local-cluster[2,1,1024]")
+    assert (repo.root / ".died").exists()
+    assert sorted(repo.workspace.dataset("/out").pandas()["id"]) == list(range(200_000))
+
+
+@pytest.mark.slow
 def test_an_mlflow_server_that_refuses_or_never_answers(repo):
     write_repository(repo)
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -203,5 +203,5 @@ def test_wide_tables(csv):
         return ";".join(f"c{n}" for n in range(count)) + "\n" + ";".join(["1,5"] * count)
 
     assert csv(wide(5000)).table["c4999"].to_pylist() == [1.5]
-    with pytest.raises(CupolaError, match="10,001 columns"):
-        csv(wide(10_001))
+    with pytest.raises(CupolaError, match="25,001 columns"):
+        csv(wide(25_001))

@@ -148,7 +148,9 @@ class ServerDatabase(Database):
                 json_serializer=_strict_json,
             )
         except ImportError:
-            raise CupolaError("PostgreSQL needs its driver: pip install psycopg[binary]") from None
+            raise CupolaError(
+                "PostgreSQL needs its driver: pip install 'psycopg[binary]'"
+            ) from None
 
     def _check_folder(self, engine: Engine) -> None:
         """One catalog over two folders would name files that half of its users lack."""

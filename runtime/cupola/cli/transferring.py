@@ -14,7 +14,7 @@ from cupola.catalog.entries import Staged
 from cupola.catalog.formats.digest import digest_beside
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
-from cupola.catalog.wording import size_of
+from cupola.catalog.wording import counted, size_of
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Reference, Repo, find_version, output
 from cupola.core.errors import CupolaError, listed
@@ -74,7 +74,6 @@ def import_file(
         raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
     workspace = Workspace.of_repository(repo, branch)
     alias = workspace.names.path_of(alias)
-    current = workspace.catalog.current(alias) if append else None
     reader = None
     if not raw:
         from cupola.catalog.formats.reading import Reader
@@ -91,7 +90,11 @@ def import_file(
                 raise CupolaError(f"{alias} has {listed(same)} already. Rename it, or use --force.")
         return replace(staged, details={**staged.details, "source": digest.result()})
 
-    with digest_beside(file, reader.files if reader else [], reading.sheet) as digest:
+    with (
+        digest_beside(file, reader.files if reader else [], reading.sheet) as digest,
+        workspace.turn_to_write(alias),
+    ):
+        current = workspace.catalog.current(alias) if append else None
         source = digest.result() if current and not force else None
         if current and source and (earlier := workspace.catalog.version_from(current, source)):
             output.print(
@@ -142,7 +145,7 @@ def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:
     from cupola.catalog.formats.writing import write_file
 
     marked = write_file(view.batches(), file, verbatim)
-    output.print(f"{file}: {view.rows:,} row(s)")
+    output.print(f"{file}: {counted(view.rows, 'row')}")
     if marked:
         output.print(
             f"{marked:,} cell(s) that a spreadsheet would run as formulas begin with an added "

@@ -62,12 +62,14 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     told = _NOISE.split(cause)[0].strip().splitlines()
     if not isinstance(error, CupolaError):
         told = [line[:_LONGEST_LINE] for line in told[:_MOST_LINES]]
-    text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause)])
+    text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause, str(error))])
     return without_credentials(text)
 
 
-def _hints(cause: str) -> list[str]:
-    return [hint for symptom, hint in _HINTS.items() if symptom in cause and hint not in cause]
+def _hints(told: str, untold: str = "") -> list[str]:
+    """Spark's outer exceptions may hold the symptom, where the innermost says only EOF."""
+    found = (hint for symptom, hint in _HINTS.items() if symptom in told or symptom in untold)
+    return [hint for hint in dict.fromkeys(found) if hint not in told]
 
 
 def was_cancelled(error: BaseException) -> bool:

@@ -3,7 +3,9 @@
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
@@ -66,6 +68,17 @@ class Jvm:
                 raise
             self._launch_with(options)  # Some builds of Java will not start if asked to record.
             self._archive.keep(is_whole=False)
+
+    def cause_of_death(self) -> str | None:
+        """For a failure that would otherwise be told as a refused connection."""
+        gateway: Any = SparkContext._gateway
+        with suppress(TimeoutExpired):
+            if gateway and gateway.proc and (status := gateway.proc.wait(0.1)):
+                return (
+                    f"Spark's JVM was killed or crashed, with status {status}. If the machine "
+                    "ran out of memory, use a smaller memory profile; otherwise see the log."
+                )
+        return None
 
     def session(self) -> SparkSession:
         return SparkSession.builder.config(map=dict(self._settings)).getOrCreate()

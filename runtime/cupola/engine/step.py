@@ -14,6 +14,7 @@ from cupola.catalog.commit import commit
 from cupola.catalog.damage import blame_damage
 from cupola.catalog.entries import Change, Head, JobRecord, Version
 from cupola.catalog.workspace import Workspace
+from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
 from cupola.core.view import DatasetView
@@ -163,7 +164,10 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "inputs": {name: version.id for name, version in run.inputs.items()},
         "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
         "stamps_versions": outcome.stamps_versions,
-        "parameters": job.parameters,
+        "parameters": {
+            name: without_credentials(value) if isinstance(value, str) else value
+            for name, value in job.parameters.items()
+        },
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
         "checks": list(map(asdict, outcome.checks)),
         "notes": outcome.notes,

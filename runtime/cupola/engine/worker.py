@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe_failure
 from cupola.engine.orders import Outcome, Request, Signal
@@ -71,10 +72,10 @@ class Worker:
             if spark and spark.getActiveSession():
                 spark.catalog.clearCache()
         except (Exception, SystemExit) as error:
-            failure = CupolaError(describe_failure(error, self._repository.root))
             with suppress(OSError):  # The log may be on the disk that is full.
-                traceback.print_exc()
-            return failure
+                print(without_credentials(traceback.format_exc()), file=sys.stderr)
+            death = self._jvm and self._jvm.cause_of_death()
+            return CupolaError(death or describe_failure(error, self._repository.root))
         return outcome
 
     def _session(self, settings: dict[str, str], storage: Path) -> SparkSession:

@@ -4,8 +4,9 @@ import os
 import re
 import time
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,6 +15,7 @@ import mlflow.pyfunc
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+from sqlalchemy import NullPool, create_engine
 
 from cupola.core.record import RunRecord
 from cupola.tracking import pyfunc
@@ -22,6 +24,7 @@ from cupola.tracking.store import TrackingStore
 from palantir_models._storage import read_manifest
 
 PARENT = "mlflow.parentRunId"
+_LONGEST_KEY = 240
 
 
 class Runs:
@@ -34,6 +37,8 @@ class Runs:
         self._store = store
         if store.file:
             create_whole(store.file, lambda draft: MlflowClient(draft, draft))
+        elif store.uri.startswith(("postgresql", "mysql", "mssql")):  # And a dead database.
+            create_engine(store.uri, poolclass=NullPool).connect().close()
         store.follow_move()
         self.client = MlflowClient(store.uri, store.registry_uri or store.uri)
 
@@ -59,24 +64,25 @@ class Runs:
 
     def log(self, run_id: str, record: RunRecord) -> None:
         now = int(time.time() * 1000)
+        keys = _keys([*record.metrics, *record.params, *record.documents, *record.images])
         metrics = [
-            Metric(_key(name), value, now, step)
+            Metric(keys[name], value, now, step)
             for name, series in record.metrics.items()
             for step, value in series
         ]
         params = []
         for name, value in record.params.items():
             if len(value) > MAX_PARAM_VAL_LENGTH:  # MLflow would cut it short.
-                file = f"params/{_key(name)}.txt"
+                file = f"params/{keys[name]}.txt"
                 self.client.log_text(run_id, value, file)
                 value = f"see the artifact {file}"
-            params.append(Param(_key(name), value))
+            params.append(Param(keys[name], value))
         self.client.log_batch(run_id, metrics, params, synchronous=True)
         for name, document in record.documents.items():
-            self.client.log_dict(run_id, document, f"{_key(name)}.json")
+            self.client.log_dict(run_id, document, f"{keys[name]}.json")
         for name, image in record.images.items():
             with TemporaryDirectory() as folder:
-                (png := Path(folder, f"{_key(name)}.png")).write_bytes(b64decode(image))
+                (png := Path(folder, f"{keys[name]}.png")).write_bytes(b64decode(image))
                 self.client.log_artifact(run_id, str(png), "images")
         if notes := [*filter(None, [record.error]), *record.notes]:
             # The note is shown as Markdown, and an indented block stays text.
@@ -111,8 +117,15 @@ class Runs:
         )
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[^\w .-]", "_", name)
+def _keys(names: Iterable[str]) -> dict[str, str]:
+    """Distinct, and fit to be file names: one that MLflow refused would hold up every model."""
+    names_by_key: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"[^\w .-]|^\.|^$", "_", name)
+        if len(key.encode()) > _LONGEST_KEY or names_by_key.get(key, name) != name:
+            key = f"{key[:50]}-{sha256(ascii(name).encode()).hexdigest()[:8]}"
+        names_by_key[key] = name
+    return {name: key for key, name in names_by_key.items()}
 
 
 def _save_as_pyfunc(folder: Path, target: Path) -> None:

@@ -56,7 +56,7 @@ def deltalake() -> Any:
         import deltalake
     except ImportError as error:
         raise CupolaError(
-            "Delta tables need the deltalake package. Run: pip install 'cupola[delta]'"
+            "Delta tables need the deltalake package. Run: pip install deltalake"
         ) from error
     return deltalake
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 
-MOST_COLUMNS = 10_000
+MOST_COLUMNS = 25_000
 
 Origin = Literal["cells", "literals", "strings"]
 """Text that is yet to get a type: as people type it; numbers and booleans that the file itself

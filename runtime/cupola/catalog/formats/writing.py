@@ -12,6 +12,7 @@ from pyarrow import csv
 
 from cupola.catalog.formats.columnar import deltalake
 from cupola.catalog.formats.naming import FORMATS, Format, is_delta_table
+from cupola.core.durable import sync
 from cupola.core.errors import CupolaError
 from cupola.core.parquet import write_parquet
 
@@ -83,8 +84,9 @@ def write_file(rows: pa.RecordBatchReader, target: Path, verbatim: bool = False)
 def _draft_of(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent.resolve(), prefix=".cupola-") as folder:
-        yield Path(folder) / "draft"
-        (Path(folder) / "draft").replace(target)
+        yield (draft := Path(folder) / "draft")
+        sync(draft)  # Or a power cut could leave an empty file in place of the old one.
+        draft.replace(target)
 
 
 def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, verbatim: bool) -> int:

@@ -1,0 +1,94 @@
+"""Writes a workspace with each stored form in it: python tests/stored/make.py NEW.zip
+
+Run it once when a format changes. The archives that exist are never made again.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+JOBS = """
+import palantir_models as pm
+import pandas as pd
+from cupola import score, train
+from palantir_models.serializers import DillSerializer, JsonSerializer, XGBoostSerializer
+from palantir_models.transforms import ModelInput, ModelOutput
+from transforms.api import Input, Output, incremental, transform
+
+MODELS = ["xgboost", "lightgbm", "own"]
+
+
+class Own(pm.ModelAdapter):
+    @pm.auto_serialize(booster=XGBoostSerializer(), scale=DillSerializer(), shift=JsonSerializer())
+    def __init__(self, booster, scale, shift):
+        self.booster, self.scale, self.shift = booster, scale, shift
+
+    @classmethod
+    def api(cls):
+        return {"df": pm.Pandas()}, {"out": pm.Pandas()}
+
+    def predict(self, df):
+        value = self.booster.inplace_predict(df[["x"]].to_numpy())
+        return pd.DataFrame({"prediction": value * self.scale["by"] + self.shift})
+
+
+@transform.using(rows=Input("/rows"), **{name: ModelOutput("/" + name) for name in MODELS})
+def fit(rows, xgboost, lightgbm, own):
+    rows = rows.pandas()
+    xgboost.publish(train(rows, "kind", exclude="id", rounds=3), promote=True)
+    lightgbm.publish(train(rows, "x", exclude="id", rounds=3, learner="lightgbm"))
+    own.publish(Own(train(rows, "id", features="x", rounds=3).booster, {"by": 2}, 1))
+
+
+def scorer(name):
+    @transform.using(rows=Input("/rows"), model=ModelInput("/" + name), out=Output("/by/" + name))
+    def predict(rows, model, out):
+        score(rows, model, keep="id", into=out)
+
+    return predict
+
+
+SCORERS = [scorer(name) for name in MODELS]
+
+
+@incremental()
+@transform.using(rows=Input("/log"), out=Output("/copy"))
+def copy(rows, out):
+    out.write_table(rows.arrow())
+"""
+
+
+def make(archive):
+    def cupola(command):
+        subprocess.run([sys.executable, "-m", "cupola", *command.split()], cwd=folder, check=True)
+
+    def imported(text, arguments):
+        (folder / "in.csv").write_text(text)
+        cupola(f"import in.csv {arguments}")
+        (folder / "in.csv").unlink()
+
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "stored_jobs.py").write_text(JOBS)
+        lines = [
+            f"{n},{n * 0.37 % 5:.2f},{'abc'[n % 3]},{'uv'[n % 3 > 0]},2024-01-{n % 28 + 1:02}"
+            for n in range(120)
+        ]
+        imported("\n".join(["id,x,kind,group,day", *lines]), "/rows")
+        imported("raw", "/raw --raw")
+        imported("n\n1\n", "/log")
+        imported("n,note\n2,two\n", "/log --append")
+        imported("n\n9\n", "/log --branch trial")
+        # MLflow's store is MLflow's to migrate, and the logs hold this machine's paths.
+        os.environ["MLFLOW_TRACKING_URI"] = "none://"
+        cupola("build")
+        for litter in ("mlflow", "logs", "locks", "cache", "../__pycache__"):
+            shutil.rmtree(folder / ".cupola" / litter, ignore_errors=True)
+        shutil.make_archive(archive.removesuffix(".zip"), "zip", folder)
+
+
+if __name__ == "__main__":
+    make(sys.argv[1])

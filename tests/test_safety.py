@@ -1,0 +1,178 @@
+"""Names stay inside the workspace, secrets stay out of it, and nothing leaves the machine."""
+
+import time
+from contextlib import suppress
+from ipaddress import ip_address
+
+import pandas as pd
+import psutil
+import pytest
+
+from cupola import CupolaError, train, tune
+from cupola.catalog.mirror import mirror_models
+from cupola.core.credentials import without_credentials
+from cupola_adapters.scorer import MOST_MODEL_BYTES, Scorer
+from palantir_models.transforms import ModelOutput
+from postgres import PASSWORD
+from stamped import write_repository
+from support import ABC, free_port, noisy_rows
+from transforms.api import Output, transform
+
+
+def test_no_name_reaches_outside_the_workspace(workspace, tmp_path):
+    # Five levels up from any folder that Cupola makes is still inside tmp_path.
+    deep = type(workspace)(tmp_path / "1/2/3/4/5/6/w", workspace._spark, tmp_path)
+    for name in ("../../../../../escape", str(tmp_path / "absolute"), "..", "a/../../b\\c"):
+
+        @transform(out=Output(name), model=ModelOutput(f"{name}/model"))
+        def write(ctx, out, model, name=name):
+            frame = ctx.spark_session.createDataFrame([(name, 1)], [name, "x"])
+            out.write_dataframe(frame, partition_cols=[name])
+            experiment = model.create_experiment(name)
+            experiment.log_params({name: "x" * 7000, "a/b": 1, "a_b": 2, "n" * 300: 3})
+            model.publish(train(noisy_rows(), "y", features=ABC, rounds=1), experiment=experiment)
+
+        deep.on(name).build(write)
+        assert deep.on(name).dataset(name).pandas()[name].tolist() == [name]
+    mirror_models(deep)
+    deep.put_files("/files", {str(tmp_path / "absolute.txt"): "text"})
+    with pytest.raises(CupolaError, match="not a file inside"):
+        deep.put_files("/files", {"a/../../../escape.txt": "text"})
+    outside = [f for f in tmp_path.rglob("*") if not f.is_relative_to(deep.path)]
+    assert sorted(outside) == sorted(deep.path.parents[:6])
+
+
+@pytest.mark.parametrize(
+    ("text", "cleaned"),
+    [
+        ("at postgresql://me:pw@host/db.", "at postgresql://host/db."),
+        ("https://me:p/w@d@host:1", "https://host:1"),
+        ("postgresql://host/db?user=me&password=pw&x=1", "postgresql://host/db?user=me&&x=1"),
+        ("https://host?access_token=pw now", "https://host? now"),
+        ("sqlite:////home/me@work/mlflow.db", "sqlite:////home/me@work/mlflow.db"),
+    ],
+)
+def test_credentials_are_cut_from_urls(text, cleaned):
+    assert without_credentials(text) == cleaned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tracking", ["server", "dead server", "dead database"])
+def test_credentials_are_in_no_output_and_no_file(repo, postgres, monkeypatch, tracking):
+    import psycopg
+
+    url, dead = postgres.new_database(), f"me:{PASSWORD}@127.0.0.1:{free_port()}"
+    stores = {
+        "server": postgres.new_database().replace("postgresql", "postgresql+psycopg"),
+        "dead server": f"http://{dead}",
+        "dead database": f"postgresql+psycopg://{dead}/mlflow",
+    }
+    monkeypatch.setenv("CUPOLA_CATALOG_URL", url)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", stores[tracking])
+    write_repository(repo).write(
+        "careless.py",
+        """
+        import os
+        from transforms.api import Output, StringParam, transform
+
+        @transform.using(out=Output("/told"), url=StringParam(""))
+        def told(out, url): ...
+
+        @transform.using(out=Output("/failing"))
+        def failing(out):
+            raise OSError(f"cannot reach {os.environ['CUPOLA_CATALOG_URL']}")
+        """,
+    )
+    started = time.monotonic()
+    runs = [repo.cupola("build", "--param", f"url={url}", status=1)]
+    assert time.monotonic() - started < 90  # MLflow by itself would retry for longer.
+    assert ("MLflow was not updated" in runs[0].stdout) == tracking.startswith("dead")
+    commands = ["show /model", "show /told --json", "log", "graph --json", "report", "gc"]
+    runs += [repo.cupola(*command.split()) for command in commands]
+    with psycopg.connect(url) as database:
+        stored = [database.execute(f"TABLE {t}").fetchall() for t in ("jobs", "registrations")]
+    files = [file.read_bytes() for file in repo.workspace.path.rglob("*") if file.is_file()]
+    runs_said = [run.stdout + run.stderr for run in runs]
+    assert "cannot reach postgresql://127.0.0.1" in runs[0].stdout
+    assert PASSWORD not in repr([runs_said, stored, files])
+
+
+# It notes and refuses a look-up or a connection, so nothing is sent even if the test fails.
+GUARD = """
+    import os, socket, sys
+
+    def guard(event, arguments):
+        if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+            host = arguments[1][0]
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            host = arguments[0]
+        else:
+            return
+        with open(os.environ["HOSTS_FILE"], "a") as hosts:
+            print(host, file=hosts)
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            raise OSError("refused by the test")
+
+    sys.addaudithook(guard)
+"""
+
+
+@pytest.mark.slow
+def test_a_local_build_stays_on_loopback(repo, monkeypatch):
+    for quieting in ("CI", "GITHUB_ACTIONS", "PYTEST_CURRENT_TEST", "MLFLOW_DISABLE_TELEMETRY"):
+        monkeypatch.delenv(quieting, raising=False)
+    guard = repo.write("../guard/sitecustomize.py", GUARD)
+    env = {"PYTHONPATH": str(guard.parent), "HOSTS_FILE": str(guard.with_name("hosts"))}
+    noisy_rows(20_000).to_parquet(rows := guard.with_name("rows.parquet"))
+    repo.write(
+        "jobs.py",
+        """
+        from cupola import train, tune
+        from palantir_models.transforms import ModelOutput
+        from transforms.api import Input, configure, transform
+
+        @configure(profile=["KUBERNETES_OPEN_PORTS_ALL", "NUM_EXECUTORS_2"])
+        @transform(rows=Input("/rows"), model=ModelOutput("/model"))
+        def fit(rows, model):
+            tune(rows, "y", {"max_depth": [1, 2]}, experiment="search", where="executors")
+            model.publish(train(rows, "y", workers=2, rounds=500))
+        """,
+    )
+    repo.cupola("import", rows, "/rows", **env)
+    listening, reached = set(), set()
+    with repo.start("build", **env) as build:
+        while build.poll() is None:
+            with suppress(psutil.Error):
+                for process in [root := psutil.Process(build.pid), *root.children(recursive=True)]:
+                    for link in process.net_connections("inet"):
+                        if link.status == psutil.CONN_LISTEN:
+                            listening.add((process.name(), link.laddr.ip))
+                        reached.update(link.raddr[:1])
+            time.sleep(0.05)
+        assert build.returncode == 0, build.stdout.read()
+    repo.cupola("report", **env)
+
+    def is_loopback(host):
+        return host == "localhost" or ip_address(host.removeprefix("::ffff:")).is_loopback
+
+    assert {name[:4] for name, _ in listening} == {"java", "pyth"}
+    assert [each for each in listening if not is_loopback(each[1])] == []
+    asked = set(guard.with_name("hosts").read_text().split())
+    assert asked
+    assert [host for host in asked | reached if not is_loopback(host)] == []
+
+
+def test_past_a_limit_the_refusal_names_it():
+    rows = noisy_rows(2002)
+    wide = pd.DataFrame(0.0, range(2), list(map(str, range(20_002))))
+    grid = {name: list(range(1, 51)) for name in ("max_depth", "max_leaves", "min_child_weight")}
+    spec = train(rows, "y", rounds=1).scorer.spec
+    for limit, attempt in {
+        "20,000": lambda: train(wide, "0"),
+        "1,000": lambda: train(rows.astype({"id": str}), "id"),
+        "1 to 100,000": lambda: train(rows, "y", max_categories=100_001),
+        "is 100,000": lambda: tune(rows, "y", grid),
+        "2 GB": lambda: Scorer(spec, bytes(MOST_MODEL_BYTES + 1)),
+    }.items():
+        with pytest.raises(CupolaError, match=limit):
+            attempt()

@@ -1,0 +1,126 @@
+"""`cupola new`, and the README's first steps, as a newcomer takes them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cupola import CupolaError
+from cupola.cli.starting import new
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "package"),
+    [
+        ("Café Churn-2", "cafe_churn_2"),
+        ("2027", "my_2027"),
+        ("pandas", "my_pandas"),
+        ("is", "my_is"),
+    ],
+)
+def test_any_folder_name_gives_a_repository_that_loads(repo, folder, package):
+    repo.root = repo.root / folder
+    new(repo.root)
+    jobs = json.loads(repo.cupola("check", "--json").stdout)["jobs"]
+    assert jobs[-1]["outputs"] == [f"/{package}/scored", f"/{package}/metrics"]
+
+
+def test_no_file_is_overwritten(tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(CupolaError, match=r"already .*README\.md"):
+        new(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+class Outside:
+    """An environment of its own, with no sight of the checkout."""
+
+    def __init__(self, folder):
+        venv.create(folder / "venv", with_pip=True)
+        self.folder = folder
+        self._env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+        self._env["PATH"] = f"{folder}/venv/bin:{os.environ['PATH']}"
+
+    def run(self, command, cwd="."):
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=self.folder / cwd,
+            env=self._env,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def install(self, source):
+        """With the dependencies that the package declares, at the pinned versions."""
+        self.run("pip uninstall -qy cupola")
+        self.run(f"pip install -q --constraint '{ROOT}/requirements.txt' '{source}' pytest")
+        home = self.run("python -c 'import cupola; print(cupola.__file__)'")
+        assert home.startswith(str(self.folder))
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory):
+    return Outside(tmp_path_factory.mktemp("outside"))
+
+
+def customers(count, seed):
+    random = np.random.default_rng(seed)
+    income = random.normal(3000, 800, count).round(2)
+    return pd.DataFrame(
+        {
+            "id": [f"{number:05}" for number in range(count)],
+            "monthly income": income,
+            "city": random.choice(["Köln", "Wien"], count),
+            "joined": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(random.integers(0, 300, count), "D"),
+            "left": np.where(income < 2500, "ja", "nein"),
+        }
+    )
+
+
+@pytest.mark.slow
+def test_the_readme_from_a_wheel_and_a_semicolon_csv(outside):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", outside.folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    outside.install(next(outside.folder.glob("*.whl")))
+    guide = (ROOT / "README.md").read_text().partition("## Your own")[2].partition("\n## ")[0]
+    (_, start), (_, imports), (_, settings), (_, rest) = re.findall(
+        r"```(\w+)\n(.*?)```", guide, re.S
+    )[:4]
+    assert "4 built" in outside.run(f"set -e\n{start}")
+
+    home, unseen = outside.folder / "churn", customers(200, 1)
+    as_excel_saves = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y", "index": False}
+    customers(2000, 0).to_csv(home / "customers.csv", encoding="utf-8-sig", **as_excel_saves)
+    unseen.drop(columns="left").to_csv(home / "new.csv", **as_excel_saves)
+    outside.run(imports, "churn")
+    (home / "transforms-python/src/churn/settings.py").write_text(settings)
+    outside.run(f"set -e\n{rest.replace(' --open', '')}", "churn")
+    scored = pd.read_csv(home / "scored.csv", dtype={"id": str})
+    assert scored["id"].tolist() == unseen["id"].tolist()
+    assert (scored["prediction"] == unseen["left"]).mean() > 0.97
+    assert "monthly income" in (home / ".cupola/report.html").read_text()
+    assert "1 passed" in outside.run("pytest -q", "churn")
+
+
+@pytest.mark.slow
+def test_a_new_repository_from_a_git_url(outside):
+    outside.install(f"git+{ROOT.as_uri()}")
+    outside.run("cupola new shop")
+    jobs = json.loads(outside.run("cupola build --json", "shop"))["jobs"]
+    assert [job["status"] for job in jobs] == ["built"] * 4
+    assert jobs[-1]["metrics"]["auc"] > 0.75
+    assert "models:/shop.model/1" in outside.run("cupola show /shop/model", "shop")
+    assert "1 passed" in outside.run("pytest -q", "shop")
