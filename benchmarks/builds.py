@@ -1,4 +1,7 @@
-"""How planning and incremental builds grow, and what watching for drift adds to scoring."""
+"""How planning and incremental builds grow, and what watching for drift adds to scoring.
+
+Arguments choose among planning, watching and appends.
+"""
 
 import subprocess
 import sys
@@ -15,46 +18,55 @@ from cupola.testing.harness import Harness
 from transforms.api import Input, Output, incremental, transform
 
 MODULE = """
-from transforms.api import Input, Output, transform_df
+import pyarrow as pa
+from transforms.api import Input, Output, transform
 
-@transform_df(Output("/{0}"){1})
-def step(**inputs): ...
+@transform.using(out=Output("/{0}"){1})
+def step(out, **inputs):
+    out.write_table(pa.table(dict(n=[{0}])))
 """
 
 
+def command_seconds(repository: Path, line: str) -> str:
+    command = [sys.executable, "-m", "cupola", *line.split(), "--repo", repository]
+    return f"{best_seconds(partial(subprocess.check_output, command), 1):.1f} s"
+
+
 def planning(folder: Path) -> None:
-    print_heading(["Transforms in a chain", "`cupola check`"])
+    commands = ["check", "build", "build", "graph", "report"]
+    print_heading(["Transforms in a chain", "`check`", "`build`", "Again", "`graph`", "`report`"])
     for count in (1, 100, 1000, 10_000):
         (repository := folder / str(count)).mkdir()
         for n in range(count):
             (repository / f"step{n}.py").write_text(
                 MODULE.format(n, f', a=Input("/{n - 1}")' * (n > 0))
             )
-        command = [sys.executable, "-m", "cupola", "check", "--repo", repository]
-        seconds = best_seconds(partial(subprocess.check_output, command), 1)
-        print_row([f"{count:,}", f"{seconds:.1f} s"])
+        print_row([f"{count:,}", *(command_seconds(repository, line) for line in commands)])
 
 
 def appends(folder: Path) -> None:
+    """Each step is two transactions, and one dataset gets half of them all."""
+
     @incremental()
     @transform.using(rows=Input("/in"), out=Output("/out"))
     def copy(rows, out):
         out.write_table(rows.arrow())
 
-    workspace, rows = (
-        Harness(folder / "workspace", lambda: None, folder / "1"),
-        pa.table({"n": range(10_000)}),
-    )
+    (repository := folder / "appends").mkdir()
+    workspace = Harness(repository / ".cupola", lambda: None, repository)
+    rows = pa.table({"n": range(10_000)})
 
     def step() -> None:
         workspace.append("/in", rows)
         workspace.build(copy)
 
-    print_heading(["Appends so far", "Appending 10,000 rows and building"])
-    for done in range(0, 1001, 5):
+    commands = ["ls", "show /out", "log", "gc --keep 1 --dry-run"]
+    print_heading(["Transactions", "An append and build", "`ls`", "`show`", "`log`", "`gc`"])
+    for done in range(10, 10_001, 10):
         seconds = best_seconds(step, 5)
-        if done in (10, 100, 1000):
-            print_row([f"{done:,}", f"{seconds * 1000:.0f} ms"])
+        if done in (100, 1000, 10_000):
+            looks = (command_seconds(repository, line) for line in commands)
+            print_row([f"{done:,}", f"{seconds * 1000:.0f} ms", *looks])
 
 
 def watching(folder: Path) -> None:
@@ -76,4 +88,5 @@ def watching(folder: Path) -> None:
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         for part in (planning, watching, appends):
-            part(Path(scratch))
+            if part.__name__ in (sys.argv[1:] or [part.__name__]):
+                part(Path(scratch))

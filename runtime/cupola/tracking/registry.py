@@ -43,6 +43,6 @@ def register_folder(
 
 def registered_name(alias: str) -> str:
     """`/flights/model` is `flights.model`, since MLflow's names hold no slash or colon."""
-    name = re.sub(r"[^\w.-]", "_", alias.removeprefix("/").replace("/", "."))
+    name = re.sub(r"[^\w.-]|^\.", "_", alias.removeprefix("/").replace("/", "."))[:200]
     is_reversible = "/" + name.replace(".", "/") == alias
     return name if is_reversible else f"{name}-{sha256(alias.encode()).hexdigest()[:8]}"
