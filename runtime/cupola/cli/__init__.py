@@ -53,7 +53,7 @@ _add("Look", {"profiles": inspecting.profiles})
 _add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "gc": cleaning.gc})
 
 
-def main() -> None:
+def run() -> None:
     # A scheduler ends a command with SIGTERM, which should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, TextIOWrapper):

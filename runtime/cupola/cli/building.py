@@ -65,26 +65,32 @@ def build(
     repository = Repository(repo)
     standstill = Standstill(repository, workspace, [targets, parameters, master])
     recalled = None if force else standstill.recall()
-    planned = [] if recalled else _plan(repo, workspace, targets or [], master, parameters)[0]
-    standstill.watch(planned)
-    with Progress(errors if json else output, len(planned), dry_run, began) as progress:
+    with (
+        Progress(errors if json else output, dry_run, began) as progress,
+        ChildRunner(repository, workspace, progress.printed, progress.archiving) as runner,
+    ):
+        if not recalled and not dry_run:
+            runner.start_early()
+        planned = [] if recalled else _plan(repo, workspace, targets or [], master, parameters)[0]
+        standstill.watch(planned)
+        progress.begin(len(planned))
+        run = Build(
+            workspace,
+            None if dry_run else runner,
+            force,
+            most_at_once=jobs or usable_cores(),
+            on_start=progress.started,
+            on_wait=progress.waiting,
+            began=began,
+        )
         results = progress.results
-        with ChildRunner(repository, workspace, progress.printed, progress.archiving) as runner:
-            run = Build(
-                workspace,
-                None if dry_run else runner,
-                force,
-                jobs or usable_cores(),
-                progress.started,
-                progress.waiting,
-                began,
-            )
-            try:
-                for result in recalled or run.run(planned):
-                    progress.finished(result)
-            finally:
-                if not dry_run:
-                    record_build(workspace, results, time.monotonic() - began)
+        try:
+            for result in recalled or run.run(planned):
+                progress.finished(result)
+        finally:
+            if not dry_run:
+                record_build(workspace, results, time.monotonic() - began)
+        runner.finish()
         if not dry_run:
             if not recalled:
                 standstill.note(planned, results)
@@ -94,7 +100,7 @@ def build(
         places = {job.outputs[0]: place for place, job in enumerate(planned)}
         results.sort(key=lambda result: places.get(result.outputs[0], 0))
         print_json({"jobs": [result.as_json() for result in results]})
-    if any(result.status == "failed" for result in progress.results):
+    if any(result.status == "failed" for result in results):
         raise typer.Exit(1)
 
 

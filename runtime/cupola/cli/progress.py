@@ -29,7 +29,7 @@ _MOST_SUMMARY_LINES = 12
 
 
 class Progress:
-    def __init__(self, console: Console, jobs: int, dry_run: bool, began: float) -> None:
+    def __init__(self, console: Console, dry_run: bool, began: float) -> None:
         self._console = console
         self._dry_run = dry_run
         self._began = began
@@ -42,15 +42,18 @@ class Progress:
             transient=True,
             disable=not console.is_terminal,
         )
-        self._task = self._bar.add_task("", total=jobs)
+        self._task = self._bar.add_task("")
         self.results: list[JobResult] = []
 
     def __enter__(self) -> Self:
-        self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.live.stop()
+
+    def begin(self, jobs: int) -> None:
+        self._bar.reset(self._task, total=jobs)
+        self._bar.start()
 
     def working_on(self, what: str) -> None:
         self._bar.update(self._task, description=what)

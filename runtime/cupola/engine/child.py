@@ -34,7 +34,9 @@ class Child:
     def __init__(self, repository: Repository, workspace: Path, log: Path) -> None:
         self.jvm: dict[str, str] | None = None
         self._storage = workspace / "data"
-        self._is_preparing = self._is_working = False
+        self._is_preparing = self._is_between_jobs = False
+        # The zone is the session's, or collect() would shift timestamps.
+        self._variables = {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace)}
         self._scratch = mkdtemp(prefix="cupola-")
         self._pipe, theirs = Pipe()
         worker = ["-m", "cupola.engine.worker", str(theirs.fileno()), self._scratch]
@@ -46,8 +48,7 @@ class Child:
                 stdout=log_file,
                 stderr=log_file,
                 cwd=repository.root,
-                # The zone is the session's, or collect() would shift timestamps.
-                env=os.environ | {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace)},
+                env=os.environ | self._variables,
                 start_new_session=True,
             )
         self.pid = self._process.pid
@@ -71,7 +72,8 @@ class Child:
         try:
             if self._is_preparing and isinstance(answer := self._pipe.recv(), CupolaError):
                 raise answer
-            self._is_preparing, self._is_working, started = False, True, time.monotonic()
+            self._is_preparing = self._is_between_jobs = False
+            started = time.monotonic()
             self._ask(job, order)
             while True:
                 left = allowed and allowed.total_seconds() - (time.monotonic() - started)
@@ -87,16 +89,16 @@ class Child:
         finally:
             if unfinished_line:
                 on_print(unfinished_line)
-        self._is_working = False
+        self._is_between_jobs = True
         if isinstance(answer, Outcome):
             return answer
         raise answer
 
     def finish(self, on_archiving: Callable[[], None]) -> None:
-        """Let it tidy up, unless it is in the middle of something."""
+        """Let it tidy up, unless it has done nothing or is in the middle of something."""
         try:
             with suppress(EOFError, ConnectionError):  # The pipe closes as the process ends.
-                if not self._is_preparing and not self._is_working:
+                if self._is_between_jobs and not self._is_preparing:
                     self._pipe.send(None)
                     if self._pipe.poll(_SECONDS_TO_STOP) and self._pipe.recv() == Signal.ARCHIVING:
                         on_archiving()
@@ -117,4 +119,5 @@ class Child:
 
     def _ask(self, job: Job, order: Order | None) -> None:
         self.jvm = self.jvm or job.jvm
-        self._pipe.send(Request(job.outputs[0], job.jvm, self._storage, order))
+        environment = os.environ | self._variables
+        self._pipe.send(Request(job.outputs[0], job.jvm, self._storage, environment, order))

@@ -9,6 +9,7 @@ from subprocess import TimeoutExpired
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
+from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
@@ -52,6 +53,7 @@ class Jvm:
         """It mostly waits for Java, so another thread can import meanwhile."""
         options = []
         if self._is_local and _JAVA_OPTIONS not in self._settings:
+            os.environ.setdefault("SPARK_HOME", _find_spark_home())  # Else a script asks Python.
             os.environ.setdefault("SPARK_LAUNCHER_OPTS", "-XX:TieredStopAtLevel=1")
             options = [f"-Djava.io.tmpdir={self._scratch}"]
             if not any(key.startswith("spark.driver.extra") for key in self._settings):

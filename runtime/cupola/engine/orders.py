@@ -68,6 +68,8 @@ class Request:
     output: str
     jvm: dict[str, str] | None
     storage: Path
+    environment: dict[str, str]
+    """As importing the user's code left it, which may have been after the process began."""
     order: Order | None
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from threading import Lock
@@ -22,7 +23,7 @@ _IDLE_BEFORE_A_JVM = 1.5
 
 
 class ChildRunner:
-    """Starts no process until a job runs, and keeps each while jobs agree on the JVM's settings."""
+    """Starts no JVM until a job needs one, and keeps each while jobs agree on its settings."""
 
     def __init__(
         self,
@@ -36,20 +37,27 @@ class ChildRunner:
         self._idle: list[Child] = []
         self._busy: dict[Job, Child] = {}
         self._changing = Lock()
-        self._is_stopped = False
+        self._is_stopped = self._has_run = False
         self._load = Load()
         self.log: Path | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error_type: object, *_: object) -> None:
-        try:
-            while self._idle and not error_type:
-                self._idle[-1].finish(self._on_archiving)
-                self._idle.pop()
-        finally:
-            self.stop()
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def finish(self) -> None:
+        """Once no job is running, let each process tidy up."""
+        while self._idle:
+            self._idle.pop().finish(self._on_archiving)
+        self.stop()
+
+    def start_early(self) -> None:
+        """A process gets going while the build plans, in case a job must run."""
+        if self._workspace.path.exists():
+            with suppress(OSError):  # The job will tell of it, if there is one.
+                self._idle.append(self._new_child())
 
     def stop(self) -> None:
         with self._changing:
@@ -58,6 +66,9 @@ class ChildRunner:
                 child.kill()
             while self._idle:
                 self._idle.pop().discard()
+            if self.log and not self._has_run:
+                self.log.unlink(missing_ok=True)
+                self.log = None
 
     def has_room_for(self, job: Job, beside: int) -> bool:
         """Where it has, a process is prepared; the job goes to whichever is ready first."""
@@ -103,6 +114,7 @@ class ChildRunner:
         with self._changing:
             if self._is_stopped:
                 raise CupolaError("The build was interrupted.")
+            self._has_run = True
             if child := self._best_idle(job):
                 self._idle.remove(child)
             while not child and self._idle:  # Their JVMs have other settings, and hold memory.

@@ -32,6 +32,7 @@ def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
         defaults |= {
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
+            "spark.sql.artifact.isolation.enabled": "false",  # As in Spark 3. It slows class loads.
             "spark.sql.shuffle.partitions": str(4 * usable_cores()),
             "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }

@@ -6,6 +6,7 @@ Libraries are imported late, so that the JVM starts meanwhile.
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import shutil
@@ -45,6 +46,8 @@ class Worker:
         self._sending = threading.Lock()
 
     def serve(self) -> None:
+        if not self._pipe.poll():  # The build is still planning.
+            import_module("cupola.engine.jvm")
         while request := self._pipe.recv():
             self.send(self._attempt(request))
         if self._jvm:
@@ -57,7 +60,10 @@ class Worker:
             self._pipe.send(message)
 
     def _attempt(self, request: Request) -> Outcome | CupolaError | Signal:
-        print(f"===== {request.output}")
+        with suppress(OSError):
+            print(f"===== {request.output}")
+        if not self._writers:
+            os.environ.update(request.environment)
         try:
             spark = self._session(request.jvm, request.storage) if request.jvm else None
             from cupola.engine.execute import execute
@@ -133,5 +139,6 @@ if __name__ == "__main__":
     try:
         # The build waits for this copy to close, which it does only once exit handlers have run.
         Worker(Connection(os.dup(descriptor)), folder).serve()
+        gc.freeze()  # Or Python would spend a fifth of a second looking for garbage as it ends.
     except (EOFError, ConnectionError):
         threading.Event().wait()  # The build is gone, and the other thread ends all of this.
