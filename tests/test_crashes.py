@@ -75,7 +75,7 @@ def test_a_kill_at_each_step(repo, either_catalog):
     "step",
     [
         "catalog: CREATE TABLE versions",
-        "after commit of catalog identity",
+        "after commit of catalog alembic_version",
         "catalog: INSERT INTO aliases",
         "MLflow: CREATE TABLE logged_models",
         "MLflow: INSERT INTO experiment_tags",

@@ -3,6 +3,7 @@ import random
 from datetime import timedelta
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from cupola import CupolaError, train
@@ -68,6 +69,17 @@ def test_what_a_running_job_reads_and_writes_is_spared(workspace):
     workspace.put("/rows", numbers(1))
     workspace.build(slow)
     assert [workspace.dataset(alias).pandas()["n"].item() for alias in ("/out", "/other")] == [1, 7]
+
+
+def test_the_base_of_an_append_on_a_new_branch_is_spared(workspace):
+    def write(area):
+        workspace.put("/rows", numbers(2))
+        assert expire(workspace) == []
+        return area.write_arrow(pa.table({"n": [3]}).to_reader())
+
+    workspace.put("/rows", numbers(1))
+    workspace.on("trial").add_version("/rows", "dataset", write, "APPEND")
+    assert workspace.on("trial").dataset("/rows").pandas()["n"].tolist() == [1, 3]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -77,6 +77,12 @@ def test_an_incremental_run_that_adds_no_row_leaves_its_readers_fresh(workspace)
     assert sorted(workspace.dataset("/copy").pandas()["x"]) == [11, 12]
 
 
+NOTHING = """
+    from transforms.api import Output, transform
+
+    @transform.using(out=Output("/out"))
+    def nothing(out): ...
+"""
 PRINTS_ON_IMPORT = """
     from transforms.api import Input, IntegerParam, Output, transform
     from rates import RATE
@@ -124,6 +130,15 @@ def test_an_up_to_date_build_imports_nothing_and_misses_no_change(repo, tmp_path
     assert len(read_builds(repo.workspace, 100)) == 7
 
 
+def test_a_new_transform_behind_a_link_is_noticed(repo, tmp_path):
+    repo.write("../elsewhere/jobs.py", NOTHING)
+    repo.root.mkdir(exist_ok=True)
+    (repo.root / "src").symlink_to(repo.root.with_name("elsewhere"))
+    repo.build()
+    repo.write("src/more.py", NOTHING.replace("/out", "/more"))
+    assert repo.build()["/more"]["status"] == "built"
+
+
 def test_code_that_reads_the_environment_on_import_is_always_imported(repo):
     repo.write(
         "jobs.py",
@@ -164,6 +179,8 @@ def test_code_that_reads_the_environment_on_import_is_always_imported(repo):
         (False, "from pathlib import Path\nTABLES = list(Path('x').glob('*'))"),
         (False, "from other import stamp as renamed\nX = renamed()"),
         (False, "import other\nX = other.indirect()"),
+        (False, "from other import passed_on\nX = passed_on()"),
+        (False, "from other import system\nX = system.getcwd()"),
         (False, "from other import os\nX = os.getcwd()"),
         (False, "import other\nX = other.os.getcwd()"),
         (False, "from random import *\nX = random()"),
@@ -172,6 +189,7 @@ def test_code_that_reads_the_environment_on_import_is_always_imported(repo):
 def test_what_counts_as_a_pure_import(tmp_path, is_pure, code):
     other = """
         import os
+        from .other import stamp as passed_on, os as system
         NAMES = ["a"]
         def stamp(): return os.times()
         def indirect(): return stamp()

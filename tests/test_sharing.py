@@ -8,6 +8,7 @@ import pytest
 
 from cupola import CupolaError, Workspace
 from cupola.catalog import lifecycle
+from cupola.tracking.store import TrackingStore
 from postgres import PASSWORD
 from stamped import check_mlflow, stamp_of, stamps, write_repository
 from support import run_python
@@ -100,8 +101,12 @@ def test_the_catalog_answers_alike_in_either_database(repo, either_catalog):
 @pytest.mark.slow
 def test_a_server_catalog_is_tied_to_its_folder(tmp_path, postgres):
     url, rows = postgres.new_database(), pa.table({"x": [1]})
+    early = Workspace(tmp_path / "early", catalog_url=url)
+    assert early.catalog.heads() == {}
     Workspace(tmp_path / "team", catalog_url=url).write("/rows", rows.to_reader())
     Workspace(tmp_path / "own").write("/rows", rows.to_reader())
+    with pytest.raises(CupolaError, match="does not go with"):
+        early.write("/rows", rows.to_reader())
     for folder, given, advice in [
         ("team", None, "Set CUPOLA_CATALOG_URL"),
         ("team", postgres.new_database(), "does not go with"),
@@ -119,17 +124,18 @@ def test_a_server_catalog_is_tied_to_its_folder(tmp_path, postgres):
 
 def test_a_copied_repository_is_fresh_and_needs_nothing_of_the_original(new_repo, tmp_path):
     original, copy = write_repository(new_repo()), new_repo()
+    copy.root = copy.root.with_name("why? 100%25")
     original.build()
     shutil.copytree(original.root, copy.root)
     shutil.rmtree(original.root)
     assert [job["status"] for job in copy.build().values()] == ["fresh", "fresh"]
     code = """
         import sys, mlflow, pandas as pd
-        mlflow.set_tracking_uri(f"sqlite:///{sys.argv[1]}/.cupola/mlflow/mlflow.db")
+        mlflow.set_tracking_uri(sys.argv[1])
         model = mlflow.pyfunc.load_model("models:/model/1")
         print(model.predict(pd.DataFrame({"x": [1]})).stamp[0])
     """
-    assert run_python(code, tmp_path, copy.root) == "0"
+    assert run_python(code, tmp_path, TrackingStore.for_workspace(copy.workspace.path)) == "0"
     copy.build("--param", "stamp=1")
     check_mlflow(copy.workspace)
     assert not original.root.exists()

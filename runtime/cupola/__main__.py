@@ -1,17 +1,23 @@
 """The `cupola` command's entry point."""
 
 import gc
+import signal
+import sys
 
 
 def main() -> None:
-    # Modules leave no garbage, and looking through them is a fifth of a short command's time.
-    gc.disable()
-    from cupola.cli import run
-
-    gc.freeze()
-    gc.enable()
+    # A scheduler ends a command with SIGTERM, which should tidy up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        # Modules leave no garbage, and looking through them is a fifth of a short command's time.
+        gc.disable()
+        from cupola.cli import run
+
+        gc.freeze()
+        gc.enable()
         run()
+    except KeyboardInterrupt:
+        sys.exit(130)
     finally:
         gc.freeze()
 

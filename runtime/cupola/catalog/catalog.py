@@ -167,8 +167,9 @@ class Catalog:
             raise CupolaError(f"{file}, of {model}, is missing or damaged. Restore it.") from error
 
     def committed_folders(self, among: Collection[str]) -> set[str]:
+        """Under the write lock, which waits out a commit whose reply was lost."""
         query = select(versions.c.folder).where(versions.c.folder.in_(among))
-        with self.database.reading() as connection:
+        with self.database.writing() as connection:
             return set(connection.scalars(query))
 
 

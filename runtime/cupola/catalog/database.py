@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from sqlalchemy import (
     URL,
@@ -22,7 +23,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from cupola.catalog import tables
 from cupola.core.credentials import first_line, without_credentials
-from cupola.core.durable import write_durably
+from cupola.core.durable import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
 
 URL_VARIABLE = "CUPOLA_CATALOG_URL"
@@ -60,6 +61,9 @@ class Database:
         """Holds the write lock from the start, so that what is read stays true until the commit."""
         with self._transaction(self._engine, self._BEGIN_WRITING) as connection:
             yield connection
+
+    def take_folder(self) -> None:
+        """Before any file is written there. A catalog inside the folder need do nothing."""
 
     def _exists(self) -> bool:
         return self._file.exists() or self._server_mark.exists()
@@ -117,6 +121,7 @@ class ServerDatabase(Database):
     def __init__(self, folder: Path, url: str) -> None:
         super().__init__(folder)
         self._url = url
+        self._is_tied = False
 
     def __str__(self) -> str:
         return without_credentials(self._url)
@@ -152,18 +157,28 @@ class ServerDatabase(Database):
                 "PostgreSQL needs its driver: pip install 'psycopg[binary]'"
             ) from None
 
+    def take_folder(self) -> None:
+        if not self._is_tied:
+            with self.writing() as connection:
+                if not connection.scalar(select(tables.identity)):
+                    identity = uuid4().hex
+                    write_durably(self._server_mark, identity)
+                    sync(self._server_mark.parent)
+                    connection.execute(tables.identity.insert().values(id=identity))
+            self._check_folder(self._engine)
+
     def _check_folder(self, engine: Engine) -> None:
         """One catalog over two folders would name files that half of its users lack."""
+        has_files = any(self._file.parent.glob("data/*"))  # Which come only after the tie.
         with self._transaction(engine, self._BEGIN_READING) as connection:
-            identity = connection.scalars(select(tables.identity.c.id)).one()
-            is_new = not connection.scalar(select(tables.versions.c.id).limit(1))
-        if is_new and not self._server_mark.exists():
-            write_durably(self._server_mark, identity)
-        if not self._server_mark.exists() or self._server_mark.read_text() != identity:
+            identity = connection.scalar(select(tables.identity))
+        mark = self._server_mark.read_text() if self._server_mark.exists() else None
+        if (identity or has_files) and not (identity and identity == mark):
             raise CupolaError(
                 f"The catalog {self} does not go with {self._file.parent}. Set CUPOLA_WORKSPACE "
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."
             )
+        self._is_tied = bool(identity)
 
 
 def _strict_json(value: Any) -> str:

@@ -19,7 +19,7 @@ REVISION = 2
 
 metadata = MetaData()
 
-# One row, which ties a catalog on a server to its folder.
+# At most one row, which ties a catalog on a server to its folder.
 identity = Table("identity", metadata, Column("id", Text, primary_key=True))
 
 resources = Table(

@@ -114,10 +114,11 @@ class Workspace:
         """`after` is the version that it must follow, where the caller has looked already."""
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
-        with self.turn_to_write(alias), self.staging(1) as [area]:
+        with self.turn_to_write(alias):
             current = after or self.catalog.current(alias)
-            change = Change(alias, kind, current, replace(write(area), transaction=transaction))
-            return commit(self.catalog, [change], job() if job else None)[0]
+            with self.staging(1, [current] if current else ()) as [area]:
+                change = Change(alias, kind, current, replace(write(area), transaction=transaction))
+                return commit(self.catalog, [change], job() if job else None)[0]
 
     @contextmanager
     def staging(self, count: int, reading: Collection[Version] = ()) -> Iterator[list[StagingArea]]:
@@ -126,6 +127,7 @@ class Workspace:
         Meanwhile `gc` spares them, and the versions being read.
         """
         storage, names = self.folder("data"), [uuid4().hex for _ in range(count)]
+        self.catalog.database.take_folder()
         with self.claims().holding(names, [version.id for version in reading]) as claim:
             try:
                 for version in reading:

@@ -1,6 +1,5 @@
 """The `cupola` command."""
 
-import signal
 import sys
 from collections.abc import Callable
 from io import TextIOWrapper
@@ -54,8 +53,6 @@ _add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "g
 
 
 def run() -> None:
-    # A scheduler ends a command with SIGTERM, which should tidy up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

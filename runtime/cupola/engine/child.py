@@ -13,21 +13,12 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from cupola.core.errors import CupolaError
-from cupola.engine.orders import Order, Outcome, Request, Signal
+from cupola.engine.orders import Order, Outcome, Request, Signal, ended
 from cupola.engine.plan import Job
 from cupola.engine.repository import Repository
 
 _SECONDS_TO_STOP = 20
 _SECONDS_TO_ARCHIVE = 120
-
-
-class ProcessEnded(CupolaError):
-    def __init__(self, status: int) -> None:
-        super().__init__(
-            f"The job's process ended with status {status}. If it ran out of memory, "
-            "use a smaller memory profile or less data; otherwise see the log."
-        )
-        self.was_killed = status == -signal.SIGKILL
 
 
 class Child:
@@ -85,7 +76,7 @@ class Child:
                 for line in lines:
                     on_print(line)
         except (EOFError, ConnectionError):
-            raise ProcessEnded(self._process.wait()) from None
+            raise ended("The job's process", self._process.wait()) from None
         finally:
             if unfinished_line:
                 on_print(unfinished_line)

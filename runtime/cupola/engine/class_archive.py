@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
+from pyspark.find_spark_home import _find_spark_home
 
 from cupola.core.durable import sync
 
 _MOST_ARCHIVES = 3  # About 180 MB each.
 _LARGEST_COMPRESSED_HEAP = 30 << 10
+
+
+def own_settings_files() -> list[Path]:
+    folder = Path(os.environ.get("SPARK_CONF_DIR") or f"{_find_spark_home()}/conf")
+    return [file for file in folder.glob("*") if file.suffix != ".template"]
 
 
 class ClassArchive:
@@ -25,8 +31,6 @@ class ClassArchive:
     @classmethod
     def here(cls, heap_megabytes: int) -> Self | None:
         """None where it is turned off, or where the class path has a folder with files in it."""
-        from pyspark.find_spark_home import _find_spark_home
-
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola")
         folder = os.environ.get("CUPOLA_CACHE", str(default))
         spark = Path(_find_spark_home())
@@ -35,9 +39,8 @@ class ClassArchive:
         if not folder or not java:
             return None
         empty = Path(os.path.expanduser(folder), "empty").resolve()  # noqa: PTH111 - with no home
-        settings = Path(os.environ.get("SPARK_CONF_DIR") or spark / "conf")
         others = {"HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH"} & os.environ.keys()
-        if others or any(file.suffix != ".template" for file in settings.glob("*")):
+        if others or own_settings_files():
             return None
         try:
             empty.mkdir(parents=True, exist_ok=True)

@@ -32,9 +32,11 @@ def record_build(workspace: Workspace, results: Sequence[JobResult], seconds: fl
     started = datetime.now(UTC) - timedelta(seconds=seconds)
     jobs = [result.as_json() for result in results]
     record = BuildRecord(started.isoformat(), seconds, workspace.catalog.branches[0], jobs)
-    file = workspace.path / FOLDER / f"{started:%Y%m%d-%H%M%S-%f}-{uuid4().hex[:8]}.json"
+    name = f"{started:%Y%m%d-%H%M%S-%f}-{uuid4().hex[:8]}.json"
     with suppress(OSError):  # On a full disk, the job's own error matters more.
-        write_durably(file, json.dumps({"format": FORMAT, **asdict(record)}))
+        write_durably(
+            workspace.folder(FOLDER) / name, json.dumps({"format": FORMAT, **asdict(record)})
+        )
 
 
 def read_builds(workspace: Workspace, most: int) -> list[BuildRecord]:

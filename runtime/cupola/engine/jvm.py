@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,19 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
-from cupola.engine.class_archive import ClassArchive
+from cupola.engine.class_archive import ClassArchive, own_settings_files
 from cupola.engine.session import with_defaults
 
 _JAVA_OPTIONS = "spark.driver.defaultJavaOptions"
+_OPTIONS_IN = (
+    "JAVA_TOOL_OPTIONS",
+    "JDK_JAVA_OPTIONS",
+    "_JAVA_OPTIONS",
+    "SPARK_SUBMIT_OPTS",
+    "PYSPARK_SUBMIT_ARGS",
+)
 # The optimising compiler would spend a core on start-up code. Hot loops reach these counts at once.
 _QUICK_START = (
-    "-XX:+UseParallelGC",
     "-XX:MetaspaceSize=256m",
     "-XX:Tier4InvocationThreshold=100000",
     "-XX:Tier4MinInvocationThreshold=20000",
@@ -47,7 +54,7 @@ class Jvm:
 
     @property
     def is_recording(self) -> bool:
-        return bool(self._archive and self._archive.is_recording)
+        return bool(self._archive and self._archive.is_recording and self.exit_status() is None)
 
     def launch(self) -> None:
         """It mostly waits for Java, so another thread can import meanwhile."""
@@ -60,8 +67,10 @@ class Jvm:
                 heap = megabytes(self._settings.get("spark.driver.memory", "")) or 0
                 self._archive = ClassArchive.here(heap)
             # Java refuses to start with two collectors, so the user's own choice stands alone.
-            chosen = [*self._settings.values(), os.environ.get("JAVA_TOOL_OPTIONS", "")]
-            options += _QUICK_START[any("GC" in text for text in chosen) :]
+            chosen = [*self._settings.values(), *(os.environ.get(name, "") for name in _OPTIONS_IN)]
+            if not own_settings_files() and not any("GC" in text for text in chosen):
+                options.append("-XX:+UseParallelGC")
+            options += _QUICK_START
         sharing = self._archive.java_options(self._may_record) if self._archive else []
         try:
             self._launch_with([*options, *sharing])
@@ -71,15 +80,11 @@ class Jvm:
             self._launch_with(options)  # Some builds of Java will not start if asked to record.
             self._archive.keep(is_whole=False)
 
-    def cause_of_death(self) -> str | None:
-        """For a failure that would otherwise be told as a refused connection."""
+    def exit_status(self, patience: float = 0) -> int | None:
+        """None unless it has ended. Python may see its sockets close a moment before that."""
         gateway: Any = SparkContext._gateway
         with suppress(TimeoutExpired):
-            if gateway and gateway.proc and (status := gateway.proc.wait(0.1)):
-                return (
-                    f"Spark's JVM was killed or crashed, with status {status}. If the machine "
-                    "ran out of memory, use a smaller memory profile; otherwise see the log."
-                )
+            return int(gateway.proc.wait(patience)) if gateway and gateway.proc else None
         return None
 
     def session(self) -> SparkSession:
@@ -87,7 +92,7 @@ class Jvm:
 
     def stop(self) -> None:
         gateway: Any = SparkContext._gateway
-        if not gateway or not (process := gateway.proc):
+        if not gateway or not (process := gateway.proc) or self.exit_status() is not None:
             return
         is_plain = self._archive and self._given.keys() <= _LEAVE_NOTHING
         if is_plain and not self.is_recording and "SPARK_LOCAL_DIRS" not in os.environ:
@@ -98,7 +103,7 @@ class Jvm:
             context.stop()
         process.stdin.close()
         status = process.wait()
-        if self._archive and self._archive.is_recording:
+        if self._archive and self._archive.is_recording and status != -signal.SIGKILL:
             self._archive.keep(is_whole=status == 0)
 
     def _launch_with(self, options: list[str]) -> None:

@@ -1,5 +1,6 @@
 """What passes between a build and whatever runs its jobs. All of it pickles."""
 
+import signal
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from cupola.catalog.entries import Staged, Version
 from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
 
 if TYPE_CHECKING:
@@ -74,6 +76,18 @@ class Request:
 
 
 Signal = Enum("Signal", ["READY", "ARCHIVING"])
+
+
+class Killed(CupolaError):
+    """As the system ends a process when memory runs out."""
+
+
+def ended(process: str, status: int) -> CupolaError:
+    was_killed = status == -signal.SIGKILL
+    return (Killed if was_killed else CupolaError)(
+        f"{process} {'was killed' if was_killed else f'ended with status {status}'}. If memory "
+        "ran out, use a smaller memory profile or less data; otherwise see the log."
+    )
 
 
 class Runner(Protocol):

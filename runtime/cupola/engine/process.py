@@ -35,6 +35,7 @@ class ChildRunner:
         self._repository, self._workspace = repository, workspace
         self._on_print, self._on_archiving = on_print, on_archiving
         self._idle: list[Child] = []
+        self._ending: list[Child] = []
         self._busy: dict[Job, Child] = {}
         self._changing = Lock()
         self._is_stopped = self._has_run = False
@@ -62,7 +63,7 @@ class ChildRunner:
     def stop(self) -> None:
         with self._changing:
             self._is_stopped = True
-            for child in self._busy.values():
+            for child in (*self._busy.values(), *self._ending):
                 child.kill()
             while self._idle:
                 self._idle.pop().discard()
@@ -112,15 +113,21 @@ class ChildRunner:
 
     def _take(self, job: Job) -> Child:
         with self._changing:
+            # Other settings' JVMs would hold memory, or the whole cluster.
+            unsuitable = [child for child in self._idle if not child.suits(job)]
+            self._idle = [child for child in self._idle if child.suits(job)]
+            self._ending += unsuitable
+        for child in unsuitable:
+            child.finish(self._on_archiving)
+        with self._changing:
+            self._ending = [child for child in self._ending if child not in unsuitable]
             if self._is_stopped:
                 raise CupolaError("The build was interrupted.")
             self._has_run = True
-            if child := self._best_idle(job):
-                self._idle.remove(child)
-            while not child and self._idle:  # Their JVMs have other settings, and hold memory.
-                self._idle.pop().finish(self._on_archiving)
-            self._busy[job] = child = child or self._new_child()
-            return child
+            if best := self._best_idle(job):
+                self._idle.remove(best)
+            self._busy[job] = best or self._new_child()
+            return self._busy[job]
 
     def _best_idle(self, job: Job) -> Child | None:
         """One that is ready; and for a lightweight job, one that keeps no JVM from others."""

@@ -31,6 +31,7 @@ def imports_are_pure(modules: Sequence[SourceModule]) -> bool:
     waiting: list[tuple[Iterable[ast.AST], _Imports]] = []
     definitions: dict[str, list[tuple[_Definition, _Imports]]] = defaultdict(list)
     borrowed: set[str] = set()
+    originals: dict[str, set[str]] = defaultdict(set)
     for module in modules:
         if not (tree := module.tree):
             return False
@@ -38,7 +39,9 @@ def imports_are_pure(modules: Sequence[SourceModule]) -> bool:
         for node in ast.walk(tree):
             for name, source in _bindings(node):
                 imports[name].add(source)
-                if not _is_own(source, own) and not _INERT.fullmatch(source):
+                if _is_own(source, own):
+                    originals[name].add(source.rpartition(".")[2])
+                elif not _INERT.fullmatch(source):
                     borrowed.add(name)
             if isinstance(node, _Definition):
                 definitions[node.name].append((node, imports))
@@ -52,10 +55,11 @@ def imports_are_pure(modules: Sequence[SourceModule]) -> bool:
             if root in _READING_BUILTINS or _CLOCK_METHODS.intersection(attributes):
                 return False
             names = [root, *attributes]
+            for name in names:  # It grows, through any number of renamed imports.
+                names += originals.get(name, set()).difference(names)
             for source in imports.get(root, ()):
-                names.append(source.rpartition(".")[2])
                 if _is_own(source, own):  # It may pass on what it has from a library.
-                    if borrowed.intersection([names[-1], *attributes]):
+                    if borrowed.intersection(names):
                         return False
                 elif not _INERT.fullmatch(".".join([source, *attributes])):
                     return False

@@ -6,7 +6,7 @@ catalog's heads. While neither changes, the same command has the same answer.
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -30,9 +30,8 @@ class Standstill:
         self._workspace = workspace
         context = [_FORMAT, str(repository.root), sys.path, workspace.catalog.branches, command]
         self._file = workspace.path / "cache" / f"{_digest(context)}.json"
-        roots = [
-            root for root in repository.source_roots if not root.is_relative_to(repository.root)
-        ]
+        roots = [root.resolve() for root in repository.source_roots]
+        roots = [root for root in roots if not root.is_relative_to(repository.root.resolve())]
         files = [file for root in (repository.root, *roots) for file in files_under(root)]
         self._tree = _digest([_stamp(file) for file in files])
         self._heads = _digest(workspace.catalog.pointers())
@@ -41,7 +40,7 @@ class Standstill:
     def recall(self) -> list[JobResult] | None:
         try:
             noted = json.loads(self._file.read_bytes())
-            sources = _digest_of_sources(Path(file).read_bytes() for file in noted["modules"])
+            sources = _digest_of_sources({Path(f): Path(f).read_bytes() for f in noted["modules"]})
         except (OSError, ValueError):
             return None
         if [self._tree, self._heads, sources] != noted["state"]:
@@ -62,7 +61,7 @@ class Standstill:
         index = SourceIndex()
         homes = {job.transform.function.__module__ for job in jobs}
         self._modules = index.reachable_from(homes | (sys.modules.keys() - self._loaded_before))
-        self._sources = _digest_of_sources(module.source for module in self._modules)
+        self._sources = _digest_of_sources({module.path: module.source for module in self._modules})
         self._is_all_own = all(map(index.find, homes))
 
     def note(self, jobs: Sequence[Job], results: Sequence[JobResult]) -> None:
@@ -93,9 +92,14 @@ def _stamp(file: Path) -> tuple[object, ...]:
     return str(file), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
-def _digest_of_sources(sources: Iterable[bytes]) -> str:
-    """By content too, since a file system's clock may be too coarse to show a quick edit."""
-    return _digest([sha256(source).hexdigest() for source in sources])
+def _digest_of_sources(sources: Mapping[Path, bytes]) -> str:
+    """By content too, since a file system's clock may be too coarse to show a quick edit.
+
+    A package may be a link that the walk did not enter, so what each holds is listed as well.
+    """
+    packages = sorted(file.parent for file in sources if file.name == "__init__.py")
+    members = [str(file) for package in packages for file in files_under(package)]
+    return _digest([members, [sha256(source).hexdigest() for source in sources.values()]])
 
 
 def _digest(value: object) -> str:

@@ -18,9 +18,8 @@ from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
 from cupola.core.view import DatasetView
-from cupola.engine.child import ProcessEnded
 from cupola.engine.incremental import Continuation, continuation
-from cupola.engine.orders import DatasetState, Order, Outcome, Runner
+from cupola.engine.orders import DatasetState, Killed, Order, Outcome, Runner
 from cupola.engine.plan import Job
 from cupola.engine.results import JobResult, Status
 from cupola.engine.staleness import why_stale
@@ -81,7 +80,7 @@ class Step:
                 mode=mode,
                 error=describe(error),
                 seconds=time.monotonic() - started,
-                was_killed=isinstance(error, ProcessEnded) and error.was_killed,
+                was_killed=isinstance(error, Killed),
             )
         kept = [transform.outputs[name].alias for name, new in outcome.staged.items() if not new]
         notes = [*outcome.notes, *(f"{alias} got no new version" for alias in kept)]

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe_failure
-from cupola.engine.orders import Outcome, Request, Signal
+from cupola.engine.orders import Outcome, Request, Signal, ended
 from cupola.engine.repository import Repository
 from cupola.engine.tree import files_under
 
@@ -53,7 +53,8 @@ class Worker:
         if self._jvm:
             if self._jvm.is_recording:
                 self.send(Signal.ARCHIVING)
-            self._jvm.stop()
+            with suppress(ConnectionError):  # From the JVM; it does not mean the build is gone.
+                self._jvm.stop()
 
     def send(self, message: object) -> None:
         with self._sending:
@@ -80,8 +81,9 @@ class Worker:
         except (Exception, SystemExit) as error:
             with suppress(OSError):  # The log may be on the disk that is full.
                 print(without_credentials(traceback.format_exc()), file=sys.stderr)
-            death = self._jvm and self._jvm.cause_of_death()
-            return CupolaError(death or describe_failure(error, self._repository.root))
+            if self._jvm and self._spark and (status := self._jvm.exit_status(patience=0.1)):
+                return ended("Spark's JVM", status)  # The error says only that it is unreachable.
+            return CupolaError(describe_failure(error, self._repository.root))
         return outcome
 
     def _session(self, settings: dict[str, str], storage: Path) -> SparkSession:

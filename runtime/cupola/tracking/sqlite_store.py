@@ -1,10 +1,12 @@
 """What a SQLite MLflow store needs to survive a kill during its creation, and a move."""
 
+import re
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -18,13 +20,18 @@ _LOCATIONS = {
 }
 
 
+def sqlite_uri(file: Path) -> str:
+    """Only what SQLAlchemy would misread is escaped, so that the URI stays readable."""
+    return "sqlite:///" + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda sign: quote(sign[0]), str(file))
+
+
 def create_whole(file: Path, create: Callable[[str], object]) -> None:
     """MLflow's migrations are no transaction: a kill or a second process would leave it broken."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):
         if not file.exists() or not file.stat().st_size:
             with TemporaryDirectory(dir=file.parent, prefix=".cupola-") as folder:
-                create(f"sqlite:///{folder}/draft.db")
+                create(sqlite_uri(Path(folder, "draft.db")))
                 sync(Path(folder, "draft.db"))
                 Path(folder, "draft.db").replace(file)
 

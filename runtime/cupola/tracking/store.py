@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 from cupola.core.credentials import without_credentials
-from cupola.tracking.sqlite_store import follow_move
+from cupola.tracking.sqlite_store import follow_move, sqlite_uri
 
 _OWN = "workspace"
 
@@ -24,7 +25,7 @@ class TrackingStore:
     @classmethod
     def for_workspace(cls, workspace: Path) -> Self:
         folder = workspace / "mlflow"
-        own = f"sqlite:///{folder / 'mlflow.db'}"
+        own = sqlite_uri(folder / "mlflow.db")
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
         key = _OWN if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
         # A database store would otherwise put them under the current folder.
@@ -49,7 +50,7 @@ class TrackingStore:
     def file(self) -> Path | None:
         """Of a SQLite store."""
         name = self.uri.partition("sqlite:///")[2].partition("?")[0]
-        return Path(name) if name and name != ":memory:" else None
+        return Path(unquote(name)) if name and name != ":memory:" else None
 
     def follow_move(self) -> None:
         if self.key == _OWN and self.file and self.artifacts:
