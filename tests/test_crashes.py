@@ -58,6 +58,8 @@ def test_a_kill_at_each_step(repo, either_catalog):
     finish(write_repository(repo), 0)
     steps = list(dict.fromkeys(name for name, _ in steps_of_a_build(repo, 1)))
     assert {"write model.json", "after commit of MLflow model_version_tags"} <= set(steps)
+    if either_catalog == "postgresql":  # The others do not involve it.
+        steps = [step for step in steps if "catalog" in step]
     outcomes = Counter()
     for stamp, step in enumerate(steps, start=2):
         kill_at(repo, step, stamp)

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,7 +50,7 @@ def what_the_pages_assume(workspace):
 def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     Path(".cupola").symlink_to(workspace.path)
-    request.addfinalizer(lambda: __import__("mlflow").set_tracking_uri(None))
+    request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
     (tmp_path / "page.py").write_text("\n".join(examples(page)))
     defined = runpy.run_path("page.py", what_the_pages_assume(workspace), "__main__")
     transforms = [value for value in defined.values() if isinstance(value, Transform)]

@@ -124,7 +124,7 @@ def test_a_server_catalog_is_tied_to_its_folder(tmp_path, postgres):
 
 def test_a_copied_repository_is_fresh_and_needs_nothing_of_the_original(new_repo, tmp_path):
     original, copy = write_repository(new_repo()), new_repo()
-    copy.root = copy.root.with_name("why? 100%25")
+    copy.root = copy.root.with_name("why? 100%")
     original.build()
     shutil.copytree(original.root, copy.root)
     shutil.rmtree(original.root)

@@ -12,11 +12,12 @@ from pyspark.sql import functions as F
 
 from cupola.core.batches import BatchFunction, map_frame, map_view, write_view
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.executors import is_cluster
 from cupola.core.job import current_job
 from cupola.core.names import Names, as_names
 from cupola.core.schema import Schema, quoted
 from cupola.core.view import DatasetView
-from cupola.ml.tables import active_session, as_table, session
+from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
 from cupola_adapters import BoosterModelAdapter, vectors
 from cupola_adapters.monitor import Monitor, OnDrift
 from cupola_adapters.reasons import reason_schema, reasons
@@ -70,6 +71,12 @@ def score(  # type: ignore[misc]
             f"score takes a model adapter; got a {type(model).__name__}. "
             "Wrap a booster as BoosterModelAdapter(booster, features=...)."
         )
+    spark = active_session()
+    if is_pandas(data) and into is not None and not (spark and is_cluster(spark)):
+        with TemporaryDirectory(prefix="cupola-") as scratch:  # Several times faster than Spark.
+            options = {"explain": explain, "version_column": version_column, "on_drift": on_drift}
+            score(as_files(data, Path(scratch)), model, keep, into, **options)
+        return None
     destination: Destination | _Folder | None = (
         _Folder(into) if isinstance(into, str | PathLike) else into
     )
@@ -79,7 +86,7 @@ def score(  # type: ignore[misc]
     # A subclass that changes predict() must be run through it.
     is_plain = type(model).predict is BoosterModelAdapter.predict
     booster = model if is_plain and isinstance(model, BoosterModelAdapter) else None
-    monitor = booster and booster.monitor(on_drift, session() if into is None else active_session())
+    monitor = booster and booster.monitor(on_drift, session() if into is None else spark)
     if booster and monitor:
         read, added, predict = _for_booster(booster, source, monitor, explain)
     elif explain or on_drift == "fail":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.core.frames import from_pandas
+from cupola.core.parquet import conform, write_parquet
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 
@@ -53,6 +55,14 @@ def as_table(
         )
     table: pa.Table = from_pandas(data)
     return from_arrow(session(), table, Schema.from_arrow(table.schema))
+
+
+def as_files(frame: pd.DataFrame, folder: Path) -> DatasetView:
+    table, file = from_pandas(frame), folder / "rows.parquet"
+    schema = Schema.from_arrow(table.schema)
+    stored = schema.to_arrow()
+    write_parquet((conform(batch, stored) for batch in table.to_batches()), stored, file)
+    return DatasetView.of_files([file], schema)
 
 
 def first_rows(table: DatasetView | DataFrame, rows: int, names: Sequence[str]) -> pa.Table:

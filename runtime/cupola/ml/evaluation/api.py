@@ -33,9 +33,9 @@ class Evaluation:
         if len(sums.totals) > _MOST_SEGMENTS:
             raise CupolaError(f"by= makes over {_MOST_SEGMENTS:,} segments. Use a coarser column.")
         segments = [
-            dict(zip(by, json.loads(key) if by else (), strict=True), rows=int(count))
-            | sums.where(lambda segment, key=key: segment == key).metrics()
-            for key, count in sums.totals["rows"].items()
+            dict(zip(by, json.loads(key) if by else (), strict=True))
+            | {"rows": int(part.totals["rows"].sum()), **part.metrics()}
+            for key, part in sums.by_segment().items()
         ]
         self.segments = pd.DataFrame(segments).sort_values(list(by), ignore_index=True)
 
@@ -142,9 +142,7 @@ def compare(
         )
 
     def difference_without(block: int) -> float:
-        ours, theirs = (
-            sums.where(lambda segment: segment != block).metrics()[metric] for sums in both
-        )
+        ours, theirs = (sums.without(block).metrics()[metric] for sums in both)
         return ours - theirs
 
     blocks = both[0].totals.index

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import TypeVar
 
 import pyarrow as pa
@@ -29,10 +30,13 @@ def add_up(
     names = list(dict.fromkeys(names))
 
     def total(parts: Iterable[T]) -> list[T]:
+        """In a balanced tree, since a sum grows and adding to it costs its whole size."""
         sums: list[T] = []
-        for part in parts:
-            sums = [add(sums[0], part) if sums else part]
-        return sums
+        for count, part in enumerate(parts, 1):
+            sums.append(part)
+            while count % 2 == 0:
+                sums[-2:], count = [add(*sums[-2:])], count // 2
+        return [reduce(add, sums)] if sums else []
 
     def of_batches(batches: Iterable[pa.RecordBatch]) -> list[T]:
         return total(map(measure, rebatched(batches, rows_per_batch(len(names)))))

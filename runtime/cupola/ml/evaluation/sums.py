@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +32,17 @@ class Sums:
             *(_summed(pd.concat(pair).reset_index(), pair[0].index.names) for pair in pairs)
         )
 
-    def where(self, keep: Any) -> Sums:
-        """`keep` tells, from the index of segments, which stay."""
-        return Sums(*(f[keep(f.index.get_level_values("segment"))] for f in vars(self).values()))
+    def without(self, segment: Any) -> Sums:
+        return Sums(
+            *(f[f.index.get_level_values("segment") != segment] for f in vars(self).values())
+        )
+
+    def by_segment(self) -> dict[Any, Sums]:
+        tables = [(f, f.groupby(level="segment", sort=False).indices) for f in vars(self).values()]
+        return {
+            segment: Sums(*(table.take(rows.get(segment, [])) for table, rows in tables))
+            for segment in self.totals.index
+        }
 
     def metrics(self) -> dict[str, float]:
         total = self.totals.sum()
@@ -75,14 +84,24 @@ class Sums:
             parts.append(means.assign(weight=coarse["weight"], **{"class": code}))
         return pd.concat(parts, ignore_index=True)
 
-    def _by_class(self) -> list[tuple[int, pd.DataFrame]]:
-        merged = self.bins.groupby(["class", "bin"]).sum()
-        return list(merged[merged["weight"] > 0].groupby("class"))
+    def _by_class(self) -> Iterator[tuple[int, pd.DataFrame]]:
+        """Each class's bins in rising order, over all segments. Counting beats pandas' groups."""
+        classes, fine = (self.bins.index.get_level_values(n).to_numpy() for n in ("class", "bin"))
+        for code in np.flatnonzero(np.bincount(classes)).tolist():
+            chosen = classes == code
+            places = fine[chosen] - fine[chosen].min()
+            summed = {
+                name: np.bincount(places, column.to_numpy()[chosen])
+                for name, column in self.bins.items()
+            }
+            if (is_used := summed["weight"] > 0).any():
+                yield code, pd.DataFrame({name: each[is_used] for name, each in summed.items()})
 
     def _auc(self) -> float:
         areas = []
         for _, bins in self._by_class():
-            hits, others = bins["actual"], bins["weight"] - bins["actual"]
+            hits = bins["actual"].to_numpy()
+            others = bins["weight"].to_numpy() - hits
             if hits.sum() > 0 and others.sum() > _EPSILON * hits.sum():
                 areas.append(
                     (hits * (others.cumsum() - others / 2)).sum() / hits.sum() / others.sum()
