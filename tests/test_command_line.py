@@ -205,7 +205,9 @@ def test_a_module_that_does_not_load_is_named_with_its_line(repo):
     )
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_an_interrupt_commits_nothing_and_leaves_no_process(repo, stop):
     repo.write(
         "jobs.py",

@@ -80,7 +80,7 @@ def test_a_kill_at_each_step(repo, either_catalog):
         "after commit of catalog alembic_version",
         "catalog: INSERT INTO aliases",
         "MLflow: CREATE TABLE logged_models",
-        "MLflow: INSERT INTO experiment_tags",
+        "after commit of MLflow experiments",
         "MLflow: INSERT INTO registered_models",
     ],
 )

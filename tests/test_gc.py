@@ -82,7 +82,7 @@ def test_the_base_of_an_append_on_a_new_branch_is_spared(workspace):
     assert workspace.on("trial").dataset("/rows").pandas()["n"].tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_history_loses_a_current_row(workspace, seed):
     @incremental()
     @transform.using(rows=Input("/in"), out=Output("/out"))

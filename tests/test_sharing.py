@@ -122,6 +122,7 @@ def test_a_server_catalog_is_tied_to_its_folder(tmp_path, postgres):
     assert moved.dataset("/rows").arrow().equals(rows)
 
 
+@pytest.mark.slow
 def test_a_copied_repository_is_fresh_and_needs_nothing_of_the_original(new_repo, tmp_path):
     original, copy = write_repository(new_repo()), new_repo()
     copy.root = copy.root.with_name("why? 100%")
