@@ -35,7 +35,7 @@ def command_seconds(repository: Path, line: str) -> str:
 def planning(folder: Path) -> None:
     commands = ["check", "build", "build", "graph", "report"]
     print_heading(["Transforms in a chain", "`check`", "`build`", "Again", "`graph`", "`report`"])
-    for count in (1, 100, 1000, 10_000):
+    for count in (10, 100, 1000):
         (repository := folder / str(count)).mkdir()
         for n in range(count):
             (repository / f"step{n}.py").write_text(
@@ -45,7 +45,7 @@ def planning(folder: Path) -> None:
 
 
 def appends(folder: Path) -> None:
-    """Each step is two transactions, and one dataset gets half of them all."""
+    """One dataset gets nearly all the transactions, which is the worst case."""
 
     @incremental()
     @transform.using(rows=Input("/in"), out=Output("/out"))
@@ -54,19 +54,20 @@ def appends(folder: Path) -> None:
 
     (repository := folder / "appends").mkdir()
     workspace = Harness(repository / ".cupola", lambda: None, repository)
-    rows = pa.table({"n": range(10_000)})
+    rows = pa.table({"n": range(1000)})
 
     def step() -> None:
         workspace.append("/in", rows)
         workspace.build(copy)
 
-    commands = ["ls", "show /out", "log", "gc --keep 1 --dry-run"]
+    commands = ["ls", "show /in", "log", "gc --keep 1 --dry-run"]
     print_heading(["Transactions", "An append and build", "`ls`", "`show`", "`log`", "`gc`"])
-    for done in range(10, 10_001, 10):
-        seconds = best_seconds(step, 5)
-        if done in (100, 1000, 10_000):
-            looks = (command_seconds(repository, line) for line in commands)
-            print_row([f"{done:,}", f"{seconds * 1000:.0f} ms", *looks])
+    for size in (100, 1000, 10_000):
+        for _ in range(size - len(workspace.catalog.history())):
+            workspace.append("/in", rows)
+        seconds = best_seconds(step, 4)
+        looks = (command_seconds(repository, line) for line in commands)
+        print_row([f"{size:,}", f"{seconds * 1000:.0f} ms", *looks])
 
 
 def watching(folder: Path) -> None:

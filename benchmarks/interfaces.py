@@ -118,7 +118,7 @@ def timed(size: int, spark: Any) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    sizes = [int(size) for size in sys.argv[1:]] or [2000, 300_000, 3_000_000]
+    sizes = [int(size) for size in sys.argv[1:]] or [2000, 50_000, 500_000]
     session = local_session(usable_cores())
     timed(1500, session)
     columns = [timed(size, session) for size in sizes]

@@ -107,4 +107,5 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch, TemporaryDirectory() as cache:
         os.environ["CUPOLA_CACHE"] = cache
         one_job(Path(scratch))
-        independent_jobs(Path(scratch))
+        if "--one-job" not in sys.argv:
+            independent_jobs(Path(scratch))

@@ -60,7 +60,7 @@ def stamp_of(workspace, version):
 
 def stamps(workspace):
     """That of the first job's outputs, which must agree, and that of the copy."""
-    heads = workspace.catalog.heads()
+    heads = workspace.catalog.heads(["/left", "/right", "/model", "/copy"])
     found = {alias: stamp_of(workspace, head.version) for alias, head in heads.items()}
     assert found.get("/left") == found.get("/right") == found.get("/model")
     return found.get("/left"), found.get("/copy")

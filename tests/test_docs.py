@@ -55,7 +55,7 @@ def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypa
     defined = runpy.run_path("page.py", what_the_pages_assume(workspace), "__main__")
     transforms = [value for value in defined.values() if isinstance(value, Transform)]
     assert [result.status for result in workspace.build(transforms)] == ["built"] * len(transforms)
-    for name in (name for name in defined if name.startswith("test_")):
+    for name in (name for name in defined if name.startswith("test_") and callable(defined[name])):
         defined[name](workspace)
 
 

@@ -155,6 +155,14 @@ class Catalog:
         }
         return list(by_path.values())
 
+    def may_hold_any(self, paths: Collection[str]) -> bool:
+        """Most paths are random, and this spares listing a long history to learn that."""
+        if len(paths) > _IDS_PER_QUERY:
+            return True
+        query = select(files.c.version_id).where(files.c.path.in_(paths)).limit(1)
+        with self.database.reading() as connection:
+            return connection.scalar(query) is not None
+
     def folder(self, version: Version) -> Path:
         check_present(version)
         return self.storage / version.folder

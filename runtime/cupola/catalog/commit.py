@@ -41,8 +41,8 @@ def _compared(catalog: Catalog, change: Change) -> Change:
         return change
     if repeats(catalog, staged, parent):
         staged = replace(staged, details=staged.details | {SAME_AS: parent.content})
-    if staged.transaction != "SNAPSHOT" and parent.schema:
-        paths = {file.path for file in staged.files}
+    paths = {file.path for file in staged.files}
+    if staged.transaction != "SNAPSHOT" and parent.schema and catalog.may_hold_any(paths):
         hidden = [file for file in catalog.files(parent) if file.path in paths]
         staged = replace(staged, hides=tuple(hidden))
     return replace(change, staged=staged)
