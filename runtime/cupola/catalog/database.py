@@ -1,11 +1,9 @@
 """Connections to the catalog's database, created and migrated on first use."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import (
@@ -25,6 +23,7 @@ from cupola.catalog import tables
 from cupola.core.credentials import first_line, without_credentials
 from cupola.core.durable import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
+from cupola.core.strict_json import strict_json
 
 URL_VARIABLE = "CUPOLA_CATALOG_URL"
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
@@ -150,7 +149,7 @@ class ServerDatabase(Database):
                     drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}
                 ),
                 pool_pre_ping=True,
-                json_serializer=_strict_json,
+                json_serializer=strict_json,
             )
         except ImportError:
             raise CupolaError(
@@ -179,11 +178,6 @@ class ServerDatabase(Database):
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."
             )
         self._is_tied = bool(identity)
-
-
-def _strict_json(value: Any) -> str:
-    """PostgreSQL refuses NaN and Infinity, so they become text."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=str))
 
 
 def _revision(connection: Connection) -> int:

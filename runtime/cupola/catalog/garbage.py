@@ -54,7 +54,7 @@ def collect(
         store = TrackingStore.for_workspace(workspace.path)
         needed = _needed(connection, stored, retention, pins, in_use, store)
         expired = [v for v in stored if v.id not in needed and not v.expired]
-        if expired and not dry_run:
+        if not dry_run:
             for version in expired:
                 connection.execute(versions.update().filter_by(id=version.id).values(expired=True))
 

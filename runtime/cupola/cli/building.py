@@ -69,10 +69,12 @@ def build(
         Progress(errors if json else output, dry_run, began) as progress,
         ChildRunner(repository, workspace, progress.printed, progress.archiving) as runner,
     ):
-        if not recalled and not dry_run:
-            runner.start_early()
-        planned = [] if recalled else _plan(repo, workspace, targets or [], master, parameters)[0]
-        standstill.watch(planned)
+        planned: list[Job] = []
+        if not recalled:
+            if not dry_run:
+                runner.start_early()
+            planned, _ = _plan(repo, workspace, targets or [], master, parameters)
+            standstill.watch(planned)
         progress.begin(len(planned))
         run = Build(
             workspace,

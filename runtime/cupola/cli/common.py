@@ -1,6 +1,5 @@
 """Options and output that the commands share."""
 
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from rich.console import Console
 from cupola.catalog.entries import Version
 from cupola.catalog.wording import printable
 from cupola.catalog.workspace import Workspace
+from cupola.core.strict_json import strict_json
 
 _MOST_ROWS_FOLDED = 500
 
@@ -45,8 +45,7 @@ def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Vers
 
 
 def print_json(value: object) -> None:
-    """NaN and infinities become text, since JSON has no numbers for them."""
-    print(json.dumps(json.loads(json.dumps(value, default=str), parse_constant=str), indent=2))
+    print(strict_json(value, default=str, indent=2))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
