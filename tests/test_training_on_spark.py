@@ -1,5 +1,7 @@
 """`train` across real Spark workers."""
 
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -182,6 +184,20 @@ def test_a_failed_or_killed_worker_gives_the_cause_and_the_next_fit_works(learne
         first, second = pool.map(lambda _: fit(learner=learner), range(2))
     assert first.scorer.model_file == second.scorer.model_file
     assert listeners() <= before
+
+
+@pytest.mark.parametrize(
+    ("other_dies", "cause"), [(True, "was killed"), (False, "worker 1 failed: ConnectionError")]
+)
+def test_a_worker_is_blamed_only_if_the_other_lives(other_dies, cause):
+    def one_fails_first(labels, predictions):
+        if TaskContext.get().partitionId() == 1:
+            raise ConnectionError
+        time.sleep(0.3 if other_dies else 30)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with pytest.raises(CupolaError, match=cause):
+        fit(rounds=1, validation=0.2, metric=one_fails_first)
 
 
 @pytest.mark.parametrize(

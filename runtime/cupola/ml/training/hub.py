@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import secrets
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 _SECONDS_TO_CONNECT = 30
+_SECONDS_TO_MISS_A_WORKER = 2
 _LOST = (
     "A training worker was killed, most often for lack of memory. Add a larger "
     "EXECUTOR_MEMORY_OVERHEAD profile or more executors, or pass a lower memory= to train."
@@ -92,23 +94,35 @@ class _Switchboard:
             self._ranks[line] = line.recv()
 
     def _hear(self, lines: list[Connection]) -> None:
-        try:  # All are read first, since a lost worker is the cause of the others' errors.
-            messages = {line: line.recv() for line in lines}
-        except (EOFError, OSError):
-            raise CupolaError(_LOST) from None
-        for line, message in messages.items():
-            if not isinstance(message, _Ended):
-                self._waiting[self._ranks[line]] = message
-            elif message.error:
-                raise message.error
-            else:
-                del self._ranks[line]
+        for line in lines:
+            if error := self._read(line):
+                self._check_none_was_killed()
+                raise error
         if len(self._waiting) == self._workers:
             values = [self._waiting.pop(rank) for rank in range(self._workers)]
             reply = answer(values, self._on_round) if isinstance(values[0], Report) else values
             for line in self._ranks:
                 with suppress(OSError):  # The next read finds out why.
                     line.send(reply)
+
+    def _read(self, line: Connection) -> Exception | None:
+        """Takes one message, and returns the error that the worker ended with, if it did."""
+        try:
+            message = line.recv()
+        except (EOFError, OSError):
+            raise CupolaError(_LOST) from None
+        if isinstance(message, _Ended):
+            del self._ranks[line]
+            return message.error
+        self._waiting[self._ranks[line]] = message
+        return None
+
+    def _check_none_was_killed(self) -> None:
+        """A killed worker's sockets close one by one, so a peer's error may get here first."""
+        deadline = time.monotonic() + _SECONDS_TO_MISS_A_WORKER
+        while self._ranks and (ready := wait(list(self._ranks), deadline - time.monotonic())):
+            for line in [line for line in self._ranks if line in ready]:
+                self._read(line)
 
 
 class Line:
@@ -143,8 +157,9 @@ class Line:
             cause = str(error).partition("Stack trace")[0].strip()
             if not isinstance(error, CupolaError):
                 cause = f"Training worker {self.rank} failed: {type(error).__name__}: {cause}"
-            with suppress(OSError):
-                self._connection.send(_Ended(CupolaError(cause)))
+            # Waits for the driver to hang up: once this task fails, Spark kills the other workers.
+            with suppress(OSError, EOFError):
+                self.gather(_Ended(CupolaError(cause)))
             raise
 
     def close(self) -> None:
