@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 from cupola import CupolaError, score, train
+from cupola.catalog.commit import commit
 from palantir_models.transforms import ModelInput
 from postgres import PASSWORD
 from stamped import check_mlflow, stamps, write_repository
@@ -146,10 +148,26 @@ def test_a_catalog_server_that_goes_away_before_the_commit(repo, postgres, monke
     assert stamps(repo.workspace) == (1, 1)
 
 
+def test_a_commit_whose_reply_is_lost_keeps_its_files(workspace, monkeypatch):
+    def lose_the_reply(*args):
+        commit(*args)
+        raise CupolaError("The connection was closed.")
+
+    workspace.put("/rows", pd.DataFrame({"x": [1, 2]}))
+    monkeypatch.setattr("cupola.engine.step.commit", lose_the_reply)
+    assert workspace.build(READERS["Arrow"], check=False)[0].status == "failed"
+    assert workspace.build(READERS["Arrow"])[0].status == "fresh"
+    assert workspace.dataset("/out").pandas()["x"].tolist() == [1, 2]
+
+
 def flip_a_byte(file):
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 0x10
     file.write_bytes(data)
+
+
+def rename_the_column(file):
+    file.write_bytes(file.read_bytes().replace(b"amount", b"amoUnd"))
 
 
 DAMAGE = {
@@ -171,13 +189,13 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("damage", [*DAMAGE.values(), rename_the_column], ids=[*DAMAGE, "footer"])
 @pytest.mark.parametrize("writer", ["Spark", "Arrow"])
 def test_a_damaged_data_file_is_named_by_every_reader(workspace, spark_session, writer, damage):
-    rows = pd.DataFrame({"x": np.random.default_rng(0).random(20_000)})
+    rows = pd.DataFrame({"amount": np.random.default_rng(0).random(20_000)})
     workspace.put("/rows", spark_session.createDataFrame(rows) if writer == "Spark" else rows)
     file = Path(workspace.dataset("/rows").files[0])
-    DAMAGE[damage](file)
+    damage(file)
     for reader, job in READERS.items():
         [result] = workspace.build(job, check=False)
         assert f"{file}, of /rows@1, is missing or damaged" in str(result.error), reader
@@ -185,6 +203,38 @@ def test_a_damaged_data_file_is_named_by_every_reader(workspace, spark_session, 
         workspace.dataset("/rows").pandas()
     workspace.put("/rows", rows)
     assert workspace.build(READERS["Arrow"])[0].status == "built"
+
+
+def test_no_flipped_bit_changes_a_table_in_silence(workspace):
+    workspace.put("/rows", pd.DataFrame({"x": np.arange(12) / 7, "s": ["a", "b", None] * 4}))
+    view = workspace.dataset("/rows")
+    file, rows = Path(view.files[0]), view.arrow()
+    whole, refused = file.read_bytes(), 0
+    for place, bit in product(range(len(whole)), (1, 2, 16)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        try:
+            assert view.checked().arrow() == rows, (place, bit)
+        except CupolaError:
+            refused += 1
+    assert refused > 2 * len(whole)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_raw_file_is_named(workspace, damage):
+    @transform.using(files=Input("/files"), out=Output("/out"))
+    def opens(files, out):
+        out.write_pandas(pd.DataFrame({"text": [files.filesystem().open("a.txt").read()]}))
+
+    @transform.using(files=Input("/files"), out=Output("/out"))
+    def takes_the_folder(files, out):
+        out.write_pandas(pd.DataFrame({"text": [Path(files.path(), "a.txt").read_text()]}))
+
+    workspace.put_files("/files", {"a.txt": "1234567890" * 30})
+    [(_, file)] = workspace.dataset("/files").entries
+    DAMAGE[damage](Path(file))
+    for job in (opens, takes_the_folder):
+        [result] = workspace.build(job, check=False)
+        assert f"{file}, of /files@1, is missing or damaged" in str(result.error)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

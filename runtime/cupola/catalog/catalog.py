@@ -138,20 +138,20 @@ class Catalog:
         spans = tuple(Span(file.location, 0, file.rows) for file in stored if file.rows is not None)
         entries = tuple((file.path, file.location) for file in stored)
         first = stored[0].folder if stored else version.folder
-        return DatasetView(spans, version.schema or Schema(), entries, first)
+        checksums = {file.location: file.checksum for file in stored}
+        return DatasetView(spans, version.schema or Schema(), entries, first, checksums=checksums)
 
     def files(self, version: Version) -> list[LocatedFile]:
         """In the order of the rows. A later file hides an earlier one with its path."""
         check_present(version)
         chain = _chain(version.id)
-        query = select(chain.c.id, files.c.path, files.c.size, files.c.rows, chain.c.folder).join(
-            files, files.c.version_id == chain.c.id
-        )
+        facts = chain.c.id, files.c.path, files.c.size, files.c.rows, files.c.checksum
+        query = select(*facts, chain.c.folder).join(files, files.c.version_id == chain.c.id)
         with self.database.reading() as connection:
             found = sorted(connection.execute(query))  # A server would use its locale.
         by_path = {
-            path: LocatedFile(path, size, rows, folder, f"{self.storage}/{folder}/{path}")
-            for _, path, size, rows, folder in found
+            path: LocatedFile(path, size, rows, checksum, folder, f"{self.storage}/{folder}/{path}")
+            for _, path, size, rows, checksum, folder in found
         }
         return list(by_path.values())
 

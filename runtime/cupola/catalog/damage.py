@@ -1,23 +1,23 @@
 """Finding the damaged file behind a failure, which Spark's message would not name."""
 
 import re
-from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import LocatedFile, Version
+from cupola.core.checksums import is_intact
 from cupola.core.errors import CupolaError
 
 _SYMPTOMS = re.compile("checksum|CRC|corrupt|magic|footer|thrift|decompress", re.IGNORECASE)
 
 
 def blame_damage(catalog: Catalog, inputs: Iterable[Version], failure: Exception) -> None:
-    """Sizes are always compared. Pages are read only if the failure speaks of damage."""
-    reads_pages = bool(_SYMPTOMS.search(str(failure)))
+    """Sizes are always compared. Files are read only if the failure speaks of damage."""
+    reads_files = bool(_SYMPTOMS.search(str(failure)))
     for version in inputs:
         for file in catalog.files(version):
-            if not _has_its_size(file) or (reads_pages and file.rows and not _reads(file)):
+            if not _has_its_size(file) or (reads_files and not _reads(file)):
                 raise CupolaError(
                     f"{file.location}, of {version}, is missing or damaged. Restore it from a "
                     "backup, roll back, or write it again with `build --force` or `import`."
@@ -33,8 +33,11 @@ def _reads(file: LocatedFile) -> bool:
 
     from cupola.core.parquet import open_parquet
 
+    if not is_intact(file.location, file.rows is not None, file.checksum):
+        return False
     try:
-        deque(open_parquet(file.location).iter_batches(), maxlen=0)
+        return not file.rows or file.rows == sum(
+            map(len, open_parquet(file.location).iter_batches())
+        )
     except (pa.ArrowException, OSError):
         return False
-    return True

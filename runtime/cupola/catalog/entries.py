@@ -79,6 +79,8 @@ class StoredFile:
     size: int
     rows: int | None
     """None unless it is one of the Parquet files that hold the dataset's rows."""
+    checksum: int | None
+    """Of the footer of such a file, and of all of any other. Catalog format 1 kept none."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,25 @@
-"""Whether a new version holds the data of the one before, where that is cheap to know."""
+"""Whether a version holds the data of an earlier one, where that is cheap to know."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.entries import Staged, StoredFile, Version
+from cupola.catalog.entries import Head, Staged, StoredFile, Version
+from cupola.core.checksums import footer_start
 
 _RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
 _DESCRIPTIONS = ("column_descriptions", "column_typeclasses")
 _BLOCK = 1 << 20
+
+
+def is_news(now: Version, read: Version | None, outputs: Iterable[Head]) -> bool:
+    """To the job that read the one version and answers for these outputs.
+
+    If it aborted an output it has work left, and any new version is its next chance.
+    """
+    wrote_all = all(head.version and head.version.job_id == head.job_id for head in outputs)
+    return not read or (now.content != read.content if wrote_all else now.id != read.id)
 
 
 def repeats(catalog: Catalog, staged: Staged, before: Version) -> bool:
@@ -46,10 +56,7 @@ def _layout(files: Iterable[StoredFile]) -> list[tuple[str, int, int | None]]:
 def _same_bytes(new: Path, old: Path, is_parquet: bool) -> bool:
     """Spark lists a column's encodings in any order, so Parquet's footer is left out."""
     with new.open("rb") as ours, old.open("rb") as theirs:
-        left = new.stat().st_size
-        if is_parquet:
-            ours.seek(-8, 2)
-            left -= 8 + int.from_bytes(ours.read(4), "little")
-            ours.seek(0)
+        left = footer_start(ours) if is_parquet else new.stat().st_size
+        ours.seek(0)
         sizes = (min(_BLOCK, left - start) for start in range(0, left, _BLOCK))
         return all(ours.read(size) == theirs.read(size) for size in sizes)

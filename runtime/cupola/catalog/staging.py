@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from cupola.catalog.entries import Staged, StoredFile
+from cupola.core.checksums import checksum_of
 from cupola.core.durable import sync
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
@@ -31,18 +32,11 @@ class StagingArea:
     path: Path
 
     def write_arrow(self, batches: pa.RecordBatchReader) -> Staged:
-        from cupola.core.parquet import conform, write_parquet
+        from cupola.core.parquet import write_as_stored
 
-        schema = Schema.from_arrow(batches.schema)
-        stored = schema.to_arrow()
         self.path.mkdir(parents=True, exist_ok=True)
-        if len(stored):
-            write_parquet(
-                (conform(b, stored) for b in batches),
-                stored,
-                self.path / f"part-{uuid4().hex}.parquet",
-            )
-        return self.seal_dataset(schema)
+        file = self.path / f"part-{uuid4().hex}.parquet"
+        return self.seal_dataset(write_as_stored(batches, file))
 
     def write_model(self, adapter: Any, record: RunRecord | None = None) -> Staged:
         from palantir_models import ModelAdapter
@@ -77,11 +71,10 @@ class StagingArea:
 
         files = []
         for file in self._make_durable():
-            stored = self._stored(file, rows=None)
-            if file.suffix == ".parquet" if parts is None else stored.path in parts:
+            if file.suffix == ".parquet" if parts is None else self._name_of(file) in parts:
                 files.append(self._stored(file, pq.read_metadata(file).num_rows))
             elif parts is not None:
-                files.append(stored)
+                files.append(self._stored(file, rows=None))
         return Staged(self.path.name, tuple(files), schema)
 
     def view(self, staged: Staged) -> DatasetView:
@@ -93,7 +86,11 @@ class StagingArea:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def _stored(self, file: Path, rows: int | None) -> StoredFile:
-        return StoredFile(file.relative_to(self.path).as_posix(), file.stat().st_size, rows)
+        checksum = checksum_of(file, is_table=rows is not None)
+        return StoredFile(self._name_of(file), file.stat().st_size, rows, checksum)
+
+    def _name_of(self, file: Path) -> str:
+        return file.relative_to(self.path).as_posix()
 
     def _make_durable(self) -> list[Path]:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -76,6 +76,7 @@ files = Table(
     Column("path", Text, primary_key=True),
     Column("size", BigInteger, nullable=False),
     Column("rows", BigInteger),
+    Column("checksum", BigInteger),
 )
 
 # `job_id` is the last job to answer for the output, even if that job added no version.

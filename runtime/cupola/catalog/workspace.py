@@ -69,7 +69,7 @@ class Workspace:
 
     def dataset(self, alias: str, version: int | None = None) -> DatasetView:
         """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
-        return self.catalog.view(self.catalog.version(alias, version, "dataset"))
+        return self.catalog.view(self.catalog.version(alias, version, "dataset")).checked()
 
     def model(self, alias: str, version: int | str | None = None) -> Any:
         """The published adapter, loaded: the newest, a numbered one, or the "champion"."""

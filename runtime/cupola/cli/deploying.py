@@ -34,7 +34,7 @@ def promote(
     workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, model, "model")
     champion = workspace.catalog.heads([version.alias])[version.alias].champion
-    rows = on and workspace.catalog.view(find_version(workspace, on, "dataset"))
+    rows = on and workspace.catalog.view(find_version(workspace, on, "dataset")).checked()
     if rows and champion and champion != version:
         from cupola import compare
 

@@ -73,7 +73,7 @@ def score(
             raise CupolaError(f"{source} is a dataset. Leave out the flags for reading a file.")
         else:
             inputs.append(find_version(workspace, source, "dataset"))
-            view = workspace.catalog.view(inputs[-1])
+            view = workspace.catalog.view(inputs[-1]).checked()
 
         def write(area: StagingArea) -> Staged:
             destination = _Staging(area)

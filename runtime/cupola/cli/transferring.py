@@ -133,7 +133,7 @@ def export_file(
     workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, alias)
     if version.kind == "dataset":
-        write_out(workspace.catalog.view(version), file, verbatim)
+        write_out(workspace.catalog.view(version).checked(), file, verbatim)
         return
     from cupola.tracking.handover import export_model
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cupola.core.errors import CupolaError
+from cupola.core.schema import Schema
 
 _VALUES_PER_BATCH = 1 << 21
 _MOST_ROWS_PER_BATCH = 1 << 17
@@ -49,6 +50,8 @@ def read_rows(file: str, start: int, stop: int, schema: pa.Schema) -> Iterator[p
                     yield conform(wanted, schema)
                 if position >= stop:
                     return
+            if position < stop:  # A page's header has no checksum.
+                raise OSError(f"it is corrupt, and ends after {position:,} of {stop:,} rows")
     except (pa.ArrowException, OSError) as error:
         raise CupolaError(f"Cannot read {file}: {error}. Restore or rebuild it.") from error
 
@@ -93,6 +96,14 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Pa
     ) as writer:
         for batch in chain([first] if first else [], groups):
             writer.write_batch(batch)
+
+
+def write_as_stored(batches: pa.RecordBatchReader, file: Path) -> Schema:
+    """In the types that a dataset has. With no columns, there is no file."""
+    schema = Schema.from_arrow(batches.schema)
+    if len(stored := schema.to_arrow()):
+        write_parquet((conform(batch, stored) for batch in batches), stored, file)
+    return schema
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from cupola.core.checksums import check_intact
 from cupola.core.schema import Schema
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class DatasetView:
     first_transaction: str | None = None
     is_partial: bool = False
     """It lacks the rows that an earlier incremental run has seen."""
+    checksums: Mapping[str, int | None] = field(default_factory=dict, compare=False)
+    """By where the file is."""
 
     @classmethod
     def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
@@ -65,15 +68,22 @@ class DatasetView:
     def _repr_html_(self) -> str:
         return f"<p>{self.rows:,} rows</p>{self.head(10).to_pandas().to_html(index=False)}"
 
+    def checked(self) -> Self:
+        """A damaged footer can read as fewer rows, or as a column of nulls, with no error."""
+        for file in self.files:
+            check_intact(file, True, self.checksums.get(file))
+        return self
+
     def without(self, earlier: DatasetView) -> DatasetView:
         seen = {file for _, file in earlier.entries}
         spans = tuple(span for span in self.spans if span.file not in seen)
         entries = tuple(entry for entry in self.entries if entry[1] not in seen)
-        return DatasetView(spans, self.schema, entries, is_partial=bool(earlier.rows))
+        return replace(self, spans=spans, entries=entries, is_partial=bool(earlier.rows))
 
     def followed_by(self, later: DatasetView) -> DatasetView:
         schema = self.schema.extended_by(later.schema)
-        return DatasetView(self.spans + later.spans, schema, self.entries + later.entries)
+        spans, entries = self.spans + later.spans, self.entries + later.entries
+        return DatasetView(spans, schema, entries, checksums={**self.checksums, **later.checksums})
 
     def arrow_dataset(self) -> Any:
         """For DuckDB, which needs at least one column."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.core.frames import from_pandas
-from cupola.core.parquet import conform, write_parquet
+from cupola.core.parquet import write_as_stored
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 
@@ -58,11 +58,8 @@ def as_table(
 
 
 def as_files(frame: pd.DataFrame, folder: Path) -> DatasetView:
-    table, file = from_pandas(frame), folder / "rows.parquet"
-    schema = Schema.from_arrow(table.schema)
-    stored = schema.to_arrow()
-    write_parquet((conform(batch, stored) for batch in table.to_batches()), stored, file)
-    return DatasetView.of_files([file], schema)
+    schema = write_as_stored(from_pandas(frame).to_reader(), folder / "rows.parquet")
+    return DatasetView.of_files(list(folder.iterdir()), schema)
 
 
 def first_rows(table: DatasetView | DataFrame, rows: int, names: Sequence[str]) -> pa.Table:

@@ -51,7 +51,7 @@ class Dataset:
     def _pick(self, mode: str, **views: Callable[[], DatasetView]) -> DatasetView:
         if mode not in views:
             raise CupolaError(f"{self.alias} has no read mode {mode!r}. Use {listed(views)}.")
-        return views[mode]()
+        return views[mode]().checked()
 
 
 class InputDataset(Dataset):
@@ -119,11 +119,13 @@ class OutputDataset(Dataset):
     def filesystem(self, mode: str | None = None) -> FileSystem:
         if mode == "previous":
             return FileSystem(self.alias, self._kept, self._scratch)
-        kept = self._pick(mode or "current", added=DatasetView, current=lambda: self._kept)
-        self._area.path.mkdir(parents=True, exist_ok=True)
-        return FileSystem(
-            self.alias, kept if self._adds else DatasetView(), self._scratch, self._area.path
+        kept = self._pick(
+            mode or "current",
+            added=DatasetView,
+            current=lambda: self._kept if self._adds else DatasetView(),
         )
+        self._area.path.mkdir(parents=True, exist_ok=True)
+        return FileSystem(self.alias, kept, self._scratch, self._area.path)
 
     def set_mode(self, mode: str) -> None:
         if mode not in ("replace", "modify", "append"):
@@ -165,7 +167,10 @@ class OutputDataset(Dataset):
             raise CupolaError(
                 f"{self.alias} has {listed(sorted(replaced))} already, and may only gain files."
             )
-        names = self.read().schema.types if self._table or self._adds else {}
+        names = {
+            *(table.schema or Schema()).types,
+            *(self._kept.schema.types if self._adds else ()),
+        }
         details = {
             "column_descriptions": {
                 k: v for k, v in self.column_descriptions.items() if k in names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import shutil
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 from uuid import uuid4
 
+from cupola.core.checksums import check_intact
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.view import DatasetView, without_globs
 from transforms.api import FileStatus
@@ -74,15 +76,13 @@ class FileSystem:
             if not file:
                 hint = did_you_mean(name, self._files())
                 raise FileNotFoundError(f"{self._alias} has no file {name!r}.{hint}")
-            return io.open(file, mode, **options)  # noqa: UP020 - `open` is this method
+            return io.open(self._checked(file), mode, **options)  # noqa: UP020 - `open` is this method
         if not self._written:
             raise CupolaError(f"These files of {self._alias} are read-only. Write to an output.")
         target = self._written / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if set(mode) & set("ar") and name in self._stored and not target.exists():
-            target.write_bytes(
-                Path(self._stored[name]).read_bytes()
-            )  # A stored file never changes.
+            shutil.copyfile(self._checked(self._stored[name]), target)  # Stored files never change.
         return target.open(mode, **options)
 
     @property
@@ -97,7 +97,7 @@ class FileSystem:
         folder.mkdir(parents=True)
         for path, file in self._files().items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).symlink_to(file)
+            (folder / path).symlink_to(self._checked(file))
         return folder
 
     @cached_property
@@ -105,6 +105,17 @@ class FileSystem:
         return {
             path: file for path, file in self._view.entries if not path.startswith(f"{TABLE_COPY}/")
         }
+
+    @cached_property
+    def _unchecked(self) -> dict[str, int | None]:
+        """The checksums of the files that hold no rows. The view answers for the others."""
+        tables = set(self._view.files)
+        return {file: crc for file, crc in self._view.checksums.items() if file not in tables}
+
+    def _checked(self, file: str | Path) -> str | Path:
+        check_intact(str(file), False, self._unchecked.get(str(file)))
+        self._unchecked.pop(str(file), None)
+        return file
 
     def _files(self) -> dict[str, str]:
         if not self._written:

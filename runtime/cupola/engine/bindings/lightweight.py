@@ -35,7 +35,7 @@ class _Lightweight(Dataset):
         if not view.spans:
             return empty.lazy() if lazy else empty
         if not lazy:  # Arrow checks each page's checksum, and Polars does not.
-            return polars.from_arrow(view.arrow_dataset().to_table(), rechunk=False)
+            return polars.from_arrow(view.arrow(), rechunk=False)
         return polars.scan_parquet(
             view.files,
             schema=empty.schema,
