@@ -83,6 +83,20 @@ def test_a_rollback_stays_deletes_nothing_and_goes_on_rightly(workspace):
     assert workspace.dataset("/d").pandas()["id"].tolist() == [0, 1, 2]
 
 
+def test_a_rollback_to_the_same_data_lists_just_what_a_build_would_run(workspace):
+    copies = transform.using(rows=Input("/a"), out=Output("/copy"))(
+        lambda rows, out: out.write_table(rows.arrow())
+    )
+    aborts = transform.using(rows=Input("/a"), out=Output("/none"))(lambda rows, out: out.abort())
+    workspace.put("/a", ROWS[:1])
+    workspace.build([copies, aborts])
+    lifecycle.roll_back(workspace.catalog, workspace.catalog.version("/a", 1))
+    assert lifecycle.stale_after(workspace.catalog, "/a") == ["/none"]
+    assert [r.outputs for r in workspace.build([copies, aborts]) if r.status == "built"] == [
+        ["/none"]
+    ]
+
+
 def test_a_second_build_of_the_same_outputs_waits(workspace):
     begun = threading.Event()
 

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 from cupola.catalog.catalog import Catalog, check_present, read_heads, read_versions
 from cupola.catalog.commit import insert_version, set_head
 from cupola.catalog.entries import CHAMPION, SAME_AS, Head, Version
+from cupola.catalog.sameness import is_news
 from cupola.catalog.tables import versions
 from cupola.core.errors import CupolaError
 
@@ -54,13 +55,16 @@ def stale_after(catalog: Catalog, alias: str) -> list[str]:
     heads, stale = catalog.heads(), []
     readers: dict[str, list[str]] = defaultdict(list)
     jobs = catalog.jobs(head.job_id for head in heads.values())
+    outputs = defaultdict(list)
+    for head in heads.values():
+        outputs[head.job_id].append(head)
     for name, head in heads.items():
         job = jobs.get(head.job_id)
         for read in job.inputs if job else ():
             pin = job.details.get("pins", {}).get(read.alias) if job else None
             readers[read.alias] += [name] * (pin is None)
             now = heads[alias].champion if pin == CHAMPION else heads[alias].version
-            has_moved = not now or read.content != now.content
+            has_moved = not now or is_news(now, read, outputs[head.job_id])
             stale += [name] * (read.alias == alias and pin in (None, CHAMPION) and has_moved)
     for name in stale:
         stale += [reader for reader in readers[name] if reader not in stale]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Head, Version
+from cupola.catalog.sameness import is_news
 from cupola.engine.fingerprint import changed_parts
 from cupola.engine.plan import Job
 
@@ -26,14 +27,11 @@ def why_stale(
     if len(last_jobs) > 1:
         return "its outputs come from different jobs"
 
-    last = catalog.job(job_id := last_jobs.pop())
+    last = catalog.job(last_jobs.pop())
     causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
     read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
-    moved = {name: version for name, version in inputs.items() if read.get(name) != version.id}
-    # A job that aborted an output has work left, and any new version is its next chance.
-    if all((version := heads[alias].version) and version.job_id == job_id for alias in job.outputs):
-        contents = {version.id: version.content for version in last.inputs}
-        moved = {name: v for name, v in moved.items() if contents.get(read.get(name)) != v.content}
-    causes += [f"{v.alias} is now at version {v.number}" for v in moved.values()]
+    by_id, outputs = {v.id: v for v in last.inputs}, [heads[alias] for alias in job.outputs]
+    moved = [v for name, v in inputs.items() if is_news(v, by_id.get(read.get(name)), outputs)]
+    causes += [f"{v.alias} is now at version {v.number}" for v in moved]
     more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join(causes[:_MOST_CAUSES] + more) or None
