@@ -186,6 +186,32 @@ def test_profiles_and_gpus_reach_the_executors(cluster, shop):
     assert seen["home"].str.contains("cupola-packages.zip").all()
 
 
+def test_a_job_with_another_profile_gets_the_cluster_from_the_one_before(cluster, repo):
+    url, env = cluster
+    sizes = "[A]\nexecutor.memory = '700m'\n[B]\nexecutor.memory = '800m'"
+    repo.write("profiles/own.toml", sizes)
+    repo.write(
+        "jobs.py",
+        """
+        from transforms.api import Output, configure, transform_df
+
+        def job(profile):
+            @configure(profile=profile)
+            @transform_df(Output("/" + profile))
+            def numbers(ctx):
+                return ctx.spark_session.range(10)
+
+            return numbers
+
+        JOBS = [job("A"), job("B")]
+        """,
+    )
+    built = repo.build("--master", url, "--jobs", 2, **env)
+    first, second = sorted(built.values(), key=lambda job: job["started"])
+    assert first["started"] + first["seconds"] <= second["started"] + 0.01
+    assert [repo.workspace.dataset(alias).rows for alias in ("/A", "/B")] == [10, 10]
+
+
 def test_other_library_versions_are_refused(cluster, shop, tmp_path):
     python, packages = python_without_cupola(tmp_path / "python")
     (packages / "xgboost-1.7.6.dist-info").mkdir()

@@ -1,11 +1,9 @@
 """Running a plan: upstream first, and independent jobs side by side where there is room."""
 
-import heapq
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from graphlib import TopologicalSorter
 from threading import Event
 
 from cupola.catalog.catalog import Catalog
@@ -13,9 +11,8 @@ from cupola.catalog.workspace import Workspace
 from cupola.engine.orders import Runner
 from cupola.engine.plan import Job
 from cupola.engine.results import JobResult
+from cupola.engine.side_by_side import SideBySide
 from cupola.engine.step import Step
-
-_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 @dataclass
@@ -43,37 +40,14 @@ class Build:
         return (self._noted(self._without_running(job) or self._running(job)) for job in jobs)
 
     def _side_by_side(self, runner: Runner, jobs: Sequence[Job]) -> Iterator[JobResult]:
-        queue, running = _Queue(jobs), dict[Future[JobResult], Job]()
-        stale: set[Job] = set()
-        had_company: set[Job] = set()
         with ThreadPoolExecutor(self.most_at_once) as threads:
+
+            def start(job: Job) -> Future[JobResult]:
+                return threads.submit(self._running, job)
+
+            schedule = SideBySide(runner, self.most_at_once, self._without_running, start)
             try:
-                while queue.is_active():
-                    job = queue.first()
-                    if job and job not in stale and (result := self._without_running(job)):
-                        queue.done(queue.pop())
-                        yield self._noted(result)
-                        continue
-                    stale.update([job] if job else [])
-                    may_start = job and len(running) < self.most_at_once
-                    if (
-                        job
-                        and may_start
-                        and (not running or runner.has_room_for(job, len(running)))
-                    ):
-                        had_company.update([job, *running.values()] if running else [])
-                        running[threads.submit(self._running, queue.pop())] = job
-                        continue
-                    patience = _SECONDS_BETWEEN_LOOKS if may_start else None
-                    for future in wait(running, patience, FIRST_COMPLETED).done:
-                        job, result = running.pop(future), future.result()
-                        if result.was_killed and job in had_company:  # Probably for memory.
-                            had_company.remove(job)
-                            self.most_at_once = 1
-                            queue.put_back(job)
-                        else:
-                            queue.done(job)
-                            yield self._noted(result)
+                yield from map(self._noted, schedule.run(jobs))
             except BaseException:
                 self._interrupted.set()
                 runner.stop()
@@ -100,36 +74,3 @@ class Build:
         if result.status in ("failed", "skipped"):
             self._unbuilt.update(result.outputs)
         return result
-
-
-class _Queue:
-    """The jobs whose upstream has ended, in the plan's order."""
-
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._jobs = jobs
-        self._places = {job: place for place, job in enumerate(jobs)}
-        writers = {alias: self._places[job] for job in jobs for alias in job.outputs}
-        upstream = {
-            place: [writers[alias] for alias in job.inputs if alias in writers]
-            for job, place in self._places.items()
-        }
-        self._sorter = TopologicalSorter(upstream)
-        self._sorter.prepare()
-        self._ready: list[int] = []
-
-    def is_active(self) -> bool:
-        return self._sorter.is_active()
-
-    def first(self) -> Job | None:
-        for place in self._sorter.get_ready():
-            heapq.heappush(self._ready, place)
-        return self._jobs[self._ready[0]] if self._ready else None
-
-    def pop(self) -> Job:
-        return self._jobs[heapq.heappop(self._ready)]
-
-    def put_back(self, job: Job) -> None:
-        heapq.heappush(self._ready, self._places[job])
-
-    def done(self, job: Job) -> None:
-        self._sorter.done(self._places[job])
