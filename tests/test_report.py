@@ -195,6 +195,15 @@ def test_targets_come_with_their_inputs(built):
     }
 
 
+def test_a_model_is_drawn_as_one_before_it_has_a_version(repo):
+    repo.write("jobs.py", JOBS)
+    lines = repo.cupola("graph").stdout.splitlines()
+    assert sorted(re.search(r"/\w+", line)[0] for line in lines if "◆" in line) == [
+        "/model",
+        "/own",
+    ]
+
+
 def test_a_failure_stands_until_there_is_nothing_left_to_do(repo):
     jobs = """
         from transforms.api import Input, Output, StringParam, transform

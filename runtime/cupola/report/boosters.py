@@ -34,8 +34,6 @@ class Drift:
 
 def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None:
     """None for any other adapter, a subclass too."""
-    if model.expired:
-        raise CupolaError(f"`cupola gc` removed the files of {model}. Build it again.")
     return _load(catalog.folder(model))
 
 

@@ -56,7 +56,7 @@ def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
         told = shown("; ".join(facts))
         yield [
             (left, "dim"),
-            ("◆" if node.kind == "model" else "●", style),
+            ("◆" if node.is_model else "●", style),
             (right, "dim"),
             (f" {names[place]:{name_width}}  ", ""),
             (f"{node.state:13}" if told else node.state, style),
@@ -69,7 +69,7 @@ def as_mermaid(lineage: Lineage) -> str:
     for alias, node in lineage.nodes.items():
         # As numbered entities, no character can end the label or begin markup.
         label = re.sub(r"[^\w /.-]", lambda match: f"#{ord(match[0])};", shown(alias))
-        box = f'(["{label}"])' if node.kind == "model" else f'["{label}"]'
+        box = f'(["{label}"])' if node.is_model else f'["{label}"]'
         lines.append(f"  {lineage.ids[alias]}{box}:::{node.state.replace(' ', '_')}")
     lines += [f"  {lineage.ids[a]} --> {lineage.ids[b]}" for a, b in lineage.edges]
     lines += [
@@ -85,7 +85,7 @@ def as_dot(lineage: Lineage) -> str:
     for alias, node in lineage.nodes.items():
         # Graphviz reads both backslash escapes and HTML's entities in a label.
         label = re.sub(r'["\\]', r"\\\g<0>", shown(alias)).replace("&", "&amp;")
-        look, shape = LOOKS[node.state], "ellipse" if node.kind == "model" else "box"
+        look, shape = LOOKS[node.state], "ellipse" if node.is_model else "box"
         lines.append(
             f'  {lineage.ids[alias]} [label="{label}\\n{node.state}", shape={shape}, '
             f'fillcolor="{look.fill}", color="{look.line}"]'

@@ -7,11 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal
 
-from cupola.catalog.entries import Version
+from cupola.catalog.entries import Kind, Version
 from cupola.catalog.wording import size_of
 from cupola.core.errors import CupolaError
 from cupola.engine.results import JobResult
-from cupola.engine.survey import survey
+from cupola.engine.survey import jobs_named, survey
 from cupola.report.stock import Stock
 
 State = Literal["fresh", "stale", "failed", "never built", "imported", "missing", "unknown"]
@@ -27,10 +27,16 @@ class Node:
     inputs: tuple[str, ...] = ()
     error: str | None = None
     """Why its last build failed, or why its next cannot start."""
+    declared_as: Kind | None = None
 
     @property
     def kind(self) -> str | None:
         return self.version.kind if self.version else None
+
+    @property
+    def is_model(self) -> bool:
+        """Known before it has a version, as `kind` is not."""
+        return (self.kind or self.declared_as) == "model"
 
     @property
     def summary(self) -> str:
@@ -66,7 +72,7 @@ class Lineage:
 
 def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) -> Lineage:
     """From the repository, or failing that the catalog. Targets come with their direct inputs."""
-    jobs, problem = [], None
+    jobs, problem = {}, None
     try:
         jobs = survey(repository, stock.workspace)
     except CupolaError as error:
@@ -80,15 +86,18 @@ def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) ->
         if job["status"] in ("built", "failed")
         for alias in job["outputs"]
     }
-    nodes = {alias: _declared(alias, job, stock) for job in jobs for alias in job.outputs}
+    nodes = {alias: _declared(alias, job, stock) for job in jobs.values() for alias in job.outputs}
     why = "its transform was not loaded" if problem else "no transform here builds it"
     others = [*stock.heads, *(attempts if problem else ()), *(a for j in jobs for a in j.inputs)]
     for alias in others:
         if alias not in nodes:
             nodes[alias] = _recorded(alias, stock, why)
             others += nodes[alias].inputs
+    for job in jobs:
+        for param in [*job.transform.inputs.values(), *job.transform.outputs.values()]:
+            nodes[str(param.alias)] = replace(nodes[str(param.alias)], declared_as=param.kind)
     if targets:
-        chosen = survey(repository, stock.workspace, targets)
+        chosen = jobs_named(repository, stock.workspace, targets)
         read = {a: replace(nodes[a], inputs=()) for job in chosen for a in job.inputs}
         nodes = read | {alias: nodes[alias] for job in chosen for alias in job.outputs}
     order = _upstream_first({alias: node.inputs for alias, node in nodes.items()})
