@@ -200,3 +200,19 @@ def test_a_model_of_booleans_is_judged_as_one_of_zeros_and_ones():
     of_numbers, of_flags = train(rows, "binary", rounds=5), train(flags, "binary", rounds=5)
     assert evaluate(flags, of_flags).metrics["auc"] > 0.8
     assert evaluate(flags, of_numbers).metrics == evaluate(rows, of_numbers).metrics
+
+
+def test_nothing_skips_a_subclasss_own_predict(spark_session):
+    class Doubled(BoosterModelAdapter):
+        def predict(self, df_in):
+            return 2 * super().predict(df_in)
+
+    plain = train(ROWS, "y", features=ABC, rounds=2)
+    doubled = Doubled(plain.booster, ABC)
+    for skips in (
+        lambda: evaluate(FRESH, doubled, label="y"),
+        lambda: compare(FRESH, plain, doubled),
+        doubled.udf,
+    ):
+        with pytest.raises(CupolaError, match=r"Doubled.*predict"):
+            skips()

@@ -114,6 +114,11 @@ class BoosterModelAdapter(ModelAdapter):
     def threshold(self) -> float:
         return self.scorer.spec.threshold
 
+    @property
+    def has_own_predict(self) -> bool:
+        """Then what its booster gives need not be what it predicts."""
+        return type(self).predict is not BoosterModelAdapter.predict
+
     def with_threshold(self, threshold: float) -> Self:
         check_threshold(threshold, len(self.classes))
         changed = copy(self)
@@ -148,6 +153,8 @@ class BoosterModelAdapter(ModelAdapter):
 
         from cupola_adapters.udf import ScoringUdf
 
+        if self.has_own_predict:
+            raise CupolaError(f"udf would skip {type(self).__name__}.predict. Use cupola.score.")
         return ScoringUdf(self.scorer, self.monitor(on_drift, SparkSession.active()))
 
     def importance(self) -> pd.Series:

@@ -83,9 +83,9 @@ def score(  # type: ignore[misc]
     table = as_table(data)
     source = table.schema if isinstance(table, DatasetView) else Schema.from_spark(table.schema)
     kept = _kept(keep, list(source.types))
-    # A subclass that changes predict() must be run through it.
-    is_plain = type(model).predict is BoosterModelAdapter.predict
-    booster = model if is_plain and isinstance(model, BoosterModelAdapter) else None
+    booster = (
+        model if isinstance(model, BoosterModelAdapter) and not model.has_own_predict else None
+    )
     monitor = booster and booster.monitor(on_drift, session() if into is None else spark)
     if booster and monitor:
         read, added, predict = _for_booster(booster, source, monitor, explain)

@@ -34,6 +34,11 @@ class Roles:
 
 
 def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> list[Sums]:
+    for model in (model for model in models if model.has_own_predict):
+        raise CupolaError(
+            f"{type(model).__name__} has its own predict, and these metrics would skip it. "
+            "Run score, and measure what it returns."
+        )
     source = Source(data, may_be_partial=True)
     named = [*filter(None, [roles.label, roles.weight, roles.group]), *(roles.by or ())]
     source.require("the evaluation", named)
