@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from cupola.core.errors import CupolaError
 _BLOCK = 1 << 22
 # A number is held as the bytes that spell it: a float would round a long id.
 _Number = bytes
+_WORDS = {True: "true", False: "false", None: "null"}
 
 
 class _Shape:
@@ -37,14 +39,14 @@ class _Shape:
     def take_in(self, values: Sequence[Any]) -> None:
         self.kinds |= set(map(type, values)) - {type(None)}
         if self.kinds == {dict}:
-            by_key: dict[str, list[Any]] = {}
-            for value in filter(None, values):
-                for key, item in value.items():
-                    by_key.setdefault(key, []).append(item)
-            for key, items in by_key.items():
+            objects = list(filter(None, values))
+            keys = dict.fromkeys(chain.from_iterable(objects))
+            check_width(
+                len(self.keys | keys), f"Column {self.path!r}" if self.path else "The table"
+            )
+            for key in keys:
                 path = f"{self.path}.{key}" if self.path else key
-                self.keys.setdefault(key, _Shape(path)).take_in(items)
-                check_width(len(self.keys), f"Column {self.path!r}" if self.path else "The table")
+                self.keys.setdefault(key, _Shape(path)).take_in(_under(key, objects))
         elif self.kinds == {list}:
             self.items = self.items or _Shape(self.path)
             self.items.take_in([item for value in filter(None, values) for item in value])
@@ -78,10 +80,8 @@ class _Shape:
         ]
 
     def columns(self, rows: list[Any]) -> list[list[Any]]:
-        return [
-            shape.fitted([row.get(key) if row else None for row in rows])
-            for key, shape in self.keys.items()
-        ]
+        objects = [row or {} for row in rows]
+        return [shape.fitted(_under(key, objects)) for key, shape in self.keys.items()]
 
 
 def read_json_lines(files: Sequence[Path], options: ReadOptions, notes: Notes) -> list[Source]:
@@ -138,6 +138,10 @@ def _blocks(file: Path, encoding: str | None) -> Iterator[tuple[list[Any], list[
                 yield rows, lines
 
 
+def _under(key: str, objects: list[dict[str, Any]]) -> list[Any]:
+    return list(map(dict.get, objects, repeat(key)))
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
@@ -150,4 +154,6 @@ def _json(value: Any) -> str:
         return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_json, value)) + "]"
-    return value.decode() if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return value.decode() if isinstance(value, _Number) else _WORDS[value]
