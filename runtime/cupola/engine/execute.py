@@ -62,7 +62,7 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
     notes = tuple(note for audit in job.audits.values() for note in audit.findings())
     staged = {name: output.finish() for name, output in outputs.items()}
     written = {
-        name: output.read()
+        name: output.as_committed()
         for name, output in outputs.items()
         if staged[name] and isinstance(output, OutputDataset)
     }
@@ -83,6 +83,7 @@ def _checked(params: Mapping[str, Param], views: Mapping[str, DatasetView]) -> l
         return []
     from cupola.engine.checks.evaluator import raise_on_failures, run_checks
 
+    views = {name: view.checked() for name, view in views.items()}
     results = [
         result
         for name, param in params.items()
@@ -98,7 +99,7 @@ def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[
     if staged and not view:
         yield from staged.details["metrics"].items()
     elif view and view.rows == 1 and len(view.schema.types) <= _MOST_METRICS_FROM_A_ROW:
-        row = view.arrow()
+        row = view.checked().arrow()
         for name, kind in view.schema.types.items():
             if kind in ("double", "float", "long", "integer") and row[name][0].is_valid:
                 yield name, row[name][0].as_py()

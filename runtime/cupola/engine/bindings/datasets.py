@@ -88,17 +88,16 @@ class OutputDataset(Dataset):
         self._is_aborted = False
         self.transaction_rid = _transaction_rid(area.path.name)
 
-    def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
-        def added() -> DatasetView:
-            if not self._table:
-                return DatasetView(schema=self._state.current.schema)
-            return self._area.view(self._table)
+    def as_committed(self) -> DatasetView:
+        """What the dataset will be. Unlike `read`, it opens no file, however long the history."""
+        return self._kept.followed_by(self._added()) if self._adds else self._added()
 
+    def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         view = self._pick(
             mode or "current",
             previous=lambda: self._kept,
-            added=added,
-            current=lambda: self._kept.followed_by(added()) if self._adds else added(),
+            added=self._added,
+            current=self.as_committed,
         )
         if schema is None:
             if mode == "previous" and not self._state.version:
@@ -167,10 +166,7 @@ class OutputDataset(Dataset):
             raise CupolaError(
                 f"{self.alias} has {listed(sorted(replaced))} already, and may only gain files."
             )
-        names = {
-            *(table.schema or Schema()).types,
-            *(self._kept.schema.types if self._adds else ()),
-        }
+        names = self.as_committed().schema.types if self._table or self._adds else {}
         details = {
             "column_descriptions": {
                 k: v for k, v in self.column_descriptions.items() if k in names
@@ -185,6 +181,11 @@ class OutputDataset(Dataset):
     @property
     def _adds(self) -> bool:
         return self._can_add and self._mode != "replace"
+
+    def _added(self) -> DatasetView:
+        if not self._table:
+            return DatasetView(schema=self._state.current.schema)
+        return self._area.view(self._table)
 
     def _as_stored(self, table: Any) -> Any:
         """An empty frame, or one with nulls, gets other types from pandas than a full one does."""
