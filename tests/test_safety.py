@@ -10,7 +10,7 @@ import pytest
 
 from cupola import CupolaError, train, tune
 from cupola.catalog.mirror import mirror_models
-from cupola.core.credentials import without_credentials
+from cupola.core.redaction import redact
 from cupola_adapters.scorer import MOST_MODEL_BYTES, Scorer
 from palantir_models.transforms import ModelOutput
 from postgres import PASSWORD
@@ -53,7 +53,7 @@ def test_no_name_reaches_outside_the_workspace(workspace, tmp_path):
     ],
 )
 def test_credentials_are_cut_from_urls(text, cleaned):
-    assert without_credentials(text) == cleaned
+    assert redact(text) == cleaned
 
 
 @pytest.mark.slow

@@ -20,9 +20,9 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from cupola.catalog import tables
-from cupola.core.credentials import first_line, without_credentials
 from cupola.core.durable import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
+from cupola.core.redaction import first_line, redact
 from cupola.core.strict_json import strict_json
 
 URL_VARIABLE = "CUPOLA_CATALOG_URL"
@@ -123,7 +123,7 @@ class ServerDatabase(Database):
         self._is_tied = False
 
     def __str__(self) -> str:
-        return without_credentials(self._url)
+        return redact(self._url)
 
     def _exists(self) -> bool:
         return True

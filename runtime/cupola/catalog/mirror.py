@@ -12,7 +12,7 @@ from cupola.catalog.catalog import read_versions
 from cupola.catalog.entries import BRANCH, CHAMPION, Version
 from cupola.catalog.tables import heads, registrations, resources, versions
 from cupola.catalog.workspace import Workspace
-from cupola.core.credentials import first_line
+from cupola.core.redaction import first_line
 from cupola.tracking.store import TrackingStore
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from cupola.catalog.entries import Version
-from cupola.core.credentials import without_credentials
+from cupola.core.redaction import redact
 
 _LONGEST_CELL = 40
 # What a terminal would obey, what reorders the text around it, and what UTF-8 cannot hold.
@@ -56,7 +56,7 @@ def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
 def as_cell(value: object) -> str:
     """Credentials go before the cut, after which they could not be recognised."""
     text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
-    return clipped(without_credentials(text))
+    return clipped(redact(text))
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -5,8 +5,8 @@ import re
 import traceback
 from pathlib import Path
 
-from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
 from cupola.core.sources import is_user_file
 
 _MOST_FRAMES = 3
@@ -33,7 +33,7 @@ _HINTS = {
 
 def describe(error: CupolaError | OSError) -> str:
     """Of a failure in Cupola's own process, where no line of the user's is to blame."""
-    return "\n".join([without_credentials(str(error)), *_hints(str(error))])
+    return "\n".join([redact(str(error)), *_hints(str(error))])
 
 
 def describe_failure(error: BaseException, repository: Path | None) -> str:
@@ -63,7 +63,7 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     if not isinstance(error, CupolaError):
         told = [line[:_LONGEST_LINE] for line in told[:_MOST_LINES]]
     text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause, str(error))])
-    return without_credentials(text)
+    return redact(text)
 
 
 def _hints(told: str, untold: str = "") -> list[str]:

@@ -14,9 +14,9 @@ from cupola.catalog.commit import commit
 from cupola.catalog.damage import blame_damage
 from cupola.catalog.entries import Change, Head, JobRecord, Version
 from cupola.catalog.workspace import Workspace
-from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
+from cupola.core.redaction import redact
 from cupola.core.view import DatasetView
 from cupola.engine.incremental import Continuation, continuation
 from cupola.engine.orders import DatasetState, Killed, Order, Outcome, Runner
@@ -164,7 +164,7 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
         "stamps_versions": outcome.stamps_versions,
         "parameters": {
-            name: without_credentials(value) if isinstance(value, str) else value
+            name: redact(value) if isinstance(value, str) else value
             for name, value in job.parameters.items()
         },
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],

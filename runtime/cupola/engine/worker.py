@@ -21,9 +21,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe_failure
+from cupola.core.redaction import redact
 from cupola.engine.orders import Outcome, Request, Signal, ended
 from cupola.engine.repository import Repository
 from cupola.engine.tree import files_under
@@ -80,7 +80,7 @@ class Worker:
                 spark.catalog.clearCache()
         except (Exception, SystemExit) as error:
             with suppress(OSError):  # The log may be on the disk that is full.
-                print(without_credentials(traceback.format_exc()), file=sys.stderr)
+                print(redact(traceback.format_exc()), file=sys.stderr)
             if self._jvm and self._spark and (status := self._jvm.exit_status(patience=0.1)):
                 return ended("Spark's JVM", status)  # The error says only that it is unreachable.
             return CupolaError(describe_failure(error, self._repository.root))

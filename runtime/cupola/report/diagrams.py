@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cupola.catalog.wording import printable
-from cupola.core.credentials import without_credentials
+from cupola.core.redaction import redact
 from cupola.report.lineage import Lineage, State
 
 
@@ -39,7 +39,7 @@ _JOINS = {
 
 
 def shown(text: str, keep: str = "") -> str:
-    return printable(without_credentials(text), keep)
+    return printable(redact(text), keep)
 
 
 def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
@@ -104,11 +104,11 @@ def as_json(lineage: Lineage) -> dict[str, Any]:
             "reason": node.reason,
             "transform": node.transform,
             "inputs": node.inputs,
-            "error": node.error and without_credentials(node.error),
+            "error": node.error and redact(node.error),
         }
         for node in lineage.nodes.values()
     ]
-    return {"nodes": nodes, "problem": lineage.problem and without_credentials(lineage.problem)}
+    return {"nodes": nodes, "problem": lineage.problem and redact(lineage.problem)}
 
 
 def _rails(lineage: Lineage) -> list[str]:

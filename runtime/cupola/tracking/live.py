@@ -21,9 +21,9 @@ from typing import Any, Self
 
 import psutil
 
-from cupola.core.credentials import first_line
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
+from cupola.core.redaction import first_line
 from cupola.tracking.store import TrackingStore
 from palantir_models import ModelAdapter
 from palantir_models._storage import read_manifest

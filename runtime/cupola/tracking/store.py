@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
-from cupola.core.credentials import without_credentials
+from cupola.core.redaction import redact
 from cupola.tracking.sqlite_store import follow_move, sqlite_uri
 
 _OWN = "workspace"
@@ -27,7 +27,7 @@ class TrackingStore:
         folder = workspace / "mlflow"
         own = sqlite_uri(folder / "mlflow.db")
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
-        key = _OWN if uri == own else sha256(without_credentials(uri).encode()).hexdigest()
+        key = _OWN if uri == own else sha256(redact(uri).encode()).hexdigest()
         # A database store would otherwise put them under the current folder.
         is_server = uri.startswith(("http", "databricks"))
         return cls(
@@ -57,4 +57,4 @@ class TrackingStore:
             follow_move(self.file, self.artifacts)
 
     def __str__(self) -> str:
-        return without_credentials(self.uri)
+        return redact(self.uri)

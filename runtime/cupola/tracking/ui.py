@@ -14,8 +14,8 @@ from typing import IO
 
 import psutil
 
-from cupola.core.credentials import without_credentials
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
 from cupola.tracking.store import TrackingStore
 
 HOST = "127.0.0.1"
@@ -115,4 +115,4 @@ def _end(processes: set[psutil.Process]) -> None:
 def _end_of(log: IO[bytes]) -> str:
     log.seek(0)
     lines = log.read().decode(errors="replace").splitlines()
-    return without_credentials("\n".join(lines[-_LOG_LINES_SHOWN:]))
+    return redact("\n".join(lines[-_LOG_LINES_SHOWN:]))
