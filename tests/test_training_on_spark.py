@@ -2,8 +2,10 @@
 
 import os
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pandas as pd
@@ -17,9 +19,13 @@ from pyspark.ml.linalg import SparseVector
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from xgboost.spark import SparkXGBClassifier
 
-from cupola import CupolaError, score, train
-from cupola.core.conf import usable_cores
+from cupola import CupolaError, score, train, tune
+from cupola.core.conf import PORTS_OPEN, usable_cores
 from cupola.core.failures import was_cancelled
+from cupola.engine.session import job_settings
+from cupola.ml.training.handshakes import MAX_STRANGERS
+from cupola.ml.training.hub import hub_on
+from cupola.ml.training.placement import Resources
 from cupola_adapters.native.xgboost_model import why_no_gpu
 from palantir_models.transforms import ModelOutput
 from support import ABC, assembled, ndcg, noisy_rows, queries
@@ -228,26 +234,77 @@ def test_an_impossible_fit_fails_before_reading(workspace, profiles, options, fi
         workspace.build(learn)
 
 
-def test_a_large_table_gets_the_workers_that_the_profiles_allow(workspace, monkeypatch):
+@both_learners
+def test_one_machine_uses_all_threads_and_listens_only_on_loopback(workspace, monkeypatch, learner):
     monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
     monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
     workspace.put("/rows", ROWS)
+    before, during, models = listeners(), set(), []
 
-    def trained_under(*profiles):
-        @configure(profile=profiles)
-        @transform(rows=Input("/rows"), model=ModelOutput("/model"))
-        def learn(rows, model):
-            model.publish(fit(rows, workers=None))
+    def look(*_):
+        during.update(listeners())
 
-        workspace.build(learn)
-        return workspace.model("/model").training
+    def fit_and_look(rows):
+        models.append(fit(rows, workers=None, learner=learner, rounds=2, on_round=look))
 
-    closed = trained_under()
-    assert closed.params["workers"] == "1"
-    assert "ports are not open" in closed.notes[0]
-    opened = trained_under("KUBERNETES_OPEN_PORTS_ALL")
-    assert int(opened.params["workers"]) == min(3, usable_cores())
-    assert np.isclose(sum(opened.documents["importance"].values()), 1)
+    @configure(profile=["KUBERNETES_OPEN_PORTS_ALL"])
+    @transform(rows=Input("/rows"), model=ModelOutput("/model"))
+    def learn(rows, model):
+        fit_and_look(rows)
+        model.publish(models[0])
+
+    workspace.build(learn)
+    fit_and_look(workspace.dataset("/rows"))
+    assert {address.ip for address in during - before} == {"127.0.0.1"}
+    options = {"features": ABC, "learner": learner, "where": "distributed"}
+    models.append(tune(workspace.dataset("/rows"), "y", {"rounds": [2]}, **options).adapter)
+    for record in (model.training for model in models):
+        assert record.params["workers"] == "1"
+        assert int(record.params["threads"]) == min(4, usable_cores())
+        assert not record.notes
+        assert np.isclose(sum(record.documents["importance"].values()), 1)
+
+
+@pytest.mark.parametrize(
+    ("ports_open", "workers"), [("false", 1), ("true", min(3, usable_cores()))]
+)
+def test_on_a_cluster_a_large_table_gets_the_workers_that_the_profiles_allow(
+    spark_session, monkeypatch, ports_open, workers
+):
+    monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
+    inspect = Resources._inspect
+
+    def as_a_cluster(resources, spark):
+        with monkeypatch.context() as patch:
+            patch.setattr("cupola.core.executors.is_cluster", lambda _: True)
+            patch.setattr("cupola.core.executors.prepare_executors", lambda _: None)
+            inspect(resources, spark)
+
+    monkeypatch.setattr(Resources, "_inspect", as_a_cluster)
+    with job_settings(spark_session, {PORTS_OPEN: ports_open}):
+        record = fit(spark_session.createDataFrame(ROWS), workers=None, rounds=2).training
+    assert int(record.params["workers"]) == workers
+    assert any("ports are not open" in note for note in record.notes) == (ports_open == "false")
+
+
+@pytest.mark.parametrize("sent", [b"", b"\0\0", b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2no"])
+def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch, sent):
+    strangers = ExitStack()
+
+    @contextmanager
+    def visited(*arguments):
+        with hub_on(*arguments) as address:
+            for _ in range(3 * MAX_STRANGERS):
+                stranger = socket.create_connection((address.host, address.port))
+                strangers.enter_context(stranger).sendall(sent)
+            yield address
+
+    monkeypatch.setattr("cupola.ml.training.on_spark.hub_on", visited)
+    started = time.monotonic()
+    with strangers:
+        assert auc(fit(rounds=5)) > 0.8
+        assert time.monotonic() - started < 25
 
 
 def test_a_failure_that_speaks_of_cancelling_is_not_taken_for_a_cancelled_job():

@@ -18,6 +18,7 @@ from cupola.core.executors import is_cluster, on_executors
 
 _SECONDS_FOR_EXECUTORS = 60
 _SECONDS_FOR_THE_REST = 10
+_LOOPBACK = "127.0.0.1"
 
 _slots_changed = Condition()
 _slots_taken = 0
@@ -98,6 +99,16 @@ def useful_slots(spark: SparkSession) -> int:
     while _executors(spark) < asked and time.monotonic() < deadline:
         time.sleep(0.2)
     return max(1, task_slots(spark, seconds=0))
+
+
+def driver_address(spark: SparkSession) -> tuple[str, str]:
+    """Return the host by which tasks reach the driver, and the one on which it listens for them."""
+    if not is_cluster(spark):
+        return _LOOPBACK, _LOOPBACK
+    settings = spark.sparkContext.getConf()
+    host = str(settings.get("spark.driver.host"))
+    # Spark writes an IPv6 address in brackets.
+    return host.strip("[]"), str(settings.get("spark.driver.bindAddress", host)).strip("[]")
 
 
 def task_cpus(spark: SparkSession) -> int:

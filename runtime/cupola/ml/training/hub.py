@@ -10,15 +10,16 @@ import secrets
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import AuthenticationError, Pipe
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from cupola.core.errors import CupolaError
 from cupola.core.failures import was_cancelled
+from cupola.ml.training.handshakes import REFUSED, Handshakes
 from cupola.ml.training.links import OnRound, Report, answer
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _SECONDS_TO_CONNECT = 30
 _SECONDS_TO_MISS_A_WORKER = 2
+_WELCOME = "welcome"
 _LOST = (
     "A training worker was killed, most often for lack of memory. Add a larger "
     "EXECUTOR_MEMORY_OVERHEAD profile or more executors, or pass a lower memory= to train."
@@ -47,11 +49,15 @@ class _Ended:
 @contextmanager
 def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Iterator[Address]:
     """Serves for the length of the block, and puts the first cause in place of its error."""
-    settings = spark.sparkContext.getConf()
-    host = str(settings.get("spark.driver.host"))
-    listen_on = settings.get("spark.driver.bindAddress", host)
+    from cupola.ml.resources import driver_address
+
+    host, listen_on = driver_address(spark)
+    # IPv4 comes first where the name has both, since LightGBM's workers know no other.
+    family = min(found[0] for found in socket.getaddrinfo(listen_on, 0))
+    server = socket.create_server((listen_on, 0), family=family, backlog=socket.SOMAXCONN)
+    server.setblocking(False)
     stop, stopped = Pipe()
-    with socket.create_server((listen_on, 0), backlog=workers) as server, stop, stopped:
+    with server, stop, stopped:
         address = Address(host, server.getsockname()[1], secrets.token_bytes(32))
         switchboard = _Switchboard(server, address.key, workers, on_round)
         thread = Thread(target=switchboard.serve, args=[stopped], daemon=True)
@@ -77,21 +83,25 @@ class _Switchboard:
 
     def serve(self, stopped: Connection) -> None:
         with ExitStack() as connections:  # Closing them releases the workers that wait.
+            handshakes = connections.enter_context(closing(Handshakes(self._key, self._workers)))
+            always: list[Any] = [stopped, self._server, handshakes.admitted]
             try:
-                while (ready := wait([stopped, self._server, *self._ranks])) != [stopped]:
-                    self._hear([line for line in self._ranks if line in ready])
+                while True:
+                    ready = wait([*always, *self._ranks])
+                    lines = [line for line in self._ranks if line in ready]
+                    if stopped in ready and not lines:
+                        return
+                    self._hear(lines)
+                    if handshakes.admitted in ready:
+                        line, rank = handshakes.take()
+                        self._ranks[connections.enter_context(line)] = rank
+                        with suppress(OSError):  # The next read finds out why.
+                            line.send(_WELCOME)
                     if self._server in ready:
-                        self._accept(connections)
+                        handshakes.begin(self._server)
             except Exception as error:
                 self.failure = error
                 self._server.close()
-
-    def _accept(self, connections: ExitStack) -> None:
-        line = connections.enter_context(Connection(self._server.accept()[0].detach()))
-        with suppress(AuthenticationError, EOFError, OSError, AssertionError):
-            deliver_challenge(line, self._key)
-            answer_challenge(line, self._key)
-            self._ranks[line] = line.recv()
 
     def _hear(self, lines: list[Connection]) -> None:
         for line in lines:
@@ -129,6 +139,16 @@ class Line:
     """A worker's end."""
 
     def __init__(self, address: Address, rank: int) -> None:
+        self.rank = rank
+        deadline = time.monotonic() + _SECONDS_TO_CONNECT
+        while not self._join(address):  # A crowd of strangers can push a worker out.
+            if time.monotonic() > deadline:
+                raise CupolaError(
+                    f"The driver at {address.host}:{address.port} keeps hanging up on a worker. "
+                    "Check for a proxy between them, or a program that floods that port."
+                )
+
+    def _join(self, address: Address) -> bool:
         try:
             connected = socket.create_connection((address.host, address.port), _SECONDS_TO_CONNECT)
         except OSError as error:
@@ -137,11 +157,14 @@ class Line:
                 "Open the ports between them, or set spark.driver.host to a name that they know."
             ) from error
         connected.settimeout(None)
-        self.rank, self.host = rank, connected.getsockname()[0]
+        self.host: str = connected.getsockname()[0]
         self._connection = Connection(connected.detach())
-        answer_challenge(self._connection, address.key)
-        deliver_challenge(self._connection, address.key)
-        self._connection.send(rank)
+        with suppress(*REFUSED):
+            answer_challenge(self._connection, address.key)
+            deliver_challenge(self._connection, address.key)
+            return bool(self.gather(self.rank) == _WELCOME)
+        self._connection.close()
+        return False
 
     def gather(self, value: Any) -> Any:
         self._connection.send(value)

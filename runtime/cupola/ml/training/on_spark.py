@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -14,12 +13,12 @@ from pyspark import RDD, AccumulatorParam, TaskContext
 from pyspark.sql import SparkSession
 
 from cupola.core.batches import flat_map_view
-from cupola.core.errors import CupolaError
 from cupola.core.executors import is_cluster, prepare_executors
 from cupola.core.spark_arrow import Batches, map_batches
 from cupola.core.view import DatasetView
 from cupola.ml.learners.base import Params
-from cupola.ml.resources import has_open_ports, slots_reserved
+from cupola.ml.resources import driver_address, has_open_ports, slots_reserved
+from cupola.ml.task_errors import plain_task_errors
 from cupola.ml.training.boosting import Assignment, History
 from cupola.ml.training.chunks import Chunk
 from cupola.ml.training.hub import Address, Line, hub_on
@@ -52,7 +51,7 @@ class Shuffled:
             [_chunks(spark, *pair, surveys) for pair in inputs.items()]
         )
         self._shares = _spread(chunks, workers)
-        with _own_errors():
+        with plain_task_errors():
             self._shares._jrdd.isEmpty()  # Fills the shuffle, and sends none of it to Python.
         self.survey = surveys.value[1]
 
@@ -63,10 +62,10 @@ class Shuffled:
         spark = self._spark
         if workers != self._shares.getNumPartitions():
             self._shares = _spread(self._shares.values(), workers)
-        host = str(spark.sparkContext.getConf().get("spark.driver.host"))
+        host, _ = driver_address(spark)
         with ExitStack() as stack:
             stack.enter_context(slots_reserved(spark, workers))
-            stack.enter_context(_own_errors())
+            stack.enter_context(plain_task_errors())
             address = None
             if has_open_ports(spark) or not is_cluster(spark):
                 address = stack.enter_context(hub_on(spark, workers, on_round))
@@ -132,14 +131,3 @@ def _spread(chunks: RDD[Chunk], workers: int) -> RDD[tuple[int, Chunk]]:
 def _task_number() -> int:
     task = TaskContext.get()
     return task.partitionId() if task else 0
-
-
-@contextmanager
-def _own_errors() -> Iterator[None]:
-    """What a task refused comes back as the message that it was, without Spark's traces."""
-    try:
-        yield
-    except Exception as error:
-        if told := re.search(r"^cupola\.core\.errors\.CupolaError: (.*)", str(error), re.MULTILINE):
-            raise CupolaError(told[1]) from error
-        raise

@@ -66,6 +66,8 @@ class Resources:
         workers = self._asked or 1
         resources.check_fit(spark, workers, self.on_gpu, in_barrier=workers > 1)
         self.is_cluster = is_cluster(spark)
+        if not self.is_cluster:
+            return
         if not resources.has_open_ports(spark):
             self._why_alone = "ports are not open. Add the profile KUBERNETES_OPEN_PORTS_ALL"
         elif resources.has_dynamic_allocation(spark):
@@ -81,7 +83,8 @@ class Resources:
         """The most that are worth having for a table of this size, if its size is known."""
         if self._asked:
             return self._asked
-        if not self.spark or self._why_alone or (self.on_gpu and not self.is_cluster):
+        # Workers await each other on all interfaces, and on one machine threads do as well.
+        if not self.spark or not self.is_cluster or self._why_alone:
             return 1
         from cupola.ml.resources import useful_slots
 

@@ -69,11 +69,12 @@ def arrange(
     if options.validation is None:
         options = replace(options, validation=USUAL_VALIDATION)
     if where == "distributed" and not options.workers:
+        from cupola.core.executors import is_cluster
         from cupola.ml.resources import has_open_ports, useful_slots
 
-        options = replace(
-            options, workers=useful_slots(session()) if has_open_ports(session()) else 1
-        )
+        spark = session()
+        may_spread = is_cluster(spark) and has_open_ports(spark)
+        options = replace(options, workers=useful_slots(spark) if may_spread else 1)
 
     data = prepare(table, options, recipes)
     assert data.holdout
