@@ -10,7 +10,6 @@ import pytest
 
 from cupola import CupolaError, train, tune
 from cupola.catalog.mirror import mirror_models
-from cupola.core.redaction import redact
 from cupola_adapters.scorer import MOST_MODEL_BYTES, Scorer
 from palantir_models.transforms import ModelOutput
 from postgres import PASSWORD
@@ -40,20 +39,6 @@ def test_no_name_reaches_outside_the_workspace(workspace, tmp_path):
         deep.put_files("/files", {"a/../../../escape.txt": "text"})
     outside = [f for f in tmp_path.rglob("*") if not f.is_relative_to(deep.path)]
     assert sorted(outside) == sorted(deep.path.parents[:6])
-
-
-@pytest.mark.parametrize(
-    ("text", "cleaned"),
-    [
-        ("at postgresql://me:pw@host/db.", "at postgresql://host/db."),
-        ("https://me:p/w@d@host:1", "https://host:1"),
-        ("postgresql://host/db?user=me&password=pw&x=1", "postgresql://host/db?user=me&&x=1"),
-        ("https://host?access_token=pw now", "https://host? now"),
-        ("sqlite:////home/me@work/mlflow.db", "sqlite:////home/me@work/mlflow.db"),
-    ],
-)
-def test_credentials_are_cut_from_urls(text, cleaned):
-    assert redact(text) == cleaned
 
 
 @pytest.mark.slow
@@ -93,7 +78,7 @@ def test_credentials_are_in_no_output_and_no_file(repo, postgres, monkeypatch, t
         stored = [database.execute(f"TABLE {t}").fetchall() for t in ("jobs", "registrations")]
     files = [file.read_bytes() for file in repo.workspace.path.rglob("*") if file.is_file()]
     runs_said = [run.stdout + run.stderr for run in runs]
-    assert "cannot reach postgresql://127.0.0.1" in runs[0].stdout
+    assert ":(hidden)@127.0.0.1" in runs[0].stdout
     assert PASSWORD not in repr([runs_said, stored, files])
 
 

@@ -1,6 +1,7 @@
 """Which MLflow store to use, known without importing MLflow."""
 
 import os
+import re
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -11,6 +12,10 @@ from cupola.core.redaction import redact
 from cupola.tracking.sqlite_store import follow_move, sqlite_uri
 
 _OWN = "workspace"
+# Catalogs hold digests of URIs without these parts, so this must not follow the rule for secrets.
+_NOT_IN_KEY = re.compile(
+    r"(?<=://)[^/\s]\S*@|(?<=[?&;])\w*(password|passwd|pwd|secret|token|key)\w*=[^&;\s]*", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class TrackingStore:
     artifacts: Path | None
     """Where model files go; None where the store decides."""
     key: str
-    """Names the store in the catalog, without its credentials."""
+    """Names the store and its registry in the catalog, without its credentials."""
     registry_uri: str | None
 
     @classmethod
@@ -27,15 +32,13 @@ class TrackingStore:
         folder = workspace / "mlflow"
         own = sqlite_uri(folder / "mlflow.db")
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
-        key = _OWN if uri == own else sha256(redact(uri).encode()).hexdigest()
+        key = _OWN if uri == own else _digest(uri)
+        registry = os.environ.get("MLFLOW_REGISTRY_URI")
+        if registry and registry != uri:
+            key += f"+{_digest(registry)}"
         # A database store would otherwise put them under the current folder.
         is_server = uri.startswith(("http", "databricks"))
-        return cls(
-            uri,
-            None if is_server else folder / "artifacts",
-            key,
-            os.environ.get("MLFLOW_REGISTRY_URI"),
-        )
+        return cls(uri, None if is_server else folder / "artifacts", key, registry)
 
     @classmethod
     def of_caller(cls) -> Self:
@@ -53,8 +56,12 @@ class TrackingStore:
         return Path(unquote(name)) if name and name != ":memory:" else None
 
     def follow_move(self) -> None:
-        if self.key == _OWN and self.file and self.artifacts:
+        if self.key.startswith(_OWN) and self.file and self.artifacts:
             follow_move(self.file, self.artifacts)
 
     def __str__(self) -> str:
         return redact(self.uri)
+
+
+def _digest(uri: str) -> str:
+    return sha256(_NOT_IN_KEY.sub("", uri).encode()).hexdigest()
