@@ -8,9 +8,12 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from http.client import HTTPConnection
 from itertools import combinations
 from random import Random
+from uuid import uuid4
 
 import numpy as np
 import psutil
@@ -19,14 +22,21 @@ import pytest
 from playwright.sync_api import sync_playwright
 from sqlalchemy import select
 
-from cupola import Workspace, drift, train
-from cupola.catalog.lifecycle import promote
+from cupola import Workspace, drift, train, tune
+from cupola.catalog.lifecycle import promote, roll_back
 from cupola.catalog.tables import versions
 from cupola.core.record import RunRecord
+from cupola.engine.history import record_build
+from cupola.engine.repository import Repository
+from cupola.report import diagrams
 from cupola.report.boosters import measure_drift
 from cupola.report.charts import Series, chart
 from cupola.report.layout import BOX_HEIGHT, lay_out
+from cupola.report.lineage import read_lineage
+from cupola.report.page import write_report
 from cupola.report.runs import describe_run
+from cupola.report.stock import Stock
+from cupola.testing.harness import Harness
 from support import ABC, free_port, noisy_rows, run_python
 
 NO_JAVA = {"JAVA_HOME": "/nowhere"}
@@ -179,7 +189,7 @@ def test_the_terminal_graph_is_plain_and_shows_each_state(built):
         "│ ●    /people | imported | v1 · 2 rows",
         "│ ├─●  /broken | failed",
         "│ ├─●  /waiting | never built",
-        f"│ ●    {HOSTILE_AS_SHOWN} | fresh | v1 · 2 rows",
+        f"│ ●    {HOSTILE_AS_SHOWN} | fresh | v1 · 2 rows; 1 check warned",
         "│   ●  /train | imported | v1 · 600 rows",
         "│ ◆─┤  /model | fresh | v1 · model",
         "●─╯ │  /scored | stale | v1 · 600 rows; /new is now at version 2",
@@ -256,7 +266,7 @@ def test_users_text_stays_text(report, visit):
     assert hostile.locator(".sample th").all_text_contents()[2] == f"{MARKUP}string"
     assert cells(hostile.locator(".sample")) == [
         ["7", "Wilhelmina", MARKUP],
-        ["null", "postgresql://db/x", MARKUP],
+        ["null", "postgresql://me:(hidden)@db/x", MARKUP],
     ]
     assert f"warned {MARKUP}" in hostile.locator(".checks").inner_text()
     assert "<img src=x" in page.locator(".build .notice").inner_text()
@@ -362,6 +372,282 @@ def test_a_long_history_and_a_wide_table_are_cut_and_say_so(repo, visit):
         "The latest 10 of 10,000 versions.",
     ]
     assert cells(shown.locator("table").last)[0][0] == "v10000 expired"
+
+
+STORY = """
+    import pyarrow as pa
+    from palantir_models.transforms import ModelInput, ModelOutput
+    from transforms import expectations as E
+    from transforms.api import Check, Input, IntegerParam, Output, StringParam, transform
+
+    import cupola
+
+    POSITIVE = Check(E.col("x").gt(0), "x isn't negative")
+    SMALL = Check(E.col("x").lt(10), "x is small", on_error="WARN")
+
+
+    @transform.using(rows=Input("/train"), model=ModelOutput("/model"), depth=IntegerParam(2))
+    def fit(rows, model, depth):
+        if depth.value:
+            options = {"params": {"max_depth": depth.value}, "rounds": 3, "validation": 0.25}
+            model.publish(cupola.train(rows.pandas(), "y", workers=1, **options))
+
+
+    @transform.using(rows=Input("/new"), model=ModelInput("/model", "champion"), out=Output("/s"))
+    def score(rows, model, out):
+        raise OSError("not yet")
+
+
+    @transform.using(rows=Input("/new"), model=ModelInput("/model", 2), out=Output("/auc"))
+    def measure(rows, model, out):
+        out.write_table(pa.table({"rmse": [402_812.3]}))
+
+
+    @transform.using(rows=Input("/raw"), out=Output("/clean", checks=[POSITIVE, SMALL]))
+    def clean(rows, out):
+        out.write_table(rows.arrow())
+
+
+    @transform.using(rows=Input("/raw", checks=POSITIVE), out=Output("/guarded"))
+    def guarded(rows, out):
+        out.write_table(rows.arrow())
+
+
+    @transform.using(rows=Input("/elsewhere", branch="other"), out=Output("/across"))
+    def across(rows, out):
+        out.write_table(rows.arrow())
+
+
+    @transform.using(
+        out=Output("/links"),
+        pwd=StringParam("hunter2"),
+        private_key=StringParam("hunter3"),
+        authorization=StringParam("Bearer hunter4"),
+    )
+    def links(out, pwd, private_key, authorization):
+        urls = ["https://example.com/@name/posts", "https://example.com/?keyword=shoes"]
+        out.write_table(pa.table({"url": urls}))
+"""
+
+
+class Story:
+    """A repository that is built and reported on in this process, which is quick."""
+
+    def __init__(self, repo, visit):
+        self.root, self.visit = repo.root, visit
+        self.file = repo.write(f"jobs_{uuid4().hex}.py", STORY)
+        self.workspace = Harness(repo.root / ".cupola", spark=None, repository=repo.root)
+
+    def build(self, *targets, force=False, **params):
+        transforms, began = Repository(self.root).transforms(), time.monotonic()
+        results = self.workspace.build(transforms, targets, params=params, force=force, check=False)
+        record_build(self.workspace, results, time.monotonic() - began)
+        return results
+
+    def put(self, *values):
+        put(self.workspace, "/raw", {"x": values})
+
+    def version(self, alias, number):
+        return self.workspace.catalog.version(alias, number)
+
+    def promote(self, number):
+        catalog = self.workspace.catalog
+        promote(catalog, self.version("/model", number), catalog.heads()["/model"].champion)
+
+    def roll_back(self, alias, number):
+        roll_back(self.workspace.catalog, self.version(alias, number))
+
+    def page(self, rows=5, **options):
+        write_report(self.root, self.workspace, None, rows)
+        return self.visit(self.workspace.path / "report.html", **options)
+
+    def lineage(self):
+        return read_lineage(self.root, Stock(self.workspace))
+
+    def line(self, alias):
+        lines = ("".join(text for text, _ in line) for line in diagrams.as_lines(self.lineage()))
+        return next(" ".join(x.split(f" {alias} ")[1].split()) for x in lines if f" {alias} " in x)
+
+    def checks(self, alias):
+        return [(c.verdict, c.name, c.scope) for c in self.lineage().nodes[alias].checks]
+
+
+@pytest.fixture
+def story(repo, visit, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return Story(repo, visit)
+
+
+def figures(part):
+    tiles = part.locator(".figures > div").all()
+    return {t.locator("dt").inner_text(): t.locator("dd").all_inner_texts() for t in tiles}
+
+
+def test_the_champion_has_its_own_figures_and_drift_however_old_it_is(story):
+    workspace = story.workspace
+    workspace.put("/train", training_rows())
+    story.build("/model", depth=1)
+    story.promote(1)
+    moved = training_rows(1).assign(b=lambda rows: rows["b"] + 3)
+    workspace.put("/train", moved)
+    workspace.put("/new", moved)
+    story.build("/model", depth=2)
+    for _ in range(10):
+        story.roll_back("/model", 2)
+    story.build("/model", depth=13)
+    assert story.line("/model").startswith("stale v13 · champion is v1")
+
+    page = story.page(viewport={"width": 390, "height": 800})
+    card = section(page, "/model")
+    champion, newest = card.locator(".version").all()
+    for part, title, number, data in [(champion, "★ Champion", 1, 1), (newest, "Newest:", 13, 2)]:
+        rmse = story.version("/model", number).details["metrics"]["validation_rmse"]
+        assert part.locator(".title").inner_text().startswith(f"{title} v{number} ")
+        assert figures(part)["validation_rmse"] == [f"{rmse:.4g}", "on 150 validation rows"]
+        assert {f"depth {number}", f"max_depth {number}"} <= set(
+            part.locator(".chips > span").all_text_contents()
+        )
+        assert f"from /train v{data} " in part.inner_text()
+    listed = [row[0] for row in cells(card.locator(".versions"))]
+    assert listed == [*(f"v{n}" for n in range(13, 3, -1)), "v2 pinned", "v1 ★ champion"]
+
+    # Neither reader has run yet.
+    headings = card.locator("h4", has_text="Drift").all_inner_texts()
+    drifts = dict(zip(headings, card.locator(".verdicts").all_inner_texts(), strict=True))
+    against = "Drift /new v1 against the training data of"
+    assert drifts == {
+        f"{against} v1, the champion version": "Of 3 features: 1 changed 2 stable",
+        f"{against} v2, the pinned version": "Of 3 features: 3 stable",
+    }
+    box = card.locator(".verdict").first.bounding_box()
+    assert box["x"] + box["width"] < 390 == page.evaluate("document.documentElement.scrollWidth")
+
+
+def test_a_rollback_shows_the_job_of_the_restored_version(story):
+    for seed, depth in [(0, 3), (1, 5)]:
+        story.workspace.put("/train", training_rows(seed))
+        story.build("/model", depth=depth)
+    story.roll_back("/model", 1)
+    for value in (50, 5):
+        story.put(value)
+        story.build("/clean")
+    story.roll_back("/clean", 1)
+    page = story.page()
+    facts = section(page, "/model").locator(".facts").inner_text()
+    assert re.search(r"v3 restores v1.*from /train v1 .*depth 3$", facts, re.DOTALL)
+    assert "wrote no" not in facts
+    assert "has no champion yet" in section(page, "/model").inner_text()
+    assert figures(section(page, "/clean")) == {"x": ["50"]}
+    assert story.checks("/clean")[0] == ("warned", "x is small", "on v3")
+    assert story.line("/clean") == "fresh v3 · 1 row; rolled back to version 1; 1 check warned"
+    assert page.locator(".node:has(.warning) .name").all_text_contents() == ["clean"]
+
+
+def test_a_run_that_publishes_nothing_lends_the_model_nothing(story):
+    story.workspace.put("/train", training_rows())
+    story.build("/model", depth=3)
+    story.workspace.put("/train", training_rows(1))
+    story.build("/model", depth=0)
+    facts = section(story.page(), "/model").locator(".facts").inner_text()
+    assert re.search(r"wrote no new version.*from /train v1 .*depth 3$", facts, re.DOTALL)
+
+
+@pytest.mark.parametrize("has_results", [True, False])
+def test_a_failed_check_is_shown_as_failed(story, has_results):
+    story.put(1)
+    story.build("/clean", "/guarded")
+    story.put(-98765)
+    name = "x isn't negative"
+    assert story.checks("/raw") == [("no result", name, "on v2; it passed on v1")]
+    story.build("/clean", "/guarded")
+    if not has_results:  # As early build records are.
+        file = max((story.workspace.path / "builds").iterdir())
+        record = json.loads(file.read_text())
+        jobs = [job | {"checks": []} for job in record["jobs"]]
+        file.write_text(json.dumps(record | {"jobs": jobs}))
+    assert story.checks("/raw") == [("failed", name, "on v2")]
+    assert story.checks("/clean") == [
+        ("failed", name, "on new rows, which were not committed"),
+        ("passed", "x is small", "on v1"),
+    ]
+    assert "-98765" in section(story.page(), "/raw").locator(".checks").inner_text()
+    page = story.page(rows=0)
+    assert "98765" not in page.content()
+    for part in (section(page, "/guarded"), page.locator(".build").first):
+        assert f"Check “{name}” failed on /raw." in part.inner_text()
+
+    story.put(2)
+    assert story.checks("/raw") == [("no result", name, "on v3; it failed on an earlier version")]
+    story.roll_back("/raw", 1)
+    assert story.checks("/raw") == [("passed", name, "on v4")]
+    assert story.line("/guarded") == "fresh v1 · 1 row; a later run failed"
+
+
+def test_a_failure_outlasts_other_builds_but_not_its_own_success(story):
+    story.put(-1)
+    [failed] = story.build("/clean")
+    for _ in range(60):
+        record_build(story.workspace, [replace(failed, outputs=["/other"], status="built")], 0)
+    assert story.line("/clean") == "failed 1 check failed"
+    story.put(1)
+    story.workspace.build(Repository(story.root).transforms(), ["/clean"])  # It leaves no record.
+    story.put(2)
+    assert story.line("/clean") == "stale v1 · 1 row; /raw is now at version 3"
+
+
+def test_a_version_from_another_branch_is_named_so(story):
+    master = story.workspace
+    master.put("/train", training_rows())
+    story.build("/model")
+    put(master.on("other"), "/elsewhere", {"x": [1]})
+    story.workspace = master.on("trial")
+    assert story.line("/model") == "fresh v1 · model; on master"
+    story.build("/model", depth=4)
+    story.workspace = master
+    story.promote(2)
+    assert story.line("/elsewhere") == "imported v1 · 1 row; on other"
+    card = section(story.page(), "/model")
+    assert card.locator("header .champion").inner_text() == "★ champion v2 on trial"
+    listed = [row[0] for row in cells(card.locator(".versions"))]
+    assert listed == ["v2 on trial ★ champion pinned", "v1 current"]
+
+
+def test_evaluations_come_before_the_models_and_name_their_rows(story):
+    story.workspace.put("/train", training_rows())
+    story.workspace.put("/new", training_rows(1))
+    story.build("/model", depth=1)
+    story.build("/auc")
+    page = story.page()
+    first = page.locator("main > .card").nth(1)
+    assert first.locator("h4").inner_text() == "/auc v1 from /new v1 (600 rows), /model v2"
+    assert figures(first) == {"rmse": ["402,812"]}
+
+
+def test_a_trials_score_is_not_given_to_a_model_that_was_cut_short(story):
+    rows = training_rows()
+    tuned = tune(rows, "y", {"max_depth": [2]}, rounds=9, validation=0.2, where="driver").adapter
+    cut_short = train(rows, "y", rounds=1, workers=1)
+    cut_short.training = tuned.training
+    story.workspace.put("/whole", tuned)
+    story.workspace.put("/cut", cut_short)
+    page = story.page()
+    assert "of the best trial" in figures(section(page, "/whole"))["best_rmse"][1]
+    card = section(page, "/cut")
+    assert "best_rmse" not in figures(card)
+    assert "The stored model has 1 round, and the best trial had 9." in card.inner_text()
+    assert "rounds 1" in card.locator(".version > .chips > span").all_text_contents()
+
+
+def test_secrets_are_hidden_and_ordinary_links_are_whole(story):
+    story.build("/links")
+    page = story.page()
+    assert "hunter" not in page.content()
+    card = section(page, "/links")
+    assert card.locator(".facts").inner_text().count("(hidden)") == 3
+    assert cells(card.locator(".sample")) == [
+        ["https://example.com/@name/posts"],
+        ["https://example.com/?keyword=shoes"],
+    ]
 
 
 def test_a_report_is_refused_with_nothing_to_show_or_a_name_that_is_no_page(repo):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
@@ -21,6 +22,9 @@ _MOST_ROWS = 100_000
 _MOST_VALUES = 5_000_000
 _STRETCHES = 25
 _MOST_SPANS = 200
+_CHANGED_SHIFT, _MOVING_SHIFT = 0.25, 0.1
+_CHANGED_MISSING_SHARE = 0.1
+_WORST_FIRST = ("changed", "moving", "stable")
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,11 @@ class Drift:
     dataset: Version
     rows_read: int
     features: list[dict[str, Any]]
-    """The rows of `drift`, the most changed first."""
+    """The rows of `drift`, each with a `verdict`, the most changed first."""
+
+    @property
+    def verdicts(self) -> Counter[str]:
+        return Counter(feature["verdict"] for feature in self.features)
 
 
 def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None:
@@ -42,15 +50,26 @@ def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift |
     from cupola.ml.evaluation.drift import drift
 
     booster, view = load_booster(catalog, model), catalog.view(dataset)
-    if not booster or not booster.profile:
+    if not booster:
+        return f"Not measured for v{model.number}: loading its adapter would run its code."
+    if not booster.profile:
         return f"{model} has no profile of its training data. Give its adapter a reference=."
     try:
         read = booster.scorer.encoder.columns_read(view.schema.types)
     except CupolaError:
-        return f"{dataset.alias} does not hold the model's features."
+        return f"{dataset.alias} does not hold the features of v{model.number}."
     sample = _spread_sample(view, min(_MOST_ROWS, _MOST_VALUES // len(booster.features)))
     found = drift(replace(sample, schema=view.schema.select(read)), booster)
-    return Drift(model, dataset, sample.rows, found.reset_index().to_dict("records"))
+    features = [row | {"verdict": _verdict(row)} for row in found.reset_index().to_dict("records")]
+    features.sort(key=lambda feature: _WORST_FIRST.index(feature["verdict"]))
+    return Drift(model, dataset, sample.rows, features)
+
+
+def _verdict(feature: dict[str, Any]) -> str:
+    more_missing = feature["null_rate"] + feature["unseen_rate"] - feature["missing_in_training"]
+    if feature["shift"] > _CHANGED_SHIFT or abs(more_missing) > _CHANGED_MISSING_SHARE:
+        return "changed"
+    return "moving" if feature["shift"] > _MOVING_SHIFT else "stable"
 
 
 @lru_cache(maxsize=2)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cupola.catalog.wording import printable
+from cupola.catalog.wording import cause_of, printable
 from cupola.core.redaction import redact
-from cupola.report.lineage import Lineage, State
+from cupola.report.lineage import Lineage, Node, State
 
 
 class Look(NamedTuple):
@@ -18,7 +18,9 @@ class Look(NamedTuple):
 
 LOOKS: dict[State, Look] = {
     "fresh": Look("Up to date", "green", "#e3f6ec", "#17875a"),
-    "stale": Look("The next build reruns it", "yellow", "#fdf2d8", "#a86a00"),
+    "stale": Look(
+        "Building it would run it, or something upstream", "yellow", "#fdf2d8", "#a86a00"
+    ),
     "failed": Look("Its last build failed", "bold red", "#fde7e7", "#cf3340"),
     "never built": Look("Declared, with no version yet", "dim", "#ffffff", "#737b8c"),
     "imported": Look("Written outside a build", "blue", "#e4eefe", "#2b6cd9"),
@@ -49,9 +51,9 @@ def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
     rails_width, name_width = max(map(len, rails), default=0), max(map(len, names), default=0)
     for place, node in enumerate(lineage.nodes.values()):
         style = LOOKS[node.state].terminal
-        facts = [node.summary] if node.version else []
-        facts += [node.reason] * (node.state in ("stale", "missing"))
-        facts += [f"from {', '.join(node.inputs)}"] * bool(node.inputs and not rails)
+        facts = list(_facts(node, lineage.branch))
+        if node.inputs and not rails:
+            facts.append(f"from {', '.join(node.inputs)}")
         left, _, right = (rails[place].ljust(rails_width) if rails else "").partition("●")
         told = shown("; ".join(facts))
         yield [
@@ -62,6 +64,18 @@ def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
             (f"{node.state:13}" if told else node.state, style),
             (told, "dim"),
         ]
+
+
+def _facts(node: Node, branch: str) -> Iterator[str]:
+    if node.summary != node.state:
+        yield node.summary
+    if node.version and node.version.branch != branch:
+        yield f"on {node.version.branch}"
+    if node.version and node.version.transaction == "ROLLBACK":
+        yield cause_of(node.version, None)
+    if node.state in ("stale", "missing"):
+        yield node.reason
+    yield from node.warnings
 
 
 def as_mermaid(lineage: Lineage) -> str:
@@ -100,8 +114,10 @@ def as_json(lineage: Lineage) -> dict[str, Any]:
             "alias": node.alias,
             "kind": node.kind,
             "version": node.version and node.version.number,
+            "champion": node.champion and node.champion.number,
             "state": node.state,
-            "reason": node.reason,
+            "reason": redact(node.reason),
+            "warnings": node.warnings,
             "transform": node.transform,
             "inputs": node.inputs,
             "error": node.error and redact(node.error),

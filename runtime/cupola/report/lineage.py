@@ -1,20 +1,37 @@
 """Every dataset and model, what it is made from, and the state that it is in."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from cupola.catalog.entries import Kind, Version
-from cupola.catalog.wording import size_of
+from cupola.catalog.entries import BRANCH, Kind, Version
+from cupola.catalog.wording import counted, size_of
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import remember_secrets
+from cupola.engine.plan import Job
 from cupola.engine.results import JobResult
 from cupola.engine.survey import jobs_named, survey
+from cupola.report.checks import CheckStatus, Verdict, read_checks
+from cupola.report.failures import Failure
 from cupola.report.stock import Stock
 
 State = Literal["fresh", "stale", "failed", "never built", "imported", "missing", "unknown"]
+_BAD_VERDICTS: tuple[Verdict, ...] = ("failed", "warned")
+
+
+class Read(NamedTuple):
+    """One input of a transform."""
+
+    alias: str
+    pin: int | str | None = None
+    """A model's version number, or "champion"."""
+    branch: str | None = None
+    last_read: int | None = None
+    """A model's version number, where the transform is known only by its recorded job."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +41,18 @@ class Node:
     reason: str
     version: Version | None
     transform: str | None = None
-    inputs: tuple[str, ...] = ()
-    error: str | None = None
-    """Why its last build failed, or why its next cannot start."""
+    reads: tuple[Read, ...] = ()
+    obstacle: str | None = None
+    """Why its next build cannot start."""
     declared_as: Kind | None = None
+    failure: Failure | None = None
+    """Its transform's last run, if that failed. The output can be fresh nonetheless."""
+    champion: Version | None = None
+    checks: Sequence[CheckStatus] = ()
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(read.alias for read in self.reads))
 
     @property
     def kind(self) -> str | None:
@@ -39,11 +64,26 @@ class Node:
         return (self.kind or self.declared_as) == "model"
 
     @property
+    def error(self) -> str | None:
+        return self.failure.error if self.failure and self.state == "failed" else self.obstacle
+
+    @property
     def summary(self) -> str:
         if not self.version:
-            return self.state
+            return "no version written" if self.state == "fresh" else self.state
         contents = "model" if self.kind == "model" else size_of(self.version)
+        if self.champion and self.champion != self.version:
+            contents = f"champion is v{self.champion.number}"
         return f"v{self.version.number} · {contents}"
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss, that the state does not say."""
+        verdicts = Counter(check.verdict for check in self.checks)
+        found = [f"{counted(verdicts[v], 'check')} {v}" for v in _BAD_VERDICTS if verdicts[v]]
+        if self.failure and self.state != "failed":
+            found.append("a later run failed")
+        return found
 
 
 @dataclass(frozen=True)
@@ -52,6 +92,7 @@ class Lineage:
     """By alias, upstream first."""
     problem: str | None = None
     """Why the states are unknown, if they are."""
+    branch: str = BRANCH
 
     @cached_property
     def edges(self) -> list[tuple[str, str]]:
@@ -79,63 +120,74 @@ def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) ->
         if targets or not (stock.heads or stock.builds):
             raise
         problem = str(error)
-    attempts = {
-        alias: job
-        for build in reversed(stock.builds)
-        for job in build.jobs
-        if job["status"] in ("built", "failed")
-        for alias in job["outputs"]
+    nodes = {
+        a: _declared(a, job, result, stock) for job, result in jobs.items() for a in job.outputs
     }
-    nodes = {alias: _declared(alias, job, stock) for job in jobs.values() for alias in job.outputs}
     why = "its transform was not loaded" if problem else "no transform here builds it"
-    others = [*stock.heads, *(attempts if problem else ()), *(a for j in jobs for a in j.inputs)]
-    for alias in others:
-        if alias not in nodes:
-            nodes[alias] = _recorded(alias, stock, why)
-            others += nodes[alias].inputs
+    others = list(map(Read, [*stock.heads, *(stock.failures if problem else ())]))
+    others += [read for node in nodes.values() for read in node.reads]
+    for read in others:
+        if read.alias not in nodes:
+            nodes[read.alias] = _recorded(read, stock, why)
+            others += nodes[read.alias].reads
     for job in jobs:
+        remember_secrets(job.parameters)
         for param in [*job.transform.inputs.values(), *job.transform.outputs.values()]:
             nodes[str(param.alias)] = replace(nodes[str(param.alias)], declared_as=param.kind)
+    nodes = {a: _with_failure(n, stock.failures.get(a), bool(problem)) for a, n in nodes.items()}
+    standing = {
+        node.failure: {read.alias: read.branch for read in node.reads}
+        for node in nodes.values()
+        if node.failure and node.state == "failed"
+    }
+    checks = read_checks(stock, standing)
+    nodes = {
+        alias: replace(node, champion=stock.champion(alias), checks=checks.get(alias, ()))
+        for alias, node in nodes.items()
+    }
     if targets:
         chosen = jobs_named(repository, stock.workspace, targets)
-        read = {a: replace(nodes[a], inputs=()) for job in chosen for a in job.inputs}
-        nodes = read | {alias: nodes[alias] for job in chosen for alias in job.outputs}
+        sources = {a: replace(nodes[a], reads=()) for job in chosen for a in job.inputs}
+        nodes = sources | {alias: nodes[alias] for job in chosen for alias in job.outputs}
     order = _upstream_first({alias: node.inputs for alias, node in nodes.items()})
-    return Lineage({a: _after(nodes[a], attempts.get(a), bool(problem)) for a in order}, problem)
+    return Lineage({alias: nodes[alias] for alias in order}, problem, stock.branch)
 
 
-def _declared(alias: str, job: JobResult, stock: Stock) -> Node:
+def _declared(alias: str, job: Job, result: JobResult, stock: Stock) -> Node:
     version = stock.current(alias)
-    state: State = "fresh" if job.status == "fresh" else "stale" if version else "never built"
-    return Node(alias, state, job.reason, version, job.transform, _once(job.inputs), job.error)
+    state: State = "fresh" if result.status == "fresh" else "stale" if version else "never built"
+    reads = tuple(Read(str(p.alias), p.version, p.branch) for p in job.transform.inputs.values())
+    return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 
 
-def _recorded(alias: str, stock: Stock, why_unknown: str) -> Node:
-    version = stock.current(alias)
-    if job := stock.last_job(alias):
-        inputs = _once(source.alias for source in job.inputs)
-        return Node(alias, "unknown", why_unknown, version, job.transform, inputs)
+def _recorded(read: Read, stock: Stock, why_unknown: str) -> Node:
+    alias, version = read.alias, stock.current(read.alias)
+    if job := stock.job_of(version) if version else stock.last_job(alias):
+        pins = job.details.get("pins", {})
+        reads = tuple(
+            Read(v.alias, pins.get(v.alias), last_read=v.number if v.kind == "model" else None)
+            for v in job.inputs
+        )
+        return Node(alias, "unknown", why_unknown, version, job.transform, reads)
     if version:
         return Node(alias, "imported", "it was written outside a build", version)
+    if read.branch and (version := stock.catalog.on(read.branch).current(alias)):
+        state: State = "unknown" if version.job_id else "imported"
+        return Node(alias, state, f"it is read from the branch {read.branch}", version)
     return Node(alias, "missing", "nothing builds it, and it was not imported", None)
 
 
-def _after(node: Node, attempt: Mapping[str, Any] | None, is_blind: bool) -> Node:
-    """A failure stands while its transform is still there and still has work to do."""
-    is_due = node.state in ("stale", "never built") or (is_blind and node.state != "imported")
-    if not (is_due and attempt and attempt["status"] == "failed"):
+def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
+    """A failure is the state while its transform is still there and still has work to do."""
+    if is_blind:
+        is_its_own = is_due = node.state != "imported"
+    else:
+        is_its_own = bool(failure and failure.transform == node.transform)
+        is_due = node.state in ("stale", "never built")
+    if not failure or not is_its_own:
         return node
-    return replace(
-        node,
-        state="failed",
-        reason="its last build failed",
-        transform=node.transform or attempt["transform"],
-        error=attempt["error"],
-    )
-
-
-def _once(aliases: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(aliases))
+    node = replace(node, failure=failure, transform=failure.transform)
+    return replace(node, state="failed", reason="its last build failed") if is_due else node
 
 
 def _upstream_first(inputs: Mapping[str, Sequence[str]]) -> Iterator[str]:

@@ -18,17 +18,16 @@ from cupola.catalog import wording
 from cupola.catalog.workspace import Workspace
 from cupola.core.durable import write_durably
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact_setting
 from cupola.report.diagrams import LOOKS, shown
 from cupola.report.layout import BOX_HEIGHT, lay_out
 from cupola.report.lineage import Lineage, read_lineage
 from cupola.report.sections import Sections
-from cupola.report.stock import Stock
+from cupola.report.stock import MAX_VERSIONS, Stock
 from cupola.report.timelines import timeline_of
 
-_MOST_BUILDS = 10
 _LONGEST_LABEL = 28
 _LONGEST_MESSAGE = 4000
-_SECRET_NAME = re.compile(r"passw(or)?d|secret|token(?![a-z])|credential|(api|access).?key", re.I)
 
 
 def write_report(repository: Path, workspace: Workspace, file: Path | None, rows: int) -> Lineage:
@@ -54,7 +53,9 @@ def default_file(workspace: Workspace) -> Path:
 
 def _render(title: str, lineage: Lineage, stock: Stock, rows: int) -> str:
     labels = _labels(lineage.nodes)
-    box_width = max(150, 50 + round(7.6 * max(map(len, labels.values()), default=0)))
+    widths = [7.6 * len(label) for label in labels.values()]
+    widths += [5.8 * len(node.summary) for node in lineage.nodes.values()]
+    box_width = 50 + round(max([100, *widths]))
     style = _asset("page.css") + _asset("figures.css")
     script = _asset("page.js")
     environment = _environment()
@@ -63,17 +64,17 @@ def _render(title: str, lineage: Lineage, stock: Stock, rows: int) -> str:
         labels=labels,
         looks=LOOKS,
         rows=rows,
+        max_versions=MAX_VERSIONS,
         layout=lay_out({alias: node.inputs for alias, node in lineage.nodes.items()}, box_width),
         box_height=BOX_HEIGHT,
     )
     return environment.get_template("page.html").render(
         title=title,
-        branch=stock.catalog.branches[0],
-        written=datetime.now(UTC).isoformat(),
+        written=datetime.now(UTC),
         states=Counter(node.state for node in lineage.nodes.values()),
         sections=list(Sections(lineage, stock, rows)),
-        timelines=list(map(timeline_of, stock.builds[:_MOST_BUILDS])),
-        has_older_builds=len(stock.builds) > _MOST_BUILDS,
+        timelines=list(map(timeline_of, stock.builds)),
+        build_count=stock.build_count,
         style=Markup(style),
         script=Markup(script),
         policy=(
@@ -95,12 +96,13 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         counted=wording.counted,
-        local_time=wording.local_time,
-        number=wording.number,
+        local_time=_local_time,
+        number=_number,
         size_of=wording.size_of,
         clipped=_clipped,
         message=_message,
         setting=_setting,
+        rounded=_rounded,
         percent=lambda share: "n/a" if math.isnan(share) else f"{share:.1%}",
         duration=_duration,
         slug=lambda state: state.replace(" ", "-"),
@@ -115,7 +117,7 @@ def _as_text(value: object) -> object:
 
 def _clipped(value: object, longest: int = 60) -> str:
     """Credentials go first: a URL that is cut short no longer looks as if it had any."""
-    return wording.clipped(shown(str(value)[:_LONGEST_MESSAGE]), longest)
+    return wording.clipped(shown(str(value)), longest)
 
 
 def _message(text: str) -> str:
@@ -127,10 +129,22 @@ def _message(text: str) -> str:
 
 
 def _setting(value: object, name: str) -> str:
-    if _SECRET_NAME.search(name):
-        return "(hidden)"
-    is_long_number = re.fullmatch(r"-?\d+\.\d{6,}(e-?\d+)?", str(value))
-    return wording.number(float(str(value))) if is_long_number else _clipped(value, 300)
+    return _clipped(redact_setting(name, value), 300)
+
+
+def _rounded(setting: str) -> str:
+    """Shorten a number with more digits than anyone types, as a search draws them."""
+    return _number(float(setting)) if re.fullmatch(r"-?\d+\.\d{10,}(e-?\d+)?", setting) else setting
+
+
+def _number(value: float | None) -> str:
+    is_large = isinstance(value, float) and 1e3 <= abs(value) < 1e15
+    return f"{value:,.0f}" if is_large else wording.number(value)
+
+
+def _local_time(time: datetime | str) -> str:
+    """The zone is named, since the page may be read in another."""
+    return f"{datetime.fromisoformat(str(time)).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _duration(seconds: float) -> str:

@@ -38,10 +38,32 @@ class Tuning:
 @dataclass(frozen=True)
 class Run:
     record: RunRecord
+    settings: dict[str, str]
+    """As recorded, but with the rounds that the stored model holds."""
+    rounds_of_best_trial: str | None
+    """Set only if the stored model has another number, and so is not what that trial scored."""
     curves: list[Chart]
     curve_count: int
     importances: list[Bar]
     tuning: Tuning | None
+
+    def is_of_stored_model(self, metric: str) -> bool:
+        return not (self.rounds_of_best_trial and self._is_best_score(metric))
+
+    def measured_on(self, metric: str) -> str:
+        """Say which rows a metric was measured on, as far as the record tells."""
+        params = self.record.params
+        latest = f", the latest by {params['time']}" if "time" in params else ""
+        if self._is_best_score(metric):
+            return f"of the best trial, on the validation rows that chose it{latest}"
+        part = metric.partition("_")[0]
+        count = params.get(f"{part}_rows", "")
+        if part not in ("training", "validation") or not count.isdecimal() or count == "0":
+            return "as logged; its rows are not recorded"
+        return f"on {int(count):,} {part} rows{latest if part == 'validation' else ''}"
+
+    def _is_best_score(self, metric: str) -> bool:
+        return bool(self.tuning and metric == f"best_{self.tuning.metric}")
 
 
 def describe_run(record: RunRecord, booster: BoosterModelAdapter | None) -> Run:
@@ -54,14 +76,21 @@ def describe_run(record: RunRecord, booster: BoosterModelAdapter | None) -> Run:
     step = "round" if "rounds" in record.params else "step"
     curves = [chart(name, step, lines) for name, lines in list(by_metric.items())[:_MOST_CURVES]]
     drawn = [curve for curve in curves if curve]
-    return Run(record, drawn, len(by_metric), bars(_importances(record, booster)), _tuning(record))
+    settings, tuning, rounds_of_best_trial = dict(record.params), _tuning(record), None
+    if booster:
+        settings["rounds"] = str(booster.scorer.spec.rounds)
+        tried = tuning.ranked[0].params.get("rounds") if tuning and tuning.ranked else None
+        rounds_of_best_trial = None if tried == settings["rounds"] else tried
+    importances = bars(_importances(record, booster))
+    return Run(record, settings, rounds_of_best_trial, drawn, len(by_metric), importances, tuning)
 
 
 def _importances(record: RunRecord, booster: BoosterModelAdapter | None) -> dict[str, float]:
     stored = record.documents.get("importance")
     # An experiment may have logged a table of its own under that name.
-    if isinstance(stored, dict) and all(isinstance(value, float) for value in stored.values()):
-        return stored
+    is_numeric = isinstance(stored, dict) and all(isinstance(v, float) for v in stored.values())
+    if stored and is_numeric and math.isclose(sum(stored.values()), 1, rel_tol=1e-4):
+        return dict(stored)
     is_linear = record.params.get("booster") == "gblinear"
     return booster.importance().to_dict() if booster and not is_linear else {}
 

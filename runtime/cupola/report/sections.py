@@ -1,15 +1,13 @@
 """What the page says of one dataset or model."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from cupola.catalog.entries import JobRecord, Version
+from cupola.catalog.entries import CHAMPION, JobRecord, Version
 from cupola.core.errors import CupolaError
 from cupola.report.boosters import Drift, load_booster, measure_drift
-from cupola.report.lineage import Lineage, Node
+from cupola.report.lineage import Lineage, Node, Read
 from cupola.report.runs import Run, describe_run
 from cupola.report.stock import Stock
 
@@ -20,14 +18,23 @@ _MOST_MODELS_LOADED = 40
 
 
 @dataclass
+class VersionFacts:
+    """One version, with the job, metrics and training run that are its own."""
+
+    version: Version
+    job: JobRecord | None
+    metrics: dict[str, float] = field(default_factory=dict)
+    run: Run | None = None
+
+
+@dataclass
 class Section:
     node: Node
-    job: JobRecord | None
-    champion: Version | None = None
+    facts: list[VersionFacts] = field(default_factory=list)
+    """Of the current version; before it those of the champion, if that is another model."""
+    last_job_wrote_nothing: bool = False
     versions: list[tuple[Version, str]] = field(default_factory=list)
     version_count: int = 0
-    metrics: dict[str, Any] = field(default_factory=dict)
-    checks: list[dict[str, Any]] = field(default_factory=list)
     problems: list[tuple[str, str]] = field(default_factory=list)
     """What could not be shown, and why."""
 
@@ -36,12 +43,19 @@ class Section:
     sample: list[list[object]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     file_count: int = 0
+    evaluates_models: bool = False
+    """Whether it is a row of metrics downstream of a model."""
 
-    run: Run | None = None
+    pinned: list[Version] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list)
     drift_notes: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     """What the jobs that read the model reported, each with its transform."""
+
+    @property
+    def models_read(self) -> int:
+        job = self.facts[0].job if self.facts else None
+        return sum(version.kind == "model" for version in job.inputs) if job else 0
 
     @contextmanager
     def showing(self, what: str) -> Iterator[None]:
@@ -57,24 +71,31 @@ class Sections:
     def __init__(self, lineage: Lineage, stock: Stock, rows: int) -> None:
         self._lineage, self._stock, self._rows = lineage, stock, rows
         self._models_loaded = 0
-        # A check on an input is recorded with the job that read it.
-        self._checks: dict[str, dict[tuple[str, str], dict[str, Any]]] = defaultdict(dict)
-        for job in filter(None, map(stock.last_job, lineage.nodes)):
-            for check in job.details.get("checks", ()):
-                found = check | {"transform": job.transform}
-                self._checks[check["dataset"]][job.transform, check["name"]] = found
+        self._below_models: set[str] = set()
+        for alias, node in lineage.nodes.items():
+            if node.is_model or alias in self._below_models:
+                self._below_models.update(lineage.readers[alias])
 
     def __iter__(self) -> Iterator[Section]:
         """Upstream first; but models come newest first, since only so many are loaded."""
+        stock = self._stock
         for alias, node in sorted(self._lineage.nodes.items(), key=lambda pair: _age(pair[1])):
-            section = Section(node, self._stock.last_job(alias))
+            section = Section(node, last_job_wrote_nothing=stock.last_job_wrote_nothing(alias))
             if version := node.version:
-                section.champion = self._stock.heads[alias].champion
-                section.versions = self._stock.recent_versions[alias]
-                section.version_count = self._stock.version_counts[version.resource_id]
-                section.checks = sorted(self._checks[alias].values(), key=lambda c: c["passed"])
+                section.facts = [VersionFacts(version, stock.job_of(version))]
                 (self._add_model if node.kind == "model" else self._add_dataset)(section, version)
+                self._add_versions(section, version)
             yield section
+
+    def _add_versions(self, section: Section, current: Version) -> None:
+        """List the newest versions, and those in use however old they are."""
+        stock = self._stock
+        listed = {v.id: (v, cause) for v, cause in stock.recent_versions[current.alias]}
+        for version in filter(None, [current, section.node.champion, *section.pinned]):
+            listed[version.id] = version, stock.cause_of(version)
+        section.versions = [listed[version_id] for version_id in sorted(listed, reverse=True)]
+        elsewhere = sum(v.branch not in stock.catalog.branches for v, _ in section.versions)
+        section.version_count = stock.version_counts.get(current.resource_id, 0) + elsewhere
 
     def _add_dataset(self, section: Section, version: Version) -> None:
         types = version.schema.types if version.schema else {}
@@ -88,61 +109,84 @@ class Sections:
                 narrow = replace(view, schema=view.schema.select(list(section.columns)))
                 rows = narrow.head(self._rows).to_pylist()
                 section.sample = [list(row.values()) for row in rows]
+                [facts] = section.facts
                 # Taken from the sample, so that a report with no rows has none of them.
-                if version.rows == 1 and section.job and section.job.metrics:
-                    section.metrics = {k: v for k, v in rows[0].items() if type(v) in (int, float)}
+                if version.rows == 1 and facts.job and facts.job.metrics:
+                    facts.metrics = {k: v for k, v in rows[0].items() if type(v) in (int, float)}
+                    section.evaluates_models = version.alias in self._below_models
             else:
                 section.files = [path for path, _ in view.entries[:_MOST_FILES]]
                 section.file_count = len(view.entries)
 
-    def _add_model(self, section: Section, version: Version) -> None:
-        section.metrics = version.details.get("metrics", {})
-        readers = self._lineage.readers[version.alias]
-        jobs = {job.transform: job for job in filter(None, map(self._stock.last_job, readers))}
+    def _add_model(self, section: Section, newest: Version) -> None:
+        if champion := section.node.champion:
+            # A rollback to the champion shares its files, and needs no second description.
+            others = [] if champion.folder == newest.folder else section.facts
+            section.facts = [VersionFacts(champion, self._stock.job_of(champion)), *others]
+        self._models_loaded += 1
+        may_load = self._models_loaded <= _MOST_MODELS_LOADED
+        for facts in section.facts:
+            self._add_run(section, facts, may_load)
+        pairs = self._scored_with(section)
+        if may_load:
+            self._add_drift(section, pairs)
+        else:
+            section.drift_notes = [f"Measured only for the newest {_MOST_MODELS_LOADED} models."]
+        last_jobs = filter(None, map(self._stock.last_job, self._lineage.readers[newest.alias]))
         section.findings = [
-            f"{_reporter(job)}: {note}"
-            for job in jobs.values()
+            f"{note} ({_reporter(job)})"
+            for job in last_jobs
+            if any(read.alias == newest.alias for read in job.inputs)
             for note in job.details.get("notes", ())
         ]
-        booster = None
-        self._models_loaded += 1
-        if self._models_loaded > _MOST_MODELS_LOADED:
-            section.drift_notes = [f"Measured only for the newest {_MOST_MODELS_LOADED} models."]
-        else:
-            with section.showing("its drift"):
-                booster = load_booster(self._stock.catalog, version)
-                if booster:
-                    self._add_drift(section, version)
-                else:
-                    section.drift_notes = ["Not measured: loading this adapter would run its code."]
-        with section.showing("how it was trained"):
-            section.run = describe_run(self._stock.catalog.run_record(version), booster)
 
-    def _add_drift(self, section: Section, model: Version) -> None:
-        pairs = self._scored_with(model)
+    def _add_run(self, section: Section, facts: VersionFacts, may_load: bool) -> None:
+        catalog, version, booster = self._stock.catalog, facts.version, None
+        facts.metrics = version.details.get("metrics", {})
+        if may_load:
+            with section.showing(f"the trees of v{version.number}"):
+                booster = load_booster(catalog, version)
+                if not booster and not self._lineage.readers[version.alias]:
+                    section.drift_notes = ["Not measured: loading this adapter would run its code."]
+        with section.showing(f"how it was trained (v{version.number})"):
+            facts.run = run = describe_run(catalog.run_record(version), booster)
+            facts.metrics = {k: v for k, v in facts.metrics.items() if run.is_of_stored_model(k)}
+
+    def _add_drift(self, section: Section, pairs: list[tuple[Version, Version]]) -> None:
         if len(pairs) > _MOST_DRIFT_TABLES:
             section.drift_notes.append(f"The first {_MOST_DRIFT_TABLES} of {len(pairs)} inputs.")
-        for used, dataset in pairs[:_MOST_DRIFT_TABLES]:
+        for model, dataset in pairs[:_MOST_DRIFT_TABLES]:
             with section.showing(f"the drift of {dataset.alias}"):
-                found = measure_drift(self._stock.catalog, used, dataset)
+                found = measure_drift(self._stock.catalog, model, dataset)
                 if isinstance(found, Drift):
                     section.drifts.append(found)
                 else:
                     section.drift_notes.append(found)
-        if not pairs:
-            section.drift_notes.append("Not measured: no job reads this model with a dataset.")
+        if not pairs and not section.drift_notes:
+            section.drift_notes.append("Not measured: no known job reads it with a table of rows.")
 
-    def _scored_with(self, model: Version) -> list[tuple[Version, Version]]:
-        """Each reader's datasets as they are now, with the version of the model it last read."""
-        pairs = {}
-        for reader in self._lineage.readers[model.alias]:
-            job = self._stock.last_job(reader)
-            read = [v for v in job.inputs if v.alias == model.alias] if job else []
-            used = next((version for version in reversed(read) if not version.expired), model)
-            for dataset in map(self._stock.current, self._lineage.nodes[reader].inputs):
-                if dataset and dataset.rows:
-                    pairs[used.id, dataset.id] = used, dataset
-        return list(pairs.values())
+    def _scored_with(self, section: Section) -> list[tuple[Version, Version]]:
+        """Pair the model and each dataset at the versions that a reader's next run would get."""
+        alias = section.node.alias
+        pairs: dict[tuple[int, int], tuple[Version, Version]] = {}
+        for reader in map(self._lineage.nodes.__getitem__, self._lineage.readers[alias]):
+            tables = [v for v in map(self._dataset_for, reader.reads) if v and v.rows]
+            for read in (read for read in reader.reads if read.alias == alias):
+                number = read.pin or read.last_read
+                try:
+                    model = self._stock.catalog.on(read.branch).version(alias, number)
+                except CupolaError as error:
+                    section.drift_notes.append(f"Not measured for {reader.alias}: {error}")
+                    continue
+                if read.pin not in (None, CHAMPION):
+                    section.pinned.append(model)
+                pairs |= {(model.id, table.id): (model, table) for table in tables}
+        return sorted(pairs.values(), key=lambda pair: pair[0] != section.node.champion)
+
+    def _dataset_for(self, read: Read) -> Version | None:
+        if read.branch:
+            return self._stock.catalog.on(read.branch).current(read.alias)
+        return self._stock.current(read.alias)
 
 
 def _age(node: Node) -> int:
@@ -150,6 +194,5 @@ def _age(node: Node) -> int:
 
 
 def _reporter(job: JobRecord) -> str:
-    """A job's notes do not say which of its models they are about."""
-    models = sum(version.kind == "model" for version in job.inputs)
-    return job.transform + f" (of one of its {models} models)" * (models > 1)
+    """Name what the job read, since its notes do not say which model or rows they are about."""
+    return f"{job.transform}, reading {', '.join(f'{v.alias} v{v.number}' for v in job.inputs)}"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cupola.engine.history import BuildRecord
 from cupola.report.charts import Axis
+from cupola.report.failures import Failure
 
 _MOST_JOBS = 40
 
@@ -24,7 +25,7 @@ class Timeline:
     labels: list[tuple[float, str]]
     stretches: list[Stretch]
     jobs_run: int
-    failed: list[dict[str, Any]]
+    failed: list[Failure]
     skipped: list[str]
 
 
@@ -45,6 +46,6 @@ def timeline_of(build: BuildRecord) -> Timeline:
         axis.labels(0, 100),
         stretches,
         len(ran),
-        [job for job in ran if job["status"] == "failed"],
+        [Failure.of(build, job) for job in ran if job["status"] == "failed"],
         [alias for job in build.jobs if job["status"] == "skipped" for alias in job["outputs"]],
     )
