@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from cupola import tune
 from cupola.catalog import tables
 from cupola.engine.history import read_builds
 
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("catalog-*.zip"))
+STORED = Path(__file__).with_name("stored")
+ARCHIVES = sorted(STORED.glob("catalog-*.zip"))
 
 
 def test_todays_format_has_an_archive():
@@ -41,3 +43,31 @@ def test_a_stored_workspace_opens_whole_and_goes_on(repo, archive):
     assert jobs.pop("/copy")["mode"] == "incremental run"
     assert [job["status"] for job in jobs.values()] == ["fresh"] * 4
     assert workspace.dataset("/copy").pandas()["n"].tolist() == [1, 2, 3]
+
+
+def test_pickles_checks_and_journals_of_the_first_release_go_on(repo):
+    shutil.unpack_archive(STORED / "fingerprint-1.zip", repo.root)
+    workspace = repo.workspace
+    rows, then = (workspace.dataset(alias).pandas() for alias in ("/rows", "/by/wrapping"))
+    assert then["prediction"].nunique() > 1
+    now = workspace.model("/wrapping").predict(rows)
+    assert_frame_equal(now, then.drop(columns="id"), check_dtype=False)
+    for _ in range(2):
+        jobs = repo.build(MLFLOW_TRACKING_URI="none://")
+        assert [job["status"] for job in jobs.values()] == ["fresh"] * 8
+
+    repo.write("offset.txt", "6")
+    checked = repo.build("/checked", MLFLOW_TRACKING_URI="none://")["/checked"]
+    assert [check["passed"] for check in checked["checks"]] == [True] * 4 + [False]
+    assert set(workspace.dataset("/checked").pandas()["more"]) == {12}
+
+    journal = (repo.root / "trials").read_text()
+    space = {"max_depth": [1, 2], "rounds": [3]}
+    resumed = tune(rows, "x", space, exclude="id", storage=repo.root / "trials")
+    assert resumed.trials["state"].tolist() == ["complete"] * 2
+    # Each trial is created once, by operation 4 of Optuna's journal.
+    assert (
+        (repo.root / "trials").read_text().count('"op_code":4,')
+        == journal.count('"op_code":4,')
+        == 2
+    )

@@ -13,12 +13,14 @@ from tempfile import TemporaryDirectory
 JOBS = """
 import palantir_models as pm
 import pandas as pd
-from cupola import score, train
+from cupola import score, train, tune
 from palantir_models.serializers import DillSerializer, JsonSerializer, XGBoostSerializer
 from palantir_models.transforms import ModelInput, ModelOutput
-from transforms.api import Input, Output, incremental, transform
+from transforms import expectations as E
+from transforms.api import Check, Input, IntegerParam, Output, incremental, transform
 
-MODELS = ["xgboost", "lightgbm", "own"]
+MODELS = ["xgboost", "lightgbm", "own", "wrapping"]
+SPACE = {"max_depth": [1, 2], "rounds": [3]}
 
 
 class Own(pm.ModelAdapter):
@@ -35,12 +37,26 @@ class Own(pm.ModelAdapter):
         return pd.DataFrame({"prediction": value * self.scale["by"] + self.shift})
 
 
+class Wrapping(pm.ModelAdapter):
+    @pm.auto_serialize(inner=DillSerializer())
+    def __init__(self, inner):
+        self.inner = inner
+
+    @classmethod
+    def api(cls):
+        return {"df": pm.Pandas()}, {"out": pm.Pandas()}
+
+    def predict(self, df):
+        return self.inner.predict(df)[["prediction"]] * 2
+
+
 @transform.using(rows=Input("/rows"), **{name: ModelOutput("/" + name) for name in MODELS})
-def fit(rows, xgboost, lightgbm, own):
+def fit(rows, xgboost, lightgbm, own, wrapping):
     rows = rows.pandas()
     xgboost.publish(train(rows, "kind", exclude="id", rounds=3), promote=True)
     lightgbm.publish(train(rows, "x", exclude="id", rounds=3, learner="lightgbm"))
     own.publish(Own(train(rows, "id", features="x", rounds=3).booster, {"by": 2}, 1))
+    wrapping.publish(Wrapping(train(rows, "x", exclude="id", rounds=3)))
 
 
 def scorer(name):
@@ -58,6 +74,27 @@ SCORERS = [scorer(name) for name in MODELS]
 @transform.using(rows=Input("/log"), out=Output("/copy"))
 def copy(rows, out):
     out.write_table(rows.arrow())
+
+
+CHECKS = [
+    Check(E.primary_key("id"), "key"),
+    Check(E.col("kind").is_in("a", "b", "c"), "kinds"),
+    Check(E.col("group").rlike("^[uv]$"), "groups"),
+    Check(E.col("x").null_percentage().lt(0.1), "filled"),
+    Check(E.when(E.col("id").gt(5), E.col("x").lt(4)).otherwise(E.true()), "small", "WARN"),
+]
+
+
+@transform.using(rows=Input("/rows"), out=Output("/checked", checks=CHECKS), by=IntegerParam(2))
+def checked(rows, out, by):
+    with open("offset.txt") as file:
+        offset = int(file.read())
+    out.write_table(rows.pandas().assign(more=offset * by.value))
+
+
+@transform.using(rows=Input("/rows"), model=ModelOutput("/tuned"))
+def tuned(rows, model):
+    model.publish(tune(rows.pandas(), "x", SPACE, exclude="id", storage="trials").adapter)
 """
 
 
@@ -73,6 +110,7 @@ def make(archive):
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "stored_jobs.py").write_text(JOBS)
+        (folder / "offset.txt").write_text("5")
         lines = [
             f"{n},{n * 0.37 % 5:.2f},{'abc'[n % 3]},{'uv'[n % 3 > 0]},2024-01-{n % 28 + 1:02}"
             for n in range(120)
