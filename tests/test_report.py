@@ -413,6 +413,11 @@ STORY = """
         out.write_table(rows.arrow())
 
 
+    @transform.using(out=Output("/fetched", checks=POSITIVE), x=IntegerParam(1))
+    def fetch(out, x):
+        out.write_table(pa.table({"x": [x.value]}))
+
+
     @transform.using(rows=Input("/elsewhere", branch="other"), out=Output("/across"))
     def across(rows, out):
         out.write_table(rows.arrow())
@@ -438,9 +443,9 @@ class Story:
         self.file = repo.write(f"jobs_{uuid4().hex}.py", STORY)
         self.workspace = Harness(repo.root / ".cupola", spark=None, repository=repo.root)
 
-    def build(self, *targets, force=False, **params):
+    def build(self, *targets, **params):
         transforms, began = Repository(self.root).transforms(), time.monotonic()
-        results = self.workspace.build(transforms, targets, params=params, force=force, check=False)
+        results = self.workspace.build(transforms, targets, params=params, check=False)
         record_build(self.workspace, results, time.monotonic() - began)
         return results
 
@@ -581,6 +586,12 @@ def test_a_failed_check_is_shown_as_failed(story, has_results):
     story.roll_back("/raw", 1)
     assert story.checks("/raw") == [("passed", name, "on v4")]
     assert story.line("/guarded") == "fresh v1 · 1 row; a later run failed"
+
+
+def test_a_check_that_fails_under_another_parameter_is_not_shown_as_passed(story):
+    story.build("/fetched")
+    story.build("/fetched", x=-1)
+    assert story.line("/fetched") == "fresh v1 · 1 row; 1 check failed; a later run failed"
 
 
 def test_a_failure_outlasts_other_builds_but_not_its_own_success(story):

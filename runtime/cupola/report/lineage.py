@@ -138,7 +138,7 @@ def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) ->
     standing = {
         node.failure: {read.alias: read.branch for read in node.reads}
         for node in nodes.values()
-        if node.failure and node.state == "failed"
+        if node.failure and (node.state == "failed" or _has_same_inputs(node, node.failure, stock))
     }
     checks = read_checks(stock, standing)
     nodes = {
@@ -188,6 +188,11 @@ def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
         return node
     node = replace(node, failure=failure, transform=failure.transform)
     return replace(node, state="failed", reason="its last build failed") if is_due else node
+
+
+def _has_same_inputs(node: Node, failure: Failure, stock: Stock) -> bool:
+    """A forced run can fail on new rows from outside. A rollback of an input undoes a failure."""
+    return not any(map(failure.precedes, filter(None, map(stock.current, node.inputs))))
 
 
 def _upstream_first(inputs: Mapping[str, Sequence[str]]) -> Iterator[str]:
