@@ -11,14 +11,35 @@ from pyspark.sql import SparkSession
 
 from cupola.core.conf import usable_cores
 
-_EVERYWHERE = {
+# Foundry runs Spark 3.5. These undo the changes to values in Spark 4; 3.5 ignores those it lacks.
+_AS_SPARK_3 = {
+    "spark.sql.ansi.enabled": "false",
+    "spark.sql.execution.pandas.convertToArrowArraySafely": "false",
+    "spark.sql.execution.pandas.inferPandasDictAsMap": "true",
+    "spark.sql.execution.pyspark.binaryAsBytes": "false",
+    "spark.sql.execution.pythonUDF.arrow.enabled": "false",
+    "spark.sql.execution.pythonUDTF.arrow.enabled": "false",
+    "spark.sql.icu.caseMappings.enabled": "false",
+    "spark.sql.legacy.bangEqualsNot": "true",
+    "spark.sql.legacy.codingErrorAction": "true",
+    "spark.sql.legacy.consecutiveStringLiterals.enabled": "true",
+    "spark.sql.legacy.decimal.retainFractionDigitsOnTruncate": "true",
+    "spark.sql.legacy.disableMapKeyNormalization": "true",
+    "spark.sql.legacy.javaCharsets": "true",
+    "spark.sql.legacy.timeParserPolicy": "EXCEPTION",
+    "spark.sql.legacy.truncateForEmptyRegexSplit": "true",
+    "spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled": "true",
+}
+_EVERYWHERE = _AS_SPARK_3 | {
     "spark.app.name": "cupola",
-    "spark.sql.ansi.enabled": "false",  # Foundry code was written for Spark 3.
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Arrow misreads INT96.
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",  # As Arrow, and as Spark 4.
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    # Unlike Spark 3.5. Without Arrow, the missing texts of pandas 3 would become "nan".
     "spark.sql.execution.arrow.pyspark.enabled": "true",
+    # With it, an Arrow or pandas UDF fails on Parquet files that have a vector column.
+    "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
     "spark.hadoop.parquet.page.verify-checksum.enabled": "true",
     "spark.ui.showConsoleProgress": "false",
 }
