@@ -155,7 +155,8 @@ def incremental(
     names = tuple(as_names(snapshot_inputs))
 
     def decorate(wrapped: Transform) -> Transform:
-        for name in set(names) - _check_is_transform("incremental", wrapped).inputs.keys():
+        if unknown := set(names) - _check_is_transform("incremental", wrapped).inputs.keys():
+            name = min(unknown)
             raise KeyError(
                 f"snapshot_inputs names {name!r}, not an input.{did_you_mean(name, wrapped.inputs)}"
             )

@@ -19,7 +19,10 @@ def union_many(
             "union_many takes one frame or more, and how='strict', 'wide' or 'narrow'."
         )
     if how == "narrow":
-        shared = [quoted(c) for c in frames[0].columns if all(c in f.columns for f in frames)]
+        setting = frames[0].sparkSession.conf.get("spark.sql.caseSensitive")
+        key = str if str(setting).lower() == "true" else str.lower
+        in_all = set.intersection(*(set(map(key, frame.columns)) for frame in frames))
+        shared = [quoted(name) for name in frames[0].columns if key(name) in in_all]
         frames = [frame.select(shared) for frame in frames]
     return reduce(lambda a, b: a.unionByName(b, allowMissingColumns=how == "wide"), frames)
 

@@ -1,6 +1,7 @@
 """Inputs and outputs of a Spark transform."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import Names, as_names
 from cupola.core.schema import Schema, quoted
+from cupola.core.view import DatasetView
 from cupola.engine.bindings.datasets import Dataset, InputDataset, OutputDataset, type_name
+from cupola.engine.bindings.repeated_reads import RepeatedReads
 from cupola.ml.tables import session
 
 _FOLDER_COLUMN = "cupola_folder_"
@@ -19,25 +22,47 @@ _FORMATS = ("parquet", "csv", "json", "orc", "text")
 
 
 class _OnSpark(Dataset):
+    """A dataset whose columns can be written as `dataset["a"]` or `dataset.a`."""
+
     @property
     def path(self) -> str:
         return self.alias
 
     def dataframe(self, mode: str | None = None, schema: Any = None) -> DataFrame:
-        return self.read(mode, schema).dataframe(session())
+        return self._reads(self.read(mode, schema)).new_frame()
+
+    def __getitem__(self, item: Any) -> Any:
+        if isinstance(item, str | int):
+            return self._reads(self.read()).column(item)
+        return self.dataframe()[item]
+
+    def __getattr__(self, name: str) -> Any:
+        columns = [] if name.startswith("_") else list(self._schema().types)
+        if name not in columns:
+            hint = did_you_mean(name, [*vars(self), *dir(type(self)), *columns])
+            raise AttributeError(f"The dataset has no attribute or column {name!r}.{hint}")
+        return self[quoted(name)]
+
+    def _schema(self) -> Schema:
+        return self._state.current.schema
+
+    def _reads(self, view: DatasetView) -> RepeatedReads:
+        if view not in self._reads_by_view:
+            self._reads_by_view[view] = RepeatedReads(self.alias, view, session())
+        return self._reads_by_view[view]
+
+    @cached_property
+    def _reads_by_view(self) -> dict[DatasetView, RepeatedReads]:
+        return {}
 
 
 class SparkInput(_OnSpark, InputDataset):
     """It also stands in for its DataFrame, since Foundry's guide passes it straight to `fit`."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or not (hasattr(DataFrame, name) or name in ("_jdf", "_sc")):
-            known = [*vars(self), *dir(type(self))]
-            raise AttributeError(f"An input has no {name!r}.{did_you_mean(name, known)}")
-        return getattr(self.dataframe(), name)
-
-    def __getitem__(self, item: Any) -> Any:
-        return self.dataframe()[item]
+        if not name.startswith("__") and (hasattr(DataFrame, name) or name in ("_jdf", "_sc")):
+            return getattr(self.dataframe(), name)
+        return super().__getattr__(name)
 
 
 class SparkOutput(_OnSpark, OutputDataset):
@@ -77,6 +102,9 @@ class SparkOutput(_OnSpark, OutputDataset):
         writer.save(f"file://{self._area.path}", kind, "append", partitions or None)
         for litter in [*self._area.path.rglob(".*.crc"), self._area.path / "_SUCCESS"]:
             litter.unlink(missing_ok=True)
+
+    def _schema(self) -> Schema:
+        return self.as_committed().schema
 
 
 def write_spark(
