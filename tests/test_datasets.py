@@ -1,14 +1,18 @@
 """Files, write options, aborts, parameters and lightweight transforms."""
 
 import time
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from cupola import CupolaError
+from cupola.core.parquet import write_as_stored
+from cupola.core.view import DatasetView
 from transforms.api import (
     BooleanParam,
     FloatParam,
@@ -196,6 +200,74 @@ def test_a_lightweight_transform_reads_and_writes_every_kind_of_table(workspace)
     assert "resources are not applied" in workspace.build(convert)[0].notes[0]
     for name in names:
         assert workspace.dataset(f"/{name}").arrow().equals(expected), name
+
+
+def writes_files(files, how):
+    @transform.using(out=Output("/out"))
+    def write(out):
+        for path, columns in files.items():
+            if how == "put_metadata":
+                with out.filesystem().open(path, "wb") as file:
+                    pq.write_table(pa.table(columns), file)
+            else:
+                (file := how / path).parent.mkdir(parents=True, exist_ok=True)
+                pq.write_table(pa.table(columns), file)
+        return out.put_metadata() if how == "put_metadata" else out.write_table(how)
+
+    return write
+
+
+@pytest.mark.parametrize("how", ["put_metadata", "folder"])
+def test_written_files_give_all_their_columns_and_those_of_their_folders(workspace, tmp_path, how):
+    how = tmp_path if how == "folder" else how
+    files = {
+        "_temporary/0.parquet": {"k": [0]},
+        "day=2024-01-02/shop=007/n=1/a.parquet": {"k": pa.array([1], pa.int8()), "late": [None]},
+        "day=2024-01-03/shop=a%2Fb/n=__HIVE_DEFAULT_PARTITION__/b.parquet": {
+            "extra": ["x"],
+            "k": [2**60 + 1],
+            "late": [1.5],
+        },
+    }
+    workspace.build(writes_files(files, how))
+    assert workspace.dataset("/out").arrow().to_pydict() == {
+        "k": [1, 2**60 + 1],
+        "late": [None, 1.5],
+        "extra": [None, "x"],
+        "day": [date(2024, 1, 2), date(2024, 1, 3)],
+        "shop": ["007", "a/b"],
+        "n": [1, None],
+    }
+    for other, message in [(["text"], "does not match"), ([0.5], "values would change")]:
+        with pytest.raises(CupolaError, match=message):
+            workspace.build(writes_files(files | {"z.parquet": {"k": other}}, how), force=True)
+
+
+def test_duckdb_spills_into_the_workspace_and_may_copy_to_the_output(workspace):
+    @transform.using(rows=Input("/rows"), out=Output("/out"))
+    def query(ctx, rows, out):
+        connection = ctx.duckdb().conn
+        [(spill,)] = connection.sql("SELECT current_setting('temp_directory')").fetchall()
+        assert Path(spill).is_relative_to(workspace.path)
+        connection.sql(f"COPY (FROM rows) TO '{out.path_for_object_store_write_table}'")
+        out.put_metadata()
+
+    workspace.put("/rows", ROWS)
+    workspace.build(query)
+    assert workspace.dataset("/out").pandas().equals(ROWS)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_long_texts_are_written_and_read_in_batches_of_bounded_size(tmp_path, monkeypatch, repeats):
+    monkeypatch.setattr("cupola.core.parquet.MAX_BYTES_PER_BATCH", limit := 1 << 18)
+    texts = pa.table({"text": [f"{0 if repeats else i:01000}" for i in range(4000)]})
+    write_as_stored(texts.to_reader(), ours := tmp_path / "ours.parquet")
+    pq.write_table(texts, theirs := tmp_path / "theirs.parquet")
+    assert pq.read_metadata(ours).num_row_groups >= texts.nbytes / limit
+    for file in (ours, theirs):
+        batches = list(DatasetView.of_files([file]).batches())
+        assert max(batch.nbytes for batch in batches) <= 1.01 * limit
+        assert pa.Table.from_batches(batches) == texts
 
 
 def test_declarations_that_cannot_be_are_refused():

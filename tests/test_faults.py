@@ -1,22 +1,27 @@
 """When the machine lets a build down, the message names the cause and nothing is lost."""
 
+import io
 import os
 import socket
 import subprocess
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from cupola import CupolaError, score, train
 from cupola.catalog.commit import commit
+from cupola.core.checksums import footer_start
 from palantir_models.transforms import ModelInput
 from postgres import PASSWORD
 from stamped import check_mlflow, stamps, write_repository
 from support import ABC, free_port, noisy_rows
-from transforms.api import Input, Output, transform, transform_df
+from transforms.api import Input, Output, incremental, transform, transform_df
 
 
 def is_short(message):
@@ -170,6 +175,12 @@ def rename_the_column(file):
     file.write_bytes(file.read_bytes().replace(b"amount", b"amoUnd"))
 
 
+def change_the_first_page_type(file):
+    data = bytearray(file.read_bytes())
+    data[5] ^= 0x08
+    file.write_bytes(data)
+
+
 DAMAGE = {
     "flipped": flip_a_byte,
     "cut short": lambda file: file.write_bytes(file.read_bytes()[:-100]),
@@ -183,13 +194,20 @@ READERS = {
     "Polars": transform.using(rows=Input("/rows"), out=Output("/out"))(
         lambda rows, out: out.write_table(rows.polars())
     ),
+    "lazy Polars": transform.using(rows=Input("/rows"), out=Output("/out"))(
+        lambda rows, out: out.write_table(rows.polars(lazy=True))
+    ),
     "DuckDB": transform.using(rows=Input("/rows"), out=Output("/out"))(
         lambda ctx, rows, out: out.write_table(ctx.duckdb().conn.sql("FROM rows"))
     ),
 }
 
 
-@pytest.mark.parametrize("damage", [*DAMAGE.values(), rename_the_column], ids=[*DAMAGE, "footer"])
+@pytest.mark.parametrize(
+    "damage",
+    [*DAMAGE.values(), rename_the_column, change_the_first_page_type],
+    ids=[*DAMAGE, "footer", "page header"],
+)
 @pytest.mark.parametrize("writer", ["Spark", "Arrow"])
 def test_a_damaged_data_file_is_named_by_every_reader(workspace, spark_session, writer, damage):
     rows = pd.DataFrame({"amount": np.random.default_rng(0).random(20_000)})
@@ -217,6 +235,55 @@ def test_no_flipped_bit_changes_a_table_in_silence(workspace):
         except CupolaError:
             refused += 1
     assert refused > 2 * len(whole)
+
+
+def test_no_flipped_bit_in_a_page_misleads_polars_or_the_scanner_of_duckdb(workspace, tmp_path):
+    workspace.put("/rows", pd.DataFrame({"x": np.arange(12) / 7, "s": ["a", "b", None] * 4}))
+    view = workspace.dataset("/rows")
+    file, rows = Path(view.files[0]), view.arrow()
+    readers = {
+        "Polars": lambda: pl.scan_parquet(view.files_to_scan(tmp_path)).collect().to_dicts(),
+        "scanner": lambda: view.arrow_dataset().to_table().to_pylist(),
+    }
+    whole, refused = file.read_bytes(), 0
+    pages = range(4, footer_start(io.BytesIO(whole)))
+    for place, bit in product(pages, (1, 2, 16)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        for name, read in readers.items():
+            try:
+                assert read() == rows.to_pylist(), (name, place, bit)
+            except (
+                CupolaError,
+                OSError,
+                pa.ArrowException,
+                pl.exceptions.PolarsError,
+                pl.exceptions.PanicException,
+            ):
+                refused += 1
+    assert refused > 3 * len(pages)
+
+
+def test_a_damaged_footer_is_found_by_samples_previous_files_and_format_1(workspace):
+    @incremental()
+    @transform.using(rows=Input("/rows"), out=Output("/out"))
+    def lists_its_files(rows, out):
+        out.filesystem("previous")
+        out.write_table(rows.arrow())
+
+    workspace.put("/rows", pd.DataFrame({"amount": [1.5]}))
+    workspace.build(lists_its_files)
+    view = workspace.dataset("/out")
+    with_no_checksums = replace(view, checksums=dict.fromkeys(view.files))
+    assert with_no_checksums.checked().rows == 1
+    rename_the_column(file := Path(view.files[0]))
+    workspace.append("/rows", pd.DataFrame({"amount": [2.5]}))
+    for read in (
+        lambda: view.head(1),
+        with_no_checksums.checked,
+        lambda: workspace.build(lists_its_files),
+    ):
+        with pytest.raises(CupolaError, match=file.name):
+            read()
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -9,9 +9,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError
-from cupola.core.frames import column_to_arrow, from_pandas, to_pandas
+from cupola.core.frames import series_to_arrow, to_pandas, with_room_for_later_rows
 from cupola.core.job import running_job
-from cupola.core.schema import Schema
+from cupola.core.nested import same_values
+from cupola.core.schema import Schema, cast_if_lossless, check_column_names
 from cupola.core.spark_arrow import to_arrow
 from cupola.core.view import DatasetView
 from palantir_models._adapter import ModelAdapter
@@ -46,6 +47,7 @@ class PandasInference:
         self._table = tables[0]
         columns = getattr(kinds[-1], "columns", None) or ()
         self._declared = dict((c, Any) if isinstance(c, str) else c for c in columns)
+        self._assumed_text: list[str] = []
 
     def run(self, rows: pa.RecordBatch | pa.Table) -> pd.DataFrame:
         table = {self._table: to_pandas(pa.table(rows))}
@@ -55,12 +57,20 @@ class PandasInference:
                 f"{type(self._adapter).__name__} returned a {type(result).__name__}. "
                 "Return the pandas DataFrame that its api() declares."
             )
-        return result.rename(columns=str)
+        result = result.rename(columns=str)
+        for name in result.columns.intersection(self._assumed_text):
+            if pd.api.types.infer_dtype(result[name].dropna()) not in ("string", "empty"):
+                raise CupolaError(
+                    f"The model's output {name!r} is null for its first rows, so its type is "
+                    "unknown. Declare its type in api()."
+                )
+        return result
 
     def probe(self, table: DatasetView | DataFrame, source: Schema) -> tuple[Schema, list[str]]:
         """The output's schema, and which of its columns only repeat the input's.
 
-        Declared types come first; the rest are those that its first rows give.
+        Declared types come first, then those of the input's columns of the same names. The rest
+        are those that its first rows give.
         """
         if isinstance(table, DatasetView):
             sample = table.head(_SAMPLE_ROWS)
@@ -68,12 +78,32 @@ class PandasInference:
             sample = to_arrow(table.limit(_SAMPLE_ROWS), table.columns)
         with running_job():  # One of its own, so that the sample is not judged for drift.
             result = self._run_on_sample(sample)
-        given = to_pandas(sample)
-        aligned = result.sort_index() if len(result) == len(given) else result
-        repeated = [n for n in result if n in given and aligned[n].equals(given[n])]
-        found = from_pandas(result.drop(columns=repeated).reset_index(drop=True)).schema
-        typed = [(f.name, _arrow_type(self._declared.get(f.name)) or f.type) for f in found]
-        both = source.select(repeated).joined(Schema.from_arrow(pa.schema(typed)))
+        check_column_names(result.columns)
+        given, dtypes = (
+            dict(zip(sample.column_names, sample.columns, strict=True)),
+            to_pandas(sample).dtypes,
+        )
+        aligned = result.sort_index() if len(result) == len(sample) else result
+        is_aligned = aligned.index.equals(pd.RangeIndex(len(sample)))
+        repeated, fields = [], []
+        for name, values in aligned.items():
+            like = given[name].type if name in given else None
+            column = series_to_arrow(values, like)
+            if (
+                like
+                and is_aligned
+                and values.dtype == dtypes[name]
+                and _repeats(column, given[name])
+            ):
+                repeated.append(name)
+                continue
+            if column.type != like and values.dtype == object:
+                column = with_room_for_later_rows(column)
+            kind = _arrow_type(self._declared.get(name)) or column.type
+            if pa.types.is_null(kind):
+                self._assumed_text.append(name)
+            fields.append((name, kind))
+        both = source.select(repeated).joined(Schema.from_arrow(pa.schema(fields)))
         return both.select(list(result)), repeated
 
     def _run_on_sample(self, sample: pa.Table) -> pd.DataFrame:
@@ -95,14 +125,30 @@ def to_columns(result: pd.DataFrame, schema: pa.Schema) -> list[pa.Array]:
     columns = []
     for field in schema:
         try:
-            values = pa.chunked_array(column_to_arrow(result[field.name]))
-            columns.append(values.combine_chunks().cast(field.type))
+            values = pa.chunked_array(series_to_arrow(result[field.name], field.type))
+            columns.append(_cast(values.combine_chunks(), field.type))
         except (KeyError, pa.ArrowException) as error:
             raise CupolaError(
                 f"The model's output {field.name!r} is {field.type} for its first rows, but not "
                 f"for others ({error}). Return it always, and declare its type in api()."
             ) from error
     return columns
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast safely. Arrow's own safe cast would still make 0.1 true, and drop a struct's fields."""
+    if (same := cast_if_lossless(values, kind)) is not None:
+        return same
+    cast = values.cast(kind)
+    may_lose = pa.types.is_boolean(kind) or pa.types.is_struct(kind) or kind == pa.float32()
+    if may_lose and not same_values(cast.cast(values.type), values):
+        raise pa.ArrowInvalid(f"{values.type} values would change")
+    return cast
+
+
+def _repeats(column: pa.Array, given: pa.ChunkedArray) -> bool:
+    cast = cast_if_lossless(column, given.type)
+    return cast is not None and same_values(pa.chunked_array(cast), given)
 
 
 def _arrow_type(declared: Any) -> pa.DataType | None:

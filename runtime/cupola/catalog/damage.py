@@ -29,15 +29,17 @@ def _has_its_size(file: LocatedFile) -> bool:
 
 
 def _reads(file: LocatedFile) -> bool:
-    import pyarrow as pa
-
-    from cupola.core.parquet import open_parquet
+    from cupola.core.pages import check_pages
+    from cupola.core.parquet import open_parquet, read_columns
 
     if not is_intact(file.location, file.rows is not None, file.checksum):
         return False
+    if not file.rows:
+        return True
     try:
-        return not file.rows or file.rows == sum(
-            map(len, open_parquet(file.location).iter_batches())
-        )
-    except (pa.ArrowException, OSError):
+        with open_parquet(file.location) as parquet:
+            check_pages(file.location, parquet.metadata, checksums=False)
+            names = parquet.schema_arrow.names
+        return file.rows == sum(map(len, read_columns(file.location, 0, file.rows, names)))
+    except (CupolaError, ValueError, OSError):
         return False

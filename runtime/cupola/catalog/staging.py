@@ -31,12 +31,12 @@ class StagingArea:
 
     path: Path
 
-    def write_arrow(self, batches: pa.RecordBatchReader) -> Staged:
+    def write_arrow(self, batches: pa.RecordBatchReader, schema: Schema | None = None) -> Staged:
         from cupola.core.parquet import write_as_stored
 
         self.path.mkdir(parents=True, exist_ok=True)
         file = self.path / f"part-{uuid4().hex}.parquet"
-        return self.seal_dataset(write_as_stored(batches, file))
+        return self.seal_dataset(write_as_stored(batches, file, schema))
 
     def write_model(self, adapter: Any, record: RunRecord | None = None) -> Staged:
         from palantir_models import ModelAdapter

@@ -53,6 +53,7 @@ def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
 
 
 def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) -> DataFrame:
+    function.reads.check_readable_without_spark()
     parts = parts_for_tasks(view, spark)
 
     def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -77,6 +78,7 @@ def flat_map_view(
 
 def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None:
     """Write Parquet files whose names sort in the order of the rows. It needs no Spark session."""
+    function.reads.check_readable_without_spark()
     folder.mkdir(parents=True, exist_ok=True)
 
     def write(task: tuple[int, list[Span]]) -> str:

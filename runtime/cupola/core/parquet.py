@@ -9,10 +9,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cupola.core.errors import CupolaError
+from cupola.core.legacy_calendar import has_legacy_calendar, rebased
+from cupola.core.nested import leaf_types, nulls
 from cupola.core.schema import Schema
 
 _VALUES_PER_BATCH = 1 << 21
 _MOST_ROWS_PER_BATCH = 1 << 17
+MAX_BYTES_PER_BATCH = 1 << 26
+_SAMPLE_ROWS = 64
 _READ_BUFFER = 1 << 18
 
 
@@ -31,27 +35,45 @@ def open_parquet(file: str | Path) -> pq.ParquetFile:
     )
 
 
+def needs_conversion(parquet: pq.ParquetFile, schema: pa.Schema) -> bool:
+    """Tell whether only `read_rows` gives this file's values in the types of `schema`."""
+    wanted = {field.name: leaf_types(field.type) for field in schema}
+    return has_legacy_calendar(parquet.metadata.metadata) or any(
+        field.name in wanted and wanted[field.name] != leaf_types(field.type)
+        for field in parquet.schema_arrow
+    )
+
+
 def read_rows(file: str, start: int, stop: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """A range of a file's rows, in the columns and types of `schema`."""
+    return (conform(batch, schema) for batch in read_columns(file, start, stop, schema.names))
+
+
+def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Read a range of rows, of those of these columns that the file has, in the file's types."""
     try:
         with open_parquet(file) as parquet:
-            groups, position, end = [], 0, 0
+            footer, end, sampled_row_bytes = parquet.metadata.metadata, 0, None
             for group in range(parquet.num_row_groups):
-                begin, end = end, end + parquet.metadata.row_group(group).num_rows
-                if end <= start:
-                    position = end
-                elif begin < stop:
-                    groups.append(group)
-            size = rows_per_batch(len(schema))
-            for batch in parquet.iter_batches(size, groups, schema.names, use_threads=False):
-                wanted = batch[max(0, start - position) : stop - position]
-                position += len(batch)
-                if len(wanted):
-                    yield conform(wanted, schema)
-                if position >= stop:
-                    return
-            if position < stop:  # A page's header has no checksum.
-                raise OSError(f"it is corrupt, and ends after {position:,} of {stop:,} rows")
+                facts = parquet.metadata.row_group(group)
+                position, end = end, end + facts.num_rows
+                if end <= start or position == end:
+                    continue
+                if sampled_row_bytes is None:
+                    sampled_row_bytes = _sampled_row_bytes(parquet, group, names)
+                row_bytes = max(1, sampled_row_bytes, facts.total_byte_size // facts.num_rows)
+                size = max(1, min(rows_per_batch(len(names)), MAX_BYTES_PER_BATCH // row_bytes))
+                for batch in parquet.iter_batches(size, [group], names, use_threads=False):
+                    wanted = batch[max(0, start - position) : stop - position]
+                    position += len(batch)
+                    if len(wanted):
+                        yield rebased(wanted, footer)
+                    if position >= stop:
+                        return
+                if position < end:  # A page's header has no checksum.
+                    raise OSError(f"it is corrupt, and ends after {position:,} of {stop:,} rows")
+            if start < stop and end < stop:
+                raise OSError(f"it is corrupt, and has {end:,} of {stop:,} rows")
     except (pa.ArrowException, OSError) as error:
         raise CupolaError(f"Cannot read {file}: {error}. Restore or rebuild it.") from error
 
@@ -62,26 +84,24 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         return batch
     present = dict(zip(batch.schema.names, batch.columns, strict=True))
     columns = [
-        present[field.name].cast(options=pc.CastOptions(field.type, allow_time_truncate=True))
+        _cast(present[field.name], field)
         if field.name in present
-        else pa.nulls(len(batch), field.type)
+        else nulls(len(batch), field.type)
         for field in schema
     ]
     return pa.record_batch(columns, schema=schema)
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Small batches joined and large ones cut, so that none has more than `rows`."""
+    """Join small batches and cut large ones, to at most `rows` and `MAX_BYTES_PER_BATCH`."""
     waiting: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        for start in range(0, len(batch), rows):
-            piece = batch[start : start + rows]
-            if count + len(piece) > rows:
-                yield _joined(waiting)
-                waiting, count = [], 0
-            waiting.append(piece)
-            count += len(piece)
+    count = size = 0
+    for piece, piece_size in _pieces(batches, rows):
+        if waiting and (count + len(piece) > rows or size + piece_size > MAX_BYTES_PER_BATCH):
+            yield _joined(waiting)
+            waiting, count, size = [], 0, 0
+        waiting.append(piece)
+        count, size = count + len(piece), size + piece_size
     if waiting:
         yield _joined(waiting)
 
@@ -98,12 +118,72 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Pa
             writer.write_batch(batch)
 
 
-def write_as_stored(batches: pa.RecordBatchReader, file: Path) -> Schema:
-    """In the types that a dataset has. With no columns, there is no file."""
-    schema = Schema.from_arrow(batches.schema)
+def write_as_stored(
+    batches: pa.RecordBatchReader, file: Path, schema: Schema | None = None
+) -> Schema:
+    """Write in the types that a dataset has, or those of `schema`. No columns make no file."""
+    schema = schema or Schema.from_arrow(batches.schema)
     if len(stored := schema.to_arrow()):
-        write_parquet((conform(batch, stored) for batch in batches), stored, file)
+        pieces = _pieces(batches, rows_per_batch(len(stored)))
+        write_parquet((conform(_compact(piece), stored) for piece, _ in pieces), stored, file)
     return schema
+
+
+def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        column = _fill_required_fields(column, field.type)
+        return column.cast(options=pc.CastOptions(field.type, allow_time_truncate=True))
+    except pa.ArrowException as error:
+        raise CupolaError(
+            f"Column {field.name!r} cannot be converted from {column.type} to {field.type}: "
+            f"{error}. Cast it to a type that both Spark and Arrow have."
+        ) from error
+
+
+def _fill_required_fields(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Put zeros under a null vector. Arrow refuses a null in a required field even there."""
+    if not (column.null_count and pa.types.is_struct(column.type) and pa.types.is_struct(kind)):
+        return column
+    required = {f.name for f in kind if not f.nullable and pa.types.is_primitive(f.type)}
+    names, is_null = [field.name for field in column.type], column.is_null()
+    fields = [
+        pc.if_else(is_null, pa.scalar(0).cast(values.type), values) if name in required else values
+        for name, values in zip(names, column.flatten(), strict=True)
+    ]
+    return pa.StructArray.from_arrays(fields, names, mask=is_null) if required else column
+
+
+def _sampled_row_bytes(parquet: pq.ParquetFile, group: int, names: list[str]) -> int:
+    """Measure the first rows, since the footer counts a text that repeats only once."""
+    if parquet.metadata.num_rows <= _SAMPLE_ROWS:
+        return 0
+    wanted = set(names)
+    varying = [
+        field.name
+        for field in parquet.schema_arrow
+        if field.name in wanted and not pa.types.is_primitive(field.type)
+    ]
+    sample = parquet.iter_batches(_SAMPLE_ROWS, [group], varying, use_threads=False)
+    first = next(sample, None) if varying else None
+    return int(first.nbytes // len(first)) if first else 0
+
+
+def _pieces(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Cut batches by rows and bytes, and give each piece with its size."""
+    for batch in batches:
+        for start in range(0, len(batch), rows):
+            piece = batch[start : start + rows]
+            size = piece.nbytes
+            # Slices of a dictionary or a view all count the same bytes, so halving gains nothing.
+            if size > MAX_BYTES_PER_BATCH and len(piece) > 1 and piece[:0].nbytes < size // 2:
+                yield from _pieces([piece], -(-len(piece) // 2))
+            else:
+                yield piece, size
+
+
+def _compact(piece: pa.RecordBatch) -> pa.RecordBatch:
+    """Copy a slice of a huge array, whose offsets would not fit in the stored types."""
+    return pa.concat_batches([piece]) if piece.get_total_buffer_size() >= 1 << 31 else piece
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ from cupola.core.errors import CupolaError
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql.types import StructType
+
+_SPARK_ONLY_TYPE = re.compile(r"variant|interval (year|month).*")
 
 
 @dataclass(frozen=True)
@@ -50,28 +52,60 @@ class Schema:
 
     @classmethod
     def of(cls, schema: Any) -> Schema:
-        """From Spark's, Arrow's or Polars' kind."""
+        """Convert Spark's, Arrow's or Polars' kind, or a dict of pandas' dtypes."""
         import pyarrow as pa
 
         if hasattr(schema, "jsonValue"):
             return cls.from_spark(schema)
         if isinstance(schema, pa.Schema):
             return cls.from_arrow(schema)
+        if isinstance(schema, Mapping) and any(map(_is_pandas_dtype, schema.values())):
+            import pandas as pd
+
+            from cupola.core.frames import from_pandas
+
+            empty = pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in schema.items()})
+            return cls.from_arrow(from_pandas(empty).schema)
         import polars
 
         return cls.from_arrow(polars.DataFrame(schema=schema).to_arrow().schema)
+
+    @classmethod
+    def concatenated(cls, schemas: Iterable[Schema]) -> Schema:
+        fields = [field for schema in schemas for field in schema._fields]
+        check_column_names(field["name"] for field in fields)
+        return cls._of(fields)
 
     @property
     def plain_types(self) -> list[tuple[str, str]]:
         """In order, and with timestamps as one type, since libraries differ on their zone."""
         return [(name, kind.replace("_ntz", "")) for name, kind in self.types.items()]
 
-    def cast_where_lossless(self, table: pa.Table) -> pa.Table:
-        """Give a table's columns these types, wherever that changes no value."""
-        for field in (field for field in self.to_arrow() if field.name in table.column_names):
-            if (cast := cast_if_lossless(table[field.name], field.type)) is not None:
-                table = table.set_column(table.column_names.index(field.name), field, cast)
-        return table
+    def by_column(self) -> dict[str, Schema]:
+        """Split into a schema for each column, without its metadata."""
+        return {field["name"]: self._of([field | {"metadata": {}}]) for field in self._fields}
+
+    def is_read_as(self, field: pa.Field) -> bool:
+        """Tell whether this one column, be it a vector or an interval, has that type in Arrow."""
+        import pyarrow as pa
+
+        from cupola.core.arrow_types import spark_field
+
+        [own] = self.to_arrow()
+        with suppress(TypeError):
+            return spark_field(own) == spark_field(field)
+        return bool(own.type == field.type == pa.duration("us"))
+
+    def without_spark_only_columns(self) -> Schema:
+        return self._of([field for field in self._fields if not _is_spark_only(field["type"])])
+
+    def check_readable_without_spark(self) -> None:
+        for field in self._fields:
+            if _is_spark_only(field["type"]):
+                raise CupolaError(
+                    f"Column {field['name']!r} has type {_describe(field['type'])}, which only "
+                    "Spark can read. Drop it or cast it to text in a Spark transform."
+                )
 
     @property
     def types(self) -> dict[str, str]:
@@ -94,29 +128,34 @@ class Schema:
 
         takes_zone = "timezone" in inspect.signature(to_arrow_schema).parameters  # Else it is UTC.
         options: dict[str, Any] = {"timezone": "UTC"} if takes_zone else {}
-        return to_arrow_schema(self.to_spark(), **options)
+        try:
+            return to_arrow_schema(self.to_spark(), **options)
+        except TypeError:
+            self.check_readable_without_spark()
+            raise
 
     def extended_by(self, added: Schema) -> Schema:
-        """The schema after an append, which may add columns but not drop or retype one."""
+        """The schema after an append, which may add columns and widen decimals, and no more."""
         old, new = self.types, added.types
         if not new:
             return self
+        widened = {name for name in old.keys() & new.keys() if _widens(old[name], new[name])}
         for name, kind in old.items():
-            if new.get(name) != kind:
+            if new.get(name) != kind and name not in widened:
                 found = f"have it as {new[name]}" if name in new else "lack it"
                 raise CupolaError(
                     f"Cannot append: column {name!r} is stored as {kind}, and the new rows "
                     f"{found}. Match the stored columns, or replace the dataset."
                 )
-        return self.joined(added.select(name for name in new if name not in old))
+        kept = [f | {"type": new[f["name"]]} if f["name"] in widened else f for f in self._fields]
+        return self._of(kept).joined(added.select(name for name in new if name not in old))
 
     def select(self, names: Iterable[str]) -> Schema:
         by_name = {field["name"]: field for field in self._fields}
         return self._of([by_name[name] for name in names])
 
     def joined(self, other: Schema) -> Schema:
-        check_column_names([*self.types, *other.types])
-        return self._of(self._fields + other._fields)
+        return self.concatenated([self, other])
 
     @staticmethod
     def _of(fields: list[dict[str, Any]]) -> Schema:
@@ -146,25 +185,40 @@ def quoted(column: str) -> str:
 def cast_if_lossless(values: Any, kind: pa.DataType) -> Any:
     """An Arrow column in another type of its family; None if that would change a value."""
     import pyarrow as pa
-    import pyarrow.compute as pc
+
+    from cupola.core.nested import nulls, same_values
 
     if values.type == kind:
         return values
     if values.null_count == len(values):
-        return pa.nulls(len(values), kind)
+        return nulls(len(values), kind)
     if pa.types.is_dictionary(values.type):
         return cast_if_lossless(values.cast(values.type.value_type), kind)
     if _family(values.type) != _family(kind):
         return None
     with suppress(pa.ArrowException):
         cast = values.cast(kind)
-        back = cast.cast(values.type)
-        if pa.types.is_floating(values.type):  # NaN does not equal itself.
-            is_number = pc.invert(pc.is_nan(values))
-            back, values = back.filter(is_number), values.filter(is_number)
-        if back.equals(values):
+        if same_values(cast.cast(values.type), values):
             return cast
     return None
+
+
+def _widens(old: str, new: str) -> bool:
+    """Tell whether the second is a decimal with more digits before the point than the first."""
+    before, after = (re.fullmatch(r"decimal\((\d+),(\d+)\)", kind) for kind in (old, new))
+    return bool(before and after and before[2] == after[2] and int(before[1]) < int(after[1]))
+
+
+def _is_pandas_dtype(kind: Any) -> bool:
+    module = (kind if isinstance(kind, type) else type(kind)).__module__
+    return isinstance(kind, str) or module.partition(".")[0] in ("numpy", "pandas")
+
+
+def _is_spark_only(kind: str | dict[str, Any]) -> bool:
+    if isinstance(kind, str):
+        return bool(_SPARK_ONLY_TYPE.fullmatch(kind))
+    inner = [kind[key] for key in ("elementType", "keyType", "valueType") if key in kind]
+    return any(map(_is_spark_only, inner + [field["type"] for field in kind.get("fields", ())]))
 
 
 def _family(kind: pa.DataType) -> str:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from uuid import uuid4
 
 from cupola.core.checksums import check_intact
-from cupola.core.schema import Schema
+from cupola.core.errors import CupolaError
+from cupola.core.schema import Schema, quoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,8 +75,10 @@ class DatasetView:
 
     def checked(self) -> Self:
         """A damaged footer can read as fewer rows, or as a column of nulls, with no error."""
-        for file in self.files:
+        for file, _, rows in self.spans:
             check_intact(file, True, self.checksums.get(file))
+            if file in self.checksums and self.checksums[file] is None:
+                self._check_footer_with_no_checksum(file, rows)
         return self
 
     def without(self, earlier: DatasetView) -> DatasetView:
@@ -86,19 +93,47 @@ class DatasetView:
         return DatasetView(spans, schema, entries, checksums={**self.checksums, **later.checksums})
 
     def arrow_dataset(self) -> Any:
-        """For DuckDB, which needs at least one column."""
+        """Give DuckDB the columns that it can read. It needs at least one."""
         import pyarrow as pa
         from pyarrow import dataset
 
-        schema = self.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
+        readable = replace(self, schema=self.schema.without_spark_only_columns())
+        schema = readable.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
+        if not self.spans:
+            return schema.empty_table()
+        if readable._check_for_scanning(checksums=False):
+            return _ArrowStream(readable)
         checked = dataset.ParquetFileFormat(page_checksum_verification=True)
-        return dataset.dataset(self.files, schema, checked) if self.spans else schema.empty_table()
+        return dataset.dataset(self.files, schema, checked)
+
+    def files_to_scan(self, scratch: Path) -> list[str]:
+        """List verified files that any library reads rightly. Some may be copies in `scratch`."""
+        from cupola.core.parquet import write_parquet
+
+        self.schema.check_readable_without_spark()
+        schema, copies = self.schema.to_arrow(), {}
+        for span in self._check_for_scanning(checksums=True):
+            scratch.mkdir(parents=True, exist_ok=True)
+            copies[span.file] = copy = scratch / f"{uuid4().hex}.parquet"
+            write_parquet(self.reader([span], schema), schema, copy)
+        return [str(copies.get(file, file)) for file in self.files]
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
+        from pyspark.sql.types import DecimalType
+
         schema = self.schema.to_spark()
         if not self.spans:
             return spark.createDataFrame([], schema)
-        frame = spark.read.schema(schema).parquet(*map(without_globs, self.files))
+        parts = []
+        for narrower, files in self._by_narrower_decimals():
+            # Spark 3 cannot read a decimal as a wider one, and Spark 4 fails to filter on it.
+            as_written = self.schema.to_spark() if narrower else schema
+            for name, kind in narrower.items():
+                as_written[name].dataType = DecimalType(kind.precision, kind.scale)
+            part = spark.read.schema(as_written).parquet(*map(without_globs, files))
+            casts = {name: part[quoted(name)].cast(schema[name].dataType) for name in narrower}
+            parts.append(part.withColumns(casts) if casts else part)
+        frame = reduce(lambda earlier, later: earlier.union(later), parts)
         vars(frame)["_cupola_view"] = self
         return frame
 
@@ -111,9 +146,13 @@ class DatasetView:
         return self.batches().read_all()
 
     def head(self, rows: int) -> pa.Table:
-        return self.reader(next(self.divided(rows), ()), self.schema.to_arrow()).read_all()
+        first = replace(self, spans=tuple(next(self.divided(rows), ())))
+        for file in first.files:
+            check_intact(file, True, self.checksums.get(file))
+        return first.arrow()
 
     def batches(self) -> pa.RecordBatchReader:
+        self.schema.check_readable_without_spark()
         return self.reader(self.spans, self.schema.to_arrow())
 
     def divided(self, rows: int) -> Iterator[list[Span]]:
@@ -139,6 +178,64 @@ class DatasetView:
 
         batches = (batch for span in spans for batch in read_rows(*span, schema))
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _check_footer_with_no_checksum(self, file: str, rows: int) -> None:
+        """Catalog format 1 kept none, but it did keep the count of rows and the columns."""
+        import pyarrow as pa
+
+        from cupola.core.parquet import open_parquet
+
+        with suppress(pa.ArrowException, OSError, ValueError), open_parquet(file) as parquet:
+            names = set(parquet.schema_arrow.names)
+            if parquet.metadata.num_rows == rows and names <= self.schema.types.keys():
+                return
+        raise CupolaError(f"{file} is missing, or its footer is corrupt. Restore or rebuild it.")
+
+    def _check_for_scanning(self, checksums: bool) -> list[Span]:
+        """Verify the pages for another library, and list the spans that it would misread."""
+        from cupola.core.pages import check_pages
+        from cupola.core.parquet import needs_conversion, open_parquet
+
+        schema, misread = self.schema.to_arrow(), []
+        for span in self.spans:
+            with open_parquet(span.file) as parquet:
+                check_pages(span.file, parquet.metadata, checksums)
+                if needs_conversion(parquet, schema):
+                    misread.append(span)
+        return misread
+
+    def _by_narrower_decimals(self) -> list[tuple[dict[str, pa.DataType], list[str]]]:
+        """Group the files by the decimal columns that later appends have widened."""
+        decimals = [name for name, kind in self.schema.types.items() if kind.startswith("decimal")]
+        if not decimals:
+            return [({}, self.files)]
+        import pyarrow as pa
+
+        from cupola.core.parquet import open_parquet
+
+        wanted = {field.name: field.type for field in self.schema.select(decimals).to_arrow()}
+
+        def written(file: str) -> dict[str, pa.DataType]:
+            with open_parquet(file) as parquet:
+                return {f.name: f.type for f in parquet.schema_arrow if f.name in wanted}
+
+        def narrower(file: str) -> dict[str, pa.DataType]:
+            kinds = written(file).items()
+            return {name: k for name, k in kinds if pa.types.is_decimal(k) and k != wanted[name]}
+
+        if written(self.files[0]) == wanted:  # The oldest file has the narrowest types.
+            return [({}, self.files)]
+        return [(kinds, list(files)) for kinds, files in groupby(self.files, narrower)]
+
+
+@dataclass(frozen=True)
+class _ArrowStream:
+    """It gives the rows again each time that DuckDB scans it."""
+
+    view: DatasetView
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.view.batches().__arrow_c_stream__(requested_schema)
 
 
 def without_globs(path: str) -> str:

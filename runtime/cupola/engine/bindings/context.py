@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import distributions
+from pathlib import Path
+from tempfile import gettempdir
 from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
+from cupola.core.conf import free_memory
 from cupola.core.errors import CupolaError
 from cupola.engine.bindings.datasets import InputDataset
+
+_MIN_DUCKDB_BYTES = 1 << 29
 
 
 class JobAborted(BaseException):
@@ -42,8 +48,17 @@ class Context:
     def duckdb(self, read_modes: Mapping[InputDataset, str] | None = None) -> SimpleNamespace:
         import duckdb
 
-        connection = duckdb.connect()
+        scratch = next((data._scratch for data in self._inputs.values()), Path(gettempdir()))
+        config: dict[str, Any] = {
+            # DuckDB's default is most of the machine, which other jobs and a JVM share.
+            "memory_limit": f"{max(_MIN_DUCKDB_BYTES, free_memory() // 2)}B",
+            "temp_directory": str(scratch / f"duckdb-{uuid4().hex}"),
+            "arrow_large_buffer_size": True,
+        }
+        connection = duckdb.connect(config=config)
         connection.execute("SET TimeZone = 'UTC'")
         for name, dataset in self._inputs.items():
-            connection.register(name, dataset.read((read_modes or {}).get(dataset)).arrow_dataset())
+            view = dataset.read((read_modes or {}).get(dataset))
+            view.schema.check_readable_without_spark()
+            connection.register(name, view.arrow_dataset())
         return SimpleNamespace(conn=connection)

@@ -7,15 +7,16 @@ from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
 
 import pandas as pd
+import pyarrow as pa
 
 from cupola.catalog.entries import Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
-from cupola.core.frames import from_pandas
 from cupola.core.job import current_job
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import TABLE_COPY, FileSystem
+from cupola.engine.bindings.output_types import OutputTypes
 from cupola.engine.orders import DatasetState, Order
 from transforms.api import Param
 
@@ -84,6 +85,10 @@ class OutputDataset(Dataset):
         # An incremental transform's full run starts again, whatever mode it sets.
         self._kept = state.previous if rules else state.current
         self._can_add = state.version is not None and (order.is_incremental or not rules)
+        inputs = (other for name, other in order.datasets.items() if name not in order.outputs)
+        self._sources = [other.current for other in inputs]
+        if order.is_incremental:  # The function may write its previous rows again.
+            self._sources.append(state.previous)
         self._table: Staged | None = None
         self._is_aborted = False
         self.transaction_rid = _transaction_rid(area.path.name)
@@ -117,7 +122,7 @@ class OutputDataset(Dataset):
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
         if mode == "previous":
-            return FileSystem(self.alias, self._kept, self._scratch)
+            return FileSystem(self.alias, self._kept.checked(), self._scratch)
         kept = self._pick(
             mode or "current",
             added=DatasetView,
@@ -142,9 +147,7 @@ class OutputDataset(Dataset):
                 f"{self.alias} expects a pandas DataFrame; got {type_name(pandas_df)}. "
                 "For a Spark frame, use write_dataframe or @transform_df."
             )
-        self._write_table(
-            lambda area: area.write_arrow(self._as_stored(from_pandas(pandas_df)).to_reader())
-        )
+        self._write_table(lambda area: self._write_rows(pandas_df, area))
 
     def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
         """For `score`, whose tasks write the Parquet files themselves."""
@@ -187,9 +190,13 @@ class OutputDataset(Dataset):
             return DatasetView(schema=self._state.current.schema)
         return self._area.view(self._table)
 
-    def _as_stored(self, table: Any) -> Any:
-        """An empty frame, or one with nulls, gets other types from pandas than a full one does."""
-        return self._kept.schema.cast_where_lossless(table) if self._adds else table
+    def _types(self) -> OutputTypes:
+        return OutputTypes(self._sources, self._kept.schema if self._adds else Schema())
+
+    def _write_rows(self, rows: pd.DataFrame | pa.RecordBatchReader, area: StagingArea) -> Staged:
+        types = self._types()
+        batches = types.from_pandas(rows).to_reader() if isinstance(rows, pd.DataFrame) else rows
+        return area.write_arrow(batches, types.schema_for(batches.schema))
 
     def _describe(self, descriptions: Mapping[str, str] | None, typeclasses: Any = None) -> None:
         for name, text in (descriptions or {}).items():

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
@@ -11,11 +12,12 @@ import pyarrow as pa
 from cupola.catalog.entries import Staged
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
-from cupola.core.frames import from_pandas
-from cupola.core.view import DatasetView
 from cupola.engine.bindings.datasets import Dataset, InputDataset, OutputDataset, type_name
 from cupola.engine.bindings.files import FileSystem
+from cupola.engine.bindings.parquet_files import ParquetFiles, find_parquet_files
 from transforms.api import LightweightTypeError, LightweightValueError
+
+_DUCKDB_BATCH_ROWS = 1 << 13  # Its default of a million rows of long text would fill the memory.
 
 
 class _Lightweight(Dataset):
@@ -31,13 +33,19 @@ class _Lightweight(Dataset):
         except ImportError:
             raise CupolaError("This transform needs Polars. Run: pip install polars") from None
         view = self.read(mode, schema)
-        empty = polars.DataFrame(view.schema.to_arrow().empty_table())
+
+        def frame_of(table: pa.Table) -> Any:
+            frame: Any = polars.from_arrow(table, rechunk=False)
+            frame.columns = table.column_names  # Polars renames a column whose name is empty.
+            return frame
+
+        if not lazy:
+            return frame_of(view.arrow())
+        empty = frame_of(view.schema.to_arrow().empty_table())
         if not view.spans:
-            return empty.lazy() if lazy else empty
-        if not lazy:  # Arrow checks each page's checksum, and Polars does not.
-            return polars.from_arrow(view.arrow(), rechunk=False)
+            return empty.lazy()
         return polars.scan_parquet(
-            view.files,
+            view.files_to_scan(self._scratch),
             schema=empty.schema,
             missing_columns="insert",
             glob=False,
@@ -83,32 +91,50 @@ class LightweightOutput(_Lightweight, OutputDataset):
     def put_metadata(self, column_descriptions: Mapping[str, str] | None = None) -> None:
         """Make the Parquet files that were written through `filesystem()` the dataset's rows."""
         self._describe(column_descriptions)
-        if not (files := sorted(self._area.path.rglob("*.parquet"))):
+        if not (files := find_parquet_files(self._area.path)):
+            if Path(self.path_for_write_table).exists():
+                return self.write_table(self.path_for_write_table)
             raise LightweightValueError(f"No Parquet file has been written to {self.alias}.")
-        view = DatasetView.of_files(files)
-        for file in files:  # Rewritten, so that Spark can read their types.
+        types = self._types()
+        found = ParquetFiles(files, self._area.path, types.known_type)
+        schema = types.schema_for(found.schema)
+        for file in files:  # Rewritten, so that each has all columns, in types that Spark reads.
             draft = StagingArea(self._scratch / self._area.path.name)
-            [part] = draft.write_arrow(
-                replace(DatasetView.of_files([file]), schema=view.schema).batches()
-            ).files
+            [part] = draft.write_arrow(found.batches([file]), schema).files
             (draft.path / part.path).replace(file)
-        self._table = self._area.seal_dataset(view.schema)
+        parts = {file.relative_to(self._area.path).as_posix() for file in files}
+        sealed = self._area.seal_dataset(schema, parts)
+        self._table = replace(sealed, files=tuple(f for f in sealed.files if f.path in parts))
+        return None
 
     def _stream(self, table: Any, area: StagingArea) -> Staged:
         if hasattr(table, "sink_parquet"):  # A lazy Polars frame need not fit in memory.
-            table.sink_parquet(table := self.path_for_write_table)
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            table.sink_parquet(table := self._scratch / f"{uuid4().hex}.parquet")
         if isinstance(table, str | Path):
-            files = (
-                sorted(Path(table).rglob("*.parquet")) if Path(table).is_dir() else [Path(table)]
-            )
-            return area.write_arrow(DatasetView.of_files(files).batches())
+            if not (files := find_parquet_files(Path(table))):
+                raise LightweightValueError(f"There is no Parquet file at {table}.")
+            found = ParquetFiles(files, Path(table), self._types().known_type)
+            return self._write_rows(found.batches(files), area)
         if isinstance(table, pd.DataFrame):
-            return area.write_arrow(self._as_stored(from_pandas(table)).to_reader())
+            return self._write_rows(table, area)
         if hasattr(table, "sparkSession") or not hasattr(table, "__arrow_c_stream__"):
             raise LightweightTypeError(
                 f"{self.alias} takes pandas, Polars, Arrow or a DuckDB relation; "
                 f"got {type_name(table)}."
             )
-        return area.write_arrow(
-            pa.RecordBatchReader.from_stream(table.to_arrow() if hasattr(table, "lazy") else table)
-        )
+        if hasattr(table, "to_arrow_reader"):
+            return self._write_rows(self._from_duckdb(table), area)
+        stream = table.to_arrow() if hasattr(table, "lazy") else table
+        return self._write_rows(pa.RecordBatchReader.from_stream(stream), area)
+
+    def _from_duckdb(self, relation: Any) -> pa.RecordBatchReader:
+        """DuckDB cannot hold a column whose name is empty, and calls it `v` and its position."""
+        batches = relation.to_arrow_reader(_DUCKDB_BATCH_ROWS)
+        columns = [list(view.schema.types) for view in self._sources]
+        unnamed = {f"v{names.index('')}" for names in columns if "" in names}.difference(*columns)
+        if not unnamed:
+            return batches
+        schema = pa.schema(f.with_name("") if f.name in unnamed else f for f in batches.schema)
+        renamed = (batch.rename_columns(schema.names) for batch in batches)
+        return pa.RecordBatchReader.from_batches(schema, renamed)
