@@ -16,9 +16,12 @@ _MOST_ARCHIVES = 3  # About 180 MB each.
 _LARGEST_COMPRESSED_HEAP = 30 << 10
 
 
+def spark_conf_folder() -> Path:
+    return Path(os.environ.get("SPARK_CONF_DIR") or f"{_find_spark_home()}/conf")
+
+
 def own_settings_files() -> list[Path]:
-    folder = Path(os.environ.get("SPARK_CONF_DIR") or f"{_find_spark_home()}/conf")
-    return [file for file in folder.glob("*") if file.suffix != ".template"]
+    return [file for file in spark_conf_folder().glob("*") if file.suffix != ".template"]
 
 
 class ClassArchive:

@@ -9,13 +9,14 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import Any
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkContext
 from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
 from cupola.engine.class_archive import ClassArchive, own_settings_files
 from cupola.engine.session import with_defaults
+from cupola.engine.submit_settings import submitting_with
 
 _JAVA_OPTIONS = "spark.driver.defaultJavaOptions"
 _OPTIONS_IN = (
@@ -108,5 +109,5 @@ class Jvm:
 
     def _launch_with(self, options: list[str]) -> None:
         added = {_JAVA_OPTIONS: shlex.join(options)} if options else {}
-        settings = SparkConf(loadDefaults=False).setAll(list((self._settings | added).items()))
-        SparkContext._ensure_initialized(conf=settings)
+        with submitting_with(self._settings | added, self._scratch):
+            SparkContext._ensure_initialized()
