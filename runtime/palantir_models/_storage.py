@@ -2,22 +2,36 @@
 
 model.json   the format version, the adapter's class, library versions, a checksum per file
 state/       what the adapter's `save` wrote
-code/        the source of the user's modules that the class and the state refer to
+code/        the statements of the user's modules that the class and the state can reach
 class.pkl    only for a class with no importable source, as in a notebook
 """
 
 import inspect
 import json
+import mmap
+import os
 import shutil
 import sys
+from dataclasses import asdict
 from functools import reduce
 from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
 from cupola.core.errors import CupolaError, check_format
+from cupola.core.record import RunRecord
+from cupola.core.redaction import is_distinctive, known_secrets, remember_secrets
+from palantir_models._pickled_names import names_in_state
 from palantir_models._state import ModelStateReader, ModelStateWriter
-from palantir_models._stored_code import StoredCode, ship_stored_code, store_code
+from palantir_models._stored_code import (
+    Sources,
+    StoredCode,
+    originals_of,
+    read_sources,
+    ship_stored_code,
+    sources_of,
+    store_code,
+)
 
 FORMAT = 1
 _MANIFEST = "model.json"
@@ -36,14 +50,8 @@ def save_model(adapter: Any, folder: Path) -> None:
 
 
 def load_model(folder: Path) -> Any:
-    manifest = read_manifest(folder)
-    for name, checksum in manifest["files"].items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
-            raise CupolaError(
-                f"The model file {folder / name} is missing or damaged. "
-                "Restore it, or publish the model again."
-            )
-    code = StoredCode(folder / "code")
+    manifest = verified_manifest(folder)
+    code = StoredCode(folder / "code", manifest.get("originals"))
     ship_stored_code()
     try:
         kind = _load_class(manifest, folder, code)
@@ -56,6 +64,38 @@ def load_model(folder: Path) -> Any:
             if (saved := manifest["libraries"].get(library, installed)) != installed:
                 error.add_note(f"The model was saved with {library} {saved}; this is {installed}.")
         raise
+
+
+def copy_model(folder: Path, target: Path) -> None:
+    """Copy a model to send it elsewhere, without the secrets that earlier releases stored in it."""
+    manifest = verified_manifest(folder)
+    is_current = "originals" in manifest
+    target.mkdir(parents=True)
+    for name in manifest["files"]:
+        if is_current or not name.startswith("code/"):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, target / name)
+    if is_current:
+        shutil.copyfile(folder / _MANIFEST, target / _MANIFEST)
+        return
+    if manifest["module"] == "cupola_adapters.adapter":
+        training = target / "state/training.json"
+        training.write_text(
+            json.dumps(asdict(RunRecord.from_dict(json.loads(training.read_text()))))
+        )
+    _finish(target, manifest, read_sources(folder / "code"))
+
+
+def verified_manifest(folder: Path) -> dict[str, Any]:
+    """Return the manifest, once every file that it lists has matched its checksum."""
+    manifest = read_manifest(folder)
+    for name, checksum in manifest["files"].items():
+        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            raise CupolaError(
+                f"The model file {folder / name} is missing or damaged. "
+                "Restore it, or publish the model again."
+            )
+    return manifest
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -77,16 +117,41 @@ def _write(adapter: Any, folder: Path) -> None:
         import cloudpickle
 
         (folder / "class.pkl").write_bytes(cloudpickle.dumps(kind))
-    store_code(writer.modules, folder / "code")
-    files = sorted(file for file in folder.rglob("*") if file.is_file())
     manifest = {
         "format": FORMAT,
         "module": kind.__module__,
         "class": kind.__qualname__,
         "libraries": _library_versions(),
-        "files": {file.relative_to(folder).as_posix(): _checksum(file) for file in files},
     }
+    _finish(folder, manifest, sources_of(writer.modules))
+
+
+def _finish(folder: Path, manifest: dict[str, Any], sources: Sources) -> None:
+    """Add the code and the manifest to a folder that holds the state."""
+    remember_secrets(os.environ)
+    secrets = set(known_secrets())
+    if sources:
+        names = [*names_in_state(folder / "state")]
+        if not (folder / "class.pkl").exists():
+            names.append((manifest["module"], manifest["class"]))
+        secrets.update(filter(is_distinctive, store_code(sources, names, folder / "code")))
+    files = {f.relative_to(folder).as_posix(): f for f in sorted(folder.rglob("*")) if f.is_file()}
+    for name, file in files.items():
+        if not name.startswith("code/") and _holds_any(file, secrets):
+            raise CupolaError(
+                f"The model's file {name} would hold a password, token or key. Keep it out of "
+                "the adapter's arguments and attributes, and read it from os.environ in predict."
+            )
+    checksums = {name: _checksum(file) for name, file in files.items()}
+    manifest = manifest | {"originals": originals_of(sources), "files": checksums}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2))
+
+
+def _holds_any(file: Path, secrets: set[str]) -> bool:
+    if not secrets or not file.stat().st_size:
+        return False
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(secret.encode(errors="replace")) >= 0 for secret in secrets)
 
 
 def _load_class(manifest: dict[str, Any], folder: Path, code: StoredCode) -> Any:

@@ -1,48 +1,89 @@
-"""The user's modules as they were when a model was published.
+"""The user's modules as they were when a model was published, less what it cannot reach.
 
-While the stored sources equal today's, the ordinary modules are used, so `isinstance` holds.
+While the original sources equal today's, the ordinary modules are used, so `isinstance` holds.
 Once they differ or are gone, the stored ones are imported under a private package, beside today's.
 """
 
 import ast
 import atexit
 import sys
-from collections.abc import Iterable
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from types import ModuleType
+from typing import TypedDict
 from zipfile import ZipFile
 
 from cupola.core.sources import SourceIndex, module_name
 
 _PRIVATE = "_cupola_stored_"
 
+Sources = dict[Path, bytes]
+"""By path under a source root. Those of a private package are in a folder of its name."""
 
-def store_code(modules: Iterable[str], folder: Path) -> None:
-    """Copy those of the modules that are the user's own, with all that they import."""
-    for module in SourceIndex().reachable_from(set(modules) - {"__main__"}):
-        (folder / module.relative_path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / module.relative_path).write_bytes(module.source)
+_installed: dict[str, Sources] = {}
+
+
+class Originals(TypedDict):
+    """Identifies the whole files from which a model's code was taken."""
+
+    files: list[str]
+    digest: str
+
+
+def sources_of(modules: Iterable[str]) -> Sources:
+    """Return those of the modules that are the user's own, with all that they import."""
+    names = set(modules) - {"__main__"}
+    private = {name for name in names if name.startswith(_PRIVATE)}
+    sources = {m.relative_path: m.source for m in SourceIndex().reachable_from(names - private)}
+    for package in {name.partition(".")[0] for name in private}:
+        sources |= {package / file: source for file, source in _installed[package].items()}
+    return sources
+
+
+def read_sources(folder: Path) -> Sources:
+    return {file.relative_to(folder): file.read_bytes() for file in sorted(folder.rglob("*.py"))}
+
+
+def originals_of(sources: Sources) -> Originals:
+    ordinary = _by_package(sources)[""]
+    return {"files": sorted(file.as_posix() for file in ordinary), "digest": _digest(ordinary)}
+
+
+def store_code(sources: Sources, names: Iterable[tuple[str, str]], folder: Path) -> set[str]:
+    """Write what these classes and functions can reach, and return the secrets that it left out."""
+    from palantir_models._reachable_code import ReachableCode
+
+    roots = {tuple(f"{module}.{name}".split(".")) for module, name in names}
+    secrets = set()
+    for private, group in _by_package(sources).items():
+        own = [root[1:] for root in roots if root[0] == private] if private else roots
+        code = ReachableCode(group, own)
+        secrets |= code.secrets()
+        for file, source in code.sources().items():
+            (folder / private / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / private / file).write_bytes(source)
+    return secrets
 
 
 class StoredCode:
-    def __init__(self, folder: Path) -> None:
-        files = sorted(folder.rglob("*.py"))
-        sources = {file.relative_to(folder): file.read_bytes() for file in files}
-        index = SourceIndex()
-        today = (index.find(module_name(file)) for file in sources)
-        unchanged = [module and module.source for module in today] == list(sources.values())
-        self._packages = {module_name(file).partition(".")[0] for file in sources}
-        self._private = None if unchanged else _install(tuple(sources.items()))
+    def __init__(self, folder: Path, originals: Originals | None) -> None:
+        """With no `originals`, the stored files are whole, as earlier releases wrote them."""
+        stored = read_sources(folder)
+        groups = _by_package(stored)
+        ordinary = groups.pop("")
+        self._renamed = {private: _install(group) for private, group in groups.items()}
+        if ordinary and not _is_unchanged(originals or originals_of(stored)):
+            private = _install(ordinary)
+            self._renamed |= {name: f"{private}.{name}" for name in _packages(ordinary)}
 
     def name_of(self, module: str) -> str:
-        """The name under which a module that the model refers to is imported."""
-        if self._private and module.partition(".")[0] in self._packages:
-            return f"{self._private}.{module}"
-        return module
+        """Return the name under which a module that the model refers to is imported."""
+        package, dot, rest = module.partition(".")
+        return self._renamed.get(package, package) + dot + rest
 
     def import_module(self, module: str) -> ModuleType:
         return import_module(self.name_of(module))
@@ -57,13 +98,39 @@ def ship_stored_code() -> None:
                 context.addPyFile(archive)
 
 
-@cache
-def _install(sources: tuple[tuple[Path, bytes], ...]) -> str:
+def _by_package(sources: Sources) -> dict[str, Sources]:
+    """Group the sources by private package. The ordinary ones are under the empty name."""
+    groups: dict[str, Sources] = defaultdict(dict, {"": {}})
+    for file, source in sources.items():
+        private = file.parts[0] if file.parts[0].startswith(_PRIVATE) else ""
+        groups[private][file.relative_to(private)] = source
+    return groups
+
+
+def _packages(sources: Sources) -> set[str]:
+    return {module_name(file).partition(".")[0] for file in sources}
+
+
+def _digest(sources: Mapping[Path, bytes | None]) -> str:
+    contents = sorted((file.as_posix(), source) for file, source in sources.items())
+    return sha256(repr(contents).encode()).hexdigest()
+
+
+def _is_unchanged(originals: Originals) -> bool:
+    index = SourceIndex()
+    today = {Path(file): index.find(module_name(Path(file))) for file in originals["files"]}
+    sources = {file: module.source if module else None for file, module in today.items()}
+    return _digest(sources) == originals["digest"]
+
+
+def _install(sources: Sources) -> str:
     """Make the sources importable under a package named after their contents."""
-    private = _PRIVATE + sha256(repr(sources).encode()).hexdigest()[:16]
-    packages = {module_name(file).partition(".")[0] for file, _ in sources}
-    files = {folder / "__init__.py": "" for file, _ in sources for folder in file.parents}
-    for file, source in sources:
+    private = _PRIVATE + _digest(sources)[:16]
+    if private in _installed:
+        return private
+    packages = _packages(sources)
+    files = {folder / "__init__.py": "" for file in sources for folder in file.parents}
+    for file, source in sources.items():
         files[file] = ast.unparse(_Relocate(packages, private).visit(ast.parse(source, file)))
     with NamedTemporaryFile(prefix=private, suffix=".zip", delete=False) as archive:
         atexit.register(Path(archive.name).unlink, missing_ok=True)
@@ -71,6 +138,7 @@ def _install(sources: tuple[tuple[Path, bytes], ...]) -> str:
             for file, text in files.items():
                 zipped.writestr(f"{private}/{file.as_posix()}", text)
     sys.path.append(archive.name)
+    _installed[private] = sources
     return private
 
 

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact, redact_setting
+from cupola.core.terminal import printable_lines
 
 _MOST_TABLE_ROWS = 100_000
 
@@ -36,7 +38,7 @@ def _handled(log: Log) -> Log:
                 raise
             if self._on_error == ErrorHandlerType.WARN:
                 self.record.notes.append(f"{log.__name__} failed, and was skipped: {error}")
-                print(self.record.notes[-1])
+                print(printable_lines(redact(self.record.notes[-1])))
                 self._on_error = ErrorHandlerType.SUPPRESS
 
     return attempt  # type: ignore[return-value]
@@ -54,7 +56,7 @@ class Experiment:
 
     @_handled
     def log_param(self, key: str, value: Any) -> None:
-        self.record.params[key] = str(value)
+        self.record.params[key] = str(redact_setting(key, value))
 
     def log_params(self, parameter_map: Mapping[str, Any]) -> None:
         for key, value in parameter_map.items():

@@ -59,7 +59,8 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
                 f"{Path(file).relative_to(repository or '') if inside else file}:{line}",
                 f"    {code}",
             ]
-    told = _NOISE.split(cause)[0].strip().splitlines()
+    # Redacted before it is cut, since part of a secret would not be recognised.
+    told = redact(_NOISE.split(cause)[0]).strip().splitlines()
     if not isinstance(error, CupolaError):
         told = [line[:_LONGEST_LINE] for line in told[:_MOST_LINES]]
     text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause, str(error))])

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from cupola.core.redaction import redact, redact_data, redact_settings
 
 
 @dataclass
 class RunRecord:
-    """Stored with the model's version in the catalog, and mirrored from there to MLflow."""
+    """Stored with the model's version in the catalog, and mirrored from there to MLflow.
+
+    Making one hides the secrets in it, so `dataclasses.replace` gives a copy that is safe to store.
+    """
 
     name: str | None = None
     params: dict[str, str] = field(default_factory=dict)
@@ -23,6 +28,13 @@ class RunRecord:
     """PNG files, in Base64."""
     trials: list[RunRecord] = field(default_factory=list)
     error: str | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.name and redact(self.name)
+        self.params = redact_settings(self.params)
+        self.notes = redact_data(self.notes)
+        self.documents = redact_data(self.documents)
+        self.error = self.error and redact(self.error)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> RunRecord:
@@ -42,5 +54,5 @@ class RunRecord:
             self.notes + other.notes,
             self.documents | other.documents,
             self.images | other.images,
-            self.trials + other.trials,
+            [replace(trial) for trial in self.trials + other.trials],
         )

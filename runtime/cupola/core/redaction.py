@@ -94,7 +94,7 @@ _FORMATS = [
 _MIN_SECRET_LENGTH = 6
 _PLACEHOLDER = re.compile(
     r"""password|passwd|secret|string|postgres|default|example|changeme|disabled|enabled|required
-    | (.)\1* | \$\w+ | \$?\{.*\} | <.*> | \[\w*\] | %\(\w+\)s""",
+    | testing | (.)\1* | \$\w+ | \$?\{.*\} | <.*> | \[\w*\] | %\(\w+\)s""",
     re.VERBOSE | re.IGNORECASE,
 )
 _KEY_FILE = re.compile(r"[\w~./ -]+\.(json|pem|key|p8|p12|pfx|jks|keytab|txt|ya?ml|ini|cfg)")
@@ -108,7 +108,8 @@ def redact(text: str) -> str:
     for secret, pattern in list(_known_secrets.items()):
         if secret in text:
             spans += [match.span() for match in pattern.finditer(text)]
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end in sorted(spans):
         if start > position or not pieces:
             pieces += [text[position:start], HIDDEN]
@@ -156,23 +157,37 @@ def remember_secrets(settings: Mapping[str, object]) -> None:
             lines = [line for line in secret.splitlines() if len(line) > 15 and "-----" not in line]
             escaped = quote(secret, safe="", errors="replace"), unquote(secret), repr(secret)[1:-1]
             for form in {secret, *lines, *escaped} - _known_secrets.keys():
-                edge = r"\b" if _could_be_data(form) else ""
+                edge = "" if is_distinctive(form) else r"\b"
                 _known_secrets[form] = re.compile(edge + re.escape(form) + edge)
 
 
 def known_secrets() -> list[str]:
-    """Return the remembered values that are too unusual to occur in data by chance."""
-    return [secret for secret in list(_known_secrets) if not _could_be_data(secret)]
+    """Return the distinctive ones among the remembered values."""
+    return list(filter(is_distinctive, list(_known_secrets)))
 
 
-def secrets_in(name: str, value: object) -> list[str]:
-    """Return the secrets that a named value is or holds, leaving out placeholders and paths."""
+def is_distinctive(secret: str) -> bool:
+    """Return whether a value is unlike a word, a column's name or a number in ordinary data."""
+    return not re.fullmatch(r"[A-Z]?[a-z_]+|\d{1,11}", secret)
+
+
+def secrets_in(name: str, value: object, only_certain: bool = False) -> list[str]:
+    """Return the secrets that a named value is or holds, leaving out placeholders and paths.
+
+    `only_certain` also leaves out plain words, as in `NULL_TOKEN = "missing"`, but for passwords.
+    """
     if not isinstance(value, str | int):
         return []
     text = str(value)
-    found = [text[start:end] for start, end in _secret_spans(text)]
-    # As in postgresql://shop:shop@host/shop, where hiding the word would hide the others too.
-    found = [secret for secret in found if not _could_be_data(secret) or text.count(secret) == 1]
+    # A plain word may be prose, or be the user's name too, as in postgresql://shop:shop@host.
+    found = [
+        secret
+        for start, end in _secret_spans(text)
+        if is_distinctive(secret := text[start:end])
+        or (text[start - 1] != " " and text.count(secret) == 1)
+    ]
+    if only_certain and not is_distinctive(text) and not re.search("(?i)passw|pwd|secret", name):
+        return found
     is_path = name in ("PWD", "OLDPWD") and text.startswith("/")
     is_path = is_path or bool(_KEY_FILE.fullmatch(text[:4096]))
     is_path = is_path or ("/" in text and os.path.exists(text))  # noqa: PTH110 - it never raises
@@ -213,12 +228,9 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _looks_generated(value: str) -> bool:
-    parts = re.findall(r"[A-Za-z\d]+", value)
-    return len(value) >= 8 and not all(map(_READABLE.fullmatch, parts))
-
-
-def _could_be_data(secret: str) -> bool:
-    return len(secret) < 12 and (secret.isdecimal() or (secret.isalpha() and secret[1:].islower()))
+    if re.search(r"\.[a-z]{2,7}$", value[-8:]):  # A file's name.
+        return False
+    return not all(map(_READABLE.fullmatch, re.findall(r"[A-Za-z\d]{8,}", value)))
 
 
 def _secret_spans(text: str) -> Iterator[Span]:

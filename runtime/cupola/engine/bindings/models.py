@@ -12,6 +12,7 @@ from cupola.catalog.loading import load_version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact_settings
 from palantir_models import ModelAdapter
 from palantir_models.experiments import ErrorHandlerType, Experiment
 
@@ -42,7 +43,9 @@ class PublishableModel:
     ) -> None:
         if self._staged:
             raise CupolaError(f"{self.path} is already published. A job publishes one version.")
-        record = RunRecord(params={name: str(note) for name, note in notes.items()})
+        record = RunRecord(
+            params={name: str(note) for name, note in redact_settings(notes).items()}
+        )
         record = record.updated_by(experiment.record) if experiment else record
         self._staged = replace(
             self._area.write_model(model_adapter, record), promotes=bool(promote)

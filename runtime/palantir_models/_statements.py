@@ -1,0 +1,257 @@
+"""What each top-level statement of a module binds, refers to and may change when it is imported."""
+
+import ast
+import re
+import symtable
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import copy
+from functools import cached_property
+from pathlib import Path
+
+from cupola.core.redaction import known_secrets, redact, secrets_in
+from cupola.core.sources import OWN_PACKAGES, module_name
+
+Dotted = tuple[str, ...]
+
+# Calling these, decorating with them or deriving from them changes nothing that a model can see.
+_PURE = re.compile(
+    rf"""({"|".join(OWN_PACKAGES)}|abc|collections|contextlib|dataclasses|datetime|decimal|enum
+    |functools|math|pathlib|re|typing|os\.(getenv|path|environ\.get)|logging\.getLogger
+    |builtins\.(bool|classmethod|dict|float|frozenset|int|len|list|object|property|range|set|sorted
+        |staticmethod|str|tuple|\w*Error|Exception))\b""",
+    re.VERBOSE,
+)
+_IMPORTS_QUIETLY = sys.stdlib_module_names | OWN_PACKAGES
+
+
+class Module:
+    def __init__(self, file: Path, source: bytes) -> None:
+        self.file = file
+        self.name: Dotted = tuple(module_name(file).split("."))
+        self.statements = [Statement(self, node) for node in _split(ast.parse(source, file).body)]
+        self.bindings: dict[str, list[Statement]] = defaultdict(list)
+        for statement in self.statements:
+            for name in statement.binds:
+                self.bindings[name].append(statement)
+
+    def imported_as(self, name: str) -> list[Dotted]:
+        """Return what the module's imports bind to this name."""
+        statements = self.bindings.get(name, ())
+        return [target for s in statements for bound, target in s.imports if bound == name]
+
+
+class Statement:
+    def __init__(self, module: Module, node: ast.stmt) -> None:
+        self.module, self.node = module, node
+        self.is_import = isinstance(node, ast.Import | ast.ImportFrom)
+        self._scope = symtable.symtable(ast.unparse(node), str(module.file), "exec")
+        self.imports: list[tuple[str, Dotted]] = []
+        """Each name that an import anywhere in it binds, with what the name stands for."""
+        self.loads: list[Dotted] = []
+        """All that those imports name, which is more for `import a.b`."""
+        for each in ast.walk(node):
+            if isinstance(each, ast.Import | ast.ImportFrom):
+                self._note_import(each)
+        symbols = self._scope.get_symbols()
+        self.binds = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
+        self.binds |= {"*"} & dict(self.imports).keys()
+
+    @cached_property
+    def references(self) -> set[Dotted]:
+        """The dotted names that it may use, each starting with a module's name."""
+        return self._resolve(ast.walk(self.node)) | {(*name, "__name__") for name in self.loads}
+
+    @cached_property
+    def references_on_import(self) -> set[Dotted]:
+        """The references outside the bodies of its functions."""
+        return self._resolve(_run_on_import(self.node))
+
+    @cached_property
+    def words_in_strings(self) -> set[str]:
+        """Text can name a global too, as in `df.query("x > @CUT")` or a quoted annotation."""
+        nodes = list(ast.walk(self.node))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = (_text(node) for node in nodes if node not in docstrings)
+        return {word for text in texts for word in re.findall(r"\w+", text)}
+
+    @cached_property
+    def has_effects(self) -> bool:
+        """Whether running it may do more than bind its names."""
+        return any(map(self._is_effect, _run_on_import(self.node)))
+
+    @property
+    def binds_mutable(self) -> bool:
+        """Whether another statement could change what it binds."""
+        if isinstance(self.node, ast.Assign | ast.AnnAssign):
+            return not isinstance(self.node.value, ast.Constant | ast.JoinedStr)
+        if isinstance(self.node, ast.FunctionDef):
+            return bool(self.node.decorator_list)
+        return not self.is_import
+
+    @cached_property
+    def may_rebind(self) -> bool:
+        """Whether it may assign to a module's name from outside that module's top level."""
+        return any(
+            isinstance(node, ast.Global)
+            or (isinstance(node, ast.Name) and node.id == "setattr")
+            or (
+                isinstance(node, ast.Attribute)
+                and isinstance(node.ctx, ast.Store)
+                and _dotted(node)[:1] != ("self",)
+            )
+            for node in ast.walk(self.node)
+        )
+
+    @cached_property
+    def secrets(self) -> dict[str, int]:
+        """The secrets that are written out in it, each with its line."""
+        found: dict[str, int] = {}
+        known = known_secrets()
+        for node in ast.walk(self.node):
+            for name, value in [("", node), *_named_values(node)]:
+                if isinstance(value, ast.Constant) and (text := _text(value)):
+                    held = secrets_in(name, text, only_certain=True)
+                    held += [secret for secret in known if secret in text]
+                    found |= dict.fromkeys(held, value.lineno)
+        return found
+
+    def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        base: Dotted = ()
+        if isinstance(node, ast.ImportFrom):
+            folder = self.module.file.parent.parts
+            base = folder[: len(folder) - node.level + 1] if node.level else ()
+            base += tuple(node.module.split(".")) if node.module else ()
+        for alias in node.names:
+            name = base if alias.name == "*" else (*base, *alias.name.split("."))
+            self.loads.append(name)
+            if isinstance(node, ast.Import) and not alias.asname:
+                self.imports.append((name[0], name[:1]))
+            else:
+                self.imports.append((alias.asname or alias.name, name))
+
+    def _resolve(self, nodes: Iterable[ast.AST]) -> set[Dotted]:
+        nodes, global_names = list(nodes), set(_global_names(self._scope))
+        inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+        found: set[Dotted] = set()
+        for node in nodes:
+            if node not in inner and (dotted := _dotted(node)):
+                if dotted[0] in global_names:
+                    found.add((*self.module.name, *dotted))
+                found |= {(*to, *dotted[1:]) for name, to in self.imports if name == dotted[0]}
+        return found
+
+    def _is_effect(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                return any(name[0] not in _IMPORTS_QUIETLY for name in self.loads if name)
+            case ast.Attribute(ctx=context) | ast.Subscript(ctx=context):
+                return not isinstance(context, ast.Load)
+            case ast.AugAssign() | ast.With() | ast.Expr(value=ast.Call()):
+                return True
+            case ast.Call(func=called):
+                return not self._is_pure(called)
+            case ast.ClassDef(bases=bases, keywords=keywords, decorator_list=decorators):
+                return bool(keywords) or not all(map(self._is_pure, [*bases, *decorators]))
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                return not all(map(self._is_pure, node.decorator_list))
+        return False
+
+    def _is_pure(self, called: ast.expr) -> bool:
+        if dotted := _dotted(called):
+            name, *attributes = dotted
+            is_bound = name in self.module.bindings
+            targets = self.module.imported_as(name) if is_bound else [("builtins", name)]
+            paths = [".".join([*target, *attributes]) for target in targets]
+            return bool(paths) and all(map(_PURE.match, paths))
+        if isinstance(called, ast.Call):
+            return self._is_pure(called.func)
+        if isinstance(called, ast.Attribute | ast.Subscript):
+            return self._is_pure(called.value)
+        return isinstance(called, ast.Constant)
+
+
+def _split(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield the statements that an import runs, with one imported name in each."""
+    for node in body:
+        for each in ast.walk(node):
+            if isinstance(each, ast.Expr) and (docstring := _text(each.value)):
+                each.value = ast.copy_location(ast.Constant(redact(docstring)), each.value)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                single = copy(node)
+                single.names = [alias]
+                yield single
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+            yield from _split(node.orelse)
+        else:
+            yield node
+
+
+def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        later = set(getattr(node, "body", ())) if is_function else set()
+        waiting += [child for child in ast.iter_child_nodes(node) if child not in later]
+
+
+def _global_names(scope: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in scope.get_symbols():
+        # A class body may read a global before it binds the same name.
+        if symbol.is_global() or scope.get_type() != "function":
+            yield symbol.get_name()
+    for child in scope.get_children():
+        yield from _global_names(child)
+
+
+def _dotted(node: ast.AST) -> Dotted:
+    """Return `a.b.c` as a tuple, and an empty one for any other expression."""
+    if isinstance(node, ast.Attribute) and (start := _dotted(node.value)):
+        return (*start, node.attr)
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def _text(node: ast.AST | None) -> str:
+    value = node.value if isinstance(node, ast.Constant) else None
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return value if isinstance(value, str) else ""
+
+
+def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """Yield each name that the node gives to a value, with the expressions that it may take."""
+    pairs: Iterable[tuple[str, ast.expr | None]] = ()
+    match node:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            pairs = zip(map(ast.unparse, targets), values, strict=False)
+        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+            pairs = [(ast.unparse(target), node.value)]
+        case ast.keyword(arg=str(name), value=value):
+            pairs = [(name, value)]
+        case ast.Dict(keys=keys, values=values):
+            pairs = zip(map(_text, keys), values, strict=True)
+        case ast.Call(func=function, args=[key, value]) if re.search(
+            r"\b(get|getenv|set|setdefault|option|config)$", ast.unparse(function)
+        ):
+            pairs = [(_text(key), value)]
+        case ast.arguments(posonlyargs=first, args=rest, kwonlyargs=keywords):
+            names = [argument.arg for argument in reversed([*first, *rest, *keywords])]
+            pairs = zip(names, reversed([*node.defaults, *node.kw_defaults]), strict=False)
+    for name, given in pairs:
+        yield from ((name, alternative) for alternative in _alternatives(given))
+
+
+def _alternatives(value: ast.expr | None) -> list[ast.expr]:
+    match value:
+        case ast.BoolOp(values=values):
+            return values
+        case ast.IfExp(body=body, orelse=orelse):
+            return [body, orelse]
+        case ast.Tuple(elts=[_, password]):
+            return [password]
+        case ast.Call(func=ast.Attribute(attr="getenv"), args=[_, default]):
+            return [default]
+    return [value] if value else []

@@ -1,0 +1,195 @@
+"""A model stores the code that it can reach, no secret, and answers as it did when published."""
+
+import json
+import shutil
+import sys
+import textwrap
+from hashlib import sha256
+from importlib import import_module, invalidate_caches
+
+import pytest
+
+from cupola import CupolaError
+from cupola.core import redaction
+from palantir_models import ModelAdapter
+from palantir_models._storage import copy_model
+
+SECRET = "made-up-9x7Qk"
+ADAPTER = """
+import palantir_models as pm
+{imports}
+class Adapter(pm.ModelAdapter):
+    @pm.auto_serialize
+    def __init__(self, state=None): self.state = state
+    def predict(self, x): return {answer}
+"""
+
+
+class Project:
+    """The package `shop`, whose settings.py always holds a password."""
+
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, imports, answer, **modules):
+        self.remove()
+        modules["settings"] = f'DB_PASSWORD = "{SECRET}"\n' + modules.get("settings", "")
+        modules["adapter"] = ADAPTER.format(imports=imports, answer=answer)
+        (self.root / "shop").mkdir()
+        for name, text in ({"__init__": ""} | modules).items():
+            (self.root / "shop" / f"{name}.py").write_text(textwrap.dedent(text))
+        invalidate_caches()
+        return import_module("shop.adapter").Adapter
+
+    def remove(self):
+        shutil.rmtree(self.root / "shop", ignore_errors=True)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "shop"]:
+            del sys.modules[name]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(redaction, "_known_secrets", {})
+    yield (project := Project(tmp_path))
+    project.remove()
+
+
+def text_of(folder):
+    return "".join(file.read_text("latin-1") for file in folder.rglob("*") if file.is_file())
+
+
+REGISTRY = "RULES = {}\ndef rule(f): RULES[f.__name__] = f; return f\n"
+CASES = {
+    "one name": ("from shop.settings import CUT", "CUT", {"settings": "CUT = 7\nSTRAY = 1"}),
+    "an attribute": ("import shop.settings", "shop.settings.CUT", {"settings": "CUT = 7"}),
+    "a star": ("from .settings import *", "CUT", {"settings": "A = 3\nCUT = A + 4\nSTRAY = 1"}),
+    "a re-export": (
+        "from shop import rates as r",
+        "r.cut()",
+        {"rates": "def cut():\n from .settings import CUT\n return CUT", "settings": "CUT = 7"},
+    ),
+    "later changes": (
+        "from shop import settings\nsettings.CUT = 2",
+        "settings.CUT + sum(settings.ALL)",
+        {"settings": "CUT = 0\nALL = [1]\nSAME = ALL\n_ = SAME.append(1)\nALL += [3]"},
+    ),
+    "a function that sets a global": (
+        "from shop.settings import CUT",
+        "CUT",
+        {"settings": "CUT = 0\ndef start():\n global CUT\n CUT = 7\nSTARTED = start()"},
+    ),
+    "a rule that registers itself": (
+        "from shop.registry import RULES\nimport shop.plugins",
+        "RULES['seven']()",
+        {
+            "registry": REGISTRY,
+            "plugins": "from . import more",
+            "more": "from .registry import rule\n@rule\ndef seven(): return 7",
+        },
+    ),
+    "subclasses": (
+        "class Base: ...\nclass Seven(Base): n = 7",
+        "Base.__subclasses__()[0].n",
+        {},
+    ),
+    "a name in a string": ("import pandas\nCUT = 6", "pandas.eval('CUT + x')", {}),
+    "a computed name": (
+        "from shop import rates",
+        "getattr(rates, 'C' + 'UT')",
+        {"rates": "from shop.settings import CUT", "settings": "CUT = 7"},
+    ),
+    "a transform beside the adapter": (
+        "from transforms.api import Output, transform\nfrom shop.settings import DB_PASSWORD\n"
+        "@transform(out=Output('/STRAY'))\ndef fit(out): print(Adapter(), DB_PASSWORD)",
+        "[DB_PASSWORD for DB_PASSWORD in [7]][0]",
+        {},
+    ),
+    "a connection beside the setting": (
+        "from shop.settings import CUT",
+        "CUT",
+        {
+            "settings": f"import sqlalchemy\nCUT = 7  # {SECRET}\n"
+            f"URL = sqlalchemy.make_url('postgresql://me:{SECRET}@db')"
+        },
+    ),
+    "names that only sound secret": (
+        "import os\nNULL_TOKEN, ACCOUNT_KEY = 'missing', 'account_id'\n"
+        "URL = 'postgresql://{user}:{password}@db'",
+        "len(NULL_TOKEN) if ACCOUNT_KEY and URL else os.environ['DB_PASSWORD']",
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_answers_the_same_with_only_what_it_reaches(project, tmp_path, case):
+    imports, answer, modules = CASES[case]
+    kind = project.write(imports, answer, **modules)
+    assert kind().predict(1) == 7
+    kind().save_to(tmp_path / "model")
+    assert isinstance(ModelAdapter.load_from(tmp_path / "model"), kind)
+    assert SECRET not in text_of(tmp_path / "model")
+    assert "STRAY" not in text_of(tmp_path / "model")
+    project.remove()
+    assert ModelAdapter.load_from(tmp_path / "model").predict(1) == 7
+
+
+@pytest.mark.parametrize(
+    ("imports", "answer", "place"),
+    [
+        ("from shop.settings import DB_PASSWORD", "DB_PASSWORD", "settings.py:1"),
+        ("from shop import settings", "vars(settings)[x]", "settings.py:1"),
+        (f"DB = {{}}\nDB['password'] = '{SECRET}'", "DB", "adapter.py:4"),
+        (f"import os\nKEY = os.getenv('API_KEY', '{SECRET}')", "KEY", "adapter.py:4"),
+    ],
+)
+def test_a_secret_that_the_code_needs_is_refused(project, tmp_path, imports, answer, place):
+    with pytest.raises(CupolaError, match=f"shop/{place}.*os.environ"):
+        project.write(imports, answer)().save_to(tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_secret_in_the_state_is_refused(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "another-1")
+    kind = project.write("from shop.settings import DB_PASSWORD", "x")
+    for secret in (SECRET, "another-1"):
+        with pytest.raises(CupolaError, match="would hold a password"):
+            kind({"login": secret}).save_to(tmp_path / "model")
+
+
+def test_a_model_whose_code_has_changed_is_saved_again(project, tmp_path):
+    def version(number):
+        steps = f"def step(x): return x + {number}\ndef other(x): return 0"
+        return project.write("", f"self.state(x) * {number}", steps=steps)
+
+    version(2)(import_module("shop.steps").step).save_to(tmp_path / "0")
+    newer = version(10)
+    for number in (1, 2):
+        ModelAdapter.load_from(tmp_path / str(number - 1)).save_to(tmp_path / str(number))
+    old = ModelAdapter.load_from(tmp_path / "2")
+    assert old.predict(1) == 6
+    newer(old.predict).save_to(tmp_path / "both")
+    project.remove()
+    assert ModelAdapter.load_from(tmp_path / "both").predict(1) == 60
+
+
+def test_a_model_that_was_stored_with_whole_files_is_sent_without_its_secret(project, tmp_path):
+    kind = project.write("from shop.settings import CUT", "CUT", settings="CUT = 7")
+    kind().save_to(old := tmp_path / "old")
+    manifest = json.loads((old / "model.json").read_text())
+    del manifest["originals"]
+    for file in (tmp_path / "shop").glob("*.py"):
+        shutil.copy(file, old / "code/shop")
+        manifest["files"][f"code/shop/{file.name}"] = sha256(file.read_bytes()).hexdigest()
+    (old / "model.json").write_text(json.dumps(manifest))
+    (old / "run.json").write_text(SECRET)
+
+    copy_model(old, tmp_path / "sent")
+    assert SECRET not in text_of(tmp_path / "sent")
+    assert [type(ModelAdapter.load_from(tmp_path / name)) for name in ("old", "sent")] == [kind] * 2
+    project.remove()
+    assert [ModelAdapter.load_from(tmp_path / name).predict(1) for name in ("old", "sent")] == [
+        7,
+        7,
+    ]
