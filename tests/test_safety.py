@@ -1,8 +1,10 @@
 """Names stay inside the workspace, secrets stay out of it, and nothing leaves the machine."""
 
 import time
+from ast import literal_eval
 from contextlib import suppress
 from ipaddress import ip_address
+from itertools import product
 
 import pandas as pd
 import psutil
@@ -10,6 +12,7 @@ import pytest
 
 from cupola import CupolaError, train, tune
 from cupola.catalog.mirror import mirror_models
+from cupola.cli.inspecting import profiles
 from cupola_adapters.scorer import MOST_MODEL_BYTES, Scorer
 from palantir_models.transforms import ModelOutput
 from postgres import PASSWORD
@@ -80,6 +83,73 @@ def test_credentials_are_in_no_output_and_no_file(repo, postgres, monkeypatch, t
     runs_said = [run.stdout + run.stderr for run in runs]
     assert ":(hidden)@127.0.0.1" in runs[0].stdout
     assert PASSWORD not in repr([runs_said, stored, files])
+
+
+def test_a_profiles_secret_takes_effect_and_is_on_no_command_line(repo):
+    repo.write(
+        "profiles/own.toml",
+        r"""
+        [LOGIN]
+        hadoop.fs.s3a.secret.key = 'made-up-1 =\#é'
+        driver.extraJavaOptions = '-Ddb.password="made-up-2 x" -Dmode=fast'
+        """,
+    )
+    defaults = repo.write("../conf/spark-defaults.conf", "spark.from.defaults yes")
+    repo.write(
+        "jobs.py",
+        """
+        import psutil
+        from transforms.api import Output, configure, transform_df
+
+        @configure(profile=["LOGIN"])
+        @transform_df(Output("/seen"))
+        def seen(ctx):
+            context = ctx.spark_session.sparkContext
+            seen = [
+                context._jsc.hadoopConfiguration().get("fs.s3a.secret.key"),
+                *map(context._jvm.System.getProperty, ["db.password", "mode"]),
+                context.getConf().get("spark.from.defaults"),
+                " ".join(psutil.Process(context._jvm.ProcessHandle.current().pid()).cmdline()),
+            ]
+            return ctx.spark_session.range(1).selectExpr(f"'{repr(seen).encode().hex()}' AS seen")
+        """,
+    )
+    repo.build(SPARK_CONF_DIR=str(defaults.parent))
+    seen = bytes.fromhex(repo.workspace.dataset("/seen").pandas()["seen"][0]).decode()
+    *values, command_line = literal_eval(seen)
+    assert values == [r"made-up-1 =\#é", "made-up-2 x", "fast", "yes"]
+    assert "-Xmx" in command_line
+    assert "made-up" not in command_line
+
+
+def test_commands_print_no_secret_and_no_escape_code(repo, capsys):
+    repo.write("profiles/own.toml", '[LOGIN]\nhadoop.fs.s3a.secret.key = "made-up-1"')
+    for names, as_json in product([None, ["LOGIN"]], [False, True]):
+        profiles(names, repo.root, as_json)
+        assert "(hidden)" in (printed := capsys.readouterr().out)
+        assert "made-up" not in printed
+
+    repo.write(
+        "jobs.py",
+        r"""
+        from transforms.api import Output, transform
+        print("loading\x1b[2J")
+
+        @transform.using(out=Output("/out\x1b[2J"))
+        def fail(out):
+            print("running\x1b[2J", "password=made-up-1")
+            raise ValueError("failing\x1b[2J")
+        """,
+    )
+    for environment in ({}, {"FORCE_COLOR": "1", "TERM": "xterm"}):
+        done = repo.cupola("build", status=1, **environment)
+        printed = done.stdout + done.stderr
+        assert "made-up" not in printed
+        assert ("\x1b[" in printed) == bool(environment)  # Cupola's own colours.
+        assert "\x1b[2J" not in printed
+        assert all(
+            rf"{word}\x1b[2J" in printed for word in ("loading", "/out", "running", "failing")
+        )
 
 
 # It notes and refuses a look-up or a connection, so nothing is sent even if the test fails.

@@ -1,17 +1,13 @@
 """Versions, numbers and values in words, the same in the terminal and in the report."""
 
-import re
 from collections.abc import Mapping
 from datetime import datetime
 
 from cupola.catalog.entries import Version
 from cupola.core.redaction import redact
+from cupola.core.terminal import printable as printable
 
 _LONGEST_CELL = 40
-# What a terminal would obey, what reorders the text around it, and what UTF-8 cannot hold.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 
 
 def counted(count: int, noun: str) -> str:
@@ -54,11 +50,6 @@ def clipped(text: str, longest: int = _LONGEST_CELL) -> str:
 
 
 def as_cell(value: object) -> str:
-    """Credentials go before the cut, after which they could not be recognised."""
+    """Return a value's start. Secrets are hidden first, since a cut one would not be recognised."""
     text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
     return clipped(redact(text))
-
-
-def printable(text: str, keep: str = "") -> str:
-    """With control characters, but for those in `keep`, spelt out as Python would."""
-    return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)

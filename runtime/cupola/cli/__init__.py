@@ -1,12 +1,14 @@
 """The `cupola` command."""
 
+import os
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from io import TextIOWrapper
+from typing import Any
 
 import typer
 
-from cupola.catalog.wording import printable
 from cupola.cli import (
     building,
     cleaning,
@@ -20,6 +22,8 @@ from cupola.cli import (
 from cupola.cli.common import errors
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
+from cupola.core.redaction import remember_secrets
+from cupola.core.terminal import PrintableStream
 
 app = typer.Typer(
     help="Run a Foundry-style transforms repository on a laptop or a Spark cluster.",
@@ -55,9 +59,14 @@ _add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "g
 def run() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    remember_secrets(os.environ)
+    # These catch what the user's modules and the libraries print in this process.
+    stdout: Any = PrintableStream(sys.stdout)
+    stderr: Any = PrintableStream(sys.stderr)
     try:
-        app(prog_name="cupola")
+        with redirect_stdout(stdout), redirect_stderr(stderr):
+            app(prog_name="cupola")
     except (CupolaError, OSError) as error:
         errors.print("Error: ", style="bold red", end="")
-        errors.print(printable(describe(error), keep="\n\t"))
+        errors.print(describe(error))
         sys.exit(1)

@@ -1,18 +1,22 @@
 """Options and output that the commands share."""
 
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
+from rich.text import Text
 
 from cupola.catalog.entries import Version
-from cupola.catalog.wording import printable
 from cupola.catalog.workspace import Workspace
+from cupola.core.redaction import redact, redact_data
 from cupola.core.strict_json import strict_json
+from cupola.core.terminal import printable, printable_lines
 
 _MOST_ROWS_FOLDED = 500
 
@@ -25,9 +29,36 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standar
 Reference = Annotated[str, typer.Argument(help="An alias, ALIAS@N or MODEL@champion.")]
 
 
+class _SafeConsole(Console):
+    """Hides secrets and spells out control characters in all that it prints."""
+
+    @property
+    def file(self) -> IO[str]:
+        # Console unwraps one stand-in for the stream, and a progress bar adds a second.
+        stream = sys.stderr if self.stderr else sys.stdout
+        while hasattr(stream, "rich_proxied_file"):
+            stream = stream.rich_proxied_file
+        return self._file or stream
+
+    @file.setter
+    def file(self, stream: IO[str]) -> None:
+        self._file = stream
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable_lines(redact(text)), **options)
+
+    def render(
+        self, renderable: RenderableType, options: ConsoleOptions | None = None
+    ) -> Iterable[Segment]:
+        for text, style, control in super().render(renderable, options):
+            yield Segment(text if control else printable_lines(redact(text)), style, control)
+
+
 def _console(stderr: bool) -> Console:
     # No markup or emoji codes: aliases, values and messages are the user's text.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = _SafeConsole(
+        stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
     if not console.is_terminal:
         console.width = 10_000
     return console
@@ -45,12 +76,15 @@ def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Vers
 
 
 def print_json(value: object) -> None:
-    print(strict_json(value, default=str, indent=2))
+    print(strict_json(redact_data(value, by_name=False), lambda v: redact(str(v)), indent=2))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     """Rich folds long cells to the terminal, and is too slow for thousands of rows."""
-    lines = [["" if c is None else printable(str(c)) for c in row] for row in [headings, *rows]]
+    lines = [
+        ["" if cell is None else printable(redact(str(cell))) for cell in row]
+        for row in [headings, *rows]
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if output.is_terminal and len(lines) < _MOST_ROWS_FOLDED:
         from rich.table import Column, Table

@@ -1,5 +1,6 @@
 """`cupola ls`, `show`, `log` and `profiles`. None of them starts Spark or imports user code."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ import typer
 
 from cupola.catalog.entries import JobRecord, Version
 from cupola.catalog.mirror import model_uri
-from cupola.catalog.wording import as_cell, cause_of, in_words, printable, size_of, when
+from cupola.catalog.wording import as_cell, cause_of, in_words, size_of, when
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import (
     AsJson,
@@ -19,6 +20,8 @@ from cupola.cli.common import (
     print_json,
     print_table,
 )
+from cupola.core.redaction import redact_settings, remember_secrets
+from cupola.core.terminal import printable
 from cupola_profiles import Catalogue, Machine, on_machine
 
 
@@ -50,9 +53,11 @@ def show(
     catalog, version = workspace.catalog, find_version(workspace, alias)
     job = catalog.job(version.job_id) if version.job_id else None
     details = job.details if job else {}
+    parameters = details.get("parameters", {})
+    remember_secrets(parameters)  # Earlier releases stored them in clear.
     facts: dict[str, Any] = _origin(version, job) | {
         "profiles": job.profiles if job else [],
-        "parameters": details.get("parameters", {}),
+        "parameters": redact_settings(parameters),
         "checks": {
             c["name"]: "passed" if c["passed"] else "failed" for c in details.get("checks", ())
         },
@@ -120,7 +125,9 @@ def profiles(
     """List the Spark profiles, or show what a combination of them does on this machine."""
     catalogue = Catalogue(repo)
     if not names:
-        known = catalogue.profiles.values()
+        known = [
+            replace(p, settings=redact_settings(p.settings)) for p in catalogue.profiles.values()
+        ]
         if json:
             print_json(list(map(vars, known)))
             return
@@ -129,12 +136,13 @@ def profiles(
         return
     resolution = catalogue.resolve(names)
     settings = on_machine(resolution, Machine.this())
-    here = settings.jvm | settings.session
+    asked = redact_settings(resolution.settings)
+    here = redact_settings(settings.jvm | settings.session)
     if json:
-        print_json({"asked": resolution.settings, "on_this_machine": here, "notes": settings.notes})
+        print_json({"asked": asked, "on_this_machine": here, "notes": settings.notes})
         return
-    asked = [(key, value, resolution.set_by[key]) for key, value in resolution.settings.items()]
-    print_table(["setting", "value", "from"], asked)
+    sources = [(key, value, resolution.set_by[key]) for key, value in asked.items()]
+    print_table(["setting", "value", "from"], sources)
     output.print()
     print_table(["on this machine", "value"], here.items())
     for note in settings.notes:

@@ -105,11 +105,10 @@ def ui(
 
 
 def _warn_of(problem: str | None) -> None:
-    from cupola.report.diagrams import shown
-
     if problem:
-        told = shown(problem, keep="\n")
-        errors.print(f"{told}\nThis is from the catalog alone: states are unknown.", style="yellow")
+        errors.print(
+            f"{problem}\nThis is from the catalog alone: states are unknown.", style="yellow"
+        )
 
 
 def _open(url: str) -> None:
