@@ -1,16 +1,21 @@
 """MLflow outside a build, with real stores."""
 
+import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
 import mlflow
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from cupola import CupolaError, register, search, train, tune
-from cupola.catalog.mirror import mirror_models
+from cupola import CupolaError, Workspace, register, search, train, tune
+from cupola.catalog import lifecycle
+from cupola.catalog.garbage import Retention, collect
+from cupola.catalog.mirror import mirror_models, try_to_mirror
+from cupola.tracking.handover import export_model
 from palantir_models.transforms import ModelOutput
 from support import ABC, free_port, noisy_rows, run_python, serving
 from transforms.api import Input, transform
@@ -140,6 +145,103 @@ def test_a_broken_store_is_reported_and_the_model_survives(client):
         result = tune(ROWS, "y", GRID, experiment="e")
     assert len(result.adapter.predict(ROWS)) == len(ROWS)
     assert "secret" not in str(caught[0].message)
+
+
+def publish(workspace, alias, answer, promote=False):
+    model = train(ROWS.assign(y=answer + ROWS["y"] / 1e4), "y", rounds=1, verbose=False)
+    return workspace.publish(alias, model, promote)
+
+
+def promote(workspace, alias, number):
+    champion = workspace.catalog.heads([alias])[alias].champion
+    lifecycle.promote(workspace.catalog, workspace.catalog.version(alias, number), champion)
+    mirror_models(workspace)
+
+
+def answer_of(uri):
+    return round(mlflow.pyfunc.load_model(uri).predict(ROWS)["prediction"][0])
+
+
+def test_mlflows_champion_is_the_catalogs(client, tmp_path):
+    master = Workspace(tmp_path / "w")
+    publish(master, "/m", 100, promote=True)
+    publish(Workspace(master.path, "dev"), "/m", 200)
+    promote(master, "/m", 2)
+    assert answer_of("models:/m@champion") == 200
+    assert len(family(client, "/m")[0]) == 2
+
+    client.delete_registered_model("m")  # Its numbers start again from 1.
+    publish(master, "/m", 300)
+    assert answer_of("models:/m@champion") == 200
+    promote(master, "/m", 1)
+    assert answer_of("models:/m@champion") == 100
+
+    lifecycle.roll_back(master.catalog, master.catalog.version("/m", 3))
+    mirror_models(master)
+    assert answer_of("models:/m/latest") == 300
+
+
+def test_a_damaged_model_fails_alone_and_can_expire(client, tmp_path, workspace):
+    for alias in ("/a", "/a", "/b"):
+        workspace.put(alias, train(ROWS, "y", rounds=1, verbose=False))
+    damaged = workspace.catalog.version("/a", 1)
+    (workspace.catalog.folder(damaged) / "state/spec.json").write_text("{}")
+    assert "/a@1: The model file" in try_to_mirror(workspace)
+    assert sorted(version.name for version in client.search_model_versions()) == ["a", "b"]
+    assert collect(workspace, Retention(newest=1), (), dry_run=False).expired == [damaged]
+    assert try_to_mirror(workspace) is None
+
+
+def files_with(text, *folders):
+    files = (file for folder in folders for file in folder.rglob("*") if file.is_file())
+    return [file.name for file in files if text.encode() in file.read_bytes()]
+
+
+def test_no_secret_or_project_file_reaches_a_model_or_mlflow(client, tmp_path, workspace):
+    url = "postgresql://me:made-up-7@db/shop"
+    (tmp_path / "pyproject.toml").write_text(f'index = "{url}"')
+    (tmp_path / "uv.lock").write_text("version = 1")
+    model = train(ROWS, "y", rounds=1, verbose=False)
+
+    @transform(out=ModelOutput("/model"))
+    def fit(out):
+        experiment = out.create_experiment(url)
+        experiment.log_params({"source": url, "db": {"pwd": "made-up-7"}, "max_tokens": 5})
+        experiment.log_table("sources", pd.DataFrame({"url": [url]}))
+        out.publish(model, experiment=experiment, origin=url, api_key="made-up-7")
+
+    workspace.build(fit)
+    assert files_with("made-up-7", workspace.path) == []
+    # As earlier releases stored it.
+    run_file = workspace.catalog.folder(workspace.catalog.version("/model")) / "run.json"
+    run_file.write_text(run_file.read_text().replace("(hidden)", "made-up-7"))
+    mirror_models(workspace)
+    export_model(model, tmp_path / "exported")
+    assert files_with("made-up-7", tmp_path, workspace.path / "mlflow") == ["pyproject.toml"]
+    params = family(client, "/model")[0][0].data.params
+    assert (params["source"], params["max_tokens"]) == ("postgresql://me:(hidden)@db/shop", "5")
+
+
+def test_an_exports_sample_holds_no_training_value(tmp_path):
+    rows = pd.DataFrame(
+        {
+            "city": ["Bern", "example 1"] * 50,
+            "code": pd.Categorical([0, 1, 2, 3] * 25),
+            "salary": range(50_000, 50_100),
+            "constant": 3.0,
+            "born": pd.date_range("1980-01-01", periods=100),
+        }
+    )
+    model = train(rows.assign(y=range(100)), "y", features=list(rows), rounds=5, verbose=False)
+    export_model(model, tmp_path / "out")
+    sample = pd.DataFrame(json.loads((tmp_path / "out/sample_input.json").read_text()))
+    dated = sample.assign(born=pd.to_datetime(sample["born"]))
+    assert [name for name in rows if dated[name].isin(list(rows[name])).any()] == []
+    expected = json.loads((tmp_path / "out/sample_predictions.json").read_text())
+    answers = [row["prediction"] for row in expected]
+    assert model.predict(dated)["prediction"].tolist() == pytest.approx(answers)
+    assert len(set(answers)) > 2
+    assert (tmp_path / "out/data/model/state/profile.json").read_text() == "{}"
 
 
 WRITER = """

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,8 +11,9 @@ from sqlalchemy import Connection, select
 
 from cupola.catalog.catalog import read_versions
 from cupola.catalog.entries import Version
-from cupola.catalog.tables import heads, job_inputs, registrations, versions
+from cupola.catalog.tables import files, heads, job_inputs, registrations, versions
 from cupola.catalog.workspace import Workspace
+from cupola.core.checksums import is_intact
 from cupola.tracking.store import TrackingStore
 
 
@@ -52,7 +53,8 @@ def collect(
         stored = read_versions(connection)
         in_use = [number for claim in found if claim.is_alive for number in claim.version_ids]
         store = TrackingStore.for_workspace(workspace.path)
-        needed = _needed(connection, stored, retention, pins, in_use, store)
+        awaited = _awaited_by_mlflow(connection, stored, store, catalog.storage)
+        needed = _needed(connection, stored, retention, pins, [*in_use, *awaited])
         expired = [v for v in stored if v.id not in needed and not v.expired]
         if not dry_run:
             for version in expired:
@@ -73,13 +75,30 @@ def collect(
     return Garbage(expired, aborted, size)
 
 
+def _awaited_by_mlflow(
+    connection: Connection, stored: list[Version], store: TrackingStore, storage: Path
+) -> Iterator[int]:
+    """Yield the models that MLflow lacks, except damaged ones, which it can never be given."""
+    query = select(registrations.c.version_id).filter_by(store=store.key)
+    registered = set(connection.scalars(query))
+    for version in stored:
+        if version.kind == "model" and not version.expired and version.id not in registered:
+            # A rollback has no files of its own, and shares the folder of the version that has.
+            owners = select(versions.c.id).filter_by(folder=version.folder)
+            listed = select(files.c.path, files.c.checksum).where(files.c.version_id.in_(owners))
+            if all(
+                is_intact(str(storage / version.folder / path), False, checksum)
+                for path, checksum in connection.execute(listed).all()
+            ):
+                yield version.id
+
+
 def _needed(
     connection: Connection,
     stored: list[Version],
     retention: Retention,
     pins: Collection[tuple[str, int]],
     in_use: Iterable[int],
-    store: TrackingStore,
 ) -> set[int]:
     histories, inputs = defaultdict(list), defaultdict(list)
     for version in stored:
@@ -96,10 +115,6 @@ def _needed(
     last_jobs = {head.job_id for head in current}
     last_jobs |= {by_id[head.version_id].job_id for head in current if head.version_id}
     needed |= {version_id for job_id in last_jobs for version_id in inputs[job_id]}
-    mirrored = set(
-        connection.scalars(select(registrations.c.version_id).filter_by(store=store.key))
-    )
-    needed |= {v.id for v in stored if v.kind == "model" and v.id not in mirrored}
 
     # A model needs its training data, and an append the versions under it: always earlier ones.
     links = select(versions.c.id, versions.c.parent_id)

@@ -10,6 +10,7 @@ from typing import Any
 import mlflow
 
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact_settings
 
 
 @contextmanager
@@ -25,9 +26,10 @@ def captured_into(record: RunRecord) -> Iterator[Any]:
             yield run
         client, run_id = mlflow.MlflowClient(), run.info.run_id
         logged = client.get_run(run_id).data
-        record.params |= logged.params
+        record.params |= redact_settings(logged.params)
         for name in logged.metrics:
             history = client.get_metric_history(run_id, name)
             record.metrics[name] = sorted((point.step, point.value) for point in history)
-        for image in (folder / "files").rglob("*.png"):
-            record.images[image.stem] = b64encode(image.read_bytes()).decode()
+        for image in (artifacts := folder / "files" / run_id / "artifacts").rglob("*.png"):
+            name = image.relative_to(artifacts).with_suffix("")
+            record.images[name.as_posix()] = b64encode(image.read_bytes()).decode()

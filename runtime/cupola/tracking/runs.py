@@ -6,19 +6,21 @@ import time
 from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import mlflow.pyfunc
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from sqlalchemy import NullPool, create_engine
 
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact, redact_settings, remember_secrets
 from cupola.tracking import pyfunc
+from cupola.tracking.saving import save_pyfunc
 from cupola.tracking.sqlite_store import create_whole
 from cupola.tracking.store import TrackingStore
 from palantir_models._storage import read_manifest
@@ -34,6 +36,7 @@ class Runs:
         # MLflow would retry a dead server for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        remember_secrets(os.environ)
         self._store = store
         if store.file:
             create_whole(store.file, lambda draft: MlflowClient(draft, draft))
@@ -60,9 +63,13 @@ class Runs:
         self, experiment: str, name: str | None, tags: Mapping[str, str], ago: float = 0
     ) -> str:
         started = int((time.time() - ago) * 1000)
-        return str(self.client.create_run(experiment, started, dict(tags), name).info.run_id)
+        run = self.client.create_run(
+            experiment, started, redact_settings(tags), name and redact(name)
+        )
+        return str(run.info.run_id)
 
     def log(self, run_id: str, record: RunRecord) -> None:
+        record = replace(record)  # It may have been added to since its secrets were hidden.
         now = int(time.time() * 1000)
         keys = _keys([*record.metrics, *record.params, *record.documents, *record.images])
         metrics = [
@@ -102,9 +109,9 @@ class Runs:
     def log_model(
         self, experiment: str, run_id: str, folder: Path, tags: dict[str, str] | None = None
     ) -> Any:
-        model = self.client.create_logged_model(experiment, "model", run_id, tags)
         with TemporaryDirectory() as scratch:
             _save_as_pyfunc(folder, Path(scratch) / "model")
+            model = self.client.create_logged_model(experiment, "model", run_id, tags)
             self.client.log_model_artifacts(model.model_id, f"{scratch}/model")
         self.client.finalize_logged_model(model.model_id, "READY")
         return model
@@ -113,7 +120,7 @@ class Runs:
         with suppress(MlflowException):  # It exists; any other trouble shows in the next call.
             self.client.create_registered_model(name)
         return self.client.create_model_version(
-            name, model.artifact_location, run_id, dict(tags), model_id=model.model_id
+            name, model.artifact_location, run_id, redact_settings(tags), model_id=model.model_id
         )
 
 
@@ -121,7 +128,7 @@ def _keys(names: Iterable[str]) -> dict[str, str]:
     """Distinct, and fit to be file names: one that MLflow refused would hold up every model."""
     names_by_key: dict[str, str] = {}
     for name in names:
-        key = re.sub(r"[^\w .-]|^\.|^$", "_", name)
+        key = re.sub(r"[^\w .-]|^\.|^$", "_", redact(name))
         if len(key.encode()) > _LONGEST_KEY or names_by_key.get(key, name) != name:
             key = f"{key[:50]}-{sha256(ascii(name).encode()).hexdigest()[:8]}"
         names_by_key[key] = name
@@ -134,9 +141,4 @@ def _save_as_pyfunc(folder: Path, target: Path) -> None:
     requirements = [
         f"{name.replace('sklearn', 'scikit-learn')}=={v}" for name, v in libraries.items()
     ]
-    mlflow.pyfunc.save_model(
-        str(target),
-        loader_module=pyfunc.__name__,
-        data_path=str(folder),
-        pip_requirements=requirements,
-    )
+    save_pyfunc(target, pyfunc, folder, pip_requirements=requirements)
