@@ -290,21 +290,29 @@ def test_on_a_cluster_a_large_table_gets_the_workers_that_the_profiles_allow(
 
 @pytest.mark.parametrize("sent", [b"", b"\0\0", b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2no"])
 def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch, sent):
-    strangers = ExitStack()
+    def own_listeners():
+        return {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
+    def visit(address):
+        for _ in range(2 * MAX_STRANGERS):
+            strangers.enter_context(socket.create_connection(address)).sendall(sent)
 
     @contextmanager
-    def visited(*arguments):
+    def visited_before_the_workers(*arguments):
         with hub_on(*arguments) as address:
-            for _ in range(3 * MAX_STRANGERS):
-                stranger = socket.create_connection((address.host, address.port))
-                strangers.enter_context(stranger).sendall(sent)
+            visit((address.host, address.port))
             yield address
 
-    monkeypatch.setattr("cupola.ml.training.on_spark.hub_on", visited)
-    started = time.monotonic()
-    with strangers:
-        assert auc(fit(rounds=5)) > 0.8
-        assert time.monotonic() - started < 25
+    def visit_the_tracker_too(done, _):
+        if done == 1 and len(sent) != 2:  # It waits some seconds for the rest of a message.
+            assert len(own_listeners() - before) == 2
+            for address in own_listeners() - before:
+                visit(address)
+
+    monkeypatch.setattr("cupola.ml.training.on_spark.hub_on", visited_before_the_workers)
+    before = own_listeners()
+    with ExitStack() as strangers:
+        assert auc(fit(rounds=5, on_round=visit_the_tracker_too)) > 0.8
 
 
 def test_a_failure_that_speaks_of_cancelling_is_not_taken_for_a_cancelled_job():

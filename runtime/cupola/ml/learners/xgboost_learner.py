@@ -2,7 +2,11 @@
 
 import ctypes
 import json
+import os
 import re
+import socket
+import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -23,6 +27,8 @@ _ALIASES = {
 _METRICS = {"pinball": "quantile", "poisson": "poisson-nloglik"}
 # XGBoost accepts these without a word, under objectives or growth policies that ignore them.
 _NEEDS = {"scale_pos_weight": ("binary",), "num_class": ("multiclass",)}
+_SECONDS_HELD_BACK = 8 * 3600
+_SECONDS_TO_FINISH_A_MESSAGE = 5
 
 
 class XGBoost(Learner):
@@ -117,7 +123,9 @@ class XGBoost(Learner):
         tracker = RabitTracker(n_workers=workers, host_ip=host, sortby="task")
         tracker.start()
         try:
-            yield tracker.worker_args()
+            ticket = tracker.worker_args()
+            _ignore_silent_callers(int(ticket["dmlc_tracker_port"]))
+            yield ticket
             tracker.wait_for(5)
         finally:
             with suppress(XGBoostError):  # It raises after a worker was lost.
@@ -168,6 +176,24 @@ class _Growth:
         kept = self._booster[: self._before + rounds]
         kept.set_param("device", "cpu")
         return kept
+
+
+def _ignore_silent_callers(port: int) -> None:
+    """Keep silent connections from the tracker, which would wait on each for ever.
+
+    Workers speak first, so Linux can hold back a connection until it has sent something. The
+    tracker has no setting for that, or for its socket's timeout.
+    """
+    if sys.platform != "linux":
+        return
+    import psutil
+
+    for found in psutil.net_connections("tcp"):
+        if (found.pid, found.status, found.laddr[1:]) == (os.getpid(), psutil.CONN_LISTEN, (port,)):
+            with socket.fromfd(found.fd, found.family, found.type) as listener:
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _SECONDS_HELD_BACK)
+                timeout = struct.pack("ll", _SECONDS_TO_FINISH_A_MESSAGE, 0)
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
 
 
 @contextmanager
