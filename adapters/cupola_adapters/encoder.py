@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.terminal import printable
 from cupola_adapters import vectors
 from cupola_adapters.native.base import Floats
 from cupola_adapters.spec import ModelSpec
@@ -43,19 +44,19 @@ class Encoded:
 
 class FeatureEncoder:
     def __init__(self, spec: ModelSpec) -> None:
-        self._spec = spec
+        self._spec, self._times = spec, set(spec.times)
         self._categories = {name: pa.array(values) for name, values in spec.categories.items()}
 
     def columns_read(self, available: Collection[str]) -> list[str]:
         """Which of a table's columns scoring reads; an error if some are absent."""
-        spec = self._spec
+        spec, available = self._spec, set(available)
         vector = self.vector_column(available)
         needed = [vector, *filter(None, [spec.offset])] if vector else list(spec.inputs)
         if absent := [name for name in needed if name not in available]:
             role = "its offset column" if absent == [spec.offset] else "the column(s)"
             raise CupolaError(
                 f"The model needs {role} {listed(absent)}, which the input lacks."
-                + (did_you_mean(absent[0], set(available) - set(needed)) or " Add or rename it.")
+                + (did_you_mean(absent[0], available - set(needed)) or " Add or rename it.")
             )
         return needed
 
@@ -93,7 +94,7 @@ class FeatureEncoder:
             columns = [
                 self._codes(name, read(name), unseen)
                 if name in self._categories
-                else (to_days if name in spec.times else to_numbers)(name, read(name))
+                else (to_days if name in self._times else to_numbers)(name, read(name))
                 for name in spec.features
             ]
         if spec.missing is not None:
@@ -109,7 +110,7 @@ class FeatureEncoder:
 
     def vector_column(self, available: Collection[str]) -> str | None:
         """Names are safer than positions, so another vector serves only with no feature there."""
-        spec = self._spec
+        spec, available = self._spec, set(available)
         named = [name in available for name in spec.features]
         if spec.vector in available and not all(named):
             return spec.vector
@@ -199,4 +200,4 @@ def family(kind: pa.DataType) -> str:
         return "numbers"
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return "text"
-    return str(kind).partition("[")[0]
+    return printable(str(kind).partition("[")[0])  # A struct's type holds its fields' names.

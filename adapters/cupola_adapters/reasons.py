@@ -4,7 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from cupola_adapters.encoder import Encoded
+from cupola_adapters.native.base import Floats
 from cupola_adapters.scorer import Scorer
+
+_MAX_CONTRIBUTIONS_AT_ONCE = 1 << 22
 
 
 def reason_schema(count: int) -> pa.Schema:
@@ -19,12 +22,22 @@ def reason_schema(count: int) -> pa.Schema:
 
 def reasons(scorer: Scorer, encoded: Encoded, count: int) -> list[pa.Array]:
     """The contributions sum to the margin; with several classes, to that of the winner."""
-    spec = scorer.spec
-    values = scorer.native.contributions(encoded.matrix(spec.dtype), encoded.offset)
-    values = values[np.arange(len(values)), values.sum(axis=2).argmax(axis=1)].astype(np.float64)
+    values = _contributions_to_the_winner(scorer, encoded)
     largest = np.argsort(-np.abs(values[:, :-1]), axis=1, kind="stable")[:, :count]
-    shown, names = np.take_along_axis(values, largest, axis=1), pa.array(spec.features)
+    shown, names = np.take_along_axis(values, largest, axis=1), pa.array(scorer.spec.features)
     pairs = [
         (names.take(which), pa.array(size)) for which, size in zip(largest.T, shown.T, strict=True)
     ]
     return [*(column for pair in pairs for column in pair), pa.array(values.sum(1) - shown.sum(1))]
+
+
+def _contributions_to_the_winner(scorer: Scorer, encoded: Encoded) -> Floats:
+    """The library gives every class's contributions, so it gets a few rows at a time."""
+    matrix, offset = encoded.matrix(scorer.spec.dtype), encoded.offset
+    found = np.empty((len(matrix), matrix.shape[1] + 1))
+    step = max(1, _MAX_CONTRIBUTIONS_AT_ONCE // (found.shape[1] * scorer.spec.objective.margins))
+    for start in range(0, len(matrix), step):
+        rows = slice(start, start + step)
+        values = scorer.native.contributions(matrix[rows], None if offset is None else offset[rows])
+        found[rows] = values[np.arange(len(values)), values.sum(axis=2).argmax(axis=1)]
+    return found

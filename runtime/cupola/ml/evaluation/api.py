@@ -9,13 +9,12 @@ import pandas as pd
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import as_names
+from cupola.core.terminal import printable_lines
 from cupola.ml.evaluation.measuring import Roles, measure
 from cupola.ml.evaluation.passes import booster_of
 from cupola.ml.evaluation.sums import Sums
 from cupola.ml.metrics import direction_of
 from cupola_adapters import BoosterModelAdapter
-
-_MOST_SEGMENTS = 1000
 
 
 class Evaluation:
@@ -28,14 +27,10 @@ class Evaluation:
 
     def __init__(self, sums: Sums, by: tuple[str, ...], classes: list[Any]) -> None:
         self._sums, self._classes = sums, classes
-        self.metrics = {name: float(value) for name, value in sums.metrics().items()}
-        self.rows = int(sums.totals["rows"].sum())
-        if len(sums.totals) > _MOST_SEGMENTS:
-            raise CupolaError(f"by= makes over {_MOST_SEGMENTS:,} segments. Use a coarser column.")
+        self.metrics, self.rows = sums.metrics(), sums.rows
         segments = [
-            dict(zip(by, json.loads(key) if by else (), strict=True))
-            | {"rows": int(part.totals["rows"].sum()), **part.metrics()}
-            for key, part in sums.by_segment().items()
+            dict(zip(by, json.loads(str(key)) if by else (), strict=True)) | metrics
+            for key, metrics in zip(sums.segments, sums.metrics_by_segment(), strict=True)
         ]
         self.segments = pd.DataFrame(segments).sort_values(list(by), ignore_index=True)
 
@@ -43,7 +38,7 @@ class Evaluation:
         return self.metrics[metric]
 
     def __repr__(self) -> str:
-        return str(self.segments.to_string(index=False, float_format="{:.4g}".format))
+        return printable_lines(self.segments.to_string(index=False, float_format="{:.4g}".format))
 
     def _repr_html_(self) -> str:
         return str(self.segments.to_html(index=False, float_format="{:.4g}".format))
@@ -141,18 +136,18 @@ def compare(
             f"Cannot compare on {metric!r}.{did_you_mean(metric, known)} Use one of {known}."
         )
 
-    def difference_without(block: int) -> float:
-        ours, theirs = (sums.without(block).metrics()[metric] for sums in both)
+    def difference_without(block: Any) -> float:
+        ours, theirs = (sums.metrics_without(block)[metric] for sums in both)
         return ours - theirs
 
-    blocks = both[0].totals.index
+    blocks = both[0].segments
     margin = np.inf
     if len(blocks) > 1:
         spread = np.std([difference_without(block) for block in blocks]) * np.sqrt(len(blocks) - 1)
         margin = t.ppf(0.975, len(blocks) - 1) * spread
     ours, theirs = (float(metrics[metric]) for metrics in whole)
     interval = float(ours - theirs - margin), float(ours - theirs + margin)
-    return Comparison(metric, ours, theirs, interval, int(both[0].totals["rows"].sum()))
+    return Comparison(metric, ours, theirs, interval, both[0].rows)
 
 
 def _roles(

@@ -37,7 +37,7 @@ def drift(data: Any, model: BoosterModelAdapter) -> pd.DataFrame:
             for (name, each), c in columns
         ]
 
-    totals = add_up(source, read, count, lambda a, b: list(map(np.add, a, b)))
+    totals = add_up(source, read, count, lambda a, b: list(map(np.add, a, b)), len(profile))
     rows = {
         name: (each.missing, 1 - (n[1] + n[2:].sum()) / n[0], n[1] / n[0], each.shift(n[2:]))
         for (name, each), n in zip(profile.items(), totals, strict=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,7 @@ from cupola.core.errors import CupolaError, listed
 from cupola.core.schema import quoted
 from cupola.ml.evaluation import sums
 from cupola.ml.evaluation.passes import add_up
-from cupola.ml.evaluation.sums import Sums
+from cupola.ml.evaluation.sums import Segments, Sums, check_segment_count
 from cupola.ml.training.chunks import of_role, plain
 from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
@@ -22,6 +23,7 @@ from cupola_adapters.scorer import Scorer
 
 BLOCKS = 20
 """Rows are dealt into this many, to see how much a figure owes to chance."""
+_ARRAYS_PER_CLASS = 2
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,15 @@ def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> l
     scorers = [model.scorer for model in models]
     read = [name for scorer in scorers for name in scorer.encoder.columns_read(source.names)]
     if roles.group:
+        if roles.by:
+            _check_segments(source, roles)
         return [_of_rankings(source.table, model, roles) for model in models]
 
     def of_batch(batch: pa.RecordBatch) -> list[Sums]:
-        batch = batch.filter(pc.is_valid(plain(batch[roles.label])))
-        return [_of_batch(batch, scorer, roles) for scorer in scorers] if len(batch) else []
+        if not len(batch := _labelled(batch, roles)):
+            return []
+        segments = _segments(batch, roles.by)
+        return [_of_batch(batch, segments, scorer, roles) for scorer in scorers]
 
     def add(first: list[Sums], second: list[Sums]) -> list[Sums]:
         return (
@@ -58,21 +64,39 @@ def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> l
             else first or second
         )
 
-    if not (found := add_up(source, [*read, *named], of_batch, add)):
+    width = max(len(s.spec.features) + _ARRAYS_PER_CLASS * len(s.spec.classes) for s in scorers)
+    if not (found := add_up(source, [*read, *named], of_batch, add, width)):
         raise CupolaError(f"There are no rows with a label in {roles.label!r}. Check the input.")
     return found
 
 
-def _of_batch(batch: pa.RecordBatch, scorer: Scorer, roles: Roles) -> Sums:
+def _labelled(batch: pa.RecordBatch, roles: Roles) -> pa.RecordBatch:
+    return batch.filter(pc.is_valid(plain(batch[roles.label])))
+
+
+def _check_segments(source: Source, roles: Roles) -> None:
+    """Refuse too many segments before anything is scored, at the first batch that shows them."""
+
+    def names(batch: pa.RecordBatch) -> set[Any]:
+        return set(_segments(_labelled(batch, roles), roles.by).names)
+
+    def united(first: set[Any], second: set[Any]) -> set[Any]:
+        check_segment_count(len(both := first | second))
+        return both
+
+    add_up(source, [roles.label, *(roles.by or ())], names, united)
+
+
+def _of_batch(batch: pa.RecordBatch, segments: Segments, scorer: Scorer, roles: Roles) -> Sums:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     outputs, _ = scorer.score(columns)
     weight = np.ones(len(batch))
     if roles.weight:
         weight = of_role("weight", roles.weight, batch[roles.weight]).to_numpy()
-    segment, labels, spec = _segments(batch, roles.by), plain(batch[roles.label]), scorer.spec
+    labels, spec = plain(batch[roles.label]), scorer.spec
     if not spec.classes:
         label = to_numbers(roles.label, labels).astype(np.float64)
-        return sums.of_quantities(segment, label, outputs[0].to_numpy(), weight, _centre(scorer))
+        return sums.of_quantities(segments, label, outputs[0].to_numpy(), weight, _centre(scorer))
     classes = pa.array(spec.classes)
     if pa.types.is_boolean(labels.type) and pa.types.is_integer(classes.type):
         labels = labels.cast(classes.type)
@@ -83,7 +107,7 @@ def _of_batch(batch: pa.RecordBatch, scorer: Scorer, roles: Roles) -> Sums:
             f"{listed(spec.classes)}. Leave those rows out, or train with them."
         )
     winners = pc.index_in(outputs[0], classes).to_numpy()
-    return sums.of_classes(segment, codes.to_numpy(), np.array(outputs[1:]), winners, weight)
+    return sums.of_classes(segments, codes.to_numpy(), np.array(outputs[1:]), winners, weight)
 
 
 def _centre(scorer: Scorer) -> float:
@@ -95,16 +119,22 @@ def _centre(scorer: Scorer) -> float:
     return float(scorer.outputs.to_arrow(margins)[0][0].as_py())
 
 
-def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Any:
+def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments:
     if by is None:
-        return np.random.default_rng(len(batch)).integers(BLOCKS, size=len(batch))
+        dealt = np.random.default_rng(len(batch)).integers(BLOCKS, size=len(batch))
+        of_row, blocks = pd.factorize(dealt, sort=True)
+        return Segments(tuple(blocks.tolist()), of_row)
+    of_row, columns = np.zeros(len(batch), np.int64), [plain(batch[name]) for name in by]
     if not by:
-        return 0
-    coded = [plain(batch[name]).dictionary_encode(null_encoding="encode") for name in by]
-    codes = np.array([column.indices.to_numpy() for column in coded])
-    _, first, which = np.unique(codes, axis=1, return_index=True, return_inverse=True)
-    values = zip(*(column.take(first).to_pylist() for column in coded), strict=True)
-    return np.array([json.dumps(each, default=str) for each in values], object)[which.ravel()]
+        return Segments(("[]",), of_row)
+    for column in columns:
+        coded = column.dictionary_encode(null_encoding="encode")
+        of_row, seen = pd.factorize(of_row * len(coded.dictionary) + coded.indices.to_numpy())
+        check_segment_count(len(seen))
+    example = np.empty(len(seen), np.int64)
+    example[of_row] = np.arange(len(batch))
+    values = zip(*(column.take(example).to_pylist() for column in columns), strict=True)
+    return Segments(tuple(json.dumps(each, default=str) for each in values), of_row)
 
 
 def _of_rankings(data: Any, model: BoosterModelAdapter, roles: Roles) -> Sums:
@@ -136,4 +166,5 @@ def _of_rankings(data: Any, model: BoosterModelAdapter, roles: Roles) -> Sums:
     totals: Any = each.groupBy("segment").agg(
         *(F.sum(c).alias(c) for c in ("rows", "ndcg")), F.count("*").alias("weight")
     )
-    return Sums(totals.toPandas().set_index("segment"), sums.no_rows(), sums.no_rows())
+    found = totals.toPandas().set_index("segment")
+    return Sums(tuple(found.index), {name: each.to_numpy(float) for name, each in found.items()})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from typing import TypeVar
+from functools import partial, reduce
+from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
@@ -13,8 +13,12 @@ from cupola.core.errors import CupolaError
 from cupola.core.parquet import rebatched, rows_per_batch
 from cupola.core.view import DatasetView
 from cupola.ml.tables import active_session, session
+from cupola.ml.task_errors import plain_task_errors
 from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
+
+if TYPE_CHECKING:
+    from pyspark import RDD
 
 T = TypeVar("T")
 
@@ -26,20 +30,19 @@ def add_up(
     names: Sequence[str],
     measure: Callable[[pa.RecordBatch], T],
     add: Callable[[T, T], T],
+    width: int = 0,
 ) -> T:
-    names = list(dict.fromkeys(names))
+    """Return the sum of `measure` over the table's batches. A sum's size must be bounded.
 
-    def total(parts: Iterable[T]) -> list[T]:
-        """In a balanced tree, since a sum grows and adding to it costs its whole size."""
-        sums: list[T] = []
-        for count, part in enumerate(parts, 1):
-            sums.append(part)
-            while count % 2 == 0:
-                sums[-2:], count = [add(*sums[-2:])], count // 2
-        return [reduce(add, sums)] if sums else []
+    Args:
+        width: The values that `measure` holds for each row, if they are more than the columns.
+    """
+    names = list(dict.fromkeys(names))
+    rows = rows_per_batch(max(width, len(names)))
+    join = partial(_joined, add)
 
     def of_batches(batches: Iterable[pa.RecordBatch]) -> list[T]:
-        return total(map(measure, rebatched(batches, rows_per_batch(len(names)))))
+        return reduce(join, ([measure(batch)] for batch in rebatched(batches, rows)), [])
 
     def pickled(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (pa.record_batch({"sum": [pickle.dumps(each)]}) for each in of_batches(batches))
@@ -50,17 +53,29 @@ def add_up(
         from cupola.core.spark_arrow import map_batches
 
         prepare_executors(session())
-        rows = map_batches(table, names, pickled, "sum binary").collect()
-        found = total(pickle.loads(row[0]) for row in rows)
+        parts = map_batches(table, names, pickled, "sum binary").rdd
+        found = _sum_of_tasks(parts.map(lambda row: pickle.loads(row[0])), add)
     elif spark and isinstance(table, DatasetView) and table.rows > _MOST_ROWS_ON_THE_DRIVER:
         from cupola.core.batches import flat_map_view
 
-        found = total(flat_map_view(table, names, of_batches, spark).collect())
+        found = _sum_of_tasks(flat_map_view(table, names, of_batches, spark), add)
     else:
         found = of_batches(source.batches(names))
     if not found:
         raise CupolaError("The data has no rows. Check the input.")
     return found[0]
+
+
+def _joined(add: Callable[[T, T], T], first: list[T], second: list[T]) -> list[T]:
+    """Add two lists that each hold one sum, or none."""
+    return [add(first[0], second[0])] if first and second else first or second
+
+
+def _sum_of_tasks(sums: RDD[T], add: Callable[[T, T], T]) -> list[T]:
+    """Add in a tree, so that the driver does not hold a sum from every task."""
+    join = partial(_joined, add)
+    with plain_task_errors():
+        return sums.map(lambda each: [each]).treeAggregate([], join, join, depth=3)
 
 
 def booster_of(model: object) -> BoosterModelAdapter:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from cupola.core.errors import CupolaError
+from cupola.ml.evaluation.histograms import Histograms
 from cupola_adapters.native.base import Floats
 
+MAX_SEGMENTS = 1000
 _STEPS_PER_LOGIT = 4096
 _EPSILON = np.finfo(np.float64).eps
 _PLOTTED_BINS = 20
@@ -18,43 +21,63 @@ _ROC_POINTS = 200
 
 
 @dataclass(frozen=True)
-class Sums:
-    totals: pd.DataFrame
-    """By segment."""
-    bins: pd.DataFrame
-    """By segment, class and fine bin of the prediction: weight, weighted actual and predicted."""
-    confusion: pd.DataFrame
-    """By segment, actual class and predicted class."""
+class Segments:
+    """The segments that a batch's rows fall in."""
 
-    def __add__(self, other: Sums) -> Sums:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Sums(
-            *(_summed(pd.concat(pair).reset_index(), pair[0].index.names) for pair in pairs)
-        )
+    names: tuple[Hashable, ...]
+    of_row: Floats
+    """Positions in `names`."""
 
-    def without(self, segment: Any) -> Sums:
-        return Sums(
-            *(f[f.index.get_level_values("segment") != segment] for f in vars(self).values())
-        )
-
-    def by_segment(self) -> dict[Any, Sums]:
-        tables = [(f, f.groupby(level="segment", sort=False).indices) for f in vars(self).values()]
+    def totals(self, weight: Floats, terms: dict[str, Floats]) -> dict[str, Floats]:
+        weighted = {name: weight * term for name, term in terms.items()}
         return {
-            segment: Sums(*(table.take(rows.get(segment, [])) for table, rows in tables))
-            for segment in self.totals.index
+            name: np.bincount(self.of_row, values, len(self.names))
+            for name, values in {"rows": None, "weight": weight, **weighted}.items()
         }
 
+
+@dataclass(frozen=True)
+class Sums:
+    segments: tuple[Hashable, ...]
+    totals: dict[str, Floats]
+    """Each has a row for each segment. Those about decisions have a column for each class."""
+    bins: Histograms | None = None
+    """Of all rows, by class: weight, weighted actual and predicted. Of two, the second class."""
+    segment_bins: Histograms | None = None
+    """Of a classifier, by segment and then class. Where there is one segment, `bins` serves."""
+
+    def __add__(self, other: Sums) -> Sums:
+        segments = tuple(dict.fromkeys([*self.segments, *other.segments]))
+        check_segment_count(len(segments))
+        ours, theirs = self._spread_over(segments), other._spread_over(segments)
+        return Sums(
+            segments,
+            {name: total + theirs.totals[name] for name, total in ours.totals.items()},
+            _added(ours.bins, theirs.bins),
+            _added(ours.segment_bins, theirs.segment_bins),
+        )
+
+    @property
+    def rows(self) -> int:
+        return int(self.totals["rows"].sum())
+
     def metrics(self) -> dict[str, float]:
-        total = self.totals.sum()
-        mean = total / total["weight"]
-        if "ndcg" in total:
-            return {"ndcg": mean["ndcg"]}
-        if "loss" in total:
-            return {"auc": self._auc(), "logloss": mean["loss"], **self._of_decisions()}
-        spread = mean["label_squared"] - mean["label"] ** 2
-        r2 = 1 - mean["squared"] / spread if spread > 0 else np.nan
-        errors = {name: mean[name] for name in ("mae", "mape", "bias")}
-        return {"rmse": mean["squared"] ** 0.5, "mse": mean["squared"], "r2": r2, **errors}
+        return self._metrics_of(slice(None), self.bins if self._is_of_classes else None)
+
+    def metrics_without(self, segment: Hashable) -> dict[str, float]:
+        is_kept, bins = np.array([each != segment for each in self.segments]), None
+        if self.segment_bins:
+            by_class = np.where(is_kept[:, None], np.arange(self._curves), -1)
+            bins = self.segment_bins.renumbered(self._curves, by_class.ravel())
+        return self._metrics_of(is_kept, bins)
+
+    def metrics_by_segment(self) -> Iterator[dict[str, float]]:
+        bins = self._bins_by_segment
+        areas = bins.areas().reshape(len(self.segments), -1) if bins else None
+        for position in range(len(self.segments)):
+            total = {name: each[position] for name, each in self.totals.items()}
+            figures = _metrics(total, None if areas is None else areas[position])
+            yield {"rows": int(total["rows"]), **figures}
 
     def roc(self) -> pd.DataFrame:
         curves = []
@@ -84,53 +107,61 @@ class Sums:
             parts.append(means.assign(weight=coarse["weight"], **{"class": code}))
         return pd.concat(parts, ignore_index=True)
 
+    @property
+    def _is_of_classes(self) -> bool:
+        return "loss" in self.totals
+
+    @property
+    def _curves(self) -> int:
+        assert self.bins
+        return len(self.bins.doublings)
+
+    @property
+    def _bins_by_segment(self) -> Histograms | None:
+        if self.bins and self._is_of_classes and not self.segment_bins:
+            return Histograms(self.bins.keys, self.bins.sums[:2], self.bins.doublings)
+        return self.segment_bins
+
+    def _spread_over(self, segments: tuple[Hashable, ...]) -> Sums:
+        """Return the same sums in the order of these segments, with zeros for the new ones."""
+        if segments == self.segments:
+            return self
+        position_of = {name: position for position, name in enumerate(segments)}
+        positions = np.array([position_of[name] for name in self.segments])
+        totals = {}
+        for name, total in self.totals.items():
+            totals[name] = np.zeros((len(segments), *total.shape[1:]))
+            totals[name][positions] = total
+        if bins := self._bins_by_segment:
+            numbers = positions[:, None] * self._curves + np.arange(self._curves)
+            bins = bins.renumbered(len(segments) * self._curves, numbers.ravel())
+        return Sums(segments, totals, self.bins, bins)
+
+    def _metrics_of(self, segments: slice | Floats, bins: Histograms | None) -> dict[str, float]:
+        total = {name: each[segments].sum(axis=0) for name, each in self.totals.items()}
+        return _metrics(total, bins.areas() if bins else None)
+
     def _by_class(self) -> Iterator[tuple[int, pd.DataFrame]]:
-        """Each class's bins in rising order, over all segments. Counting beats pandas' groups."""
-        classes, fine = (self.bins.index.get_level_values(n).to_numpy() for n in ("class", "bin"))
-        for code in np.flatnonzero(np.bincount(classes)).tolist():
-            chosen = classes == code
-            places = fine[chosen] - fine[chosen].min()
-            summed = {
-                name: np.bincount(places, column.to_numpy()[chosen])
-                for name, column in self.bins.items()
-            }
-            if (is_used := summed["weight"] > 0).any():
-                yield code, pd.DataFrame({name: each[is_used] for name, each in summed.items()})
-
-    def _auc(self) -> float:
-        areas = []
-        for _, bins in self._by_class():
-            hits = bins["actual"].to_numpy()
-            others = bins["weight"].to_numpy() - hits
-            if hits.sum() > 0 and others.sum() > _EPSILON * hits.sum():
-                areas.append(
-                    (hits * (others.cumsum() - others / 2)).sum() / hits.sum() / others.sum()
-                )
-        return float(np.mean(areas)) if areas else np.nan
-
-    def _of_decisions(self) -> dict[str, float]:
-        cells = (
-            self.confusion["weight"].groupby(["actual", "predicted"]).sum().unstack(fill_value=0)
+        """Yield each class's code, and its bins in rising order."""
+        assert self.bins
+        table = pd.DataFrame(
+            dict(zip(("weight", "actual", "predicted"), self.bins.sums, strict=True))
         )
-        is_binary = self.bins.index.get_level_values("class").nunique() == 1
-        codes = [0, 1] if is_binary else cells.index.union(cells.columns)
-        square = cells.reindex(index=codes, columns=codes, fill_value=0).to_numpy()
-        right, actual, predicted = square.diagonal(), square.sum(axis=1), square.sum(axis=0)
+        edges = np.searchsorted(self.bins.numbers, np.arange(self._curves + 1))
+        first_code = 1 if self._is_of_classes and self._curves == 1 else 0
+        for code, (start, stop) in enumerate(pairwise(edges), first_code):
+            bins = table[start:stop]
+            if (is_used := bins["weight"] > 0).any():
+                yield code, bins[is_used]
 
-        def averaged(over: Floats) -> float:
-            shares = np.divide(right, over, out=np.zeros(len(right)), where=over > 0)
-            return float(shares[1] if is_binary else shares.mean())
 
-        return {
-            "accuracy": right.sum() / square.sum(),
-            "precision": averaged(predicted),
-            "recall": averaged(actual),
-            "f1": averaged((actual + predicted) / 2),
-        }
+def check_segment_count(count: int) -> None:
+    if count > MAX_SEGMENTS:
+        raise CupolaError(f"by= makes over {MAX_SEGMENTS:,} segments. Use a coarser column.")
 
 
 def of_quantities(
-    segment: Any, label: Floats, predicted: Floats, weight: Floats, centre: float
+    segments: Segments, label: Floats, predicted: Floats, weight: Floats, centre: float
 ) -> Sums:
     """`centre` is near the labels, so that their squares keep their digits."""
     error = predicted - label
@@ -145,46 +176,74 @@ def of_quantities(
     # The leading bits of a float rise with its size.
     offset = (predicted - centre).astype(np.float32)
     fine = np.sign(offset).astype(np.int32) * (np.abs(offset).view(np.int32) >> 15)
-    return Sums(
-        totals(segment, weight, terms), _bins(segment, 0, fine, weight, label, predicted), no_rows()
-    )
+    bins = Histograms.of(1, np.zeros(1), fine, [weight, weight * label, weight * predicted])
+    return Sums(segments.names, segments.totals(weight, terms), bins)
 
 
 def of_classes(
-    segment: Any, label: Floats, probabilities: Floats, winners: Floats, weight: Floats
+    segments: Segments, label: Floats, probabilities: Floats, winners: Floats, weight: Floats
 ) -> Sums:
     """`probabilities` has a row for each class."""
+    classes, count = len(probabilities), len(segments.names)
+    of_label = probabilities[label, np.arange(len(label))].clip(_EPSILON, 1 - _EPSILON)
+
+    def by_class(codes: Floats, weights: Floats | None) -> Floats:
+        cells = segments.of_row * classes + codes
+        return np.bincount(cells, weights, count * classes).reshape(count, classes)
+
+    totals = segments.totals(weight, {"loss": -np.log(of_label)}) | {
+        "right": by_class(label, weight * (label == winners)),
+        "actual": by_class(label, weight),
+        "predicted": by_class(winners, weight),
+        "occurrences": by_class(label, None) + by_class(winners, None),
+    }
+    first_code = 1 if classes == 2 else 0
+    curves, probabilities = np.arange(classes - first_code)[:, None], probabilities[first_code:]
+    fine, hits = _logit_bins(probabilities), weight * (label == curves + first_code)
+    bins = Histograms.of(len(curves), curves, fine, [weight, hits, weight * probabilities])
+    segment_bins = None
+    if count > 1:
+        numbers = segments.of_row * len(curves) + curves
+        segment_bins = Histograms.of(count * len(curves), numbers, fine, [weight, hits])
+    return Sums(segments.names, totals, bins, segment_bins)
+
+
+def _logit_bins(probabilities: Floats) -> Floats:
     clipped = probabilities.clip(_EPSILON, 1 - _EPSILON)
-    fine = np.round(np.log(clipped / (1 - clipped)) * _STEPS_PER_LOGIT).astype(np.int32)
-    codes = range(len(clipped) == 2, len(clipped))
-    decisions = {"segment": segment, "actual": label, "predicted": winners, "weight": weight}
-    return Sums(
-        totals(segment, weight, {"loss": -np.log(clipped[label, np.arange(len(label))])}),
-        pd.concat(
-            [_bins(segment, k, fine[k], weight, label == k, probabilities[k]) for k in codes]
-        ),
-        _summed(pd.DataFrame(decisions), ["segment", "actual", "predicted"]),
-    )
+    bins: Floats = np.round(np.log(clipped / (1 - clipped)) * _STEPS_PER_LOGIT).astype(np.int32)
+    return bins
 
 
-def totals(segment: Any, weight: Floats, terms: dict[str, Floats]) -> pd.DataFrame:
-    weighted = {name: weight * term for name, term in terms.items()}
-    return _summed(
-        pd.DataFrame({"segment": segment, "rows": 1, "weight": weight, **weighted}), ["segment"]
-    )
+def _added(first: Histograms | None, second: Histograms | None) -> Histograms | None:
+    return first + second if first and second else None
 
 
-def no_rows() -> pd.DataFrame:
-    return pd.DataFrame({"segment": [], "weight": []}).set_index("segment")
+@np.errstate(invalid="ignore", divide="ignore")  # A segment's weights may all be zero.
+def _metrics(total: dict[str, Floats], areas: Floats | None) -> dict[str, float]:
+    mean = {name: float(each / total["weight"]) for name, each in total.items() if not each.ndim}
+    if "ndcg" in total:
+        return {"ndcg": mean["ndcg"]}
+    if areas is not None:
+        known = areas[~np.isnan(areas)]
+        auc = float(known.mean()) if len(known) else np.nan
+        return {"auc": auc, "logloss": mean["loss"], **_of_decisions(total)}
+    spread = mean["label_squared"] - mean["label"] ** 2
+    r2 = 1 - mean["squared"] / spread if spread > 0 else np.nan
+    errors = {name: mean[name] for name in ("mae", "mape", "bias")}
+    return {"rmse": mean["squared"] ** 0.5, "mse": mean["squared"], "r2": r2, **errors}
 
 
-def _bins(
-    segment: Any, code: int, fine: Floats, weight: Floats, actual: Floats, predicted: Floats
-) -> pd.DataFrame:
-    keys = {"segment": segment, "class": code, "bin": fine}
-    values = {"weight": weight, "actual": weight * actual, "predicted": weight * predicted}
-    return _summed(pd.DataFrame(keys | values), list(keys))
+def _of_decisions(total: dict[str, Floats]) -> dict[str, float]:
+    right, actual, predicted = total["right"], total["actual"], total["predicted"]
+    judged = [1] if len(right) == 2 else total["occurrences"] > 0
 
+    def averaged(over: Floats) -> float:
+        shares = np.divide(right, over, out=np.zeros(len(right)), where=over > 0)
+        return float(shares[judged].mean())
 
-def _summed(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    return frame.groupby(keys, sort=False).sum()
+    return {
+        "accuracy": float(right.sum() / actual.sum()),
+        "precision": averaged(predicted),
+        "recall": averaged(actual),
+        "f1": averaged((actual + predicted) / 2),
+    }
