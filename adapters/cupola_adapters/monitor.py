@@ -14,8 +14,10 @@ from cupola_adapters.profile import FeatureProfile
 
 OnDrift = Literal["report", "fail", "ignore"]
 
-_WELL_FILLED = 0.1
-_LARGE_RUN = 1000
+_MAX_MISSING_IF_WATCHED = 0.5
+_SHARE_LEFT_OF_A_LOST_FEATURE = 0.1
+MIN_ROWS_FOR_A_LOSS = 30
+_MIN_ROWS_FOR_A_LOSS_TO_UNSEEN = 100  # A small batch may well be all of one new shop.
 _RISE_THAT_IS_DRIFT = 0.1
 _MOST_FINDINGS = 10
 
@@ -39,11 +41,7 @@ class Monitor:
             job.audits[self] = self
 
     def observe(self, encoded: Encoded) -> None:
-        counts: Counter[Any] = Counter({("unseen", name): n for name, n in encoded.unseen.items()})
-        for name, column in zip(self._features, encoded.columns, strict=True):
-            counts["missing", name] = int(np.count_nonzero(np.isnan(column)))
-        counts["rows"] = encoded.rows
-        self._tally.add(counts)
+        self._tally.add(count_missing(self._features, encoded))
 
     @property
     def unseen(self) -> dict[str, int]:
@@ -51,31 +49,62 @@ class Monitor:
         return {name: n for name in self._features if (n := counts["unseen", name])}
 
     def findings(self) -> list[str]:
-        counts = self._tally.counts
-        if not (rows := counts["rows"]) or self._on_drift == "ignore":
+        return self.judge(self._tally.counts)
+
+    def judge(self, counts: Counter[Any]) -> list[str]:
+        """Return what is worth telling of these counts, or raise if they should stop scoring."""
+        if not counts["rows"] or self._on_drift == "ignore":
             return []
-        told, drifted, emptied = [], [], []
-        for name in self._features:
-            missing, unseen, usual = (
-                counts["missing", name],
-                counts["unseen", name],
-                self._usual.get(name),
-            )
-            rise = missing / rows - (usual or 0)
-            # Three standard errors more, so that a few rows are not taken for a trend.
-            has_drifted = rise > _RISE_THAT_IS_DRIFT + 1.5 / rows**0.5
-            if has_drifted or unseen:
-                before = "" if usual is None else f"; {usual:.1%} were missing in training"
-                now = f"{missing - unseen:,} null and {unseen:,} unseen in {rows:,} rows"
-                told.append(f"{name!r}: {now}{before}")
-            drifted += [name] * has_drifted
-            is_well_filled = usual is not None and usual < _WELL_FILLED
-            emptied += [name] * (is_well_filled and missing == rows >= _LARGE_RUN)
-        if failing := drifted if self._on_drift == "fail" else emptied:
-            fault = "drifted" if self._on_drift == "fail" else "had no usable value"
-            cause = f"{listed(failing)} {fault}"
-            remedy = 'Check the joins upstream. To score such rows anyway, pass on_drift="ignore".'
-            raise CupolaError(
-                "\n".join([f"In the scored rows, {cause}.", *told[:_MOST_FINDINGS], remedy])
-            )
-        return told[:_MOST_FINDINGS]
+        drifted = self.drifted(counts)
+        lost = [name for name in drifted if self._is_lost(name, counts)]
+        unseen = [name for name in self._features if counts["unseen", name]]
+        worst_first = list(dict.fromkeys([*lost, *drifted, *unseen]))
+        told = [self._describe(name, counts) for name in worst_first[:_MOST_FINDINGS]]
+        if self._on_drift == "fail" and drifted:
+            cause = f"{listed(drifted)} drifted"
+        elif lost:
+            is_total = all(counts["missing", name] == counts["rows"] for name in lost)
+            cause = f"{listed(lost)} had {'no' if is_total else 'hardly any'} usable value"
+        else:
+            return told
+        remedy = 'Check the joins upstream. To score such rows anyway, pass on_drift="ignore".'
+        raise CupolaError("\n".join([f"In the scored rows, {cause}.", *told, remedy]))
+
+    def drifted(self, counts: Counter[Any]) -> list[str]:
+        """Return the features that are missing far more often than in training."""
+        rows = counts["rows"]
+        # Three standard errors more, so that a few rows are not taken for a trend.
+        allowed = _RISE_THAT_IS_DRIFT + 1.5 / rows**0.5
+        return [
+            name
+            for name in self._features
+            if counts["missing", name] / rows - self._usual.get(name, 0) > allowed
+        ]
+
+    def _is_lost(self, name: str, counts: Counter[Any]) -> bool:
+        rows, usual = counts["rows"], self._usual.get(name)
+        if usual is None or usual >= _MAX_MISSING_IF_WATCHED or rows < MIN_ROWS_FOR_A_LOSS:
+            return False
+        usable = rows - counts["missing", name]
+        if rows < _MIN_ROWS_FOR_A_LOSS_TO_UNSEEN:
+            usable += counts["unseen", name]
+        return usable <= _SHARE_LEFT_OF_A_LOST_FEATURE * (1 - usual) * rows
+
+    def _describe(self, name: str, counts: Counter[Any]) -> str:
+        missing, unseen, usual = (
+            counts["missing", name],
+            counts["unseen", name],
+            self._usual.get(name),
+        )
+        before = "" if usual is None else f"; {usual:.1%} were missing in training"
+        now = f"{missing - unseen:,} null and {unseen:,} unseen in {counts['rows']:,} rows"
+        return f"{name!r}: {now}{before}"
+
+
+def count_missing(features: Sequence[str], encoded: Encoded) -> Counter[Any]:
+    """Count the rows, and for each feature the missing values and the unseen ones among them."""
+    counts: Counter[Any] = Counter({("unseen", name): n for name, n in encoded.unseen.items()})
+    for name, column in zip(features, encoded.columns, strict=True):
+        counts["missing", name] = int(np.count_nonzero(np.isnan(column)))
+    counts["rows"] = encoded.rows
+    return counts

@@ -5,9 +5,12 @@ from typing import Any
 from cupola.core.errors import CupolaError
 from cupola_adapters.native.base import NativeModel, Recovered
 from cupola_adapters.native.lightgbm_model import LightGBMModel
+from cupola_adapters.native.xgboost_hooks import keep_settings_on_boosters
 from cupola_adapters.native.xgboost_model import XGBoostModel
 
 LEARNERS: dict[str, type[NativeModel]] = {"xgboost": XGBoostModel, "lightgbm": LightGBMModel}
+
+keep_settings_on_boosters()
 
 
 def recover(booster: Any) -> Recovered:

@@ -59,7 +59,7 @@ class XGBoostModel(NativeModel):
         fit = _fit_settings(booster)
         if not isinstance(booster, xgboost.Booster):
             booster = booster.get_booster()
-        fit = json.loads(booster.attr(_FIT_ATTRIBUTE) or "{}") | fit
+        fit = _noted_fit(booster) | fit
         model_file = bytes(booster.save_raw("json"))
         document = json.loads(model_file)
         learner = document["learner"]
@@ -131,10 +131,16 @@ def why_no_gpu(ordinal: int) -> str | None:
     return None if used == device else f"XGBoost finds no device {device}"
 
 
-def remember_fit(fitted: Any, vector_names: Sequence[str] | None) -> None:
-    """Note on a SparkXGB model's booster the settings that `get_booster()` would lose."""
-    settings = {"features": vector_names} | _fit_settings(fitted)
-    fitted.get_booster().set_attr(**{_FIT_ATTRIBUTE: json.dumps(settings)})
+def remember_fit(fitted: Any, booster: Any, vector_names: Sequence[str] | None = None) -> None:
+    """Note on an estimator's booster the settings that it would otherwise lose."""
+    noted = _noted_fit(booster)
+    settings = noted | ({"features": vector_names} if vector_names else {}) | _fit_settings(fitted)
+    if settings != noted:
+        booster.set_attr(**{_FIT_ATTRIBUTE: json.dumps(settings)})
+
+
+def _noted_fit(booster: Any) -> dict[str, Any]:
+    return dict(json.loads(booster.attr(_FIT_ATTRIBUTE) or "{}"))
 
 
 def _fit_settings(fitted: Any) -> dict[str, Any]:

@@ -32,7 +32,8 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         with slots_reserved(spark, settings["num_workers"]):
             fitted = plain_fit(estimator, dataset, params)
         metadata = {field.name: field.metadata for field in dataset.schema}
-        remember_fit(fitted, names_in(metadata.get(settings["featuresCol"], {})))
+        names = names_in(metadata.get(settings["featuresCol"], {}))
+        remember_fit(fitted, fitted.get_booster(), names)
         return fitted
 
     Estimator.fit = fit  # type: ignore[method-assign,assignment]
