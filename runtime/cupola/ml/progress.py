@@ -6,6 +6,8 @@ from typing import Self
 
 from tqdm import tqdm
 
+from cupola.core.terminal import printable
+
 _SECONDS_BETWEEN_LINES = 5
 
 
@@ -26,6 +28,7 @@ class Progress:
             self._bar.close()
 
     def update(self, done: int, status: str) -> None:
+        status = printable(status)
         if self._bar is not None:
             self._bar.set_postfix_str(status, refresh=False)
             self._bar.update(done - self._bar.n)

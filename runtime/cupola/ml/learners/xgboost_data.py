@@ -55,7 +55,7 @@ def _summary(table: Table, max_bin: int) -> Floats:
     """
     matrix = table.training.matrix
     points = _POINTS_PER_BIN * max_bin
-    height = max([points + max_bin + 2, *table.category_counts.values()])
+    height = max([min(len(matrix), points) + max_bin + 2, *table.category_counts.values()])
     summary = np.full((matrix.shape[1], height), np.nan, np.float32)
     sample = matrix[: max(_FEWEST_ROWS_SORTED, _MOST_VALUES_SORTED // matrix.shape[1])]
     if len(sample) < len(matrix):

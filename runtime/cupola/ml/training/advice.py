@@ -22,20 +22,20 @@ def advise(problem: Problem, sample: Chunk, in_float32: bool) -> Iterator[str]:
         order = np.argsort(values, kind="stable")
         distinct = np.unique(values[~np.isnan(values)])
         is_whole = bool((distinct == np.floor(distinct)).all())
-        if name in columns.categorical:
-            is_id = len(sample.extras[str(position)].unique()) == len(sample)
+        if name in columns.categorical_set:
+            is_id = len(sample.extras[str(problem.chunk_positions[name])].unique()) == len(sample)
         else:
             is_proven = len(sample) >= _ROWS_THAT_PROVE_AN_ID or _NAMED_AS_AN_ID.search(name)
             is_id = bool(is_whole and len(distinct) == len(sample) and is_proven)
 
-        if in_float32 and (is_whole or name in columns.times) and _merges(distinct):
+        if in_float32 and (is_whole or name in columns.time_set) and _merges(distinct):
             yield (
                 f"XGBoost rounds {name!r} to 32 bits, which merges values that differ. "
                 "Subtract a base value from it, or use learner='lightgbm'."
             )
         if len(sample) < _FEWEST_ROWS:
             continue
-        if is_id and name not in columns.times:
+        if is_id and name not in columns.time_set:
             yield f"{name!r} differs in every row, as an id does. If so, pass it in exclude=."
         if _predicts(labels[order], bool(problem.classes)):
             yield (

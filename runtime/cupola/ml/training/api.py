@@ -14,7 +14,7 @@ from cupola.ml.training.boosting import CURVES, Assignment, Watch
 from cupola.ml.training.links import OnRound
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.recipe import Recipe
-from cupola.ml.training.summary import describe_data, in_words, record_of, say
+from cupola.ml.training.summary import describe_data, in_words, record_of, record_of_fit, say
 from cupola.tracking.live import LiveRun
 from cupola_adapters import BoosterModelAdapter
 
@@ -139,9 +139,10 @@ def fit(
 
         booster, history = data.fit(work, placement, after_round)
     adapter = data.problem.adapter(booster)
-    adapter.training = record_of(adapter, data, recipe, placement, history, notes)
+    fitted = record_of_fit(recipe, history, placement.workers, placement.site.threads)
+    adapter.training = record_of(adapter, data, replace(fitted, notes=notes))
     if verbose:
-        again = ", then refitted on all rows" * (work.fits == 2)
+        again = ", then refitted on all rows" if history.was_refitted else ""
         say([f"Kept {history.rounds} round(s){again}: {in_words(adapter.training.last_metrics)}."])
     return adapter
 

@@ -29,6 +29,7 @@ class History:
     """The recipe's metric on the validation rows, by number of rounds."""
     watched: str | None = None
     was_cut_short: bool = False
+    was_refitted: bool = False
     training_rows: int = 0
     validation_rows: int = 0
 
@@ -68,7 +69,9 @@ class Assignment:
         booster, history = self._fit(self.recipe, share.table(self.holdout), link, connect(0))
         if self.fits == 2 and not history.was_cut_short:
             again = replace(self.recipe, rounds=history.rounds, early_stopping=None)
-            booster, _ = self._fit(again, share.table(None), link, connect(1))
+            refitted, second = self._fit(again, share.table(None), link, connect(1))
+            if not second.was_cut_short:  # Otherwise the history would describe another model.
+                booster, history.was_refitted = refitted, True
         return booster, history
 
     def _fit(

@@ -84,10 +84,12 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
     if columns.vector:
         matrix[:] = vectors.unpack(columns.vector, batch[columns.vector], len(matrix))
     for position, name in enumerate(() if columns.vector else columns.features):
-        if name in columns.categorical:
+        if name in columns.categorical_set:
             extras[str(position)] = plain(batch[name])
         else:
-            matrix[position] = (to_days if name in columns.times else to_numbers)(name, batch[name])
+            matrix[position] = (to_days if name in columns.time_set else to_numbers)(
+                name, batch[name]
+            )
 
     hashed = [values for name, values in extras.items() if name != "held_out"]
     row_key = _keys([*matrix, *map(_comparable, hashed)], seed)

@@ -1,13 +1,16 @@
 """The part that each column plays, decided from the schema alone."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import Names, as_names
+from cupola.core.terminal import printable
 from cupola.ml.training.sources import Source
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family
@@ -26,6 +29,24 @@ class Columns:
     vector: str | None = None
     """The column whose slots are the features."""
     notes: tuple[str, ...] = field(default=(), compare=False)
+    named: frozenset[str] = field(default=frozenset(), repr=False)
+    """The features that the user asked for by name."""
+
+    @cached_property
+    def categorical_set(self) -> frozenset[str]:
+        return frozenset(self.categorical)
+
+    @cached_property
+    def time_set(self) -> frozenset[str]:
+        return frozenset(self.times)
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return these columns less some categorical features."""
+        return replace(
+            self,
+            features=tuple(name for name in self.features if name not in names),
+            categorical=tuple(name for name in self.categorical if name not in names),
+        )
 
     @property
     def read(self) -> list[str]:
@@ -46,7 +67,8 @@ def choose_columns(
         raise CupolaError(f"features= repeats {listed(repeated)}. Name each column once.")
 
     free = given or [name for name in source.names if name not in roles.values()]
-    kinds = {name: _kind(source.type_of(name)) for name in free if name not in excluded}
+    unwanted = set(excluded)
+    kinds = {name: _kind(source.type_of(name)) for name in free if name not in unwanted}
     vector = next((name for name, kind in kinds.items() if kind == "vector"), None)
     if not given and kinds.get(vectors.COLUMN) == "vector":
         kinds, vector = {vectors.COLUMN: "vector"}, vectors.COLUMN
@@ -56,10 +78,11 @@ def choose_columns(
     unusable = [name for name, kind in kinds.items() if kind in ("vector", None)]
     if unusable and (given or len(unusable) == len(kinds) or coded[:1] == unusable):
         raise CupolaError(
-            f"Column {unusable[0]!r} is {source.type_of(unusable[0])}. A feature is a number, "
-            "text, boolean or time; a vector must be the only one, with no categorical=."
+            f"Column {unusable[0]!r} is {printable(str(source.type_of(unusable[0])))}. "
+            "A feature is a number, text, boolean or time; a vector must be the only one, with no "
+            "categorical=."
         )
-    kinds = {name: kind for name, kind in kinds.items() if name not in unusable}
+    kinds = {name: kind for name, kind in kinds.items() if kind not in ("vector", None)}
     for name in set(coded) - kinds.keys():
         raise CupolaError(f"categorical= names {name!r}, not a feature.{did_you_mean(name, kinds)}")
     _check_width(len(kinds))
@@ -71,6 +94,7 @@ def choose_columns(
         categorical=tuple(name for name, kind in kinds.items() if kind == "category"),
         times=tuple(name for name, kind in kinds.items() if kind == "time"),
         notes=(left_out,) if unusable else (),
+        named=frozenset([*given, *coded]),
     )
 
 

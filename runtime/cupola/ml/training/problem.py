@@ -1,8 +1,8 @@
 """What is to be learnt: the task, the classes and the categories, decided from the survey."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.ml.learners.base import Task
+from cupola.ml.training.categories import choose_categories
 from cupola.ml.training.chunks import Chunk
 from cupola.ml.training.columns import Columns
 from cupola.ml.training.survey import MOST_CLASSES, Survey
@@ -27,12 +28,27 @@ _HIGHEST_RELEVANCE = 30
 
 @dataclass(frozen=True)
 class Problem:
-    columns: Columns
+    columns_read: Columns
+    """As the chunks hold them. A categorical one that has no `categories` is not a feature."""
     task: Task
     classes: tuple[Any, ...]
     categories: Mapping[str, tuple[Any, ...]]
     threshold: float | None = None
     profile: Mapping[str, FeatureProfile] = field(default_factory=dict)
+
+    @cached_property
+    def left_out(self) -> frozenset[str]:
+        return self.columns_read.categorical_set.difference(self.categories)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.columns_read.without(self.left_out)
+
+    @cached_property
+    def chunk_positions(self) -> dict[str, int]:
+        """Where each feature is in a chunk."""
+        read = enumerate(self.columns_read.features)
+        return {name: position for position, name in read if name not in self.left_out}
 
     @property
     def family(self) -> str:
@@ -44,10 +60,12 @@ class Problem:
         return {i: len(self.categories[name]) for i, name in positions if self.categories.get(name)}
 
     def matrix(self, chunk: Chunk) -> Floats:
-        matrix = chunk.matrix.copy() if self.categories else chunk.matrix
-        for position, name in enumerate(self.columns.features):
+        if not self.columns_read.categorical:
+            return chunk.matrix
+        matrix = chunk.matrix.take(list(self.chunk_positions.values()), axis=1)
+        for position, (name, in_chunk) in enumerate(self.chunk_positions.items()):
             if name in self.categories:
-                codes = to_codes(name, chunk.extras[str(position)], pa.array(self.categories[name]))
+                codes = to_codes(name, chunk.extras[str(in_chunk)], pa.array(self.categories[name]))
                 matrix[:, position] = to_numbers(name, codes)
         return matrix
 
@@ -117,14 +135,20 @@ def pose_problem(
             raise CupolaError("One offset added to every class changes nothing. Leave offset= out.")
     else:
         _check_quantity(label, survey, task)
-    categories = dict(earlier.categories) if earlier else {}
-    for name in (name for name in columns.categorical if name not in categories):
-        categories[name] = _categories(name, columns, survey, max_categories, notes)
+    if earlier:
+        categories = dict(earlier.categories)
+    else:
+        categories = choose_categories(columns, survey, max_categories, notes)
     problem = Problem(columns, task, classes, categories)  # type: ignore[arg-type]
+    if not (features := problem.columns.features):
+        raise CupolaError(
+            f"There is no feature to train on: the values of {listed(columns.features)} hardly "
+            "repeat, as with an id. Add other columns, or name these in features=."
+        )
     assert survey.sample
     values = problem.matrix(survey.sample).T
     return replace(
-        problem, profile=profile_of(columns.features, categories, values, survey.sample["copies"])
+        problem, profile=profile_of(features, categories, values, survey.sample["copies"])
     )
 
 
@@ -178,21 +202,3 @@ def _check_quantity(label: str, survey: Survey, task: str) -> None:
             f"{label!r} runs from {low:g} to {high:g}, and a {task} task needs {need}. "
             "Mend or drop those rows."
         )
-
-
-def _categories(
-    name: str, columns: Columns, survey: Survey, most: int, notes: list[str]
-) -> tuple[Any, ...]:
-    position = str(columns.features.index(name))
-    counts = survey.counts[position]
-    if counts is not None and len(counts) <= most:
-        return tuple(sorted(counts))
-    if counts is None and survey.sample:  # Too many to count, so the sample finds the frequent.
-        counts = Counter(survey.sample.extras[position].drop_null().to_pylist())
-    ranked = sorted(Counter(counts).items(), key=lambda pair: (-pair[1], pair[0]))
-    kept = sorted(value for value, count in ranked[:most] if count > 1)
-    notes.append(
-        f"{name!r} has more values than max_categories={most:,}. "
-        f"Its {len(kept):,} most frequent are kept, and the rest count as missing."
-    )
-    return tuple(kept)

@@ -7,11 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.ml.learners.base import Learner, Params, Task
 from cupola.ml.metrics import Metric
 from cupola.ml.training.problem import Problem, family_of
 
+_BY_POSITION = (
+    "monotone_constraints",
+    "interaction_constraints",
+    "feature_contri",
+    "max_bin_by_feature",
+    "cegb_penalty_feature_lazy",
+    "cegb_penalty_feature_coupled",
+    "forcedsplits_filename",
+    "forcedbins_filename",
+)
 _ROUNDS = 100
 _ROUNDS_WITH_EARLY_STOPPING = 1000
 
@@ -69,6 +79,12 @@ class Recipe:
             watched = learner.metric_name(metric.watched, problem.task)
             if params.setdefault(learner.metric_key, watched) != watched:
                 raise CupolaError(f"metric= and the params' {learner.metric_key} differ. Keep one.")
+        for name in _BY_POSITION:
+            if problem.left_out and not isinstance(params.get(name, {}), Mapping):
+                raise CupolaError(
+                    f"{name!r} counts the features by position, and ids are left out of them: "
+                    f"{listed(sorted(problem.left_out))}. List the features in features=."
+                )
         if isinstance(signs := params.get("monotone_constraints"), Mapping):
             ordered = set(features) - set(problem.categories)
             for name in signs.keys() - ordered:

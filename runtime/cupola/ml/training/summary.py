@@ -1,11 +1,13 @@
 """What a fit says while it runs, and what it leaves on record."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from cupola.core.errors import listed
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact_settings
+from cupola.core.terminal import printable_lines
 from cupola.ml.training.boosting import History
-from cupola.ml.training.placement import Placement
 from cupola.ml.training.preparation import Prepared
 from cupola.ml.training.recipe import Recipe
 from cupola_adapters import BoosterModelAdapter
@@ -30,28 +32,24 @@ def in_words(metrics: Mapping[str, float]) -> str:
 
 def say(lines: Iterable[str]) -> None:
     for line in lines:
-        print(line, flush=True)
+        print(printable_lines(line), flush=True)
 
 
-def record_of(
-    adapter: BoosterModelAdapter,
-    data: Prepared,
-    recipe: Recipe,
-    placement: Placement,
-    history: History,
-    notes: list[str],
-) -> RunRecord:
+def as_stored(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return settings as a record keeps them: as text, and without their secrets."""
+    return {name: str(value) for name, value in redact_settings(settings).items()}
+
+
+def record_of_fit(recipe: Recipe, history: History, workers: int, threads: int) -> RunRecord:
+    """Return a fit's settings and curves."""
     settings = {
-        "task": data.problem.task,
-        **data.problem.columns.roles,
         **recipe.params,
         "early_stopping": recipe.early_stopping,
-        "workers": placement.workers,
-        "threads": placement.site.threads,
+        "workers": workers,
+        "threads": threads,
         "device": "cuda" if recipe.on_gpu else "cpu",
         "training_rows": history.training_rows,
         "validation_rows": history.validation_rows,
-        "unlabelled_rows": data.survey.unlabelled,
     }
     # The rounds after the best were measured but are not in the model, so the curves end there.
     metrics = {
@@ -59,12 +57,27 @@ def record_of(
         for name, curve in history.curves.items()
     }
     if recipe.metric and history.scores:
-        score = history.rounds, history.scores[history.rounds]
-        metrics.setdefault(f"validation_{recipe.metric.name}", [score])
-    is_linear = recipe.params.get("booster") == "gblinear"
+        curve = metrics.setdefault(f"validation_{recipe.metric.name}", [])
+        if not curve or curve[-1][0] < history.rounds:
+            curve.append((history.rounds, history.scores[history.rounds]))
     return RunRecord(
-        params={name: str(value) for name, value in settings.items() if value is not None},
+        params=as_stored({name: value for name, value in settings.items() if value is not None}),
         metrics={name: curve for name, curve in metrics.items() if curve},
-        notes=[*data.notes, *notes, *data.advice],
+    )
+
+
+def record_of(adapter: BoosterModelAdapter, data: Prepared, fitted: RunRecord) -> RunRecord:
+    """Return a model's whole record: that of its fit, with what is known of its data."""
+    task, roles = data.problem.task, data.problem.columns.roles
+    is_linear = fitted.params.get("booster") == "gblinear"
+    return RunRecord(
+        params={
+            "task": task,
+            **roles,
+            **fitted.params,
+            "unlabelled_rows": str(data.survey.unlabelled),
+        },
+        metrics=fitted.metrics,
+        notes=[*data.notes, *fitted.notes, *data.advice],
         documents={} if is_linear else {"importance": adapter.importance().to_dict()},
     )

@@ -12,6 +12,7 @@ import cloudpickle
 from cupola.core.errors import CupolaError
 from cupola.core.names import as_names
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact_settings
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON
 from cupola.ml.metrics import Direction, find_metric
@@ -137,10 +138,10 @@ def _search(
 ) -> TuneResult:
     arrangement, settings, data = finish.arrangement, finish.settings, finish.arrangement.data
     signature = {
-        "space": f"{proposer.signature} {sorted(settings.fixed.items())}",
+        "space": f"{proposer.signature} {sorted(redact_settings(settings.fixed).items())}",
         "metric": settings.metric.name,
         "direction": settings.metric.direction,
-        "data": f"{data.survey.fingerprint} {data.problem.columns} {arrangement.holdouts}",
+        "data": f"{data.survey.fingerprint} {data.problem.columns_read} {arrangement.holdouts}",
     }
     is_automl = isinstance(proposer, AutoML)
     # A fit is given up by what it measures each round, so that must rank fits as the metric does.
@@ -153,10 +154,11 @@ def _search(
         if arrangement.where == "executors":
             evaluate = stack.enter_context(in_tasks(session(), cloudpickle.dumps(evaluate)))
         study = stack.enter_context(open_study(options, signature, OPENINGS if is_automl else 10))
-        ledger = Ledger(study, settings.metric.name)
+        ledger = Ledger(study, settings.metric.name, proposer)
         options.run(
             ledger, proposer, evaluate, data.resources.spark, arrangement.at_once, run, batch_size,
             reserve=lambda: finish.seconds_after(ledger.best),
+            max_trial_seconds=finish.max_trial_seconds,
         )  # fmt: skip
     assert ledger.best
     untuned = BoosterTrials(settings, arrangement.fit, False, False)

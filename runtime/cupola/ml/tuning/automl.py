@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from optuna import Study
+from optuna import Study, Trial
 from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial
 
 from cupola.ml.learners import LEARNERS
 from cupola.ml.tuning.finish import Finish
@@ -86,6 +87,9 @@ class AutoML:
             learner, values = openings[asked]
             study.enqueue_trial(dict(zip(_SPACES[learner], values, strict=True), learner=learner))
         return self._ask(study, self._rate, 2 * _SHARE_FOR_ONE_TRIAL * self._budget)
+
+    def params_of(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
+        return dict(trial.user_attrs["params"])
 
     def _is_time_to_slow(self, rough: list[Entry], asked: int) -> bool:
         last_wave = self.total and self.total - self._finish.arrangement.at_once

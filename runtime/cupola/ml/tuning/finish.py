@@ -1,14 +1,15 @@
 """From the winning trial to the model that `tune` returns."""
 
+import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from cupola.ml.learners import find_learner
 from cupola.ml.training.api import fit
 from cupola.ml.training.boosting import Watch
-from cupola.ml.training.summary import say
+from cupola.ml.training.links import OnRound
+from cupola.ml.training.summary import record_of, say
 from cupola.ml.tuning.arrangement import Arrangement
 from cupola.ml.tuning.ledger import Entry
 from cupola.ml.tuning.trials import Settings
@@ -38,6 +39,15 @@ class Finish:
         binning = bool(share) * self.arrangement.data.values / _VALUES_BINNED_PER_SECOND
         return binning + trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
 
+    def max_trial_seconds(self) -> float:
+        """Return how long a trial that starts now may take.
+
+        Folds leave no model of their own, so the final fit must still have time after them.
+        """
+        if not (folds := self.arrangement.folds):
+            return math.inf
+        return (self.end - time.monotonic()) / (1 + 1 / (folds - 1) + _SHARE_FOR_THE_ADAPTER)
+
     def params(self, best: Entry) -> dict[str, Any]:
         """All of the winner's settings, with the rounds that it kept in place of early stopping."""
         learner = find_learner(best.drawn.get("learner", self.settings.learner))
@@ -53,23 +63,37 @@ class Finish:
         return kept | best.outcome.found
 
     def adapter(self, best: Entry) -> BoosterModelAdapter:
-        """A final fit that would overrun the budget gives way to the winning trial's own model."""
-        own: Callable[[], BoosterModelAdapter] | None = best.outcome.model
-        if own and not self.refit:
-            return own()
+        """Return a model with all of the winner's rounds.
+
+        A final fit that would overrun the budget gives way to the winning trial's own model.
+        Cross-validated and resumed trials have none, so after them it runs to its end.
+        """
+        own, data = best.outcome.model, self.arrangement.data
+        if own is None:
+            adapter = self._final_fit(best, None)
+            if self._is_late():
+                _note(adapter, "The final fit ran past time_budget, as there was no other model.")
+            return adapter
+        if self.refit and not self._is_late():
+            adapter = self._final_fit(best, lambda *_: self._is_late())
+            if adapter.scorer.spec.rounds == best.outcome.found["rounds"] or not self._is_late():
+                return adapter
+        adapter = own()
+        adapter.training = record_of(adapter, data, adapter.training)
+        if self.refit:
+            _note(adapter, "The time ran out for the final fit. The winning trial's model is kept.")
+        return adapter
+
+    def _final_fit(self, best: Entry, on_round: OnRound | None) -> BoosterModelAdapter:
         data = self.arrangement.data
         recipe = replace(self.settings, fixed={}).recipe(self.params(best))
         rows = replace(data, holdout=None) if self.refit or self.arrangement.folds else data
-        done = []
+        return fit(rows, recipe, False, on_round, False, Watch())
 
-        def is_late(rounds: int, _: object) -> bool:
-            done.append(rounds)
-            return time.monotonic() > self.end + _SECONDS_OF_GRACE
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.end + _SECONDS_OF_GRACE
 
-        adapter = fit(rows, recipe, False, is_late, False, Watch())
-        if done and done[-1] < recipe.rounds:
-            adapter = own() if own else adapter
-            note = f"The time ran out at round {done[-1]} of {recipe.rounds} of the final fit."
-            adapter.training.notes.append(note + " The winning trial's model is kept." * bool(own))
-            say(adapter.training.notes[-1:])
-        return adapter
+
+def _note(adapter: BoosterModelAdapter, note: str) -> None:
+    adapter.training.notes.append(note)
+    say([note])

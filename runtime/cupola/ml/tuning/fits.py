@@ -19,8 +19,16 @@ from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.share import Share
 from cupola_adapters.native.base import Floats
 
-Later = Callable[[int], Any]
-"""Gives the booster with this many rounds."""
+
+@dataclass(frozen=True)
+class Later:
+    """A fit's booster before it is copied, and where it was grown."""
+
+    with_rounds: Callable[[int], Any]
+    workers: int
+    threads: int
+
+
 Fit = Callable[[Recipe, Watch, OnRound], tuple[Later | None, History]]
 
 
@@ -51,7 +59,7 @@ class WholeTable:
         growth = growths[0] if len(growths) == 1 else _Folds(growths)
         history = boost(recipe, growth, _pooled(tables), Alone(on_round), watch)
         idle.append(binned)
-        return (growth.booster if len(growths) == 1 else None), history
+        return (Later(growth.booster, 1, site.threads) if len(growths) == 1 else None), history
 
     def _tables_for(self, learner: Learner) -> list[Table]:
         chunks, problem, holdouts, _ = self._given
@@ -67,7 +75,8 @@ def across_workers(data: Prepared) -> Fit:
         placement = data.place(recipe, [])
         work = Assignment(data.problem, recipe, data.holdout, False, placement.site, watch)
         booster, history = data.fit(work, placement, on_round)
-        return partial(recipe.learner.rounds_of, booster), history
+        with_rounds = partial(recipe.learner.rounds_of, booster)
+        return Later(with_rounds, placement.workers, placement.site.threads), history
 
     return fit
 

@@ -11,8 +11,11 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from cupola.core.record import RunRecord
+from cupola.core.redaction import HIDDEN, redact_settings
+from cupola.core.terminal import printable_lines
+from cupola.ml.training.summary import as_stored
 from cupola.ml.tuning.orders import Outcome
-from cupola.ml.tuning.spaces import Draw
+from cupola.ml.tuning.spaces import Draw, Proposer
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
@@ -32,7 +35,7 @@ class Entry:
         notes = [*["Cut short by the time budget."] * outcome.truncated]
         return RunRecord(
             name=f"trial {outcome.number}",
-            params={name: str(value) for name, value in self.params.items()},
+            params=as_stored(self.params),
             metrics={name: [(0, value)] for name, value in values.items() if value is not None},
             notes=notes + ["Pruned."] * (outcome.state == "pruned"),
             error=outcome.error,
@@ -40,7 +43,7 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, study: Study, metric: str) -> None:
+    def __init__(self, study: Study, metric: str, proposer: Proposer) -> None:
         self.study, self.metric = study, metric
         self._sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
         self.entries: list[Entry] = []
@@ -51,12 +54,18 @@ class Ledger:
         """Those that were running when an earlier search was killed."""
         for trial in list(study.get_trials(deepcopy=False)):
             params, stored = trial.user_attrs.get("params"), trial.user_attrs.get("outcome")
+            if params is not None and HIDDEN in repr(params):
+                params = proposer.params_of(trial)
             if stored and trial.state.is_finished():
                 self._note(Entry(params or {}, Outcome(**stored)))
             elif params is not None and stored:
                 self.add(Draw(Trial(study, trial._trial_id), params), Outcome(**stored))
             elif params is not None:
                 self.interrupted.append(Draw(Trial(study, trial._trial_id), params))
+
+    def begin(self, draw: Draw) -> None:
+        """Store a trial's settings, so that it can run again after a kill."""
+        draw.trial.set_user_attr("params", redact_settings(draw.params))
 
     def hold(self, draw: Draw, outcome: Outcome) -> None:
         """Stored, so that a kill cannot lose it, but not yet shown to the sampler."""
@@ -81,7 +90,8 @@ class Ledger:
     def why_no_winner(self) -> str:
         failed = [entry for entry in self.entries if entry.outcome.state == "failed"]
         if first := min(failed, key=lambda entry: entry.outcome.number, default=None):
-            return f"No trial succeeded. The first, {first.drawn}, failed:\n{first.outcome.error}"
+            drawn, error = redact_settings(first.drawn), first.outcome.error
+            return printable_lines(f"No trial succeeded. The first, {drawn}, failed:\n{error}")
         if any(entry.outcome.state == "pruned" for entry in self.entries):
             return "Every trial was pruned. Loosen the pruner."
         return "No trial finished within time_budget. Allow more time, or try cheaper settings."

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
 from cupola.ml.progress import Progress
 from cupola.ml.tuning.ledger import Entry, Ledger
 from cupola.ml.tuning.orders import Evaluator, Order, Outcome, failure
@@ -35,6 +36,7 @@ class Loop:
     batch_size: int
     deadline: Callable[[], float]
     """On the monotonic clock. It may move as the cost of what follows the search becomes known."""
+    max_trial_seconds: Callable[[], float]
     in_order: bool
     """Tell results by trial number, at fixed points, so that timing cannot change the draws."""
     prunes: bool
@@ -74,9 +76,10 @@ class Loop:
                 return []
             self._tell(self._arrived.pop(oldest))
         batch: list[Order] = []
+        seconds = min(seconds, self.max_trial_seconds())
         best = replace(self.ledger.best.outcome, model=None) if self.ledger.best else None
         while len(batch) < self.batch_size and (draw := self._draw()):
-            draw.trial.set_user_attr("params", draw.params)
+            self.ledger.begin(draw)
             self._pending[draw.trial.number] = draw
             batch.append(Order(draw.trial.number, draw.params, min(draw.seconds, seconds), best))
         return batch
@@ -98,10 +101,10 @@ class Loop:
                 self.spark.sparkContext.setJobGroup(self._job_group, "Search", True)
             for outcome in self.evaluate(batch, self._should_prune if self.prunes else None):
                 waiting.discard(outcome.number)
-                self._inbox.put(outcome)
+                self._inbox.put(_redacted(outcome))
         except BaseException as error:
             for number in waiting:
-                self._inbox.put(failure(number, error, started))
+                self._inbox.put(_redacted(failure(number, error, started)))
         finally:
             self._inbox.put(None)
 
@@ -141,3 +144,8 @@ class Loop:
     def _tell(self, outcome: Outcome) -> None:
         draw = self._pending.pop(outcome.number)
         self.on_entry(self.ledger.add(draw, outcome), outcome)
+
+
+def _redacted(outcome: Outcome) -> Outcome:
+    """Only the driver knows all the secrets that a trial's error may quote."""
+    return replace(outcome, error=redact(outcome.error)) if outcome.error else outcome

@@ -12,6 +12,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from cupola.core.errors import CupolaError
+from cupola.ml.training.summary import say
 from cupola.ml.tuning.ledger import Entry, Ledger
 from cupola.ml.tuning.loop import Loop
 from cupola.ml.tuning.orders import Evaluator, Outcome
@@ -49,9 +50,9 @@ class SearchOptions:
     def end(self) -> float:
         return self.began + (self.time_budget or math.inf)
 
-    def say(self, text: object) -> None:
+    def say(self, text: str) -> None:
         if self.verbose:
-            print(text, flush=True)
+            say([text])
 
     @contextmanager
     def tracked(self, name: str) -> Iterator[tuple[LiveRun, list[Any]]]:
@@ -74,6 +75,7 @@ class SearchOptions:
         run: LiveRun,
         batch_size: int = 1,
         reserve: Callable[[], float] = lambda: 0.0,
+        max_trial_seconds: Callable[[], float] = lambda: math.inf,
     ) -> None:
         """`reserve` gives the seconds to leave for what follows the search."""
 
@@ -88,6 +90,7 @@ class SearchOptions:
             concurrency,
             self.batch_size or batch_size,
             deadline=lambda: self.end - reserve() - run.backlog,
+            max_trial_seconds=max_trial_seconds,
             in_order=self.seed is not None and not self.time_budget and proposer.learns,
             prunes=bool(self.pruner),
             on_entry=log,

@@ -5,6 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from cupola.core.record import RunRecord
+from cupola.core.redaction import redact_settings
+from cupola.core.terminal import printable
+from cupola.ml.training.summary import as_stored
 from cupola.ml.tuning.ledger import Ledger
 from cupola.ml.tuning.studies import quiet_optuna
 from cupola_adapters import BoosterModelAdapter
@@ -31,7 +34,7 @@ class SearchResult:
         self.trials = ledger.frame()
         self.concurrency = ledger.most_at_once()
         self.record = RunRecord(
-            params={name: str(value) for name, value in self.best_params.items()},
+            params=as_stored(self.best_params),
             metrics={f"best_{self.metric}": [(0, self.best_score)]},
             trials=[entry.record(self.metric) for entry in ledger.entries],
         )
@@ -42,8 +45,8 @@ class SearchResult:
         counts = ", ".join(
             f"{n} {state}" for state, n in self.trials["state"].value_counts().items()
         )
-        return (
-            f"Best {self.metric} {self.best_score:.5g} with {self.best_params}; "
+        return printable(
+            f"Best {self.metric} {self.best_score:.5g} with {redact_settings(self.best_params)}; "
             f"trials: {counts}, up to {self.concurrency} at once"
         )
 

@@ -77,7 +77,7 @@ def search(
         evaluator = _Objective(objective, metric, log_models)
         evaluate, at_once = _placed(evaluator, where, options, stack)
         study = stack.enter_context(open_study(options, signature))
-        ledger = Ledger(study, name)
+        ledger = Ledger(study, name, proposer)
         options.run(ledger, proposer, evaluate, active_session(), at_once, run)
         results.append(SearchResult(ledger))
     result: SearchResult = results[0]

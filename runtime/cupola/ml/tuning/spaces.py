@@ -5,7 +5,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 from optuna import Study, Trial
@@ -15,9 +15,11 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import remember_secrets
+from cupola.ml.tuning.secret_choices import SecretChoices, TrialWithSecrets
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.ledger import Ledger
@@ -68,6 +70,9 @@ class Proposer(Protocol):
     def draw(self, ledger: "Ledger") -> Draw | None:
         """None when there is nothing more to try."""
 
+    def params_of(self, trial: Trial | FrozenTrial) -> Params:
+        """Return the settings of a trial that was drawn, secrets included."""
+
 
 def proposer_for(space: Space, trials: int | None, has_budget: bool, seed: int | None) -> Proposer:
     if callable(space):
@@ -75,30 +80,41 @@ def proposer_for(space: Space, trials: int | None, has_budget: bool, seed: int |
     else:
         if not isinstance(space, Mapping) or not space:
             raise CupolaError("A space maps each name to a list of values or a distribution.")
-        distributions = {name: _distribution(name, values) for name, values in space.items()}
+        choices = SecretChoices({name: _distribution(name, each) for name, each in space.items()})
+        distributions = choices.distributions
         axes = {name: _values(distribution) for name, distribution in distributions.items()}
         size = math.prod(len(axis) if axis else math.inf for axis in axes.values())
         are_lists = all(isinstance(d, CategoricalDistribution) for d in distributions.values())
         if size <= (trials or 0) or (are_lists and trials is None):
-            return _Grid(distributions, axes, int(size))
-        proposer = _Sampled(distributions, axes, size, trials, seed)
+            return _Grid(choices, axes, int(size))
+        proposer = _Sampled(choices, axes, size, trials, seed)
     if trials is None and not has_budget:
         raise CupolaError("This space is not a grid, so say when to stop: trials= or time_budget=.")
     return proposer
 
 
-class _Grid:
+class _Mapped:
+    """A space that maps names to distributions."""
+
+    def __init__(self, choices: SecretChoices) -> None:
+        self._choices, self._distributions = choices, choices.distributions
+        self.signature = repr(self._distributions)
+
+    def params_of(self, trial: Trial | FrozenTrial) -> Params:
+        return self._choices.revealed(trial.params)
+
+
+class _Grid(_Mapped):
     learns = False
 
-    def __init__(self, distributions: dict[str, Any], axes: dict[str, Any], size: int) -> None:
+    def __init__(self, choices: SecretChoices, axes: dict[str, Any], size: int) -> None:
         if size > MOST_GRID_POINTS:
             raise CupolaError(
                 f"The grid has {size:,} points, and the limit is {MOST_GRID_POINTS:,}. "
                 "Pass trials= to sample it."
             )
+        super().__init__(choices)
         self.total: int | None = size
-        self.signature = repr(distributions)
-        self._distributions = distributions
         # Points that differ only in their rounds come together, so that one fit can serve them.
         names = sorted(axes, key=lambda name: name == "rounds")
         products = itertools.product(*(axes[name] for name in names))
@@ -113,23 +129,23 @@ class _Grid:
                 self._seen.add(_key(point))
                 study.enqueue_trial(point)
                 trial = study.ask(self._distributions)
-                return Draw(trial, trial.params)
+                return Draw(trial, self.params_of(trial))
         return None
 
 
-class _Sampled:
+class _Sampled(_Mapped):
     learns = True
 
     def __init__(
         self,
-        distributions: dict[str, Any],
+        choices: SecretChoices,
         axes: dict[str, Any],
         size: float,
         trials: int | None,
         seed: int | None,
     ) -> None:
-        self.total, self.signature = trials, repr(distributions)
-        self._distributions, self._axes, self._size = distributions, axes, size
+        super().__init__(choices)
+        self.total, self._axes, self._size = trials, axes, size
         self._random = random.Random(seed)
         self._seen: set[str] | None = None
 
@@ -147,7 +163,7 @@ class _Sampled:
             study.enqueue_trial(point)
             trial = study.ask(self._distributions)
         seen.add(_key(trial.params))
-        return Draw(trial, trial.params)
+        return Draw(trial, self.params_of(trial))
 
 
 class _Defined:
@@ -161,7 +177,13 @@ class _Defined:
 
     def draw(self, ledger: "Ledger") -> Draw | None:
         trial = ledger.study.ask()
-        return Draw(trial, self._define(trial))
+        return Draw(trial, self.params_of(trial))
+
+    def params_of(self, trial: Trial | FrozenTrial) -> Params:
+        """Asked again, a trial suggests what it did before."""
+        params = self._define(cast(Trial, TrialWithSecrets(trial)))
+        remember_secrets(params)
+        return params
 
 
 def _distribution(name: str, values: Any) -> BaseDistribution:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+from cupola.core.record import RunRecord
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import Params
 from cupola.ml.metrics import Metric, direction_of
 from cupola.ml.training.boosting import Watch
 from cupola.ml.training.problem import Problem
 from cupola.ml.training.recipe import Recipe, canonical
+from cupola.ml.training.summary import record_of_fit
 from cupola.ml.tuning.fits import Fit
 from cupola.ml.tuning.orders import Order, Outcome, ShouldPrune, failure
 
@@ -90,7 +92,12 @@ class BoosterTrials:
             )
             is_best = not order.best or self.settings.metric.is_better(score, order.best.score or 0)
             if booster and (self.keeps_every_model or (is_best and not referee.has_pruned)):
-                outcome.model = _LaterAdapter(self.settings.problem, partial(booster, rounds))
+                own = replace(history, rounds=rounds)
+                outcome.model = _LaterAdapter(
+                    self.settings.problem,
+                    partial(booster.with_rounds, rounds),
+                    record_of_fit(recipe, own, booster.workers, booster.threads),
+                )
             yield outcome
 
 
@@ -135,11 +142,17 @@ class _Referee:
 class _LaterAdapter:
     """Copying a booster takes time, so it waits until the model is wanted or must travel."""
 
-    def __init__(self, problem: Problem, booster: Callable[[], Any]) -> None:
-        self._problem, self._booster = problem, booster
+    def __init__(self, problem: Problem, booster: Callable[[], Any], record: RunRecord) -> None:
+        self._problem, self._booster, self._record = problem, booster, record
 
     def __call__(self) -> Any:
-        return self._problem.adapter(self._booster())
+        return _adapter(self._problem, self._booster(), self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self._problem.adapter, self._booster())
+        return partial, (_adapter, self._problem, self._booster(), self._record)
+
+
+def _adapter(problem: Problem, booster: Any, record: RunRecord) -> Any:
+    adapter = problem.adapter(booster)
+    adapter.training = record
+    return adapter
