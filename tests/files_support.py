@@ -5,10 +5,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+import pytest
+from typer.testing import CliRunner
 
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.formats.reading import Reader
 from cupola.catalog.staging import StagingArea
+from cupola.cli import app
 from cupola.core.schema import Schema
 
 
@@ -21,6 +24,13 @@ class Imported:
     @property
     def values(self):
         return self.table.to_pydict()
+
+
+@pytest.fixture(name="cupola")
+def cupola_command(workspace, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPOLA_WORKSPACE", str(workspace.path))
+    monkeypatch.chdir(tmp_path)
+    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).output
 
 
 def saved(file, contents):

@@ -1,9 +1,12 @@
-"""JSON Lines, workbooks, folders and Delta tables."""
+"""JSON, Arrow files, workbooks, folders and Delta tables."""
 
+import gzip
 import json
 import struct
 import zlib
 from datetime import date, datetime
+from decimal import Decimal
+from random import Random
 from uuid import uuid4
 
 import openpyxl
@@ -11,8 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyarrow import feather
 
 from cupola import CupolaError
+from cupola.core.schema import Schema
 from files_support import imported, saved
 
 
@@ -41,6 +46,119 @@ def test_json_lines_keep_their_values(tmp_path):
 def test_a_bad_json_line_is_named(tmp_path, line):
     with pytest.raises(CupolaError, match="Line 2 of"):
         imported(tmp_path / "a.jsonl", '{"a": 1}\n' + line)
+
+
+def test_json_of_any_shape_is_read_back(tmp_path):
+    random = Random(0)
+
+    def maker(depth):
+        scalars = [
+            lambda: random.randrange(-(2**63), 2**63),
+            random.random,
+            lambda: random.random() < 0.5,
+            lambda: random.choice(["", "null", 'q"\\', "é\n", "1.50", "\u2028", "{"]),
+        ]
+        if (kind := random.randrange(6 if depth else 4)) == 4:
+            item = maker(depth - 1)
+            scalars.append(lambda: [item() for _ in range(random.randrange(3))])
+        elif kind == 5:
+            members = {key: maker(depth - 1) for key in ("a", "b.c", "*")}
+            scalars.append(lambda: {key: make() for key, make in members.items()})
+        make = scalars[min(kind, 4)]
+        return lambda: None if random.random() < 0.1 else make()
+
+    columns = {f"c{n}": maker(3) for n in range(40)}
+    rows = [{name: make() for name, make in columns.items()} for _ in range(60)]
+    lines = "\n".join(map(json.dumps, rows))
+    assert imported(tmp_path / "a.jsonl", lines).table.to_pylist() == rows
+    array = gzip.compress(json.dumps(rows, indent=1, ensure_ascii=False).encode("utf-16"))
+    assert imported(tmp_path / "a[1].json.gz", array).table.to_pylist() == rows
+
+
+def test_json_numbers_keep_their_digits_where_they_matter(tmp_path):
+    file = saved(tmp_path / "a.json", '[{"v": 1.10, "price": 99999999999999.99}]')
+    assert imported(file, text=["v"]).values["v"] == ["1.10"]
+    stored = Schema.from_arrow(pa.schema({"price": pa.decimal128(18, 2)}))
+    assert imported(file, appended_to=stored).values["price"] == [Decimal("99999999999999.99")]
+    assert imported(file, '{"id": 1234567890123456789.0}').values["id"] == ["1234567890123456789.0"]
+
+
+def test_json_objects_keyed_by_ids_are_maps(tmp_path):
+    saved(tmp_path / "1.jsonl", '{"by": {"first": {"note": "x"}}}')
+    saved(
+        tmp_path / "2.jsonl", "".join(f'{{"by": {{"u{n}": {{"n": {n}}}}}}}\n' for n in range(300))
+    )
+    result = imported(tmp_path)
+    assert result.values["by"][::300] == [
+        [("first", {"note": "x", "n": None})],
+        [("u299", {"note": None, "n": 299})],
+    ]
+    few = imported(tmp_path / "3.jsonl", '{"by": {"u": {"note": "y", "n": 1}}}', result.schema)
+    assert few.values["by"] == [[("u", {"note": "y", "n": 1})]]
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("a.json", lambda: '[{"a": 1},', "does not end with ]"),
+        ("a.json", lambda: '[{"a": 1} {"a": 2}]', r"Cannot read .*a\.json: Malformed"),
+        ("a.json", lambda: '[{"a": 1}, 2]', "Item 2 of .* not a valid JSON object"),
+        ("a.json", lambda: "[]", "is empty"),
+        (
+            "a.jsonl",
+            lambda: '{"a": 1}\n\n{"a": [{"k": 1, "k": 2}]}',
+            "Line 3 .* repeats the key 'k'",
+        ),
+        ("a.jsonl", lambda: '{"a":' * 400 + "1" + "}" * 400, "nested more than 32 deep"),
+        ("a.jsonl", lambda: "".join(f'{{"u{n}": 1}}\n' for n in range(5000)), "5,000 different"),
+        ("a.jsonl", lambda: '{"a": "' + "x" * (69 << 20), "a line of over 64 MB"),
+        ("a.csv", lambda: "a,b\n1," + "x" * (65 << 20), "a line of over 64 MB"),
+        ("a.arrow", lambda: "a,b\n", "Cannot read"),
+    ],
+)
+def test_a_bad_or_oversized_file_is_refused(tmp_path, name, contents, message):
+    with pytest.raises(CupolaError, match=message):
+        imported(tmp_path / name, contents())
+
+
+def test_arrow_files_and_streams(tmp_path):
+    rows = pa.table({"n": [1, None], "s": pa.array(["a", "a"]).dictionary_encode(), "l": [[1], []]})
+    rows = rows.append_column("view", pa.array(["x", None], pa.string_view()))
+    feather.write_feather(rows, tmp_path / "a.feather", chunksize=1)
+    with pa.ipc.new_stream(tmp_path / "a.arrow", rows.schema) as stream:
+        stream.write(rows)
+    saved(tmp_path / "a.arrows.gz", gzip.compress((tmp_path / "a.arrow").read_bytes()))
+    for name in ("a.feather", "a.arrow", "a.arrows.gz"):
+        assert imported(tmp_path / name).values == rows.to_pydict()
+    assert len(imported(tmp_path).table) == 6
+
+
+def test_a_sheet_with_a_stray_cell_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"] = "n", 1
+    book.create_sheet("Stray")["XFD1048576"] = "x"
+    book.save(file := tmp_path / "a.xlsx")
+    with pytest.raises(CupolaError, match=r"'Stray' .* reaches to XFD1048576"):
+        imported(file)
+    assert imported(file, sheet="Sheet").values == {"n": [1]}
+
+
+def test_later_parquet_files_keep_their_columns_and_fields(tmp_path):
+    pq.write_table(pa.table({"s": [{"a": 1}], "late": [None]}), tmp_path / "1.parquet")
+    later = {"new": [2], "late": ["x"], "s": [{"b": "y", "a": 3}]}
+    pq.write_table(pa.table(later), tmp_path / "2.parquet")
+    assert imported(tmp_path).table.to_pylist() == [
+        {"s": {"a": 1, "b": None}, "late": None, "new": None},
+        {"s": {"a": 3, "b": "y"}, "late": "x", "new": 2},
+    ]
+
+
+def test_an_iceberg_tables_files_are_refused(tmp_path):
+    saved(tmp_path / f"t/metadata/00001-{uuid4()}.metadata.json", "{}")
+    saved(tmp_path / "t/data/day=1/part.parquet", "live and deleted rows")
+    for folder in ("", "t", "t/data", "t/data/day=1"):
+        with pytest.raises(CupolaError, match="is an Iceberg table"):
+            imported(tmp_path / folder)
 
 
 def test_a_workbook_is_typed_as_a_csv_file_is(tmp_path):

@@ -1,5 +1,6 @@
 """Types on their way in and out, and the commands that move files."""
 
+import csv
 import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -10,15 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xgboost
-from deltalake import DeltaTable
+from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
 from pyspark.sql.pandas.types import to_arrow_schema
-from typer.testing import CliRunner
 
 from cupola import BoosterModelAdapter, CupolaError
 from cupola.catalog.formats.writing import write_file
-from cupola.cli import app
 from cupola.core.schema import Schema
-from files_support import imported, saved
+from files_support import cupola_command, imported, saved  # noqa: F401
 from support import run_python
 
 # What Arrow has, and the value that is stored for it.
@@ -36,13 +35,6 @@ DISPUTED = {
     "uuid": (pa.array([UUID(int=1).bytes], pa.uuid()), str(UUID(int=1))),
     "a time.of day": (pa.array([time(1, 2, 3)]), "01:02:03.000000"),
 }
-
-
-@pytest.fixture
-def cupola(workspace, monkeypatch, tmp_path):
-    monkeypatch.setenv("CUPOLA_WORKSPACE", str(workspace.path))
-    monkeypatch.chdir(tmp_path)
-    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).output
 
 
 def test_spark_and_arrow_read_the_same_values(cupola, workspace, spark_session, tmp_path):
@@ -151,12 +143,105 @@ def test_a_failed_export_changes_nothing(tmp_path, name):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv"])
 def test_exported_text_is_not_a_formula(tmp_path, suffix):
-    rows = pa.table({"=a": ["=1+1", " @x", "-5", None], "n": [-1, 2, 3, 4]})
+    rows = pa.table({"=a": ["=1+1", " @x", "-5", "'-ve", "'tis"], "n": [-1e-9, -np.inf, 3, 4, 5]})
     file = tmp_path / f"out.{suffix}"
-    assert write_file(rows.to_reader(), file) == 3
-    assert imported(file).values["'=a"] == ["'=1+1", "' @x", "-5", None]
+    assert write_file(rows.to_reader(), file) == 4
+    cells = csv.reader(file.read_text().splitlines(), delimiter="," if suffix == "csv" else "\t")
+    guarded = ["'=a", "'=1+1", "' @x", "-5", "''-ve", "'tis"]
+    assert [row[0] for row in cells] == guarded
+    assert imported(file).table == rows
+    assert imported(file, keep_apostrophes=True).values["'=a"] == guarded[1:]
     write_file(rows.to_reader(), file, verbatim=True)
     assert imported(file).table == rows
+
+
+@pytest.mark.parametrize("text", ["a\n'@ann\n@bo\n", '"a"\n"\'@ann"\n"@bo"\n', "a\n'@ann\nbo\n"])
+def test_other_files_keep_their_apostrophes(tmp_path, text):
+    assert imported(tmp_path / "a.csv", text).values["a"][0] == "'@ann"
+
+
+def test_an_export_keeps_what_a_delta_table_declares(cupola, workspace):
+    inner = pa.struct([pa.field("k", pa.int32(), False)])
+    schema = pa.schema(
+        [
+            pa.field("n", pa.int32(), False, {"comment": "units"}),
+            pa.field("s", pa.list_(inner)),
+            pa.field("m", pa.map_(pa.string(), pa.int64())),
+        ]
+    )
+    write_deltalake("t", pa.table({"n": [1], "s": [[{"k": 1}]], "m": [None]}, schema))
+    DeltaTable("t").alter.add_constraint({"positive": "n > 0"})
+
+    def declared():
+        table = DeltaTable("t")
+        return table.schema().to_json(), table.metadata().configuration, table.protocol()
+
+    def export(flag="", **columns):
+        rest = {"m": pa.array([[("a", 1)]], schema.field("m").type), "s": [[{"k": 2}]]}
+        workspace.put("/rows", pa.table(rest | columns))
+        cupola(f"export /rows t {flag}")
+
+    before = declared()
+    export(n=[5])
+    for columns, message in [
+        ({"n": [-1]}, "positive"),
+        ({"n": pa.nulls(1, pa.int64())}, "non-nullable"),
+        ({"n": [0.5]}, "^Column 'n' of t is integer, which cannot hold these double"),
+        ({"n": [6], "more": [1]}, "'more'.*--overwrite-schema, which would drop its NOT NULL"),
+    ]:
+        with pytest.raises(CupolaError, match=message):
+            export(**columns)
+    assert declared() == before
+    assert pa.table(DeltaTable("t").scan()).to_pylist() == [
+        {"n": 5, "s": [{"k": 2}], "m": [("a", 1)]}
+    ]
+    export("--overwrite-schema", n=[6], more=[1])
+    assert pa.table(DeltaTable("t").scan())["more"].to_pylist() == [1]
+
+
+def test_an_export_does_not_raise_a_delta_tables_protocol(cupola, workspace):
+    write_deltalake("t", pa.table({"at": [datetime(2020, 1, 1, tzinfo=UTC)]}))
+    workspace.put("/rows", pa.table({"at": [datetime(2024, 1, 1)]}))
+    cupola("export /rows t")
+    workspace.put("/rows", pa.table({"other": [datetime(2024, 1, 1)]}))
+    with pytest.raises(CupolaError, match="lock older readers out"):
+        cupola("export /rows t")
+    assert DeltaTable("t").protocol().min_reader_version == 1
+    assert pa.table(DeltaTable("t").scan())["at"].to_pylist() == [datetime(2024, 1, 1, tzinfo=UTC)]
+
+
+def test_sparks_legacy_calendar_gives_the_dates_that_spark_wrote(tmp_path, spark_session):
+    query = "SELECT DATE'0001-01-01' day, array(TIMESTAMP'1500-01-01 10:00:00Z') at"
+    modes = [f"spark.sql.parquet.{kind}RebaseModeInWrite" for kind in ("datetime", "int96")]
+    try:
+        for mode in modes:
+            spark_session.conf.set(mode, "LEGACY")
+        spark_session.sql(query).write.parquet(str(table := tmp_path / "t"))
+    finally:
+        for mode in modes:
+            spark_session.conf.unset(mode)
+
+    def read():
+        [row] = imported(table).table.to_pylist()
+        return row["day"], row["at"][0].replace(tzinfo=None)
+
+    assert read() == (date(1, 1, 1), datetime(1500, 1, 1, 10))
+    convert_to_deltalake(table)
+    assert read() == (date(1, 1, 1), datetime(1500, 1, 1, 10))
+    write_deltalake(table, pa.table(DeltaTable(table).scan()), mode="append")
+    with pytest.raises(CupolaError, match=r"'day' .* only some are in Spark's legacy calendar"):
+        read()
+
+
+def test_score_resolves_a_rid_as_import_does(cupola, workspace, tmp_path):
+    rids = {name: f"ri.foundry.main.dataset.{name}" for name in ("rows", "scores")}
+    mappings = [{"rid": rid, "alias": f"/{name}", "path": f"/{name}"} for name, rid in rids.items()]
+    saved(tmp_path / "transforms-shrinkwrap.yml", json.dumps({"mappings": mappings}))
+    fitted = xgboost.XGBRegressor(n_estimators=1).fit([[0], [1]], [0, 1])
+    workspace.put("/model", BoosterModelAdapter(fitted, ["x"]))
+    workspace.put("/rows", pa.table({"x": [1.0]}))
+    cupola(f"score /model {rids['rows']} {rids['scores']}")
+    assert set(workspace.catalog.heads()) == {"/model", "/rows", "/scores"}
 
 
 def test_a_scored_file_is_read_as_the_model_expects(cupola, workspace, tmp_path):

@@ -2,10 +2,13 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import zipfile
+from csv import writer
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -129,6 +132,26 @@ def test_the_last_row_of_a_long_file_can_change_the_types(csv):
 def test_a_quoted_value_may_cross_blocks(csv):
     value = "123456789\n" * MANY
     assert csv(f'a,b\n1,"{value}"\n2,x\n').values == {"a": [1, 2], "b": [value, "x"]}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_what_a_csv_writer_wrote_is_read_back(csv, delimiter):
+    random = Random(delimiter)
+    pieces = ["fine", "late; wet", "a|b|c", "x, y", "two\nlines", 'say "no"', "tab\there", "\n\nz"]
+    for _ in range(25):
+        words = random.sample(pieces, 3)
+        count = random.choice([1, 3, 99, 120])
+        table = {"id": list(range(count))}
+        for name in ("comment", "tags")[: random.randint(1, 2)]:
+            table[name] = random.choices(words, [20, 1, 1], k=count)
+        rows = [table, *zip(*table.values(), strict=True)]
+        writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+        assert csv(text.getvalue()).values == table
+
+
+def test_the_sample_may_end_inside_a_quoted_value(csv):
+    long = "a;b;c\n" * 100_000
+    assert csv(f'id,text\n1,x;y\n2,"{long}"\n').values == {"id": [1, 2], "text": ["x;y", long]}
 
 
 def test_one_column_settles_another(csv):

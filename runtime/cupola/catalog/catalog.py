@@ -124,14 +124,11 @@ class Catalog:
         with self.database.reading() as connection:
             return [Link(*row) for row in connection.execute(query)]
 
-    def version_from(self, version: Version, source: str) -> Version | None:
-        """The transaction in this version that imported the file with this digest."""
+    def transactions(self, version: Version) -> list[Version]:
+        """Return the versions that wrote this one's files, oldest first. A rollback wrote none."""
         parts = versions.c.id.in_(select(_chain(version.id).c.id))
         with self.database.reading() as connection:
-            found = read_versions(
-                connection, parts, versions.c.details["source"].as_string() == source
-            )
-        return found[0] if found else None
+            return read_versions(connection, parts, versions.c.transaction != "ROLLBACK")
 
     def view(self, version: Version) -> DatasetView:
         stored = self.files(version)

@@ -1,5 +1,6 @@
 """`cupola score`. It starts no JVM."""
 
+import re
 import time
 from collections.abc import Callable
 from datetime import date
@@ -17,11 +18,19 @@ from cupola.catalog.staging import StagingArea
 from cupola.catalog.wording import size_of
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Repo, find_version, output
-from cupola.cli.transferring import Verbatim, print_notes, with_reading_flags, write_out
+from cupola.cli.transferring import (
+    OverwriteSchema,
+    Verbatim,
+    print_notes,
+    with_reading_flags,
+    write_out,
+)
 from cupola.core.errors import CupolaError
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.fingerprint import VERSION
+
+_RID = re.compile(r"ri\.[\w-]+\.[\w-]*\.dataset\.")
 
 
 @with_reading_flags
@@ -40,6 +49,7 @@ def score(
         Literal["report", "fail", "ignore"], typer.Option(help="For nulls and unseen values.")
     ] = "report",
     verbatim: Verbatim = False,
+    overwrite_schema: OverwriteSchema = False,
     repo: Repo = Path(),
     branch: Branches = None,
     *,
@@ -53,8 +63,10 @@ def score(
     written_as = None
     if _is_file(workspace, target, exists=is_delta_table(Path(target))):
         written_as = output_format(Path(target))
-    elif existing := workspace.catalog.current(target):
-        check_kind(target, existing.kind, "dataset")
+    else:
+        target = workspace.names.path_of(target)
+        if existing := workspace.catalog.current(target):
+            check_kind(target, existing.kind, "dataset")
 
     from cupola.ml import scoring
     from palantir_models import ModelAdapter
@@ -94,7 +106,7 @@ def score(
             )
             check_writable(kept.to_arrow(), written_as)
             area = StagingArea(Path(scratch) / "output")
-            write_out(area.view(write(area)), Path(target), verbatim)
+            write_out(area.view(write(area)), Path(target), verbatim, overwrite_schema)
             return
 
         def job() -> JobRecord:
@@ -118,8 +130,10 @@ class _Staging:
 
 
 def _is_file(workspace: Workspace, name: str, exists: bool) -> bool:
-    """A name on disk or with an extension is a file, unless it is a known alias."""
-    is_alias = workspace.catalog.heads([name, name.rpartition("@")[0]])
+    """A name on disk or with an extension is a file, unless it is a RID or a known alias."""
+    names = [name, name.rpartition("@")[0]]
+    is_mapped = any(workspace.names.path_of(each) != each for each in names)
+    is_alias = is_mapped or _RID.match(name) or workspace.catalog.heads(names)
     has_extension = Path(name).suffix[1:].isalpha() or is_compressed(Path(name))
     return (exists or has_extension) and not is_alias
 

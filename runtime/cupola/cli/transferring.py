@@ -2,22 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import fields, replace
-from functools import wraps
+from dataclasses import fields
+from functools import partial, wraps
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from cupola.catalog.entries import Staged
-from cupola.catalog.formats.digest import digest_beside
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.entries import Staged, Version
+from cupola.catalog.formats.appending.history import NothingNew
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.wording import counted, size_of
 from cupola.catalog.workspace import Workspace
 from cupola.cli.common import Branches, Reference, Repo, find_version, output
-from cupola.core.errors import CupolaError, listed
+from cupola.core.errors import CupolaError
 from cupola.core.view import DatasetView
 
 _MOST_NOTES = 20
@@ -26,6 +27,13 @@ _MOST_TYPES = 60
 Verbatim = Annotated[
     bool,
     typer.Option("--verbatim", help="In CSV and TSV, leave text that begins like a formula as is."),
+]
+OverwriteSchema = Annotated[
+    bool,
+    typer.Option(
+        "--overwrite-schema",
+        help="Let a Delta table lose its NOT NULL rules and comments, and need newer readers.",
+    ),
 ]
 
 
@@ -56,12 +64,14 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 def import_file(
     file: Annotated[
         Path,
-        typer.Argument(help="CSV, TSV, Parquet, JSON Lines or xlsx; a folder; or a Delta table."),
+        typer.Argument(help="CSV, TSV, Parquet, Arrow, JSON or xlsx; a folder; or a Delta table."),
     ],
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
-    append: Annotated[bool, typer.Option("--append", help="Add to the rows there.")] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add what is new to the rows there.")
+    ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Append a file that is there already.")
+        bool, typer.Option("--force", help="Append it all, even what is there already.")
     ] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Store a file or folder as it is.")] = False,
     repo: Repo = Path(),
@@ -74,42 +84,39 @@ def import_file(
         raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
     workspace = Workspace.of_repository(repo, branch)
     alias = workspace.names.path_of(alias)
-    reader = None
-    if not raw:
+    stage: Callable[[StagingArea, Catalog, Version | None, bool], Staged]
+    if raw:
+        from cupola.catalog.formats.appending.raw_files import RawImport
+
+        stage, notes = (files := RawImport(file)).stage, files.notes
+    else:
+        from cupola.catalog.formats.appending.tables import stage_table
         from cupola.catalog.formats.reading import Reader
 
         reader = Reader(file, reading)
+        stage, notes = partial(stage_table, reader), reader.notes
 
-    def write(area: StagingArea) -> Staged:
-        if reader:
-            staged = reader.stage(area, current.schema if current else None)
-        else:
-            staged = area.copy_in(file)
-            stored = dict(workspace.catalog.view(current).entries) if current and not force else {}
-            if same := [each.path for each in staged.files if each.path in stored]:
-                raise CupolaError(f"{alias} has {listed(same)} already. Rename it, or use --force.")
-        return replace(staged, details={**staged.details, "source": digest.result()})
-
-    with (
-        digest_beside(file, reader.files if reader else [], reading.sheet) as digest,
-        workspace.turn_to_write(alias),
-    ):
+    with workspace.turn_to_write(alias):
         current = workspace.catalog.current(alias) if append else None
-        source = digest.result() if current and not force else None
-        if current and source and (earlier := workspace.catalog.version_from(current, source)):
-            output.print(
-                f"{earlier} holds this file already, so nothing was added. --force adds it again."
+        try:
+            version = workspace.add_version(
+                alias,
+                "dataset",
+                lambda area: stage(area, workspace.catalog, current, force),
+                "APPEND" if current else "SNAPSHOT",
+                after=current,
             )
+        except NothingNew as outcome:
+            what = f"all of {file}" if file.is_dir() else "this file"
+            again = "" if raw else " --force adds it again."
+            output.print(f"{outcome.holder} holds {what} already, so nothing was added.{again}")
             return
-        version = workspace.add_version(
-            alias, "dataset", write, "APPEND" if current else "SNAPSHOT", after=current
-        )
     output.print(f"{version}: {size_of(version)}")
     types = version.schema.types if version.schema else {}
     shown = [f"{name} {kind}" for name, kind in islice(types.items(), _MOST_TYPES)]
     rest = f" and {len(types) - len(shown):,} more" if len(types) > len(shown) else ""
     output.print(", ".join(shown) + rest, style="dim")
-    print_notes(reader.notes if reader else ())
+    print_notes(notes)
 
 
 def print_notes(notes: Iterable[str]) -> None:
@@ -126,6 +133,7 @@ def export_file(
         Path, typer.Argument(help="A name ending in .csv, .tsv, .parquet, .jsonl or .delta.")
     ],
     verbatim: Verbatim = False,
+    overwrite_schema: OverwriteSchema = False,
     repo: Repo = Path(),
     branch: Branches = None,
 ) -> None:
@@ -133,7 +141,7 @@ def export_file(
     workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, alias)
     if version.kind == "dataset":
-        write_out(workspace.catalog.view(version).checked(), file, verbatim)
+        write_out(workspace.catalog.view(version).checked(), file, verbatim, overwrite_schema)
         return
     from cupola.tracking.handover import export_model
 
@@ -141,13 +149,14 @@ def export_file(
     output.print(f"{file}: {version} as an MLflow model")
 
 
-def write_out(view: DatasetView, file: Path, verbatim: bool) -> None:
+def write_out(view: DatasetView, file: Path, verbatim: bool, overwrite_schema: bool) -> None:
     from cupola.catalog.formats.writing import write_file
 
-    marked = write_file(view.batches(), file, verbatim)
+    marked = write_file(view.batches(), file, verbatim, overwrite_schema)
     output.print(f"{file}: {counted(view.rows, 'row')}")
     if marked:
         output.print(
             f"{marked:,} cell(s) that a spreadsheet would run as formulas begin with an added "
-            "apostrophe. Use --verbatim if a program will read the file."
+            "apostrophe, which `cupola import` removes. Use --verbatim if another program will "
+            " read the file."
         )

@@ -1,7 +1,8 @@
-"""Parquet files and Delta tables, which bring their own types."""
+"""Parquet and Arrow files, which bring their own types."""
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,57 +12,53 @@ from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.formats.source import Chunk, Notes, Source, at_lines
 from cupola.catalog.formats.streams import blaming, seekable
 from cupola.core.errors import CupolaError
-from cupola.core.parquet import open_parquet, rows_per_batch
+from cupola.core.parquet import open_parquet, read_columns, rebatched, rows_per_batch
 
-_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
-# Without these, DataFusion reads several files at once, and the rows come in no fixed order.
-_IN_ORDER = {"datafusion.execution.target_partitions": "1"}
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> Source:
     with blaming(file), open_parquet(seekable(file)) as parquet:
-        schema = parquet.schema_arrow
+        schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
         _refuse_spark_intervals(parquet.metadata.metadata or {}, file)
 
     def chunks() -> Iterator[Chunk]:
-        with blaming(file), open_parquet(seekable(file)) as parquet:
-            yield from _numbered(parquet.iter_batches(rows_per_batch(len(schema))), file)
+        batches = read_columns(seekable(file), 0, row_count, schema.names)
+        return numbered((batch.select(schema.names) for batch in batches), file)
 
     return Source(file, list(schema), chunks)
 
 
-def read_delta(table: Path) -> Source:
-    """Its newest version. The library refuses a feature that it cannot honour."""
-    library = deltalake()
+def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> Source:
+    """Read Arrow's IPC file format, which is also Feather, or its stream format."""
+    with _open_arrow(file) as reader:
+        schema = reader.schema
 
-    def scan() -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_stream(newest.scan(session_config=_IN_ORDER))
+    def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch.validate(full=True)  # Arrow trusts the offsets in these files.
+        return batch
 
     def chunks() -> Iterator[Chunk]:
-        with blaming(table):
-            yield from _numbered(scan(), table)
+        with _open_arrow(file) as reader:
+            yield from numbered(rebatched(map(checked, reader), rows_per_batch(len(schema))), file)
 
-    try:
-        newest = library.DeltaTable(table.resolve())
-        return Source(table, list(scan().schema), chunks)
-    except Exception as error:  # The library raises the bare class too.
-        raise CupolaError(
-            f"Cannot read the Delta table {table}: {str(error).strip()}\n"
-            "Write it out as Parquet from the system that made it, and import that."
-        ) from error
+    return Source(file, list(schema), chunks)
 
 
-def deltalake() -> Any:
-    try:
-        import deltalake
-    except ImportError as error:
-        raise CupolaError(
-            "Delta tables need the deltalake package. Run: pip install deltalake"
-        ) from error
-    return deltalake
+@contextmanager
+def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
+    with blaming(file), pa.input_stream(seekable(file), compression=None) as stream:
+        is_stream = stream.read(6) != b"ARROW1"
+        stream.seek(0)
+        if is_stream:
+            yield pa.ipc.open_stream(stream)
+        else:
+            reader = pa.ipc.open_file(stream)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+            yield pa.RecordBatchReader.from_batches(reader.schema, batches)
 
 
-def _numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[Chunk]:
+def numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[Chunk]:
     row = 1
     for batch in filter(len, batches):
         yield Chunk(batch.columns, at_lines(range(row, row + len(batch)), where, "row"))
@@ -78,7 +75,7 @@ def _refuse_spark_intervals(metadata: dict[bytes, bytes], file: Path) -> None:
         return str(kind).startswith("interval")
 
     for column in filter(
-        has_interval, json.loads(metadata.get(_SPARK_SCHEMA, "{}")).get("fields", ())
+        has_interval, json.loads(metadata.get(SPARK_SCHEMA, "{}")).get("fields", ())
     ):
         raise CupolaError(
             f"Column {column['name']!r} of {file} is a Spark interval, which only Spark can read. "

@@ -113,6 +113,8 @@ class Conversion:
             return partial(_as_text, name)
         if getattr(kind, "extension_name", None) == "arrow.json":
             return lambda values, _: values.storage
+        if pa.types.is_null(kind):
+            return partial(_as_text, name)
         if pa.types.is_timestamp(kind) and kind.unit == "ns":
             return partial(self._as_microseconds, name)
         return lambda values, _: values

@@ -7,6 +7,7 @@ reader, which is slower, but is strict about quotes and knows the line of every 
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -15,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from cupola.catalog.formats.dialect import Dialect, find_dialect, stated_delimiter
-from cupola.catalog.formats.header import OPENING_ROWS, Header, read_header
+from cupola.catalog.formats.dialect import Dialect, Sample, find_dialect, stated_delimiter
+from cupola.catalog.formats.formulas import FormulaGuards
+from cupola.catalog.formats.header import Header, read_header
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.formats.source import (
     MOST_COLUMNS,
@@ -29,7 +31,7 @@ from cupola.catalog.formats.source import (
     texts,
     untyped,
 )
-from cupola.catalog.formats.streams import format_of, open_text
+from cupola.catalog.formats.streams import MAX_RECORD_SIZE, format_of, open_text, read_line
 from cupola.core.errors import CupolaError
 
 _BLOCK = 1 << 22
@@ -40,30 +42,52 @@ _OPENING_CHARACTERS = 20 * MOST_COLUMNS
 def read_delimited(file: Path, options: ReadOptions, notes: Notes) -> Source:
     skipped = options.skip_lines or 0
     with open_text(file, options.encoding) as text:
-        lines = _opening(islice(text, skipped, None))
+        lines, is_whole_file = _opening(islice(_lines(text, file), skipped, None))
     stated = stated_delimiter(lines[0]) if lines else None
     if stated:
         lines, skipped = lines[1:], skipped + 1
     elif format_of(file) == "tsv" and any("\t" in line for line in lines):
         stated = "\t"
-    dialect = find_dialect(lines, stated, options, file)
-    rows = dialect.rows(lines, skipped + 1)
+    sample = Sample(lines, is_whole_file)
+    try:
+        dialect = find_dialect(sample, stated, options, file)
+        rows = dialect.rows(sample, skipped + 1)
+    except csv.Error as error:
+        raise _value_too_long(file) from error
     header = read_header(rows, options, file, notes)
     body = [row.cells for row in rows if row.line > header.line and row.filled]
-    table = _Table(file, dialect, header, _widths(header.names, body), options, notes)
-    fields = [untyped(name, "cells") for name in header.names]
-    return Source(file, fields, table.chunks, header.line, dialect.delimiter)
+    widths = _widths(header.names, body)
+
+    def read_chunks() -> Iterator[Chunk]:
+        return _Table(file, dialect, header, widths, options, notes).chunks()
+
+    guards = FormulaGuards(file, header.names, read_chunks, notes)
+    is_guarded = not options.keep_apostrophes and guards.has_exported_header(sample, dialect)
+    names = guards.names() if is_guarded else header.names
+    fields = [untyped(name, "cells") for name in names]
+    chunks = guards.chunks if is_guarded else read_chunks
+    return Source(file, fields, chunks, header.line, dialect.delimiter)
 
 
-def _opening(lines: Iterator[str]) -> list[str]:
-    """Fewer lines, if they are very long."""
+def _lines(text: IO[str], file: Path) -> Iterator[str]:
+    return iter(partial(read_line, text, file), "")
+
+
+def _opening(lines: Iterator[str]) -> Sample:
     opening, size = [], 0
     for line in lines:
         opening.append(line)
         size += len(line)
-        if len(opening) >= OPENING_ROWS or (size > _OPENING_CHARACTERS and len(opening) > 4):
-            break
-    return opening
+        if size > (_OPENING_CHARACTERS if len(opening) > 4 else MAX_RECORD_SIZE):
+            return Sample(opening, is_whole_file=False)
+    return Sample(opening, is_whole_file=True)
+
+
+def _value_too_long(file: Path) -> CupolaError:
+    return CupolaError(
+        f"{file} has a value of over {MAX_RECORD_SIZE >> 20} MB, or a quote that does not close. "
+        "Mend it, or pass --no-quotes if quotes are ordinary characters in this file."
+    )
 
 
 def _widths(names: list[str], rows: Sequence[Sequence[str]]) -> set[int]:
@@ -97,7 +121,7 @@ class _Table:
                 text.readline()
             if not self._options.columns:
                 self._strict_rows(text.readline(), text)
-            while block := text.read(size) + text.readline():
+            while block := text.read(size) + read_line(text, self._file):
                 chunk = self._parse_quickly(block) or self._parse_strictly(block, text)
                 if chunk:
                     yield chunk
@@ -151,7 +175,7 @@ class _Table:
     def _strict_rows(self, block: str, rest: IO[str]) -> tuple[list[list[str]], list[int]]:
         """It reads on into `rest` if the block ends inside a quoted value."""
         lines = io.StringIO(block, newline="").readlines()
-        reader = self._dialect.reader(chain(lines, iter(rest.readline, "")))
+        reader = self._dialect.reader(chain(lines, _lines(rest, self._file)))
         first, rows, numbers = self._line, [], []
         try:
             for cells in reader:
@@ -164,6 +188,8 @@ class _Table:
                 if reader.line_num >= len(lines):
                     break
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise _value_too_long(self._file) from error
             raise CupolaError(
                 f"Line {self._line:,} of {self._file} has a quote that does not close at the end "
                 f"of a field: {lines[self._line - first].strip()[:60]!r}. "

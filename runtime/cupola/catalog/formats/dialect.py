@@ -1,25 +1,26 @@
-"""A CSV file's delimiter: the one that is stated, or else the one that DuckDB's sniffer finds."""
+"""A CSV file's delimiter: the one that is stated, or else the one that parses it as a table."""
 
 import csv
-import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
-from cupola.catalog.formats.header import Row, find_header, usual_width
+from cupola.catalog.formats.header import OPENING_ROWS, Row, find_header, usual_width
 from cupola.catalog.formats.options import ReadOptions
+from cupola.catalog.formats.streams import MAX_RECORD_SIZE
 from cupola.core.errors import CupolaError
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLES = 20
-_LONGEST_VALUE = 1 << 26
-_SNIFF = (
-    "SELECT Delimiter FROM sniff_csv(?, quote='\"', escape='\"', comment='', all_varchar=true, "
-    "header=false, ignore_errors=true)"
-)
+
+
+class Sample(NamedTuple):
+    """The lines at the start of a file."""
+
+    lines: Sequence[str]
+    is_whole_file: bool
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Dialect:
     """A space follows every delimiter, and is no part of the value."""
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_VALUE))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
         return csv.reader(
             lines,
             delimiter=self.delimiter,
@@ -39,13 +40,25 @@ class Dialect:
             strict=strict,
         )
 
-    def rows(self, lines: Sequence[str], first_line: int = 1) -> list[Row]:
-        """Leniently, since the opening lines may end inside a quoted value."""
-        reader, rows, line = self.reader(lines, strict=False), [], first_line
-        for cells in reader:
+    def rows(self, sample: Sample, first_line: int = 1, strict: bool = False) -> list[Row]:
+        """Parse the opening rows, leaving out one that the sample's end may have cut short."""
+        reader, rows, line = self.reader(sample.lines, strict), list[Row](), first_line
+        for cells in islice(reader, OPENING_ROWS):
+            if rows and reader.line_num == len(sample.lines) and not sample.is_whole_file:
+                break
             rows.append(Row(line, cells))
             line = first_line + reader.line_num
         return rows
+
+
+class _Fit(NamedTuple):
+    """How well a delimiter parses a sample as a table. The greater fit is the better."""
+
+    share_from_header: float
+    """The share of the rows that are as wide as the header."""
+    has_valid_quotes: bool = False
+    share_with_titles: float = 0
+    width: int = 1
 
 
 def stated_delimiter(line: str) -> str | None:
@@ -54,10 +67,8 @@ def stated_delimiter(line: str) -> str | None:
     return stated[1] if stated else None
 
 
-def find_dialect(
-    lines: Sequence[str], stated: str | None, options: ReadOptions, file: Path
-) -> Dialect:
-    delimiter = options.delimiter or stated or _delimiter(lines, options, file)
+def find_dialect(sample: Sample, stated: str | None, options: ReadOptions, file: Path) -> Dialect:
+    delimiter = options.delimiter or stated or _delimiter(sample, options, file)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise CupolaError(
@@ -65,57 +76,43 @@ def find_dialect(
         )
     dialect = Dialect(delimiter, not options.no_quotes)
     spaced = replace(dialect, is_spaced=True)
-    if delimiter == " " or not any(row.filled for row in spaced.rows(lines)):
+    rows = spaced.rows(sample)
+    if delimiter == " " or not any(row.filled for row in rows):
         return dialect
-    line = find_header(spaced.rows(lines), options).line
-    later_names = dialect.rows(lines[line - 1 : line])[0].cells[1:]
+    line = find_header(rows, options).line
+    later_names = next(dialect.reader(sample.lines[line - 1 :], strict=False))[1:]
     return spaced if later_names and all(name[:1] == " " for name in later_names) else dialect
 
 
-def _delimiter(lines: Sequence[str], options: ReadOptions, file: Path) -> str:
-    present = [each for each in _DELIMITERS if any(each in line for line in lines)]
-    if len(present) < 2:
-        return present[0] if present and _share_fitting(lines, present[0], options) else ","
-    shares: dict[str, float] = {}
-    for delimiter in _sniffed(lines):
-        if shares.setdefault(delimiter, _share_fitting(lines, delimiter, options)) == 1:
-            break
-    best = max(shares, key=shares.__getitem__, default=",")
+def _delimiter(sample: Sample, options: ReadOptions, file: Path) -> str:
+    fits = {each: _fit(sample, each, options) for each in _DELIMITERS}
+    best = max(fits, key=fits.__getitem__)
     # `name;price, net` above `tea;1,5` is a table either way.
-    for rival in present if best == "," else ():
-        if rival != best and _share_fitting(lines, rival, options) == 1:
-            if shares.get(best) != 1:
-                return rival
-            raise CupolaError(
-                f"The lines of {file}, such as {lines[0].strip()[:60]!r}, divide evenly at both "
-                f"',' and {rival!r}. Pass --delimiter."
-            )
+    rivals = [each for each, fit in fits.items() if each != best and fit[:3] == fits[best][:3]]
+    if (
+        rivals
+        and fits[best].share_from_header == 1
+        and (best == "," or fits[best] == fits[rivals[0]])
+    ):
+        raise CupolaError(
+            f"The lines of {file}, such as {sample.lines[0].strip()[:60]!r}, divide evenly at both "
+            f"{best!r} and {rivals[0]!r}. Pass --delimiter."
+        )
     return best
 
 
-def _sniffed(lines: Sequence[str]) -> Iterator[str]:
-    """The sniffer trusts the first line, so it is asked again from below each possible title."""
-    import duckdb
-
-    filled = [line.rstrip("\r\n") + "\n" for line in lines if line.strip()]
-    with TemporaryDirectory(prefix="cupola-") as folder, duckdb.connect() as database:
-        for start in range(min(_MOST_TITLES, len(filled))):
-            sample = Path(folder) / f"{start}.csv"
-            sample.write_text("".join(filled[start:]), encoding="utf-8")
-            try:
-                yield database.execute(_SNIFF, [glob.escape(str(sample))]).fetchall()[0][0]
-            except duckdb.Error:
-                continue
-
-
-def _share_fitting(lines: Sequence[str], delimiter: str, options: ReadOptions) -> float:
-    """How many of the rows are as wide as the header; none, if that is one column."""
-    rows = Dialect(delimiter, not options.no_quotes, is_spaced=True).rows(lines)
+def _fit(sample: Sample, delimiter: str, options: ReadOptions) -> _Fit:
+    dialect = Dialect(delimiter, not options.no_quotes, is_spaced=True)
+    try:
+        rows, has_valid_quotes = dialect.rows(sample, strict=True), True
+    except csv.Error:
+        rows, has_valid_quotes = dialect.rows(sample), False
     if not (filled := [row for row in rows if row.filled]):
-        return 0
+        return _Fit(0)
     header = find_header(rows, options)
     if len(header.cells) == 1:
         # Rows that all divide evenly are a table whose header was not found, not one column.
-        return 0.01 if usual_width(filled) > 1 else 0
+        return _Fit(0.01 if usual_width(filled) > 1 else 0)
     table = [len(row.cells) == len(header.cells) for row in filled if row.line >= header.line]
-    return sum(table) / len(table)
+    fitting = sum(table)
+    return _Fit(fitting / len(table), has_valid_quotes, fitting / len(filled), len(header.cells))

@@ -1,6 +1,7 @@
 """A folder of files as one table, with Hive's `name=value` folders as columns."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,12 +17,13 @@ from cupola.core.errors import CupolaError, listed
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
 _LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
     _refuse_logged(folder.resolve().parents, folder)
     by_format: dict[Format | None, list[Path]] = {}
-    for root, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+    for root, folders, names in os.walk(folder, onerror=raise_error, followlinks=True):
         _refuse_logged([Path(root)], folder)
         folders[:] = sorted(name for name in folders if "=" in name or name[0] not in "._")
         for file in (Path(root, name) for name in sorted(names)):
@@ -33,17 +35,18 @@ def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
     plain = [file for file in by_format.get("csv", ()) if suffix_of(file) == ".txt"]
     if len(plain) < sum(map(len, by_format.values())):
         others += plain
+    left_out = set(others)
     kept = {
         kind: rest
         for kind, files in by_format.items()
-        if kind and kind != "delta" and (rest := [file for file in files if file not in others])
+        if kind and kind != "delta" and (rest := [file for file in files if file not in left_out])
     }
     if len(kept) != 1:
         examples = listed(_within(folder, [files[0] for files in kept.values()]))
         found = f"files of several formats, such as {examples}" if kept else "no tables"
         raise CupolaError(
             f"{folder} has {found}. "
-            "Give a folder of CSV, Parquet, JSON Lines or xlsx files, or import it with --raw."
+            "Give a folder of CSV, Parquet, Arrow, JSON or xlsx files, or import it with --raw."
         )
     if others:
         notes.add(f"Passed over {listed(_within(folder, others))} in {folder}.")
@@ -91,7 +94,7 @@ def _check_columns(parts: Sequence[Source], notes: Notes) -> None:
     first = parts[0]
     for part in parts[1:]:
         if differing := sorted({f.name for f in first.fields} ^ {f.name for f in part.fields}):
-            if format_of(part.path) != "parquet":
+            if format_of(part.path) not in ("parquet", "arrow"):
                 raise CupolaError(
                     f"Only one of {first.path} and {part.path} has {listed(differing)}. "
                     "Match them with --rename, or pass --columns if the files have no header."
@@ -136,11 +139,17 @@ def _refuse_logged(places: Sequence[Path], folder: Path) -> None:
                 f"Only {log} can tell which files in {folder} are live. "
                 "Give a Delta table's own folder, or write the table out as plain Parquet."
             )
+    for place in places:
+        if any(_ICEBERG_METADATA.fullmatch(file.name) for file in place.glob("metadata/*.json*")):
+            raise CupolaError(
+                f"{place} is an Iceberg table, whose data files also hold deleted rows. "
+                "Write the table out as plain Parquet with Spark or PyIceberg, and import that."
+            )
 
 
 def _within(folder: Path, files: Sequence[Path]) -> list[str]:
     return [file.relative_to(folder).as_posix() for file in files]
 
 
-def _raise(error: OSError) -> None:
+def raise_error(error: OSError) -> None:
     raise error

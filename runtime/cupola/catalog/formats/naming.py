@@ -3,13 +3,17 @@
 from pathlib import Path, PurePath
 from typing import Literal
 
-Format = Literal["csv", "tsv", "parquet", "jsonl", "xlsx", "delta"]
+Format = Literal["csv", "tsv", "parquet", "arrow", "jsonl", "xlsx", "delta"]
 
 FORMATS: dict[str, Format] = {
     ".csv": "csv",
     ".txt": "csv",
     ".tsv": "tsv",
     ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",  # As Spark names its parts.
@@ -27,6 +31,11 @@ def suffix_of(name: PurePath) -> str:
 
 def is_compressed(name: PurePath) -> bool:
     return name.suffix.lower() in COMPRESSIONS
+
+
+def partition_folders(path: str) -> tuple[str, ...]:
+    """Return the `name=value` folders that a file is in, which are part of what it says."""
+    return tuple(name for name in PurePath(path).parts[:-1] if "=" in name)
 
 
 def is_delta_table(path: Path) -> bool:

@@ -24,4 +24,7 @@ class ReadOptions:
         "Fill short rows with nulls, or skip uneven rows."
     )
     no_quotes: bool = _flag('Read " as an ordinary character.', default=False)
+    keep_apostrophes: bool = _flag(
+        "Keep the apostrophes that `cupola export` puts before formulas.", default=False
+    )
     sheet: str | None = _flag("The sheet of a workbook.", "NAME")

@@ -1,6 +1,6 @@
 """A user's file or folder, read into a staging area."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from cupola.catalog.entries import Staged
 from cupola.catalog.formats.column import Wanted
-from cupola.catalog.formats.columnar import read_delta, read_parquet
+from cupola.catalog.formats.columnar import read_arrow, read_parquet
 from cupola.catalog.formats.conversion import Conversion, TypesChanged
 from cupola.catalog.formats.delimited import read_delimited
+from cupola.catalog.formats.delta import DeltaSnapshot
 from cupola.catalog.formats.folders import data_files, joined
-from cupola.catalog.formats.json_lines import read_json_lines
 from cupola.catalog.formats.naming import Format, is_compressed, is_delta_table
 from cupola.catalog.formats.options import ReadOptions
-from cupola.catalog.formats.source import Notes, Source, check_width
+from cupola.catalog.formats.source import Chunk, Notes, Source, check_width
 from cupola.catalog.formats.streams import format_of
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
@@ -31,38 +31,66 @@ class Reader:
         if (options.skip_lines or 0) < 0:
             raise CupolaError("--skip-lines takes a count of lines: 0 or more.")
         self.notes = Notes()
-        self._path, self._options = path, options
+        self.path, self.options = path, options
+        self.delta: DeltaSnapshot | None = None
         self.files: list[Path] = []
-        """Those in a folder that decide its rows."""
+        """The file, or those in a folder that hold rows."""
+        self.row_counts: dict[Path, int] = {}
+        """How many rows each file gave."""
+        self._format: Format = "delta"
         self._unnamed: set[str] = set()
-        self._source = self._open()
-        check_width(len(self._source.fields), path)
-
-    def stage(self, area: StagingArea, appended_to: Schema | None = None) -> Staged:
-        """Rows for an append must have every stored column, and take its type."""
-        wanted = {field.name: field.type for field in (appended_to or Schema()).to_arrow()}
-        names = {field.name for field in self._source.fields}
-        if absent := [name for name in wanted if name not in names]:
+        if is_delta_table(path):
+            self.delta = DeltaSnapshot(path)
+        elif path.is_dir():
+            self._format, self.files = data_files(path, self.notes)
+        elif not path.is_file():
+            raise CupolaError(f"There is no file or folder {path}. Check the path.")
+        elif (kind := format_of(path)) and kind != "delta":
+            self._format, self.files = kind, [path]
+        else:
             raise CupolaError(
-                f"Cannot append: {self._path} lacks the stored column(s) {listed(absent)}."
-                f"{did_you_mean(absent[0], names - set(wanted))} "
-                "Match the names with --rename, or replace the dataset."
+                f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .arrow, "
+                ".json, .jsonl or .xlsx, with any compression after that; or import it with --raw."
             )
-        return self._write(area, self._conversion(wanted))
+
+    def stage(
+        self,
+        area: StagingArea,
+        appended_to: Schema | None = None,
+        *,
+        files: Sequence[Path] = (),
+        delta: DeltaSnapshot | None = None,
+    ) -> Staged:
+        """Store all the rows, or only those of some `files` or of another `delta` snapshot.
+
+        Rows for an append must have every stored column, and take its type.
+        """
+        wanted = {field.name: field.type for field in (appended_to or Schema()).to_arrow()}
+        source = self._open(files or self.files, delta or self.delta, wanted)
+        names = {field.name for field in source.fields}
+        if absent := [name for name in wanted if name not in names]:
+            is_part = 0 < len(files) < len(self.files)
+            if not is_part or self._format not in ("parquet", "arrow", "jsonl"):
+                raise CupolaError(
+                    f"Cannot append: {self.path} lacks the stored column(s) {listed(absent)}."
+                    f"{did_you_mean(absent[0], names - set(wanted))} "
+                    "Match the names with --rename, or replace the dataset."
+                )
+            self.notes.add(f"The new files lack {listed(absent)}, so their rows are null there.")
+            source = _with_null_columns(source, absent)
+        return self._write(area, source, wanted)
 
     def view(self, scratch: StagingArea, wanted: Mapping[str, Wanted]) -> DatasetView:
         """For rows that are not kept. A Parquet file that needs no change is read in place."""
-        path = self._path
-        is_plain = path.is_file() and not is_compressed(path) and self._options == ReadOptions()
-        if is_plain and format_of(path) == "parquet" and not self._unnamed:
+        path, source = self.path, self._open(self.files, self.delta, wanted)
+        is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
+        if is_plain and self._format == "parquet" and not self._unnamed:
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
                 return DatasetView.of_files([path])
-        return scratch.view(self._write(scratch, self._conversion(wanted)))
+        return scratch.view(self._write(scratch, source, wanted))
 
-    def _conversion(self, wanted: Mapping[str, Wanted]) -> Conversion:
-        return Conversion(self._source, wanted, self._unnamed, self._options, self.notes)
-
-    def _write(self, area: StagingArea, conversion: Conversion) -> Staged:
+    def _write(self, area: StagingArea, source: Source, wanted: Mapping[str, Wanted]) -> Staged:
+        conversion = Conversion(source, wanted, self._unnamed, self.options, self.notes)
         while True:
             try:
                 return area.write_arrow(conversion.rows())
@@ -70,47 +98,50 @@ class Reader:
                 area.discard()
             except pa.ArrowException as error:
                 raise CupolaError(
-                    f"Cannot store {self._path}: {error}. Convert that column first."
+                    f"Cannot store {self.path}: {error}. Convert that column first."
                 ) from error
 
-    def _open(self) -> Source:
-        path = self._path
-        if is_delta_table(path):
-            self.files = sorted((path / "_delta_log").glob("*.json"))
-            [source] = self._named([read_delta(path)])
-        elif path.is_dir():
-            shared, self.files = data_files(path, self.notes)
-            parts = self._named(self._read_files(shared, self.files))
-            source = joined(path, parts, self.notes)
-        elif not path.is_file():
-            raise CupolaError(f"There is no file or folder {path}. Check the path.")
-        elif (kind := format_of(path)) and kind != "delta":
-            [source] = self._named(self._read_files(kind, [path]))
-        else:
-            raise CupolaError(
-                f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .jsonl or "
-                ".xlsx, with any compression after that; or import it with --raw."
-            )
+    def _open(
+        self, files: Sequence[Path], delta: DeltaSnapshot | None, wanted: Mapping[str, Wanted]
+    ) -> Source:
+        parts = self._named([delta.source()] if delta else self._read_files(files, wanted))
+        parts = list(map(self._counted, parts))
+        is_folder = self.path.is_dir() and not delta
+        source = joined(self.path, parts, self.notes) if is_folder else parts[0]
+        check_width(len(source.fields), self.path)
         return source
 
-    def _read_files(self, kind: Format, files: Sequence[Path]) -> list[Source]:
+    def _read_files(self, files: Sequence[Path], wanted: Mapping[str, Wanted]) -> list[Source]:
         read: Callable[[Path, ReadOptions, Notes], Source]
-        if kind == "jsonl":
-            return read_json_lines(files, self._options, self.notes)
-        if kind == "xlsx":
+        if self._format == "jsonl":
+            from cupola.catalog.formats.json_files import read_json
+
+            return read_json(files, self.options, wanted, self.notes)
+        if self._format == "xlsx":
             from cupola.catalog.formats.workbook import read_workbook as read
         else:
-            read = read_parquet if kind == "parquet" else read_delimited
-        return [read(file, self._options, self.notes) for file in files]
+            read = {"parquet": read_parquet, "arrow": read_arrow}.get(self._format, read_delimited)
+        return [read(file, self.options, self.notes) for file in files]
+
+    def _counted(self, source: Source) -> Source:
+        def chunks() -> Iterator[Chunk]:
+            self.row_counts[source.path] = 0
+            for chunk in source.chunks():
+                self.row_counts[source.path] += len(chunk.columns[0])
+                yield chunk
+
+        if not source.fields:
+            raise CupolaError(f"{source.path} has no columns. Leave it out.")
+        return replace(source, chunks=chunks)
 
     def _named(self, sources: Sequence[Source]) -> list[Source]:
         """With --rename applied, and a name for every column."""
-        renames = dict(map(_old_and_new, self._options.rename or ()))
+        renames = dict(map(_old_and_new, self.options.rename or ()))
         known = dict.fromkeys(field.name for source in sources for field in source.fields)
         numbers = map(str, range(1, 1 + max(len(source.fields) for source in sources)))
         for old in renames.keys() - known.keys() - set(numbers):
             raise CupolaError(
-                f"--rename names {old!r}, which {self._path} lacks."
+                f"--rename names {old!r}, which {self.path} lacks."
                 + (did_you_mean(old, known) or f" It has {listed(known)}.")
             )
         by_number = {old: new for old, new in renames.items() if old not in known}
@@ -125,6 +156,15 @@ class Reader:
             _check_distinct([field.name for field in fields], source)
             named.append(replace(source, fields=fields))
         return named
+
+
+def _with_null_columns(source: Source, names: Sequence[str]) -> Source:
+    def chunks() -> Iterator[Chunk]:
+        for columns, locate in source.chunks():
+            yield Chunk([*columns, *[pa.nulls(len(columns[0]))] * len(names)], locate)
+
+    fields = [*source.fields, *(pa.field(name, pa.null()) for name in names)]
+    return replace(source, fields=fields, chunks=chunks)
 
 
 def _old_and_new(rename: str) -> tuple[str, str]:

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cupola.core.errors import CupolaError
 
@@ -100,6 +101,13 @@ def texts(values: Iterable[str]) -> pa.Array:
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def from_numpy(numbers: NDArray[Any], is_valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Wrap numbers as an Arrow array. Like `texts`, it avoids importing pandas."""
+    validity = None if is_valid is None else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:

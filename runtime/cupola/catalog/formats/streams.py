@@ -17,6 +17,9 @@ import pyarrow as pa
 from cupola.catalog.formats.naming import FORMATS, Format, is_compressed, suffix_of
 from cupola.core.errors import CupolaError, listed
 
+MAX_RECORD_SIZE = 1 << 26
+"""The most characters in one line of text, one CSV value or one JSON row."""
+
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
@@ -40,11 +43,22 @@ def blaming(file: Path, *also: type[Exception]) -> Iterator[None]:
 
 
 def seekable(file: Path) -> Any:
-    """For Parquet and workbooks, which are read from their ends."""
+    """Open a Parquet file, an Arrow file or a workbook, which is read from its end."""
     if not is_compressed(file):
         return file
     with _open_bytes(file) as stream:
-        return io.BytesIO(stream.read())
+        return _Unpacked(stream.read(), file)
+
+
+class _Unpacked(io.BytesIO):
+    """A compressed file's contents, which messages call by the file's name."""
+
+    def __init__(self, contents: bytes, file: Path) -> None:
+        super().__init__(contents)
+        self._file = file
+
+    def __str__(self) -> str:
+        return str(self._file)
 
 
 @contextmanager
@@ -57,6 +71,17 @@ def open_text(file: Path, encoding: str | None) -> Iterator[IO[str]]:
                 yield text
         except UnicodeError as error:
             raise _undecodable(file, codec) from error
+
+
+def read_line(text: IO[str], file: Path) -> str:
+    """Read the rest of the line, and refuse an endless one before it fills the memory."""
+    line = text.readline(MAX_RECORD_SIZE + 1)
+    if len(line) > MAX_RECORD_SIZE:
+        raise CupolaError(
+            f"{file} has a line of over {MAX_RECORD_SIZE >> 20} MB. "
+            "Split that row, or import the file with --raw."
+        )
+    return line
 
 
 def _codec(file: Path, encoding: str | None) -> str:

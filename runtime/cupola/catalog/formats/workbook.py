@@ -1,7 +1,6 @@
 """One sheet of an xlsx workbook, as columns of text, so that it is typed as a CSV file is."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from python_calamine import (
 
 from cupola.catalog.formats.header import OPENING_ROWS, Row, read_header
 from cupola.catalog.formats.options import ReadOptions
+from cupola.catalog.formats.sheet_extent import check_extent
 from cupola.catalog.formats.source import (
     Chunk,
     Notes,
@@ -88,8 +88,11 @@ def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> Source:
 
 
 def _choose_sheet(file: Path, name: str | None, notes: Notes) -> CalamineSheet:
+    def load(sheet: str) -> CalamineSheet:
+        check_extent(file, sheet)
+        return book.get_sheet_by_name(sheet, load_merged_cells=False)
+
     with CalamineWorkbook.from_object(seekable(file)) as book:
-        load = partial(book.get_sheet_by_name, load_merged_cells=False)
         tables = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         names = [each.name for each in tables]
         if name is not None and name not in names:

@@ -10,21 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cupola.catalog.formats.columnar import deltalake
+from cupola.catalog.formats.delta import deltalake
+from cupola.catalog.formats.delta_export import overwrite_delta, write_delta
+from cupola.catalog.formats.formulas import header_line, needs_guard
 from cupola.catalog.formats.naming import FORMATS, Format, is_delta_table
 from cupola.core.durable import sync
 from cupola.core.errors import CupolaError
 from cupola.core.parquet import write_parquet
 
-_FORMULA = r"^[\t\r\n]|^\s*[=+\-@]"
 _NOT_IN_URLS = "[]|^"
-_NUMBER = r"^ *[+-]?[\d.]*$"
 
 
 def output_format(target: Path) -> Format:
     """It refuses a name that cannot be written, so call it before any long work."""
     kind = "delta" if is_delta_table(target) else FORMATS.get(target.suffix.lower())
-    if kind is None or kind == "xlsx":
+    if kind is None or kind in ("xlsx", "arrow"):
         raise CupolaError(
             f"Cannot tell the format to write from the name {target}. "
             "End it in .csv, .tsv, .parquet, .jsonl or .delta, or give a Delta table's folder."
@@ -55,14 +55,16 @@ def check_writable(schema: pa.Schema, kind: Format) -> None:
             )
 
 
-def write_file(rows: pa.RecordBatchReader, target: Path, verbatim: bool = False) -> int:
+def write_file(
+    rows: pa.RecordBatchReader, target: Path, verbatim: bool = False, overwrite_schema: bool = False
+) -> int:
     """Returns how many cells were marked as text."""
     kind = output_format(target)
     if not len(rows.schema):
         raise CupolaError(f"The dataset has no columns, so there is no table to write to {target}.")
     check_writable(rows.schema, kind)
     if is_delta_table(target):
-        _write_delta(rows, target)  # Its log makes the new version appear at once.
+        overwrite_delta(rows, target, overwrite_schema)  # Its log makes that appear at once.
         return 0
     with _draft_of(target) as draft:
         if kind in ("csv", "tsv"):
@@ -72,10 +74,10 @@ def write_file(rows: pa.RecordBatchReader, target: Path, verbatim: bool = False)
         elif kind == "jsonl":
             _write_json_lines(rows, draft)
         elif _suits_deltalake(draft):
-            _write_delta(rows, draft)
+            write_delta(rows, draft)
         else:
             with TemporaryDirectory(prefix="cupola-") as elsewhere:
-                _write_delta(rows, Path(elsewhere, "table"))
+                write_delta(rows, Path(elsewhere, "table"))
                 shutil.move(Path(elsewhere, "table"), draft)
     return 0
 
@@ -97,16 +99,18 @@ def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, ver
         nonlocal marked
         if verbatim or not pa.types.is_string(values.type):
             return values
-        matches = pc.match_substring_regex
-        is_formula = pc.and_not(matches(values, _FORMULA), matches(values, _NUMBER))
+        is_formula = needs_guard(values)
         marked += is_formula.true_count
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", values, ""), values)
 
     names = as_text(pa.array(rows.schema.names, pa.string())).to_pylist()
-    schema = pa.schema(zip(names, rows.schema.types, strict=True))
-    with csv.CSVWriter(file, schema, write_options=csv.WriteOptions(delimiter=delimiter)) as writer:
-        for batch in rows:
-            writer.write_batch(pa.record_batch(list(map(as_text, batch.columns)), names=names))
+    options = csv.WriteOptions(include_header=False, delimiter=delimiter)
+    with file.open("wb") as stream:
+        stream.write(header_line(names, delimiter, is_guarded=not verbatim).encode())
+        with csv.CSVWriter(stream, rows.schema, write_options=options) as writer:
+            for batch in rows:
+                columns = list(map(as_text, batch.columns))
+                writer.write_batch(pa.record_batch(columns, schema=rows.schema))
     return marked
 
 
@@ -120,17 +124,6 @@ def _write_json_lines(rows: pa.RecordBatchReader, file: Path) -> None:
             table = pa.table({row: batch.to_struct_array()})
             lines = database.from_arrow(table).select(f"to_json({row})").fetchall()
             text.writelines(f"{line}\n" for (line,) in lines)
-
-
-def _write_delta(rows: pa.RecordBatchReader, table: Path) -> None:
-    write = deltalake().write_deltalake
-    try:
-        write(table.resolve(), rows, mode="overwrite", schema_mode="overwrite")
-    except Exception as error:  # The library raises the bare class too.
-        raise CupolaError(
-            f"Cannot write the Delta table: {str(error).strip()}\n"
-            "Write a new table, or a .parquet file."
-        ) from error
 
 
 def _suits_deltalake(table: Path) -> bool:

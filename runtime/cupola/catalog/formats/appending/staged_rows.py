@@ -1,0 +1,133 @@
+"""Finding rows that a dataset holds among those of a staged append, and leaving them out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cupola.catalog.entries import Staged
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError, listed
+from cupola.core.schema import Schema
+from cupola.core.view import DatasetView, Span
+
+Hashes: TypeAlias = NDArray[np.uint64]
+
+
+class Rows:
+    """A 64-bit hash of each row, and which rows have been matched with others so far."""
+
+    def __init__(self, hashes: Hashes) -> None:
+        self.hashes = hashes
+        self.is_matched = np.zeros(len(hashes), bool)
+
+    def match_run(self, run: Hashes, start: int = 0, stop: int | None = None) -> int | None:
+        """Match these rows where they stand together and in order; return where that is."""
+        if not len(run) or not self.has(run).all():
+            return None
+        wanted, size = run.tobytes(), run.itemsize
+        start = max(start, int(self._order[np.searchsorted(self._sorted, run[0])]))
+        end = None if stop is None else stop * size
+        while (offset := self._bytes.find(wanted, start * size, end)) >= 0:
+            start = offset // size
+            taken = np.flatnonzero(self.is_matched[start : start + len(run)])
+            if not offset % size and not len(taken):
+                self.is_matched[start : start + len(run)] = True
+                return start
+            start += 1 + int(taken.max(initial=0))
+        return None
+
+    def match_all(self, rows: Hashes) -> bool:
+        """Match these rows in any order, each as often as it occurs, if all of them are here."""
+        free, wanted = self._order[~self.is_matched[self._order]], np.sort(rows)
+        repeats = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+        at = np.searchsorted(self.hashes[free], wanted) + repeats
+        if (at >= len(free)).any() or (self.hashes[free[at]] != wanted).any():
+            return False
+        self.is_matched[free[at]] = True
+        return True
+
+    def has(self, rows: Hashes) -> NDArray[np.bool_]:
+        return self._counts(rows) > 0
+
+    def resembles(self, other: Hashes) -> bool:
+        """Tell whether half of the smaller set of rows is in both.
+
+        Rows that repeat anyway, as in a table with no ids, are no sign of that.
+        """
+        rows, counts = np.unique(other, return_counts=True)
+        shared = rows[(counts == 1) & (self._counts(rows) == 1)]
+        positions = self._order[np.searchsorted(self._sorted, shared)]
+        count, free = int((~self.is_matched[positions]).sum()), int((~self.is_matched).sum())
+        return count > 0 and 2 * count >= min(len(other), free)
+
+    def _counts(self, rows: Hashes) -> NDArray[np.intp]:
+        return np.searchsorted(self._sorted, rows, "right") - np.searchsorted(self._sorted, rows)
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(self.hashes, kind="stable")
+
+    @cached_property
+    def _sorted(self) -> Hashes:
+        return self.hashes[self._order]
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return self.hashes.tobytes()
+
+
+class StagedRows(Rows):
+    """The rows of an append. They are compared by the columns that the dataset has already."""
+
+    def __init__(self, area: StagingArea, staged: Staged, stored: Schema) -> None:
+        import duckdb
+
+        self._area, self._staged, self._schema = area, staged, stored.to_arrow()
+        self._database = duckdb.connect(config={"threads": 1})
+        self._view = area.view(staged)
+        super().__init__(self.hashes_of(self._view.spans))
+
+    def hashes_of(self, spans: Sequence[Span]) -> Hashes:
+        names = [f"c{position}" for position in range(len(self._schema))]
+        # DuckDB gives an empty list the hash of a null.
+        terms = ", ".join(
+            f"to_json({name})" if pa.types.is_nested(kind) else name
+            for name, kind in zip(names, self._schema.types, strict=True)
+        )
+        hashes = [np.zeros(0, np.uint64)]
+        for batch in DatasetView.reader(spans, self._schema):
+            rows = self._database.from_arrow(pa.table(batch.columns, names))
+            hashes.append(rows.select(f"hash({terms})").to_arrow_table()[0].to_numpy())
+        return np.concatenate(hashes)
+
+    def without_matched(self) -> Staged:
+        """Write the staged file again, with only the rows that are new."""
+        if not self.is_matched.any():
+            return self._staged
+        [span] = self._view.spans
+        aside = Path(span.file).rename(Path(span.file).with_suffix(".all"))
+        whole = replace(self._view, spans=(span._replace(file=str(aside)),)).batches()
+        staged = self._area.write_arrow(
+            pa.RecordBatchReader.from_batches(whole.schema, self._unmatched(whole))
+        )
+        aside.unlink()
+        return staged
+
+    def _unmatched(self, whole: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        added, start = sorted(set(whole.schema.names) - set(self._schema.names)), 0
+        for batch in whole:
+            is_matched = self.is_matched[start : start + len(batch)]
+            start += len(batch)
+            held = batch.select(added).filter(is_matched)
+            if filled := [name for name in added if held[name].null_count < len(held)]:
+                raise CupolaError(
+                    f"Cannot append: rows that the dataset holds have gained values in "
+                    f"{listed(filled)}. Import without --append to replace the dataset."
+                )
+            yield batch.filter(~is_matched)

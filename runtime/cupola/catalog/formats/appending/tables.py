@@ -1,0 +1,237 @@
+"""Importing a file, a folder or a Delta table as rows, each of them once.
+
+A file is known by its digest. Only where a known file has changed or gone are rows compared, to
+learn whether it has grown, or has been renamed, compressed or compacted into a new file.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.entries import Staged, Version
+from cupola.catalog.formats.appending.history import (
+    Entry,
+    ImportHistory,
+    NothingNew,
+    cannot_append,
+    details_of,
+)
+from cupola.catalog.formats.appending.rewritten_files import RewrittenFiles
+from cupola.catalog.formats.appending.staged_rows import StagedRows
+from cupola.catalog.formats.delta import DeltaSnapshot
+from cupola.catalog.formats.digest import digests_in_background, is_settled, stat_key
+from cupola.catalog.formats.naming import partition_folders
+from cupola.catalog.formats.reading import Reader
+from cupola.catalog.staging import StagingArea
+from cupola.catalog.wording import counted
+from cupola.core.errors import listed
+from cupola.core.schema import Schema
+
+
+def stage_table(
+    reader: Reader, area: StagingArea, catalog: Catalog, current: Version | None, force: bool
+) -> Staged:
+    """Stage what `current` does not hold yet; or all, with `force` or with nothing to append to."""
+    if reader.delta:
+        return _DeltaImport(reader, area, catalog, current, force).stage(reader.delta)
+    return _FileImport(reader, area, catalog, current, force).stage()
+
+
+class _Import:
+    def __init__(
+        self,
+        reader: Reader,
+        area: StagingArea,
+        catalog: Catalog,
+        current: Version | None,
+        force: bool,
+    ) -> None:
+        self._reader, self._area, self._current = reader, area, current
+        self._schema = current.schema if current else None
+        self._adds_all = force or not current
+        self._history = ImportHistory(catalog, current)
+        self._path = reader.path.resolve()
+        self._source = self._history.location_of(self._path)
+        self._removed: set[str] = set()
+
+    def _rows_of(self, staged: Staged) -> StagedRows:
+        return StagedRows(self._area, staged, self._schema or Schema())
+
+    def _new_rows(self, rows: StagedRows) -> Staged:
+        staged = rows.without_matched()
+        if held := int(rows.is_matched.sum()):
+            if held == len(rows.hashes):
+                raise NothingNew(self._current)
+            self._reader.notes.add(f"Left out {counted(held, 'row')} that the dataset holds.")
+        return staged
+
+    def _recorded(self, staged: Staged, entries: list[Entry]) -> Staged:
+        return replace(staged, details=details_of(self._source, entries, self._removed))
+
+
+class _DeltaImport(_Import):
+    def stage(self, table: DeltaSnapshot) -> Staged:
+        entry = Entry(self._source, table.commit_digest(table.version), delta_id=table.id)
+        known = [each for each in self._history.entries.values() if each.delta_id == table.id]
+        if self._adds_all:
+            staged, held = self._reader.stage(self._area, self._schema), []
+        elif known and (added := self._stage_added(table, known[-1])):
+            staged, held = added, known[-1:]
+        else:
+            staged, held = self._stage_difference(known[-1] if known else None)
+        rows = sum(file.rows or 0 for file in staged.files)
+        entry = replace(entry, delta_version=table.version, stop=rows)
+        return self._recorded(staged, [replace(entry, continues=[each.id for each in held])])
+
+    def _stage_added(self, table: DeltaSnapshot, last: Entry) -> Staged | None:
+        """Read only the new files, if the log shows that the table has done nothing but grow."""
+        if not last.digest or table.commit_digest(last.delta_version) != last.digest:
+            return None
+        with table.added_since(last.delta_version) as added:
+            if not added:
+                return None
+            staged = self._reader.stage(self._area, self._schema, delta=added)
+        if not any(file.rows for file in staged.files):
+            raise NothingNew(self._current)
+        return staged
+
+    def _stage_difference(self, last: Entry | None) -> tuple[Staged, list[Entry]]:
+        """Read the whole table, and leave out the rows that are held."""
+        history, staged = self._history, self._reader.stage(self._area, self._schema)
+        others = [*history.missing(self._path, set()), *history.unlocated(self._source)]
+        if not (last or others):
+            return staged, []
+        rows, held = self._rows_of(staged), []
+        for entry in [last] if last else others:
+            hashes = rows.hashes_of(history.spans(entry))
+            if rows.match_all(hashes):
+                held.append(entry)
+            elif last or rows.resembles(hashes):
+                raise cannot_append(
+                    f"rows of {self._reader.path} have been deleted or changed since "
+                    f"{history.version_of(entry)} imported them",
+                    "If all the table's rows are new, pass --force.",
+                )
+            elif entry.location:
+                self._removed.add(entry.id)
+        return self._new_rows(rows), held
+
+
+class _FileImport(_Import):
+    def stage(self) -> Staged:
+        reader, sheet = self._reader, self._reader.options.sheet
+        self._locations = {
+            file: self._history.location_of(self._path / file.relative_to(reader.path))
+            for file in reader.files
+        }
+        self._last_at = {
+            entry.location: entry
+            for entry in self._history.entries.values()
+            if entry.sheet == sheet or not (entry.sheet and sheet)
+        }
+        settled = set(filter(is_settled, reader.files))
+        keys = {file: stat_key(file) for file in reader.files}
+        unchanged = {
+            file: last.digest
+            for file, key in keys.items()
+            if (last := self._last_at.get(self._locations[file])) and last.digest
+            if (last.stat_key, last.sheet) == (key, sheet)
+        }
+        others = [file for file in reader.files if file not in unchanged]
+        with digests_in_background(others, sheet) as hashing:
+            held = {} if self._adds_all else self._held_files(unchanged | hashing.result())
+            new = [file for file in reader.files if file not in held]
+            if not new:
+                holders = map(self._history.version_of, held.values())
+                raise NothingNew(max(holders, key=lambda version: version.id))
+            staged, entries = self._stage_new(new, {entry.id for entry in held.values()})
+            digests = unchanged | hashing.result()
+        if held:
+            reader.notes.add(f"Left out {counted(len(held), 'file')} that the dataset holds.")
+        # Record where a renamed or touched file is now, so that it need not be hashed again.
+        for file, entry in held.items():
+            if file not in unchanged and entry.id not in self._history.continued:
+                entries[file] = Entry(self._locations[file], continues=[entry.id])
+        for file, entry in entries.items():
+            if file.exists() and stat_key(file) == keys[file]:
+                entry = replace(entry, digest=digests[file])
+                entry = replace(entry, stat_key=keys[file] if file in settled else None)
+            entries[file] = replace(entry, sheet=sheet)
+        return self._recorded(staged, list(entries.values()))
+
+    def _held_files(self, digests: dict[Path, str]) -> dict[Path, Entry]:
+        """Match files with entries. An entry serves one file, so a second copy counts as new."""
+        history, is_folder = self._history, self._path.is_dir()
+        in_place = {(entry.location, entry.digest): entry for entry in history.entries.values()}
+        held = {
+            file: entry
+            for file, location in self._locations.items()
+            if (entry := in_place.get((location, digests[file])))
+        }
+        taken, elsewhere = {entry.id for entry in held.values()}, defaultdict(list)
+        for entry in history.entries.values():
+            if entry.id not in taken and not (is_folder and entry.id in history.continued):
+                place = partition_folders(entry.location) if entry.location else None
+                elsewhere[entry.digest, place].append(entry)
+        known, copies = {entry.digest for entry in held.values()}, []
+        for file in (file for file in self._locations if file not in held):
+            place = partition_folders(self._locations[file])
+            if same := elsewhere[digests[file], place] or elsewhere[digests[file], None]:
+                held[file] = same.pop()
+            elif digests[file] in known and not place:
+                copies.append(str(file))
+        if copies:
+            self._reader.notes.add(f"Added {listed(copies)}, although another file is the same.")
+        return held
+
+    def _stage_new(self, files: list[Path], taken: set[str]) -> tuple[Staged, dict[Path, Entry]]:
+        """`taken` are the entries that other files of this import have matched."""
+        history, locations = self._history, self._locations
+        staged = self._reader.stage(self._area, self._schema, files=files)
+        counts = [self._reader.row_counts[file] for file in files]
+        entries = [Entry(locations[file]) for file in files]
+        changed = {file: last for file in files if (last := self._last_at.get(locations[file]))}
+        if self._adds_all:
+            self._removed |= {entry.id for entry in changed.values()}
+        else:
+            gone = history.missing(self._path, set(locations.values()))
+            gone = [e for e in [*gone, *history.unlocated(self._source)] if e.id not in taken]
+            if changed or gone:
+                rows, ranges = self._rows_of(staged), dict(zip(files, _ranges(counts), strict=True))
+                rewritten = RewrittenFiles(rows, ranges, history)
+                self._compare(rewritten, changed, gone, taken)
+                entries = [rewritten.entry_for(file, locations[file]) for file in files]
+                counts = [int((~rows.is_matched[within]).sum()) for within in ranges.values()]
+                staged = self._new_rows(rows)
+        return staged, {
+            file: entry if entry.stored_in else replace(entry, start=new.start, stop=new.stop)
+            for file, entry, new in zip(files, entries, _ranges(counts), strict=True)
+        }
+
+    def _compare(
+        self,
+        rewritten: RewrittenFiles,
+        changed: dict[Path, Entry],
+        gone: list[Entry],
+        taken: set[str],
+    ) -> None:
+        for file, entry in changed.items():
+            if entry.id in taken or not self._history.is_current(entry):
+                rewritten.check_gone(entry)  # It was renamed or removed, which freed its name.
+            elif not rewritten.check_changed(file, entry, self._path.is_dir()):
+                self._reader.notes.add(
+                    f"{file} has none of the rows that {self._history.version_of(entry)} imported "
+                    "under that name, so all its rows were added."
+                )
+        for entry in gone:
+            if entry.location:
+                rewritten.check_gone(entry)
+            else:
+                rewritten.check_unlocated(entry)
+        self._removed |= rewritten.removed
+
+
+def _ranges(counts: list[int]) -> list[slice]:
+    return [slice(*bounds) for bounds in pairwise(accumulate(counts, initial=0))]

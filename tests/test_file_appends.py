@@ -1,0 +1,272 @@
+"""`import --append` adds each row once, or refuses."""
+
+import gzip
+import shutil
+from dataclasses import replace
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+from random import Random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from cupola import CupolaError, Workspace
+from cupola.catalog.formats.options import ReadOptions
+from cupola.catalog.formats.reading import Reader
+from files_support import cupola_command, saved  # noqa: F401
+
+
+@pytest.fixture
+def append(cupola, workspace):
+    """Append, and return the dataset's numbers."""
+
+    def run(source="in", flags=""):
+        cupola(f"import {source} /rows --append {flags}")
+        return workspace.dataset("/rows").arrow()["n"].to_pylist()
+
+    return run
+
+
+def land(name, *numbers):
+    return saved(Path(name), "".join(f"{cell}\n" for cell in ("n", *numbers)))
+
+
+def test_a_growing_folder_adds_only_its_new_files(append, workspace):
+    land("in/b.csv", 1, 2)
+    assert append("in/b.csv") == [1, 2]
+    land("in/a.csv", 3)
+    assert append() == [1, 2, 3]
+    Path("in/a.csv").rename("in/z.csv")
+    Path("in/b.csv").touch()
+    assert append() == append("in/z.csv") == [1, 2, 3]
+    assert workspace.catalog.current("/rows").number == 2
+    Path("in/b.csv").unlink()
+    land("in/c.csv", 4)
+    assert append() == [1, 2, 3, 4]
+    assert append("in/c.csv", "--force") == append() == [1, 2, 3, 4, 4]
+
+
+def test_equal_files_are_each_added(append):
+    land("in/day=1/a.csv", 1)
+    append()
+    shutil.rmtree("in/day=1")
+    land("in/day=2/a.csv", 1)
+    assert append() == [1, 1]
+    land("in/day=2/b.csv", 1)
+    assert append() == append() == [1, 1, 1]
+
+
+def test_files_that_repeat_rows_by_chance_are_added(append):
+    land("in/a.csv", 0, 1, 1, 0)
+    append()
+    Path("in/a.csv").unlink()
+    land("in/b.csv", 1, 0, 0, 1, 0)
+    assert append() == [0, 1, 1, 0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("source", ["in", "in/a.csv"])
+def test_a_file_may_grow_but_not_change(append, source):
+    for numbers in ([1], [1, 1, 2], [1, 1, 2, 3]):
+        land("in/a.csv", *numbers)
+        assert append(source) == numbers
+    for numbers in ([1, 1, 2, 34], [1, 2, 3, 4]):
+        land("in/a.csv", *numbers)
+        with pytest.raises(CupolaError, match=r"a\.csv has changed since /rows@3 .* --append"):
+            append(source)
+    saved(Path("in/a.csv"), "n,more\n1,x\n1,x\n2,x\n3,x\n")
+    with pytest.raises(CupolaError, match="gained values in 'more'"):
+        append(source)
+
+
+def test_only_a_single_files_name_may_be_used_again(append):
+    land("in/today.csv", 1)
+    append()
+    land("in/today.csv", 2)
+    with pytest.raises(CupolaError, match="give it a new name"):
+        append()
+    assert append("in/today.csv") == append() == [1, 2]
+
+
+def test_a_folder_that_is_written_again_is_not_doubled(append):
+    land("in/part-a.csv", 1, 2, 3)
+    append()
+    Path("in/part-a.csv").unlink()
+    land("in/part-b.csv", 3, 1, 4)
+    with pytest.raises(CupolaError, match=r"part-a\.csv have been rewritten"):
+        append()
+
+
+def test_a_new_file_of_a_folder_may_lack_columns(append, workspace):
+    saved(Path("in/a.jsonl"), '{"n": 1, "in": {"a": 1, "b": "x"}, "note": "x"}')
+    append()
+    saved(Path("in/b.jsonl"), '{"n": 2, "in": {"b": "y"}}')
+    append()
+    last = workspace.dataset("/rows").arrow().to_pylist()[-1]
+    assert last == {"n": 2, "in": {"a": None, "b": "y"}, "note": None}
+
+
+def test_rollbacks_and_branches_have_their_own_history(append, cupola, workspace):
+    land("in/a.csv", 1)
+    append()
+    land("in/b.csv", 2)
+    assert append(flags="--branch dev") == [1]
+    assert append() == [1, 2]
+    cupola("rollback /rows --to 1")
+    assert append() == [1, 2]
+    land("in/a.csv", 1, 3)
+    append(flags="--branch dev")
+    assert Workspace(workspace.path, "dev").dataset("/rows").arrow()["n"].to_pylist() == [1, 2, 3]
+
+
+def test_any_history_of_a_landing_folder_gives_each_row_once(append):
+    random, files, delivered = Random(0), {}, set()
+    actions = ["add", "add", "grow", "rename", "rotate", "zip", "remove", "compact"] * 3
+    for step, action in zip(count(0, 3), random.sample(actions, len(actions))):
+        name = random.choice(list(files)) if files else None
+        new, fresh = f"in/{random.random()}.csv", [step, step + 1]
+        if action == "add" or len(files) < 2:
+            files[new] = fresh
+        elif action == "grow":
+            files[name] = files[name] + fresh
+        elif action == "rotate":
+            files[new], files[name] = files[name] + [step + 2], fresh
+        elif action == "compact":
+            files[new] = files.pop(name) + files.pop(random.choice(list(files))) + fresh
+        elif action == "remove":
+            del files[name]
+        else:
+            files[new + (".gz" if action == "zip" else "")] = files.pop(name)
+        shutil.rmtree("in", ignore_errors=True)
+        for name, numbers in files.items():
+            if (file := land(name, *numbers)).suffix == ".gz":
+                file.write_bytes(gzip.compress(file.read_bytes()))
+            delivered.update(numbers)
+        assert sorted(append()) == sorted(delivered), (step, action)
+
+
+def test_files_that_are_held_are_not_opened(append, monkeypatch):
+    monkeypatch.setattr("cupola.catalog.formats.appending.tables.is_settled", bool)
+    land("in/a.csv", 1)
+    append()
+    land("in/b.csv", 2)
+    opened, open_file = set(), Path.open
+
+    def spy(file, *args, **options):
+        opened.add(file.name)
+        return open_file(file, *args, **options)
+
+    monkeypatch.setattr(Path, "open", spy)
+    assert append() == [1, 2]
+    assert opened & {"a.csv", "b.csv"} == {"b.csv"}
+
+
+def import_as_first_release(workspace, source):
+    """It recorded one digest, of the file or of the whole folder."""
+    digest = sha256(source.read_bytes() if source.is_file() else b"folder").hexdigest()
+
+    def write(area):
+        return replace(Reader(source, ReadOptions()).stage(area), details={"source": digest})
+
+    workspace.add_version("/rows", "dataset", write, "APPEND")
+
+
+def test_imports_that_recorded_no_files_are_not_doubled(append, workspace):
+    land("in/b.csv", 1, 2)
+    land("in/d.csv", 3)
+    import_as_first_release(workspace, Path("in"))
+    import_as_first_release(workspace, land("alone.csv", 4))
+    assert append() == append("alone.csv") == append("in/d.csv") == [1, 2, 3, 4]
+    land("in/b.csv", 1, 9, 8, 7)
+    with pytest.raises(CupolaError, match="/rows@1 imported have been rewritten"):
+        append()
+    land("in/b.csv", 1, 2)
+    land("in/c.csv", 5)
+    assert append() == [1, 2, 3, 4, 5]
+    land("in/b.csv", 1, 2, 6)
+    land("alone.csv", 4, 7)
+    append()
+    assert append("alone.csv") == [1, 2, 3, 4, 5, 6, 7]
+
+
+def commit(*numbers, mode="append", **options):
+    rows = pa.table({"n": numbers, "p": ["a b%"] * len(numbers)})
+    write_deltalake("t", rows, mode=mode, partition_by="p", **options)
+
+
+def test_a_growing_delta_table_adds_only_its_new_rows(append, cupola):
+    commit(1, 2)
+    append("t")
+    commit(2, 3)
+    assert "Left out" not in cupola("import t /rows --append")  # Only the new file was read.
+    commit(4)
+    DeltaTable("t").optimize.compact()
+    assert append("t") == append("t") == [1, 2, 2, 3, 4]
+    commit(5, 6)
+    DeltaTable("t").optimize.compact()
+    DeltaTable("t").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert sorted(append("t")) == [1, 2, 2, 3, 4, 5, 6]
+    commit(7, 8)
+    DeltaTable("t").delete("n = 7")
+    assert sorted(append("t")) == [1, 2, 2, 3, 4, 5, 6, 8]
+    cupola("rollback /rows --to 1")
+    Path("t").rename("moved")
+    assert sorted(append("moved")) == [1, 2, 2, 3, 4, 5, 6, 8]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: DeltaTable("t").delete("n = 1"),
+        lambda: DeltaTable("t").update(new_values={"n": 9}, predicate="n = 1"),
+        lambda: commit(7, mode="overwrite"),
+        lambda: (shutil.rmtree("t"), commit(2, 3)),
+    ],
+)
+def test_a_delta_table_that_lost_rows_is_refused(append, cupola, change):
+    commit(1, 2)
+    append("t")
+    change()
+    with pytest.raises(CupolaError, match="deleted or changed since /rows@1"):
+        append("t")
+    cupola("import t /rows")
+    commit(100)
+    assert sorted(append("t")) == sorted(pa.table(DeltaTable("t").scan())["n"].to_pylist())
+
+
+def test_a_delta_table_with_no_record_is_not_doubled(append, workspace):
+    commit(1, 2)
+    import_as_first_release(workspace, Path("t"))
+    commit(2, 3)
+    assert sorted(append("t")) == [1, 2, 2, 3]
+    commit(4, mode="append")
+    commit(1, 2, 2, 3, 4, 5, mode="overwrite")
+    assert sorted(append("t")) == [1, 2, 2, 3, 4, 5]
+
+
+def test_a_parquet_file_that_is_written_again_with_more_rows(append):
+    for size in (2, 4):
+        rows = pa.table({"n": range(size), "x": [float("nan")] * size, "l": [[None]] * size})
+        pq.write_table(rows, "a.parquet")
+        assert append("a.parquet") == list(range(size))
+
+
+def test_a_raw_folder_adds_only_its_new_files(cupola, workspace):
+    def append(flags=""):
+        cupola(f"import in /raw --raw --append {flags}")
+        return {path: Path(file).read_text() for path, file in workspace.dataset("/raw").entries}
+
+    saved(Path("in/a"), "A")
+    append()
+    saved(Path("in/sub/b"), "B")
+    assert append() == append() == {"a": "A", "sub/b": "B"}
+    Path("in/a").rename("in/renamed")
+    saved(Path("in/c"), "C")
+    assert append() == {"a": "A", "sub/b": "B", "c": "C"}
+    assert [each.transaction for each in workspace.catalog.history()][1:] == ["APPEND", "APPEND"]
+    saved(Path("in/c"), "D")
+    with pytest.raises(CupolaError, match="'c' already, with other contents"):
+        append()
+    assert append("--force")["c"] == "D"
