@@ -115,8 +115,9 @@ CASES = {
     ),
     "names that only sound secret": (
         "import os\nNULL_TOKEN, ACCOUNT_KEY = 'missing', 'account_id'\n"
-        "URL = 'postgresql://{user}:{password}@db'",
-        "len(NULL_TOKEN) if ACCOUNT_KEY and URL else os.environ['DB_PASSWORD']",
+        "URL = 'postgresql://{user}:{password}@db'\n"
+        "NAMES = dict(api_key='SHOP_API_KEY', step_key='BaseGASampler', cut_key='GASampler:cut')",
+        "len(NULL_TOKEN) if ACCOUNT_KEY and URL and NAMES else os.environ['DB_PASSWORD']",
         {},
     ),
 }

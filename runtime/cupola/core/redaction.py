@@ -89,6 +89,7 @@ _FORMATS = [
         r"|eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]*+)",
     )
 ]
+_SHORT_SECRET_HINT = re.compile(r"[=:%'(]|--|Bearer")
 
 # Hiding shorter or commoner values wherever they occur would garble ordinary text.
 _MIN_SECRET_LENGTH = 6
@@ -186,7 +187,7 @@ def secrets_in(name: str, value: object, only_certain: bool = False) -> list[str
         if is_distinctive(secret := text[start:end])
         or (text[start - 1] != " " and text.count(secret) == 1)
     ]
-    if only_certain and not is_distinctive(text) and not re.search("(?i)passw|pwd|secret", name):
+    if only_certain and _is_identifier(name, text):
         return found
     is_path = name in ("PWD", "OLDPWD") and text.startswith("/")
     is_path = is_path or bool(_KEY_FILE.fullmatch(text[:4096]))
@@ -227,13 +228,22 @@ def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(_words(name))) and not _ORDINARY_NAME.search(_words(name))
 
 
+def _is_identifier(name: str, text: str) -> bool:
+    """Return whether a constant is likelier a word, or the name of a column or a variable."""
+    if re.search("(?i)passw|pwd|secret", name) or not re.fullmatch(r"[A-Za-z_]+", text):
+        return False
+    return "_" in text or not is_distinctive(text) or not _is_secret_name(name)
+
+
 def _looks_generated(value: str) -> bool:
-    if re.search(r"\.[a-z]{2,7}$", value[-8:]):  # A file's name.
+    if re.search(r"[\s:,]|\.[a-z]{2,7}$", value):  # A phrase, a list or a file's name.
         return False
     return not all(map(_READABLE.fullmatch, re.findall(r"[A-Za-z\d]{8,}", value)))
 
 
 def _secret_spans(text: str) -> Iterator[Span]:
+    if len(text) < 20 and not _SHORT_SECRET_HINT.search(text):  # As in most cells of a table.
+        return
     found = [match.span(1) for pattern in _FORMATS for match in pattern.finditer(text)]
     for start, end in [*found, *_url_passwords(text), *_assigned_secrets(text)]:
         if start < end and not text.startswith(HIDDEN, start):
