@@ -75,7 +75,7 @@ def test_any_history_gives_what_a_full_rebuild_would(workspace, tmp_path, seed):
         new = numbers(*dice.choices(range(100), k=dice.randrange(3)))
         (workspace.put if step == "replace" else workspace.append)("/in", new)
         version += step == "bump"
-        flag.write_text(step)
+        flag.write_text(step if step in ("job", "output", "crash") else "")
         results = workspace.build(pipeline(), check=False)
         modes.add((results[0].mode or results[0].status).partition(",")[0])
         if step not in ("job", "output", "crash"):

@@ -1,7 +1,6 @@
 """What keeps the edit-build loop quick must never keep a stale result."""
 
 import os
-import textwrap
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +8,7 @@ import pytest
 
 from cupola.catalog import lifecycle
 from cupola.core.conf import usable_cores
-from cupola.core.sources import SourceModule
 from cupola.engine.history import read_builds
-from cupola.engine.purity import imports_are_pure
 from transforms.api import Input, Output, incremental, transform, transform_df
 
 needs_two_cores = pytest.mark.skipif(usable_cores() < 2, reason="jobs overlap only on a spare core")
@@ -83,11 +80,9 @@ NOTHING = """
     @transform.using(out=Output("/out"))
     def nothing(out): ...
 """
-PRINTS_ON_IMPORT = """
+SCALES = """
     from transforms.api import Input, IntegerParam, Output, transform
     from rates import RATE
-
-    print("imported")
 
     @transform.using(rows=Input("/rows"), out=Output("/out"), extra=IntegerParam(0))
     def scale(rows, out, extra):
@@ -96,8 +91,8 @@ PRINTS_ON_IMPORT = """
 """
 
 
-def test_an_up_to_date_build_imports_nothing_and_misses_no_change(repo, tmp_path):
-    repo.write("jobs.py", PRINTS_ON_IMPORT)
+def test_an_up_to_date_build_misses_no_change(repo, tmp_path):
+    repo.write("jobs.py", SCALES)
     repo.write("offset.txt", "0")
     (rates := tmp_path / "rates.py").write_text("RATE = 2")
 
@@ -106,10 +101,8 @@ def test_an_up_to_date_build_imports_nothing_and_misses_no_change(repo, tmp_path
         repo.cupola("import", rows, "/rows")
 
     def build(*args):
-        done = repo.cupola("build", *args, PYTHONPATH=str(tmp_path))
+        repo.cupola("build", *args, PYTHONPATH=str(tmp_path))
         again = repo.cupola("build", *args, PYTHONPATH=str(tmp_path))
-        assert "imported" in done.stderr
-        assert "imported" not in again.stderr
         assert "fresh   /out@" in again.stdout
         return repo.workspace.dataset("/out").pandas()["x"].item()
 
@@ -125,9 +118,9 @@ def test_an_up_to_date_build_imports_nothing_and_misses_no_change(repo, tmp_path
     assert build() == 31
     assert build("--param", "extra=4") == 35
     assert build() == 31
-    repo.write("more.py", PRINTS_ON_IMPORT.replace("/out", "/more"))
+    repo.write("more.py", SCALES.replace("/out", "/more"))
     assert repo.build(PYTHONPATH=str(tmp_path))["/more"]["status"] == "built"
-    assert len(read_builds(repo.workspace, 100)) == 7
+    assert len(list(read_builds(repo.workspace))) == 7
 
 
 def test_a_new_transform_behind_a_link_is_noticed(repo, tmp_path):
@@ -156,49 +149,6 @@ def test_code_that_reads_the_environment_on_import_is_always_imported(repo):
     )
     found = [repo.build(REGION=region)["/out"]["status"] for region in ("eu", "eu", "us")]
     assert found == ["built", "fresh", "built"]
-
-
-@pytest.mark.parametrize(
-    ("is_pure", "code"),
-    [
-        (True, "import time\ndef unused(x: time.struct_time): return time.time()"),
-        (True, "from datetime import date\nSTART = date(2024, 1, 1)"),
-        (True, "from pyspark.sql import types as T\nKIND = T.StringType()"),
-        (True, "from other import NAMES\nUPPER = [name.upper() for name in NAMES]"),
-        (
-            True,
-            "import time\ndef make():\n @transform_df(1)\n def f(): time.time()\n return f\nmake()",
-        ),
-        (False, "from datetime import date\nDAY = date.today()"),
-        (False, "import datetime as dt\nclock = dt.datetime\nDAY = clock.now()"),
-        (False, "from os import getenv as setting\nX = setting('X')"),
-        (False, "import time\ndef f(now=time.time()): ..."),
-        (False, "import time\nclass Settings:\n started = time.time()"),
-        (False, "import time\nclass Clock:\n def __init__(self): self.at = time.time()\nClock()"),
-        (False, "TABLES = open('/etc/tables').read()"),
-        (False, "from pathlib import Path\nTABLES = list(Path('x').glob('*'))"),
-        (False, "from other import stamp as renamed\nX = renamed()"),
-        (False, "import other\nX = other.indirect()"),
-        (False, "from other import passed_on\nX = passed_on()"),
-        (False, "from other import system\nX = system.getcwd()"),
-        (False, "from other import os\nX = os.getcwd()"),
-        (False, "import other\nX = other.os.getcwd()"),
-        (False, "from random import *\nX = random()"),
-    ],
-)
-def test_what_counts_as_a_pure_import(tmp_path, is_pure, code):
-    other = """
-        import os
-        from .other import stamp as passed_on, os as system
-        NAMES = ["a"]
-        def stamp(): return os.times()
-        def indirect(): return stamp()
-    """
-    modules = []
-    for name, source in {"jobs": code, "other": textwrap.dedent(other)}.items():
-        (tmp_path / name).write_text(source)
-        modules.append(SourceModule(name, tmp_path / name))
-    assert imports_are_pure(modules) == is_pure
 
 
 MEETING = """
@@ -231,7 +181,7 @@ MEETING = """
 def test_jobs_that_leave_a_core_idle_overlap(repo):
     repo.write("jobs.py", MEETING.format(tenths=300, then=""))
     assert repo.build()["/met"]["metrics"] == {"met": 2}
-    [a, b, after] = sorted(read_builds(repo.workspace, 1)[0].jobs, key=lambda job: job["started"])
+    [a, b, after] = sorted(next(read_builds(repo.workspace)).jobs, key=lambda job: job["started"])
     assert a["started"] + a["seconds"] > b["started"]
     assert after["started"] > b["started"] + b["seconds"] - 0.01
 

@@ -35,7 +35,7 @@ def test_a_stored_workspace_opens_whole_and_goes_on(repo, archive):
     assert workspace.dataset("/log").arrow().to_pydict() == {"n": [1, 2], "note": [None, "two"]}
     assert [workspace.dataset("/log", n).pandas()["n"].tolist() for n in (1, 3)] == [[1], [9]]
     assert Path(dict(workspace.dataset("/raw").entries)["in.csv"]).read_text() == "raw"
-    assert len(read_builds(workspace, 9)) == (archive != ARCHIVES[0])
+    assert len(list(read_builds(workspace))) == (archive != ARCHIVES[0])
 
     source.rename(repo.root / "stored_jobs.py")
     repo.cupola("import", repo.write("../more.csv", "n,note\n3,three\n"), "/log", "--append")

@@ -1,11 +1,19 @@
 """The `cupola` command's entry point."""
 
 import gc
+import os
 import signal
 import sys
 
 
 def main() -> None:
+    if "PYTHONHASHSEED" not in os.environ:
+        # A set of strings must have one order in the plan, in each job and in the next build.
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.orig_argv[1:]],
+            os.environ | {"PYTHONHASHSEED": "0"},
+        )
     # A scheduler ends a command with SIGTERM, which should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

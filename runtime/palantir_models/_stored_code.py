@@ -6,6 +6,7 @@ Once they differ or are gone, the stored ones are imported under a private packa
 
 import ast
 import atexit
+import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -93,9 +94,13 @@ def ship_stored_code() -> None:
     """Let Spark's workers import the private packages that this process has loaded."""
     spark = sys.modules.get("pyspark")
     if context := spark and spark.SparkContext._active_spark_context:
-        for archive in (entry for entry in sys.path if Path(entry).name.startswith(_PRIVATE)):
+        for archive in [entry for entry in sys.path if Path(entry).name.startswith(_PRIVATE)]:
             if Path(archive).name not in context._python_includes:
-                context.addPyFile(archive)
+                from cupola.core.executors import lasting_folder
+
+                path = list(sys.path)
+                context.addPyFile(shutil.copy(archive, lasting_folder(context)))
+                sys.path[:] = path
 
 
 def _by_package(sources: Sources) -> dict[str, Sources]:

@@ -34,6 +34,11 @@ def commit(
         return read_versions(connection, versions.c.id.in_(list(filter(None, added))))
 
 
+def replace_fingerprint(catalog: Catalog, job_id: int, fingerprint: dict[str, Any]) -> None:
+    with catalog.database.writing() as connection:
+        connection.execute(jobs.update().filter_by(id=job_id).values(fingerprint=fingerprint))
+
+
 def _compared(catalog: Catalog, change: Change) -> Change:
     """With what follows from the expected version, which never changes."""
     staged, parent = change.staged, change.expected

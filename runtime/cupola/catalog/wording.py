@@ -5,7 +5,6 @@ from datetime import datetime
 
 from cupola.catalog.entries import Version
 from cupola.core.redaction import redact
-from cupola.core.terminal import printable as printable
 
 _LONGEST_CELL = 40
 

@@ -15,10 +15,9 @@ from cupola.cli.progress import Progress
 from cupola.core.conf import usable_cores
 from cupola.engine.build import Build
 from cupola.engine.history import record_build
-from cupola.engine.plan import Job, Placement, aliases_of, plan
+from cupola.engine.plan import Job, Placement, aliases_of, plan_repository
 from cupola.engine.process import ChildRunner
 from cupola.engine.repository import Repository
-from cupola.engine.standstill import Standstill
 from cupola_profiles import Machine, on_cluster, on_machine
 
 Targets = Annotated[
@@ -63,18 +62,13 @@ def build(
         raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--param")
     parameters = dict(pair.partition("=")[::2] for pair in param or ())
     repository = Repository(repo)
-    standstill = Standstill(repository, workspace, [targets, parameters, master])
-    recalled = None if force else standstill.recall()
     with (
         Progress(errors if json else output, dry_run, began) as progress,
         ChildRunner(repository, workspace, progress.printed, progress.archiving) as runner,
     ):
-        planned: list[Job] = []
-        if not recalled:
-            if not dry_run:
-                runner.start_early()
-            planned, _ = _plan(repo, workspace, targets or [], master, parameters)
-            standstill.watch(planned)
+        if not dry_run:
+            runner.start_early()
+        planned, _ = _plan(repo, workspace, targets or [], master, parameters)
         progress.begin(len(planned))
         run = Build(
             workspace,
@@ -87,15 +81,13 @@ def build(
         )
         results = progress.results
         try:
-            for result in recalled or run.run(planned):
+            for result in run.run(planned):
                 progress.finished(result)
         finally:
             if not dry_run:
                 record_build(workspace, results, time.monotonic() - began)
         runner.finish()
         if not dry_run:
-            if not recalled:
-                standstill.note(planned, results)
             _update_mlflow(workspace, progress)
         progress.summarise(workspace, runner.log)
     if json:
@@ -143,15 +135,7 @@ def _plan(
     placement: Placement = partial(on_machine, machine=Machine.this())
     if master:
         placement = partial(on_cluster, master=master)
-    transforms = Repository(repo).transforms()
-    jobs = plan(
-        transforms,
-        targets,
-        workspace,
-        placement,
-        repo,
-        parameters,
-    )
+    jobs, transforms = plan_repository(Repository(repo), targets, workspace, placement, parameters)
     planned = {job.transform for job in jobs}
     return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]
 

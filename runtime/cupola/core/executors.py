@@ -1,18 +1,18 @@
 """Making a cluster's executors ready for Cupola, and refusing at once those that cannot be."""
 
-import atexit
 import os
 import platform
-import shutil
+import re
 import sys
 from collections.abc import Callable, Iterable
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
-from typing import TypeVar
+from typing import Any, TypeVar
 from zipfile import ZipFile
 
+from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm
@@ -64,8 +64,8 @@ def on_executors(spark: SparkSession, probe: Callable[[], T]) -> list[T]:
 def ship_sources(
     spark: SparkSession, files_and_roots: Iterable[tuple[Path, Path]], archive_name: str
 ) -> None:
-    archive = Path(mkdtemp(prefix="cupola-")) / archive_name
-    atexit.register(shutil.rmtree, archive.parent, ignore_errors=True)
+    """Send Python files to the executors, as an archive whose name begins with `cupola`."""
+    archive = lasting_folder(spark.sparkContext) / archive_name
     entries: dict[Path, Path] = {}
     for file, root in files_and_roots:
         name = file.relative_to(root)
@@ -77,6 +77,18 @@ def ship_sources(
     path = list(sys.path)
     spark.sparkContext.addPyFile(str(archive))
     sys.path[:] = path  # Spark puts the archive first, and the driver has the originals.
+
+
+def lasting_folder(context: SparkContext) -> Path:
+    """Return a folder that lasts as long as the JVM, which serves files from it to executors."""
+    return Path(mkdtemp(dir=context._temp_dir))
+
+
+def resume_shipped(spark: SparkSession) -> None:
+    """Let this process's tasks import the archives that earlier ones sent through this JVM."""
+    context: Any = spark.sparkContext
+    names = (PurePosixPath(file).name for file in context.listFiles)
+    context._python_includes += [n for n in names if re.fullmatch(r"cupola.*\.zip", n)]
 
 
 def _check_libraries(spark: SparkSession) -> None:

@@ -1,14 +1,16 @@
-"""Finding the user's own modules, and those they import, without running them."""
+"""Finding the user's own modules and those that they import, and keeping the source of each."""
 
 import ast
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
+from types import CodeType
+from typing import Any, Self
 
 OWN_PACKAGES = frozenset(
     {
@@ -21,11 +23,31 @@ OWN_PACKAGES = frozenset(
     }
 )
 
+COMPILE_EVENT = "cupola.compile_module"
+"""The audit event that tells of one of the user's modules being imported."""
+
+imported_sources: dict[str, bytes] = {}
+"""The text that this process compiled for each of the user's modules, by its file."""
+
+_source_roots: set[str] = set()
+
 
 @dataclass(frozen=True)
 class SourceModule:
     name: str
     path: Path
+    on_disk: bool = False
+    """Whether to read the file as it is now, even if this process has imported another text."""
+
+    @classmethod
+    def of_variables(cls, variables: Mapping[str, Any]) -> Self | None:
+        """Return the module that has these globals, if it is one of the user's source files."""
+        file = variables.get("__file__")
+        if not isinstance(file, str) or not file.endswith(".py") or not is_user_file(file):
+            return None
+        if file not in imported_sources and not Path(file).is_file():
+            return None
+        return cls(variables.get("__name__", ""), Path(file))
 
     @property
     def is_package(self) -> bool:
@@ -39,7 +61,9 @@ class SourceModule:
 
     @cached_property
     def source(self) -> bytes:
-        return self.path.read_bytes()
+        """Return the text that was imported, whatever has been saved since."""
+        imported = None if self.on_disk else imported_sources.get(str(self.path))
+        return self.path.read_bytes() if imported is None else imported
 
     @property
     def tree(self) -> ast.Module | None:
@@ -52,17 +76,21 @@ class SourceModule:
     def imports(self) -> frozenset[str]:
         """Every name that may be a module this one loads, inside functions too."""
         nodes = ast.walk(tree) if (tree := self.tree) else ()
-        return frozenset(name for node in nodes for name in self._imported_by(node))
+        return frozenset(name for node in nodes for name in self.imported_by(node))
 
-    def _imported_by(self, node: ast.AST) -> Iterator[str]:
+    def base_of(self, node: ast.ImportFrom) -> str:
+        """Return the full name of the module in one of its `from ... import` statements."""
+        parts = self.name.split(".")
+        package = parts[: len(parts) - node.level + self.is_package] if node.level else []
+        return ".".join([*package, *filter(None, [node.module])])
+
+    def imported_by(self, node: ast.AST) -> Iterator[str]:
+        """List the names of the modules that one of its statements may import."""
         match node:
             case ast.Import(names=aliases):
                 yield from (alias.name for alias in aliases)
-            case ast.ImportFrom(module=module, names=aliases, level=level):
-                parts = self.name.split(".")
-                package = parts[: len(parts) - level + self.is_package] if level else []
-                base = ".".join([*package, *filter(None, [module])])
-                yield base
+            case ast.ImportFrom(names=aliases):
+                yield (base := self.base_of(node))
                 yield from (f"{base}.{alias.name}" for alias in aliases)
             case ast.Call(
                 func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"),
@@ -118,21 +146,55 @@ def module_name(file: Path) -> str:
     return ".".join(file.with_suffix("").parts).removesuffix(".__init__")
 
 
+def use_source_roots(roots: Iterable[str | Path]) -> None:
+    """Import from these folders, and compile the user's modules from their present text.
+
+    Python takes a cached `.pyc` for current if its source has the same size and second.
+    """
+    folders = [str(root) for root in roots]
+    sys.path[:0] = [folder for folder in folders if folder not in sys.path]
+    _source_roots.update(f"{Path(folder).resolve()}/" for folder in folders)
+    is_user_file.cache_clear()
+    SourceFileLoader.get_code = _compile_module  # type: ignore[method-assign,assignment]
+
+
+def _compile_module(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+    if not is_user_file(loader.path):
+        return super(SourceFileLoader, loader).get_code(fullname)
+    imported_sources[loader.path] = source = loader.get_data(loader.path)
+    sys.audit(COMPILE_EVENT, loader.path)
+    return loader.source_to_code(source, loader.path)
+
+
 @cache
 def is_user_file(file: str) -> bool:
-    """False for the files of Python, of installed libraries and of Cupola."""
-    if file.startswith("<"):
+    """Tell whether a path is outside Python, the installed libraries and Cupola."""
+    if file.startswith("<") or f"{file}/".startswith(_library_folders()):
         return False
-    folders = _library_folders()
-    return not (f"{file}/".startswith(folders) or f"{Path(file).resolve()}/".startswith(folders))
+    resolved = f"{Path(file).resolve()}/"
+    if resolved.startswith(_library_folders()) or "/site-packages/" in resolved:
+        return False
+    return resolved.startswith(tuple(_source_roots)) or not resolved.startswith(_installed_apart())
 
 
 @cache
 def _library_folders() -> tuple[str, ...]:
     installed = [*site.getsitepackages(), site.getusersitepackages()]
-    # Clusters put libraries on the path by other means: pip's --target, or Spark's own folder.
-    installed += [entry for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
     python = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
     own = [PathFinder.find_spec(package) for package in [*OWN_PACKAGES, "pyspark", "py4j"]]
     ours = [folder for spec in own if spec for folder in spec.submodule_search_locations or ()]
     return tuple(f"{Path(folder).resolve()}/" for folder in [*installed, *python, *ours])
+
+
+@cache
+def _installed_apart() -> tuple[str, ...]:
+    """List what pip has put in the other folders on the path, as clusters do with `--target`."""
+    folders = [Path(entry).resolve() for entry in sys.path if entry and "-packages" not in entry]
+    return tuple(
+        {
+            f"{folder}/{line.partition(',')[0].partition('/')[0]}/"
+            for folder in folders
+            for record in folder.glob("*.dist-info/RECORD")
+            for line in record.read_text().splitlines()
+        }
+    )

@@ -61,6 +61,8 @@ class Build:
             result = step.result("skipped", f"its input {blocked[0]} {state}")
         elif (result := step.attempt(None)).status == "skipped" and self.runner:
             return None
+        elif result.status == "fresh" and self.runner:
+            step.upgrade_fingerprint()
         return replace(result, started=time.monotonic() - self.began)
 
     def _running(self, job: Job) -> JobResult:

@@ -13,6 +13,8 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
+from cupola.engine.build_log import LogWriter
 from cupola.engine.orders import Order, Outcome, Request, Signal, ended
 from cupola.engine.plan import Job
 from cupola.engine.repository import Repository
@@ -22,26 +24,31 @@ _SECONDS_TO_ARCHIVE = 120
 
 
 class Child:
-    def __init__(self, repository: Repository, workspace: Path, log: Path) -> None:
+    def __init__(
+        self, repository: Repository, workspace: Path, log: Path, environment: dict[str, str]
+    ) -> None:
+        """`environment` is a job's, as it was before any of the user's code was imported."""
         self.jvm: dict[str, str] | None = None
         self._storage = workspace / "data"
         self._is_preparing = self._is_between_jobs = False
-        # The zone is the session's, or collect() would shift timestamps.
-        self._variables = {"TZ": "UTC", "CUPOLA_WORKSPACE": str(workspace)}
-        self._scratch = mkdtemp(prefix="cupola-")
+        self._environment = environment
+        self._scratch = os.path.realpath(mkdtemp(prefix="cupola-"))
+        self._log = LogWriter(log)
         self._pipe, theirs = Pipe()
         worker = ["-m", "cupola.engine.worker", str(theirs.fileno()), self._scratch]
-        with theirs, log.open("ab") as log_file:
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", *worker],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.PIPE,
-                stdout=log_file,
-                stderr=log_file,
+                stdout=self._log.descriptor,
+                stderr=self._log.descriptor,
                 cwd=repository.root,
-                env=os.environ | self._variables,
+                # macOS would otherwise end a forked process at its first use of a system library.
+                env=environment | {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"},
                 start_new_session=True,
             )
+        self._log.start()
         self.pid = self._process.pid
         self._pipe.send(repository)
 
@@ -74,12 +81,12 @@ class Child:
                     break
                 *lines, unfinished_line = (unfinished_line + answer).split("\n")
                 for line in lines:
-                    on_print(line)
+                    on_print(redact(line))
         except (EOFError, ConnectionError):
             raise ended("The job's process", self._process.wait()) from None
         finally:
             if unfinished_line:
-                on_print(unfinished_line)
+                on_print(redact(unfinished_line))
         self._is_between_jobs = True
         if isinstance(answer, Outcome):
             return answer
@@ -106,9 +113,14 @@ class Child:
         self.kill()
         self._pipe.close()
         self._process.communicate()
+        self._log.finish()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _ask(self, job: Job, order: Order | None) -> None:
         self.jvm = self.jvm or job.jvm
-        environment = os.environ | self._variables
-        self._pipe.send(Request(job.outputs[0], job.jvm, self._storage, environment, order))
+        imported = dict(job.logic.fingerprinter.surroundings.environment)
+        environments = imported, self._environment
+        logic = job.logic.planned()
+        self._pipe.send(
+            Request(job.outputs[0], job.jvm, self._storage, *environments, logic, order)
+        )

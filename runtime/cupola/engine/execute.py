@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from cupola.catalog.entries import Staged
 from cupola.catalog.loading import load_version
+from cupola.core.errors import CupolaError
 from cupola.core.job import running_job
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.context import Context, JobAborted
 from cupola.engine.bindings.datasets import InputDataset, OutputDataset
 from cupola.engine.bindings.lightweight import LightweightInput, LightweightOutput
 from cupola.engine.bindings.models import PublishableModel
-from cupola.engine.orders import CheckResult, Order, Outcome
+from cupola.engine.orders import CheckResult, ChecksFailed, Order, Outcome
 from transforms.api import Param, ParamValueInput, Transform
 
 _MOST_METRICS_FROM_A_ROW = 20
+_NUMBER_TYPES = ("double", "float", "long", "integer")
 
 
 def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
@@ -24,7 +27,7 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
     whole = {
         name: order.datasets[name].current for name in transform.inputs if name in order.datasets
     }
-    checks = _checked(transform.inputs, whole)
+    checks = _checked(transform.inputs, whole, [])
     reader: type[InputDataset] = LightweightInput
     writer: type[OutputDataset] = LightweightOutput
     with ExitStack() as stack:
@@ -55,18 +58,25 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
             spark, inputs, order.parameters, list(order.branches[1:]), order.is_incremental
         )
         try:
-            transform.compute(context, **inputs, **models, **outputs, **values)
+            returned = transform.run(context, **inputs, **models, **outputs, **values)
         except JobAborted:
             return Outcome(dict.fromkeys(outputs), checks=checks)
 
     notes = tuple(note for audit in job.audits.values() for note in audit.findings())
     staged = {name: output.finish() for name, output in outputs.items()}
+    is_table = any(hasattr(type(returned), name) for name in ("columns", "to_arrow_table"))
+    if is_table and all(new and not new.files for new in staged.values()):
+        raise CupolaError(
+            f"{transform.name} returned a table and wrote nothing. Write it to the output, as with "
+            "write_table or write_dataframe; only @transform_df, @transform_pandas and "
+            "@transform_polars write what is returned."
+        )
     written = {
         name: output.as_committed()
         for name, output in outputs.items()
         if staged[name] and isinstance(output, OutputDataset)
     }
-    checks += _checked({name: transform.outputs[name] for name in written}, whole | written)
+    checks = _checked({name: transform.outputs[name] for name in written}, whole | written, checks)
     metrics = dict(pair for name in outputs for pair in _metrics(staged[name], written.get(name)))
     return Outcome(
         staged,
@@ -77,10 +87,12 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
     )
 
 
-def _checked(params: Mapping[str, Param], views: Mapping[str, DatasetView]) -> list[CheckResult]:
-    """Always on the whole of each dataset, also in an incremental run."""
+def _checked(
+    params: Mapping[str, Param], views: Mapping[str, DatasetView], earlier: list[CheckResult]
+) -> list[CheckResult]:
+    """Run checks on the whole of each dataset, and return their results after the earlier ones."""
     if not any(param.checks for param in params.values()):
-        return []
+        return earlier
     from cupola.engine.checks.evaluator import raise_on_failures, run_checks
 
     views = {name: view.checked() for name, view in views.items()}
@@ -90,8 +102,11 @@ def _checked(params: Mapping[str, Param], views: Mapping[str, DatasetView]) -> l
         if param.checks
         for result in run_checks(param.checks, str(param.alias), name, views)
     ]
-    raise_on_failures(results)
-    return results
+    try:
+        raise_on_failures(results)
+    except CupolaError as error:
+        raise ChecksFailed.of(str(error), earlier + results) from None
+    return earlier + results
 
 
 def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[str, float]]:
@@ -99,7 +114,7 @@ def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[
     if staged and not view:
         yield from staged.details["metrics"].items()
     elif view and view.rows == 1 and len(view.schema.types) <= _MOST_METRICS_FROM_A_ROW:
-        row = view.checked().arrow()
-        for name, kind in view.schema.types.items():
-            if kind in ("double", "float", "long", "integer") and row[name][0].is_valid:
-                yield name, row[name][0].as_py()
+        numbers = [name for name, kind in view.schema.types.items() if kind in _NUMBER_TYPES]
+        if numbers:
+            [row] = replace(view.checked(), schema=view.schema.select(numbers)).arrow().to_pylist()
+            yield from ((name, value) for name, value in row.items() if value is not None)

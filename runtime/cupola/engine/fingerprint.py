@@ -1,125 +1,160 @@
-"""A digest of each part of a transform's logic, so that a rebuild can name what changed."""
+"""A job's fingerprint: digests of the code and values that it reaches, and of what it read.
 
-import ast
-import inspect
+`parts` follow from the imported code, so a plan can compute them. `reads` were recorded while the
+job ran, and a plan digests the same things again.
+"""
+
 import json
-import textwrap
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from hashlib import file_digest, sha256
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from cupola.core.errors import check_format
-from cupola.core.sources import SourceIndex, SourceModule
+from cupola.engine.dependencies.digests import text_digest
+from cupola.engine.dependencies.fingerprint_v1 import FingerprinterV1, definition_digest
+from cupola.engine.dependencies.reachable import DEFINITION, CodeGraph, Reachable
+from cupola.engine.dependencies.reads import Read, Surroundings
+from cupola.engine.orders import PlannedLogic
 from cupola.engine.tree import files_under
 from transforms.api import Transform
 
-# To change how parts are digested, raise this and keep the old way for comparing old records.
-VERSION = 1
+# To change how anything is digested, raise this and keep the old way for comparing old records.
+VERSION = 2
 
 Fingerprint = dict[str, Any]
-_DEFINITION = "its definition"
+"""As it is stored: `version`, `parts` and `reads`. A part that is None is not compared."""
+
 _PROFILES = "its profiles"
-_LARGEST_FILE_TO_READ = 16 << 20
+_READS_FILES = re.compile(r"open|(read|scan|load)(_\w+)?|r?glob|iterdir|listdir|walk|run_path")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
 
 
 class Fingerprinter:
-    """Digests each file once, however many transforms reach it."""
+    """Digests the logic of transforms, reading each module and file once for all of them."""
 
-    def __init__(self, repository: Path | None) -> None:
-        self._repository = repository
-        self._index = SourceIndex()
-        self._parts_by_module: dict[str, dict[str, str]] = {}
+    def __init__(self, surroundings: Surroundings, setup: Sequence[str] | None = None) -> None:
+        """`setup` names the modules whose import counts for every job, if they are known."""
+        self.surroundings = surroundings
+        self.graph = CodeGraph(surroundings.root)
+        self.setup = self.graph.setup_modules() if setup is None else setup
+        self._files: dict[tuple[object, ...], str] = {}
 
     def of(
         self, transform: Transform, settings: Mapping[str, str], parameters: Mapping[str, Any]
-    ) -> Fingerprint:
-        homes = {transform.function.__module__, transform.declared_in} - {"__main__"}
-        parts: dict[str, str] = {}
-        for module in self._index.reachable_from(homes):
-            if module.name not in self._parts_by_module:
-                self._parts_by_module[module.name] = dict(self._module_parts(module))
-            parts |= self._parts_by_module[module.name]
-        parts |= {f"the parameter {k}": _digest(repr(value)) for k, value in parameters.items()}
-        parts[_PROFILES] = _digest(json.dumps(settings, sort_keys=True))
-        parts[_DEFINITION] = _digest(_definition(transform))
-        return {"version": VERSION, "parts": parts}
+    ) -> "Logic":
+        reachable = self.graph.reachable(transform, self.setup)
+        reachable.strings |= {value for value in parameters.values() if isinstance(value, str)}
+        return Logic(self, transform, reachable, dict(settings), dict(parameters))
 
-    def _module_parts(self, module: SourceModule) -> Iterator[tuple[str, str]]:
-        """The module's code, and the files that its strings name."""
-        tree = _without_docstrings(module.source)
-        yield module.relative_path.as_posix(), _digest(ast.unparse(tree))
-        if not self._repository:
-            return
-        strings = {
-            PurePath(node.value).name
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and "." in node.value
-        }
-        package = module.path.parents[max(0, len(module.relative_path.parts) - 2)]
-        for name in strings:
-            # f"{table}.sql" and "*.sql" name no one file, so they stand for all in the package.
-            is_pattern = name.startswith(".") or "*" in name or "{" in name
-            key = "." + name.rpartition(".")[2] if is_pattern else name
-            for file in self._data_files.get(key, ()):
-                if not is_pattern or file.is_relative_to(package):
-                    yield file.relative_to(self._repository).as_posix(), _file_digest(file)
+    def digest(self, read: Read) -> str:
+        """Digest the present state of something that a job read."""
+        path = self.surroundings.root / read.name
+        if read.kind not in ("file", "module") or not path.is_file():
+            return self.surroundings.digest(read)
+        facts = path.stat()  # An earlier job of this build may have written it.
+        key = (read, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        if key not in self._files:
+            self._files[key] = self.surroundings.digest(read)
+        return self._files[key]
 
     @cached_property
-    def _data_files(self) -> dict[str, list[Path]]:
-        """The repository's other files, by name and by extension."""
-        found = defaultdict(list)
-        for file in files_under(self._repository) if self._repository else ():
-            if file.suffix != ".py" and file.is_file():
-                found[file.name].append(file)
-                found[file.suffix].append(file)
-        return found
+    def version_1(self) -> FingerprinterV1:
+        return FingerprinterV1(self.surroundings.root)
 
 
-def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
-    check_format("A job's fingerprint", before["version"], VERSION)
-    old, new = before["parts"], now["parts"]
-    changed = [part for part in {**new, **old} if old.get(part) != new.get(part)]
-    return [part for part in changed if part != _DEFINITION] or changed
+@dataclass(frozen=True)
+class Logic:
+    """One transform with its settings, as this process imported it."""
+
+    fingerprinter: Fingerprinter
+    transform: Transform
+    reachable: Reachable
+    settings: dict[str, str]
+    parameters: dict[str, Any]
+
+    @cached_property
+    def parts(self) -> dict[str, str]:
+        declaration = text_digest(json.dumps(self._declaration))
+        return self.reachable.digests | self._setting_parts | {DEFINITION: declaration}
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Digest the exact text of each module that it imports, by the module's name."""
+        return {module.name: module.text_digest for module in self.reachable.statements}
+
+    def planned(self) -> PlannedLogic:
+        """Return what the job's process needs to import the same logic and compare it."""
+        setup, homes = list(self.fingerprinter.setup), self.transform.home_modules
+        modules = [*(name for name in setup if name not in homes), *homes, *self.sources]
+        return PlannedLogic(modules, setup, self.settings, self.parts, self.sources)
+
+    def fingerprint(self, reads: Mapping[Read, str]) -> Fingerprint:
+        stored = {read.key: digest for read, digest in sorted(reads.items())}
+        return {"version": VERSION, "parts": self.parts, "reads": stored}
+
+    def changes_since(self, stored: Fingerprint) -> list[str]:
+        """Name what differs from the run that left this fingerprint."""
+        check_format("A job's fingerprint", stored["version"], VERSION)
+        if stored["version"] == 1:
+            return changed_parts(stored["parts"], self._parts_of_version_1())
+        reads = {Read.of_key(key): digest for key, digest in stored.get("reads", {}).items()}
+        now = self.fingerprinter.digest
+        changed = [str(read) for read, digest in reads.items() if now(read) != digest]
+        return list(dict.fromkeys([*changed_parts(stored["parts"], self.parts, changed), *changed]))
+
+    def upgraded(self, stored: Fingerprint) -> Fingerprint:
+        """Return today's form of an unchanged fingerprint of version 1.
+
+        What that run read is unknown, so until the next one, all that it may have read counts.
+        """
+        root, words = self.fingerprinter.surroundings.root, self.reachable.words
+        reads = [Read("file", name) for name in stored["parts"] if not name.endswith(".py")]
+        reads = [read for read in reads if (root / read.name).is_file()]
+        if self.reachable.reads_any_module or any(map(_READS_FILES.fullmatch, words)):
+            reads += self._files_it_may_read(root)
+        if words & {"environ", "getenv"}:
+            names = filter(_VARIABLE_NAME.fullmatch, self.reachable.strings)
+            reads += [Read("variable", name) for name in names]
+        return self.fingerprint({read: self.fingerprinter.digest(read) for read in reads})
+
+    def _files_it_may_read(self, root: Path) -> list[Read]:
+        runs_code = self.reachable.reads_any_module or "run_path" in self.reachable.words
+        return [
+            Read("file", file.relative_to(root).as_posix())
+            for file in files_under(root, with_hidden=True)
+            if file.suffix != ".md" and (file.suffix != ".py" or runs_code)
+        ]
+
+    def _parts_of_version_1(self) -> dict[str, str]:
+        code = self.fingerprinter.version_1.code_parts(self.transform)
+        definition = definition_digest(self.transform, self._declaration)
+        return code | self._setting_parts | {DEFINITION: definition}
+
+    @property
+    def _setting_parts(self) -> dict[str, str]:
+        parts = {f"the parameter {k}": text_digest(repr(v)) for k, v in self.parameters.items()}
+        return parts | {_PROFILES: text_digest(json.dumps(self.settings, sort_keys=True))}
+
+    @property
+    def _declaration(self) -> list[object]:
+        params = {**self.transform.inputs, **self.transform.outputs}
+        declared = {name: (p.alias, p.version, repr(p.checks)) for name, p in params.items()}
+        return [declared, repr(self.transform.incremental)]
 
 
-def _definition(transform: Transform) -> str:
-    """Tells apart transforms of one file, and values that come from outside it."""
-    params = {**transform.inputs, **transform.outputs}
-    declared = {
-        name: (param.alias, param.version, repr(param.checks)) for name, param in params.items()
-    }
-    try:
-        code = ast.unparse(
-            _without_docstrings(textwrap.dedent(inspect.getsource(transform.function)))
-        )
-    except (OSError, TypeError):
-        code = repr(getattr(transform.function, "__code__", transform.function))
-    return json.dumps([declared, repr(transform.incremental), transform.captured, code])
-
-
-def _without_docstrings(source: str | bytes) -> ast.AST:
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return ast.Constant(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
-            node.body = node.body[1:]
-    return tree
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def _file_digest(file: Path) -> str:
-    stat = file.stat()
-    if stat.st_size > _LARGEST_FILE_TO_READ:
-        return _digest(f"{stat.st_size} {stat.st_mtime_ns}")
-    with file.open("rb") as stream:
-        return file_digest(stream, "sha256").hexdigest()[:16]
+def changed_parts(
+    before: Mapping[str, str | None], now: Mapping[str, str], other_causes: Sequence[str] = ()
+) -> list[str]:
+    """Name the parts that differ. Values are left out where an edit or a read explains them."""
+    changed = [p for p in {**now, **before} if before.get(p, "") not in (now.get(p, ""), None)]
+    settings = [part for part in changed if part.startswith(("the parameter ", _PROFILES))]
+    files = [part for part in changed if part.endswith(".py")]
+    if files or other_causes:
+        return files + settings
+    names = dict.fromkeys(part.partition("#")[0] for part in changed)
+    # A name that one module imports from another is one cause.
+    causes = {name.rpartition(".")[2]: name for name in names if name != DEFINITION}
+    return list(causes.values()) or list(names)

@@ -1,7 +1,7 @@
 """A record of each build in which something ran or failed. The catalog has only what committed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
@@ -39,12 +39,10 @@ def record_build(workspace: Workspace, results: Sequence[JobResult], seconds: fl
         )
 
 
-def read_builds(workspace: Workspace, most: int) -> list[BuildRecord]:
-    """Newest first."""
-    records = []
-    for file in sorted((workspace.path / FOLDER).glob("*.json"), reverse=True)[:most]:
+def read_builds(workspace: Workspace) -> Iterator[BuildRecord]:
+    """Yield the records, newest first."""
+    for file in sorted((workspace.path / FOLDER).glob("*.json"), reverse=True):
         with suppress(OSError, ValueError):  # It is a log; one damaged entry spoils no other.
             stored = json.loads(file.read_bytes())
             check_format(f"The build record {file}", stored.pop("format"), FORMAT)
-            records.append(BuildRecord(**stored))
-    return records
+            yield BuildRecord(**stored)

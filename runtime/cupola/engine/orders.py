@@ -1,14 +1,16 @@
 """What passes between a build and whatever runs its jobs. All of it pickles."""
 
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from cupola.catalog.entries import Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
+from cupola.core.failures import describe_failure
 from cupola.core.view import DatasetView
 
 if TYPE_CHECKING:
@@ -61,6 +63,20 @@ class Outcome:
     checks: list[CheckResult] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     stamps_versions: bool = False
+    fingerprint: dict[str, Any] = field(default_factory=dict)
+    """Of the code that ran and of what it read, made in the job's own process."""
+
+
+@dataclass(frozen=True)
+class PlannedLogic:
+    """What the plan found of a job's code, for the job's process to import and compare."""
+
+    modules: list[str]
+    """In the order in which to import them."""
+    setup: list[str]
+    settings: dict[str, str]
+    parts: dict[str, str]
+    sources: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -72,6 +88,8 @@ class Request:
     storage: Path
     environment: dict[str, str]
     """As importing the user's code left it, which may have been after the process began."""
+    environment_before_import: dict[str, str]
+    logic: PlannedLogic
     order: Order | None
 
 
@@ -80,6 +98,28 @@ Signal = Enum("Signal", ["READY", "ARCHIVING"])
 
 class Killed(CupolaError):
     """As the system ends a process when memory runs out."""
+
+
+class ChecksFailed(CupolaError):
+    """A job stopped at a check. `checks` has the results of all that had run."""
+
+    checks: Sequence[CheckResult] = ()
+
+    @classmethod
+    def of(cls, message: str, checks: Sequence[CheckResult]) -> Self:
+        error = cls(message)
+        error.checks = checks
+        return error
+
+
+def as_job_failure(error: BaseException, repository: Path) -> CupolaError:
+    """Describe what a job raised, in an error that can be sent to the build."""
+    text = describe_failure(error, repository)
+    return (
+        ChecksFailed.of(text, error.checks)
+        if isinstance(error, ChecksFailed)
+        else CupolaError(text)
+    )
 
 
 def ended(process: str, status: int) -> CupolaError:

@@ -1,16 +1,22 @@
 """Which jobs a build has, in what order. Everything that can be refused early is refused here."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 from typing import Any
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import CHAMPION, Head, Kind
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.engine.fingerprint import Fingerprint, Fingerprinter
+from cupola.core.redaction import remember_secrets
+from cupola.engine.dependencies.reads import Surroundings
+from cupola.engine.environment import as_in_a_job, job_environment
+from cupola.engine.fingerprint import Fingerprinter, Logic
+from cupola.engine.repository import Repository
 from cupola.engine.selection import reachable, selected_by
 from cupola_profiles import Catalogue, Resolution, SparkSettings
 from transforms.api import Param, Transform
@@ -22,7 +28,7 @@ Placement = Callable[[Resolution], SparkSettings]
 class Job:
     transform: Transform
     settings: SparkSettings
-    fingerprint: Fingerprint
+    logic: Logic
     is_target: bool
     parameters: dict[str, Any]
 
@@ -53,12 +59,34 @@ def aliases_of(params: Mapping[str, Param]) -> list[str]:
     return [str(param.alias) for param in params.values()]
 
 
+def plan_repository(
+    repository: Repository,
+    targets: Sequence[str],
+    workspace: Workspace,
+    placement: Placement,
+    parameters: Mapping[str, object],
+    needs_inputs: bool = True,
+) -> tuple[list[Job], list[Transform]]:
+    """Import a repository and plan its targets. Return the jobs, and all of its transforms."""
+    for secrets in (os.environ, parameters):
+        remember_secrets(secrets)
+    with as_in_a_job(workspace.path):
+        transforms = repository.transforms()
+        with chdir(repository.root), redirect_stdout(sys.stderr):  # It may import more.
+            surroundings = Surroundings(repository.root, job_environment(workspace.path))
+            fingerprinter = Fingerprinter(surroundings)
+            jobs = plan(
+                transforms, targets, workspace, placement, fingerprinter, parameters, needs_inputs
+            )
+    return jobs, transforms
+
+
 def plan(
     transforms: Sequence[Transform],
     targets: Sequence[str],
     workspace: Workspace,
     placement: Placement,
-    repository: Path | None,
+    fingerprinter: Fingerprinter,
     parameters: Mapping[str, object],
     needs_inputs: bool = True,
 ) -> list[Job]:
@@ -87,7 +115,9 @@ def plan(
         f"No transform in this build has a parameter {name!r}.{did_you_mean(name, declared)}"
         for name in parameters.keys() - declared
     ]
-    profiles, fingerprinter = Catalogue(repository), Fingerprinter(repository)
+    profiles = Catalogue(fingerprinter.surroundings.root)
+    for secrets in (fingerprinter.surroundings.environment, parameters):
+        remember_secrets(secrets)
     jobs = {}
     for transform in selected:
         try:
@@ -98,9 +128,10 @@ def plan(
                 else param.default
                 for name, param in transform.parameters.items()
             }
-            fingerprint = fingerprinter.of(transform, resolution.settings, values)
+            remember_secrets(resolution.settings | values)
+            logic = fingerprinter.of(transform, resolution.settings, values)
             jobs[transform] = Job(
-                transform, placement(resolution), fingerprint, transform in wanted, values
+                transform, placement(resolution), logic, transform in wanted, values
             )
         except CupolaError as error:
             problems.append(f"{transform.name}: {error}")

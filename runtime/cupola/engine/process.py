@@ -12,6 +12,7 @@ from cupola.catalog.workspace import Workspace
 from cupola.core.conf import is_one_jvm, megabytes
 from cupola.core.errors import CupolaError
 from cupola.engine.child import Child
+from cupola.engine.environment import job_environment
 from cupola.engine.load import Load
 from cupola.engine.orders import Order, Outcome
 from cupola.engine.plan import Job
@@ -34,6 +35,7 @@ class ChildRunner:
     ) -> None:
         self._repository, self._workspace = repository, workspace
         self._on_print, self._on_archiving = on_print, on_archiving
+        self._environment = job_environment(workspace.path)
         self._idle: list[Child] = []
         self._ending: list[Child] = []
         self._busy: dict[Job, Child] = {}
@@ -141,4 +143,4 @@ class ChildRunner:
     def _new_child(self) -> Child:
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
         self.log = self.log or self._workspace.folder("logs") / name
-        return Child(self._repository, self._workspace.path, self.log)
+        return Child(self._repository, self._workspace.path, self.log, self._environment)

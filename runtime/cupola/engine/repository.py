@@ -3,8 +3,8 @@
 import re
 import sys
 import tomllib
-from collections.abc import Iterator
-from contextlib import chdir, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -14,10 +14,16 @@ from types import ModuleType
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.failures import describe_failure
-from cupola.core.sources import module_name
+from cupola.core.sources import SourceIndex, module_name, use_source_roots
 from cupola.engine.tree import files_under
 from transforms.api import Pipeline, Transform
-from transforms.api._pipeline import excluded_modules, import_discovered, is_discovered
+from transforms.api._pipeline import (
+    excluded_modules,
+    import_discovered,
+    is_discovered,
+    transforms_in,
+)
+from transforms.api._transform import declared_transforms
 
 _ENTRY_POINT = re.compile(r"transforms\.pipelines.*?=\s*([\w.]+)\s*:\s*(\w+)", re.DOTALL)
 _IMPORTS_THE_API = re.compile(rb"^(\xef\xbb\xbf)?\s*(from|import)\s+transforms\b", re.MULTILINE)
@@ -32,7 +38,10 @@ class NoTransforms(CupolaError):
 class Repository:
     root: Path
 
-    @property
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", self.root.resolve())
+
+    @cached_property
     def source_roots(self) -> list[Path]:
         """Those that hold transforms, then the shared libraries that `cupola.toml` names."""
         libraries = [(self.root / folder).resolve() for folder in self._settings["libraries"]]
@@ -40,25 +49,18 @@ class Repository:
             raise CupolaError(f"cupola.toml names the library {folder}, which is not a folder.")
         return [*self._own_roots, *libraries]
 
+    @cached_property
+    def names(self) -> Shrinkwrap:
+        return Shrinkwrap(self.root)
+
     def transforms(self) -> list[Transform]:
         """Import the user's code, with the repository as the current folder."""
         if not self.root.is_dir():
             raise CupolaError(f"There is no folder {self.root}. Check --repo.")
-        sys.path[:0] = [str(root) for root in self.source_roots if str(root) not in sys.path]
-        excluded_modules.set(self._settings["exclude"])
-        names, pipeline = Shrinkwrap(self.root), Pipeline()
-        try:
-            with chdir(self.root), redirect_stdout(sys.stderr):
-                found = [each for root in self._own_roots for each in _transforms_under(root)]
-            for transform in found:
-                for param in [*transform.inputs.values(), *transform.outputs.values()]:
-                    given = str(param.alias)
-                    param.alias = names.path_of(given)
-                    param.rid = names.rids.get(param.alias, given if given[:3] == "ri." else None)
-            pipeline.add_transforms(*found)
-        except (Exception, SystemExit) as error:
-            failure = describe_failure(error, self.root)
-            raise CupolaError(f"The repository does not load.\n{failure}") from error
+        pipeline = Pipeline()
+        with self._importing(self._settings["exclude"]):
+            found = [each for root in self._own_roots for each in _transforms_under(root)]
+            pipeline.add_transforms(*self._with_paths(found))
         if not pipeline.transforms:
             raise NoTransforms(
                 f"Found no transforms in {self.root}. Run this in a repository, pass --repo, "
@@ -66,7 +68,41 @@ class Repository:
             )
         return pipeline.transforms
 
-    @property
+    def transforms_declared_by(self, modules: Sequence[str]) -> list[Transform]:
+        """Import these modules alone, and list each transform that they make."""
+        declared: list[Transform] = []
+        declared_transforms.set(declared)
+        with self._importing(excluded=["*"]):
+            for name in modules:
+                # One that was loaded by its path has no name to import; its importer loads it.
+                if name in sys.modules or SourceIndex().find(name):
+                    list(transforms_in(import_module(name)))  # This runs its generators.
+        declared_transforms.set(None)
+        return self._with_paths(declared)
+
+    @contextmanager
+    def _importing(self, excluded: Sequence[str]) -> Iterator[None]:
+        use_source_roots(self.source_roots)
+        excluded_modules.set(excluded)
+        self.names  # noqa: B018 - its own errors are not the code's
+        try:
+            with chdir(self.root), redirect_stdout(sys.stderr):
+                yield
+        except (Exception, SystemExit) as error:
+            failure = describe_failure(error, self.root)
+            raise CupolaError(f"The repository does not load.\n{failure}") from error
+
+    def _with_paths(self, transforms: list[Transform]) -> list[Transform]:
+        """Give each input and output the one path that all of its names lead to."""
+        for transform in transforms:
+            for param in [*transform.inputs.values(), *transform.outputs.values()]:
+                if given := param.alias:
+                    param.alias = self.names.path_of(given)
+                    rid = given if given.startswith("ri.") else param.rid
+                    param.rid = self.names.rids.get(param.alias, rid)
+        return transforms
+
+    @cached_property
     def _own_roots(self) -> list[Path]:
         """`src` in each subproject, as in Foundry; or `src`; or the repository itself."""
         folders = [*sorted(self.root.glob("[!.]*/src")), self.root / "src"]

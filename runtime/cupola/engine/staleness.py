@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Head, Version
 from cupola.catalog.sameness import is_news
-from cupola.engine.fingerprint import changed_parts
+from cupola.engine.incremental import only_accumulates
 from cupola.engine.plan import Job
 
 _MOST_CAUSES = 3
@@ -28,10 +28,12 @@ def why_stale(
         return "its outputs come from different jobs"
 
     last = catalog.job(last_jobs.pop())
-    causes = [f"{part} changed" for part in changed_parts(last.fingerprint, job.fingerprint)]
+    causes = [f"{part} changed" for part in job.logic.changes_since(last.fingerprint)]
     read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
     by_id, outputs = {v.id: v for v in last.inputs}, [heads[alias] for alias in job.outputs]
     moved = [v for name, v in inputs.items() if is_news(v, by_id.get(read.get(name)), outputs)]
+    if only_accumulates(job.transform):  # A day on which nothing changed is still a day.
+        moved = [v for name, v in inputs.items() if v.id != read.get(name)]
     causes += [f"{v.alias} is now at version {v.number}" for v in moved]
     more = [f"{len(causes) - _MOST_CAUSES} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join(causes[:_MOST_CAUSES] + more) or None

@@ -10,16 +10,17 @@ from typing import Any
 from filelock import Timeout
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.commit import commit
+from cupola.catalog.commit import commit, replace_fingerprint
 from cupola.catalog.damage import blame_damage
 from cupola.catalog.entries import Change, Head, JobRecord, Version
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
-from cupola.core.redaction import redact
+from cupola.core.redaction import redact, redact_settings
 from cupola.core.view import DatasetView
-from cupola.engine.incremental import Continuation, continuation
-from cupola.engine.orders import DatasetState, Killed, Order, Outcome, Runner
+from cupola.engine.fingerprint import VERSION
+from cupola.engine.incremental import WRITTEN_OUTSIDE, Continuation, continuation
+from cupola.engine.orders import ChecksFailed, DatasetState, Killed, Order, Outcome, Runner
 from cupola.engine.plan import Job
 from cupola.engine.results import JobResult, Status
 from cupola.engine.staleness import why_stale
@@ -80,6 +81,7 @@ class Step:
                 mode=mode,
                 error=describe(error),
                 seconds=time.monotonic() - started,
+                checks=list(error.checks) if isinstance(error, ChecksFailed) else [],
                 was_killed=isinstance(error, Killed),
             )
         kept = [transform.outputs[name].alias for name, new in outcome.staged.items() if not new]
@@ -91,9 +93,16 @@ class Step:
         )
         return result.with_outputs_in(catalog)
 
+    def upgrade_fingerprint(self) -> None:
+        """Bring a fresh job's stored fingerprint to today's version, which notices more."""
+        job_id = self.catalog.heads(self.job.outputs)[self.job.outputs[0]].job_id
+        if job_id and (stored := self.catalog.job(job_id).fingerprint)["version"] < VERSION:
+            replace_fingerprint(self.catalog, job_id, self.job.logic.upgraded(stored))
+
     def result(self, status: Status, reason: str, *notes: str, **facts: Any) -> JobResult:
         job = self.job
         notes = (*job.settings.notes, *job.transform.notes, *notes)
+        notes = tuple(map(redact, notes))
         return JobResult(job.name, job.inputs, job.outputs, status, reason, notes=notes, **facts)
 
     def _run_and_commit(
@@ -134,10 +143,12 @@ class Step:
                 Change(str(param.alias), param.kind, before[name], outcome.staged[name])
                 for name, param in transform.outputs.items()
             ]
+            if run.why_full == WRITTEN_OUTSIDE and not self.force:
+                _check_no_history_is_lost(changes)
             record = JobRecord(
                 transform=job.name,
                 reason=f"{reason}; {run.mode}" if transform.incremental else reason,
-                fingerprint=job.fingerprint,
+                fingerprint=outcome.fingerprint,
                 profiles=list(transform.profiles),
                 metrics=outcome.metrics,
                 seconds=time.monotonic() - started,
@@ -155,6 +166,20 @@ class Step:
         return DatasetState(version, current, current if seen == version else view(seen))
 
 
+def _check_no_history_is_lost(changes: list[Change]) -> None:
+    """Refuse a full run that would leave fewer rows than were imported into its output."""
+    for change in changes:
+        imported, staged = change.expected, change.staged
+        if not imported or imported.job_id or not staged or staged.transaction != "SNAPSHOT":
+            continue
+        if (rows := sum(file.rows or 0 for file in staged.files)) < (imported.rows or 0):
+            raise CupolaError(
+                f"This full run would replace the {imported.rows:,} rows that were imported into "
+                f"{change.alias} with {rows:,}, so nothing was committed. To keep them, import "
+                "them under another path, and read that as an input. To replace them, use --force."
+            )
+
+
 def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
     transform = job.transform
     return {
@@ -162,12 +187,10 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
         "inputs": {name: version.id for name, version in run.inputs.items()},
         "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
-        "stamps_versions": outcome.stamps_versions,
-        "parameters": {
-            name: redact(value) if isinstance(value, str) else value
-            for name, value in job.parameters.items()
-        },
+        "snapshot_inputs": transform.incremental.snapshot_inputs if transform.incremental else [],
+        "stamps_versions": outcome.stamps_versions or run.keeps_history,
+        "parameters": redact_settings(job.parameters),
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
         "checks": list(map(asdict, outcome.checks)),
-        "notes": outcome.notes,
+        "notes": [redact(note) for note in outcome.notes],
     }

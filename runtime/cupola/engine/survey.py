@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cupola.catalog.workspace import Workspace
 from cupola.engine.build import Build
-from cupola.engine.plan import Job, plan
+from cupola.engine.plan import Job, plan_repository
 from cupola.engine.repository import Repository
 from cupola.engine.results import JobResult
 from cupola_profiles import SparkSettings
@@ -19,12 +19,11 @@ def survey(repository: Path, workspace: Workspace) -> dict[Job, JobResult]:
 
 def jobs_named(repository: Path, workspace: Workspace, targets: Sequence[str]) -> list[Job]:
     """Also those that lack an input."""
-    jobs = plan(
-        Repository(repository).transforms(),
+    jobs, _ = plan_repository(
+        Repository(repository),
         targets,
         workspace,
         lambda resolution: SparkSettings({}, {}, resolution.notes),
-        repository,
         parameters={},
         needs_inputs=False,
     )

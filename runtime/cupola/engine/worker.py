@@ -1,38 +1,49 @@
-"""The child process of a build: at most one JVM, and jobs one after another.
+"""The child process of a build: it holds at most one JVM, and forks a process for each job.
 
-Standard output and error are the build's log. What a transform prints is also sent to the build.
-Libraries are imported late, so that the JVM starts meanwhile.
+It never imports the user's code. Standard output and error are the build's log, and what a
+transform prints is also sent to the build. Libraries are imported late, so that the JVM starts
+meanwhile.
 """
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
+import logging
 import os
 import shutil
 import signal
 import sys
 import threading
 import traceback
+import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
+from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
-from cupola.core.failures import describe_failure
-from cupola.core.redaction import redact
-from cupola.engine.orders import Outcome, Request, Signal, ended
+from cupola.core.sources import OWN_PACKAGES, use_source_roots
+from cupola.engine.orders import Outcome, Request, Signal, as_job_failure, ended
 from cupola.engine.repository import Repository
-from cupola.engine.tree import files_under
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from cupola.engine.jvm import Jvm
-    from transforms.api import Transform
+
+# Importing these starts nothing that a fork would break, so later jobs inherit them ready.
+_PRELOADED = OWN_PACKAGES | {
+    *("duckdb", "lightgbm", "llvmlite", "numpy", "optuna", "pandas", "polars", "pyarrow"),
+    *("pyspark", "scipy", "sklearn", "xgboost"),
+}
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class Worker:
@@ -40,9 +51,8 @@ class Worker:
         self._pipe = pipe
         self._scratch = scratch
         self._repository: Repository = pipe.recv()
-        self._writers: dict[str | None, Transform] = {}
         self._jvm: Jvm | None = None
-        self._spark: SparkSession | None = None
+        self._to_preload: list[str] = []
         self._sending = threading.Lock()
 
     def serve(self) -> None:
@@ -63,54 +73,103 @@ class Worker:
     def _attempt(self, request: Request) -> Outcome | CupolaError | Signal:
         with suppress(OSError):
             print(f"===== {request.output}")
-        if not self._writers:
-            os.environ.update(request.environment)
         try:
-            spark = self._session(request.jvm, request.storage) if request.jvm else None
-            from cupola.engine.execute import execute
+            self._prepare(request)
+        except Exception as error:
+            return self._failure(error)
+        if not request.order:
+            return Signal.READY
+        answer = self._run_in_fork(request)
+        is_failure = isinstance(answer, CupolaError)
+        if is_failure and self._jvm and (status := self._jvm.exit_status(patience=0.1)):
+            return ended("Spark's JVM", status)  # The error says only that it is unreachable.
+        return answer
 
-            if not self._writers:
-                transforms = self._repository.transforms()
-                self._writers = {p.alias: t for t in transforms for p in t.outputs.values()}
-            if not request.order:
-                return Signal.READY
-            with redirect_stdout(_Relay(self)):
-                outcome = execute(self._writers[request.output], request.order, spark)
-            if spark and spark.getActiveSession():
-                spark.catalog.clearCache()
-        except (Exception, SystemExit) as error:
-            with suppress(OSError):  # The log may be on the disk that is full.
-                print(redact(traceback.format_exc()), file=sys.stderr)
-            if self._jvm and self._spark and (status := self._jvm.exit_status(patience=0.1)):
-                return ended("Spark's JVM", status)  # The error says only that it is unreachable.
-            return CupolaError(describe_failure(error, self._repository.root))
-        return outcome
+    def _prepare(self, request: Request) -> None:
+        os.environ.update(request.environment)
+        use_source_roots(self._repository.source_roots)
+        self._repository.names  # noqa: B018 - it is read once here, for all jobs
+        if request.jvm and not self._jvm:
+            from cupola.engine.jvm import Jvm
 
-    def _session(self, settings: dict[str, str], storage: Path) -> SparkSession:
-        """Spark starts before the user's code loads, since that code may ask for a session."""
-        if self._spark and self._spark.getActiveSession():
-            return self._spark
-        from cupola.engine.jvm import Jvm
-
-        roots = self._repository.source_roots
-        if not self._jvm:
-            sys.path[:0] = map(str, roots)
-            self._jvm = Jvm(settings, self._scratch, may_record=True)
+            self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
             with ThreadPoolExecutor(1) as side:
                 launch = side.submit(self._jvm.launch)
-                import_module("cupola.engine.execute")
-                import_module("cupola.ml.sparkxgb")
+                for module in ("engine.job_process", "engine.job_session", "ml.sparkxgb"):
+                    import_module(f"cupola.{module}")
                 launch.result()
-        from cupola.core.executors import check_visible, is_cluster, prepare_executors, ship_sources
+        import_module("cupola.engine.job_process")
+        while self._to_preload:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                import_module(self._to_preload.pop())
 
-        self._spark = spark = self._jvm.session()
-        if is_cluster(spark):
-            prepare_executors(spark)
-            check_visible(spark, storage)
-            for number, root in enumerate(roots):
-                files = [(file, root) for file in files_under(root) if file.suffix == ".py"]
-                ship_sources(spark, files, f"source-{number}.zip")
-        return spark
+    def _run_in_fork(self, request: Request) -> Outcome | CupolaError:
+        answers, theirs = Pipe(duplex=False)
+        gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
+        with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
+            pid = os.fork()
+        if not pid:
+            self._run_job(request, theirs)
+        theirs.close()
+        with answers, suppress(EOFError):
+            # A process that the job started may keep the pipe open after the job is killed.
+            while not answers.poll(_SECONDS_BETWEEN_LOOKS):
+                if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
+                    _end_as(ended_job[1])
+            reply: tuple[Outcome | CupolaError, list[str]] = answers.recv()
+            answer, self._to_preload = reply
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+            return answer
+        return _end_as(os.waitpid(pid, 0)[1])
+
+    def _run_job(self, request: Request, answers: Connection) -> NoReturn:
+        status, inherited = 1, set(sys.modules)
+        try:
+            atexit._clear()
+            if random := sys.modules.get("numpy.random"):
+                random.seed()  # Or every job would draw the same numbers.
+            answer = self._outcome(request)
+            atexit._run_exitfuncs()
+            logging.shutdown()
+            added = [name for name in sys.modules if name not in inherited]
+            answers.send((answer, [n for n in added if n.partition(".")[0] in _PRELOADED]))
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _outcome(self, request: Request) -> Outcome | CupolaError:
+        from cupola.engine.job_process import run_job
+
+        try:
+            with self._session(request) as spark, redirect_stdout(_Relay(self)):
+                return run_job(request, self._repository, spark, self._scratch)
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
+
+    @contextmanager
+    def _session(self, request: Request) -> Iterator[SparkSession | None]:
+        """Spark starts before the user's code loads, since that code may ask for a session."""
+        if not self._jvm:
+            yield None
+            return
+        from cupola.engine.job_session import close_session, disconnect, open_session
+
+        if not request.jvm:
+            disconnect()
+            yield None
+            return
+        is_local = is_one_jvm(request.jvm["spark.master"])
+        spark = open_session(self._jvm, self._repository.source_roots, request.storage, is_local)
+        yield spark
+        close_session(spark)
+
+    def _failure(self, error: BaseException) -> CupolaError:
+        with suppress(OSError):  # The log may be on the disk that is full.
+            traceback.print_exception(error)
+        return as_job_failure(error, self._repository.root)
 
 
 class _Relay(io.TextIOBase):
@@ -124,6 +183,14 @@ class _Relay(io.TextIOBase):
 
     def fileno(self) -> int:
         return self._log.fileno()
+
+
+def _end_as(wait_status: int) -> NoReturn:
+    """End as the job's process did. It may have left half a message in the build's pipe."""
+    status = os.waitstatus_to_exitcode(wait_status)
+    if status == -signal.SIGKILL:
+        os.killpg(0, signal.SIGKILL)
+    os._exit(status if status >= 0 else 128 - status)
 
 
 def _end_with_the_build(lifeline: int, scratch: Path) -> None:

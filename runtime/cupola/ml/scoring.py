@@ -16,6 +16,7 @@ from cupola.core.executors import is_cluster
 from cupola.core.job import current_job
 from cupola.core.names import Names, as_names
 from cupola.core.schema import Schema, quoted
+from cupola.core.terminal import printable_lines
 from cupola.core.view import DatasetView
 from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
 from cupola_adapters import BoosterModelAdapter, vectors
@@ -105,7 +106,7 @@ def score(  # type: ignore[misc]
             write(folder)
             # In a build the job judges, once any frame that is returned has been written too.
             for finding in monitor.findings() if monitor and not current_job() else ():
-                print(finding)
+                print(printable_lines(finding))
 
         assert destination
         destination.write_files(function.returns, write_and_judge)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cupola.catalog.wording import cause_of, printable
+from cupola.catalog.wording import cause_of
 from cupola.core.redaction import redact
+from cupola.core.terminal import printable
 from cupola.report.lineage import Lineage, Node, State
 
 

@@ -1,6 +1,5 @@
 """What the catalog and the build history hold, read once and within bounds."""
 
-import sys
 from collections import defaultdict
 from functools import cached_property
 
@@ -109,7 +108,7 @@ class Stock:
     def _read_builds(self) -> None:
         """All are read, since a failure stands however many other builds have followed it."""
         settled: set[str] = set()
-        for build in read_builds(self.workspace, sys.maxsize):
+        for build in read_builds(self.workspace):
             if build.branch != self.branch:
                 continue
             self.build_count += 1

@@ -1,5 +1,6 @@
 """A workspace that builds transforms inside the test's own process."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +13,18 @@ from cupola.catalog.entries import BRANCH, Kind, Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
-from cupola.core.failures import describe_failure
 from cupola.core.frames import from_pandas
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import FileSystem
 from cupola.engine.bindings.spark import write_spark
 from cupola.engine.build import Build
+from cupola.engine.dependencies.reads import Surroundings
+from cupola.engine.dependencies.recorder import Recorder
+from cupola.engine.dependencies.verification import JobVerifier
 from cupola.engine.execute import execute
-from cupola.engine.orders import Order, Outcome, Runner
+from cupola.engine.fingerprint import Fingerprinter
+from cupola.engine.orders import Order, Outcome, Runner, as_job_failure
 from cupola.engine.plan import Job, plan
 from cupola.engine.results import JobResult
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
@@ -82,10 +86,10 @@ class Harness(Workspace):
             targets,
             self,
             _in_shared_jvm,
-            self._repository,
+            self._fingerprinter(),
             params or {},
         )
-        runner = _InProcess(self._spark, self._repository)
+        runner = _InProcess(self._spark, self._fingerprinter, self.path)
         results = []
         for result in Build(self, runner, force).run(jobs):
             if check and result.error:
@@ -95,6 +99,9 @@ class Harness(Workspace):
                 raise error
             results.append(result)
         return results
+
+    def _fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter(Surroundings(self._repository.resolve(), dict(os.environ)), setup=())
 
     def _add(self, alias: str, data: Any, transaction: Transaction) -> None:
         def write(area: StagingArea) -> Staged:
@@ -110,18 +117,33 @@ class Harness(Workspace):
 
 
 class _InProcess(Runner):
-    def __init__(self, spark: Callable[[], SparkSession], repository: Path) -> None:
-        self._spark = spark
-        self._repository = repository
+    def __init__(
+        self,
+        spark: Callable[[], SparkSession],
+        fingerprinter: Callable[[], Fingerprinter],
+        workspace: Path,
+    ) -> None:
+        self._spark, self._fingerprinter, self._workspace = spark, fingerprinter, workspace
         self.error: Exception | None = None
 
     def run(self, job: Job, order: Order) -> Outcome:
         spark = None if job.transform.is_lightweight else self._spark()
+        logic = job.logic
+        recorder = Recorder(logic.fingerprinter.surroundings, ignored=(f"{self._workspace}/",))
         try:
-            return execute(job.transform, order, spark)
+            with recorder.recording():
+                outcome = execute(job.transform, order, spark)
+            fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
         except Exception as error:
             self.error = error
-            raise CupolaError(describe_failure(error, self._repository)) from error
+            raise as_job_failure(error, recorder.surroundings.root) from error
+        # What a job itself changes here, such as a list in which a test counts runs, is no logic.
+        after = self._fingerprinter().of(job.transform, logic.settings, logic.parameters).parts
+        changed = [
+            name for name in {**logic.parts, **after} if logic.parts.get(name) != after.get(name)
+        ]
+        fingerprint["parts"] = logic.parts | dict.fromkeys(changed)
+        return replace(outcome, fingerprint=fingerprint)
 
 
 def _in_shared_jvm(resolution: Resolution) -> SparkSettings:

@@ -50,7 +50,7 @@ class Pipeline:
         """Register the transforms in these modules, and in every module under them."""
         for module in modules:
             for name in _module_names(module):
-                self.add_transforms(*_transforms_in(import_discovered(name)))
+                self.add_transforms(*transforms_in(import_discovered(name)))
 
 
 def is_discovered(name: str, file: Path) -> bool:
@@ -83,7 +83,8 @@ def _module_names(module: ModuleType) -> Iterator[str]:
                 yield from [name] * is_discovered(name, file)
 
 
-def _transforms_in(module: ModuleType) -> Iterator[Transform]:
+def transforms_in(module: ModuleType) -> Iterator[Transform]:
+    """List the transforms at the top level of a module, also those in lists and generators."""
     for name, value in list(vars(module).items()):
         if inspect.isgenerator(value):
             value = _expand_if_transforms(module, name)
@@ -96,4 +97,6 @@ def _expand_if_transforms(module: ModuleType, name: str) -> list[Transform]:
     ahead, untouched = tee(getattr(module, name))
     expanded = list(untouched) if isinstance(next(ahead, None), Transform) else []
     setattr(module, name, expanded or untouched)
+    for each in expanded:
+        each.found_in = module.__name__
     return expanded

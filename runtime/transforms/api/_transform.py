@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import update_wrapper
@@ -16,6 +17,9 @@ from transforms.api._params import Param, ParamValueInput, ValueParam
 from transforms.api._runtime import TransformContext
 
 CONTEXT = "ctx"
+
+declared_transforms: ContextVar[list["Transform"] | None] = ContextVar("declared", default=None)
+"""While it is set, each transform that is made is added to it."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,13 @@ class Transform:
             filter(None, (getattr(n, "unavailable", None) for n in needs)), None
         )
         """Why it cannot run outside Foundry."""
-        # A factory's arguments are logic too, and they live outside the function's own text.
         self.declared_in = _running_module()
+        self.found_in: str | None = None
+        """The module of the generator that made it, if one did."""
         self.captured = _captured_values(compute_func)
+        """For comparing with a fingerprint of version 1."""
+        if (collected := declared_transforms.get()) is not None:
+            collected.append(self)
         self._check_declared_arguments()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -72,14 +80,24 @@ class Transform:
         return f"{self.function.__module__}:{getattr(self.function, '__name__', 'compute')}"
 
     @property
+    def home_modules(self) -> list[str]:
+        """Name the modules that make it. A factory's arguments are logic too."""
+        homes = [self.function.__module__, self.found_in or self.declared_in]
+        return [name for name in dict.fromkeys(homes) if name and name != "__main__"]
+
+    @property
     def version(self) -> int:
         return self.incremental.semantic_version if self.incremental else 1
 
     def compute(self, ctx: TransformContext | None = None, **bound: Any) -> dict[str, Any]:
         """Run on inputs and outputs given by name, and return the outputs."""
-        defaults = {name: ParamValueInput(p.default) for name, p in self.parameters.items()}
-        self._run(ctx, defaults | bound)
+        self.run(ctx, **bound)
         return {name: bound[name] for name in self.outputs}
+
+    def run(self, ctx: TransformContext | None, /, **bound: Any) -> Any:
+        """Run as `compute` does, and return anything that the function returned unwritten."""
+        defaults = {name: ParamValueInput(p.default) for name, p in self.parameters.items()}
+        return self._run(ctx, defaults | bound)
 
     def problems(self) -> Iterator[str]:
         """Asked once all decorators are on, since one of them may supply an argument."""
@@ -167,7 +185,9 @@ def _captured_values(function: Callable[..., Any]) -> str:
             values.append(cell.cell_contents)
     # A list made from a set has another order in each process.
     values = [sorted(v) if _are_names(v) else v for v in values]
-    return json.dumps(values, skipkeys=True, default=lambda v: isinstance(v, date) and str(v))
+    with suppress(ValueError, RecursionError):  # A value that contains itself.
+        return json.dumps(values, skipkeys=True, default=lambda v: isinstance(v, date) and str(v))
+    return ""
 
 
 def _are_names(value: Any) -> bool:

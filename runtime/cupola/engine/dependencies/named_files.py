@@ -1,0 +1,37 @@
+"""The files of a repository that a string in the code names."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from cupola.core.sources import SourceModule
+from cupola.engine.tree import files_under
+
+
+class RepositoryFiles:
+    """Finds files by name. They stand in for what an unknown library may have opened unseen."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def named_by(self, name: str, module: SourceModule) -> list[Path]:
+        """List the files with this name. A pattern stands for all of its type in the package."""
+        if not is_pattern(name):
+            return self._by_name_and_suffix.get(name, [])
+        package = module.path.parents[max(0, len(module.relative_path.parts) - 2)]
+        files = self._by_name_and_suffix.get("." + name.rpartition(".")[2], [])
+        return [file for file in files if file.is_relative_to(package)]
+
+    @cached_property
+    def _by_name_and_suffix(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for file in files_under(self._root):
+            if file.suffix != ".py" and file.is_file():
+                found[file.name].append(file)
+                found[file.suffix].append(file)
+        return found
+
+
+def is_pattern(name: str) -> bool:
+    """Tell whether a string names no one file, as in `f"{table}.sql"` and `"*.sql"`."""
+    return name.startswith(".") or "*" in name or "{" in name

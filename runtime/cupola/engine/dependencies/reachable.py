@@ -1,0 +1,439 @@
+"""The statements and values of the user's modules that a transform can reach.
+
+It starts from the transform's function and from what its modules do on import, and follows each
+name that they read. Where names are looked up at run time, as by `getattr(settings, name)`, it
+takes the whole module.
+"""
+
+import ast
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from cupola.core.sources import SourceIndex, SourceModule
+from cupola.engine.dependencies.digests import text_digest, today_digest
+from cupola.engine.dependencies.statements import (
+    Reference,
+    Statement,
+    dotted_name,
+    syntax_of,
+    whole_module_digest,
+)
+from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module
+from transforms.api import Pipeline, Transform
+
+DEFINITION = "its definition"
+TODAY = "the date"
+
+_READS_OWN_GLOBALS = {"globals", "locals", "eval", "exec"}
+_READS_ANY_MODULE = {"import_module", "__import__", "modules", "__globals__", "resolve_name"}
+_READS_DOCSTRINGS = {"__doc__", "getdoc", "getsource", "getsourcelines"}
+_ONLY_REPORTS = ("builtins print", "logging ", "warnings ")
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+class Module:
+    """One of the user's modules as it was imported: its statements and its variables."""
+
+    def __init__(self, source: SourceModule, variables: dict[str, Any]) -> None:
+        self.source, self.variables = source, variables
+        self.name, self.file = source.name, source.relative_path.as_posix()
+        self.syntax = syntax_of(source)
+        self.text_digest = text_digest(source.source.decode(errors="replace"))
+
+
+class _Code(NamedTuple):
+    module: Module
+    statement: Statement
+
+
+class _Variable(NamedTuple):
+    module: Module
+    name: str
+
+
+@dataclass(frozen=True)
+class _Import:
+    """What importing a module does, besides binding its names."""
+
+    module: Module
+
+
+@dataclass(frozen=True)
+class _Whole:
+    module: Module
+
+
+@dataclass(frozen=True)
+class _NotImported:
+    """A module that only a function imports, so that its source is all that is known."""
+
+    name: str
+
+
+_Node = _Code | _Variable | _Import | _Whole | _NotImported
+
+
+@dataclass
+class _Edges:
+    """What one node adds to a fingerprint, and the nodes that it leads to."""
+
+    nodes: list[_Node] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
+    strings: set[str] = field(default_factory=set)
+    classes: list[type] = field(default_factory=list)
+
+
+@dataclass
+class Reachable:
+    """All that one transform can reach."""
+
+    statements: dict[Module, set[Statement]] = field(default_factory=dict)
+    """For each module that it imports, the statements that count."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of code by file name, and of values by variable name. What follows a # is never shown."""
+    strings: set[str] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)
+
+    @property
+    def reads_any_module(self) -> bool:
+        return not self.words.isdisjoint(_READS_ANY_MODULE)
+
+
+class CodeGraph:
+    """Finds what transforms reach. It reads each statement and value once for all of them."""
+
+    def __init__(self, root: Path | None) -> None:
+        self._root = f"{root.resolve()}" if root else "\0"
+        self.index = SourceIndex()
+        self._modules: dict[int, Module | None] = {}
+        self._edges: dict[_Node, _Edges] = {}
+
+    def reachable(self, transform: Transform, setup: Iterable[str] = ()) -> Reachable:
+        """Follow a transform's code. `setup` names modules whose import counts for every job."""
+        found, start = Reachable(), self._edges_of_function(transform.function)
+        for name in (*transform.home_modules, *setup):
+            start.nodes += self._imports_of(name)
+        seen: set[_Node] = set()
+        classes = self._follow(start, found, seen)
+        if "__subclasses__" in found.words:
+            family = _Edges()
+            for kind in classes:
+                self._add_value(family, f"the subclasses of {kind.__name__}", _subclasses(kind))
+            self._follow(family, found, seen)
+        if found.reads_any_module:
+            self._follow(_Edges([_Whole(module) for module in found.statements]), found, seen)
+        reads_docstrings = not found.words.isdisjoint(_READS_DOCSTRINGS)
+        for module, statements in found.statements.items():
+            if reads_docstrings:
+                found.digests[module.file] = whole_module_digest(module.source)
+            elif statements:
+                in_order = sorted(statements, key=lambda s: (s.lines.start, s.digest))
+                found.digests[module.file] = text_digest(" ".join(s.digest for s in in_order))
+        return found
+
+    def setup_modules(self) -> list[str]:
+        """Name the imported modules that set a library's options, or set a pipeline up."""
+        modules = filter(None, map(self.module_named, list(sys.modules)))
+        return [module.name for module in modules if self._is_setup(module)]
+
+    def module_named(self, name: str) -> Module | None:
+        """Return a module of the user's, if it has been imported."""
+        loaded = sys.modules.get(name)
+        return self._module_of(vars(loaded)) if is_user_module(loaded) else None
+
+    def _follow(self, start: _Edges, found: Reachable, seen: set[_Node]) -> list[type]:
+        waiting, classes = [start], []
+        while waiting:
+            edges = waiting.pop()
+            found.digests |= edges.digests
+            found.strings |= edges.strings
+            classes += edges.classes
+            for node in edges.nodes:
+                if node in seen:
+                    continue
+                seen.add(node)
+                if isinstance(node, _Import):
+                    found.statements.setdefault(node.module, set())
+                elif isinstance(node, _Code):
+                    found.statements.setdefault(node.module, set()).add(node.statement)
+                    found.words |= node.statement.words
+                if node not in self._edges:
+                    self._edges[node] = self._edges_of(node)
+                waiting.append(self._edges[node])
+        return classes
+
+    def _edges_of(self, node: _Node) -> _Edges:
+        match node:
+            case _Code(module, statement):
+                return self._edges_of_statement(module, statement)
+            case _Variable(module, name):
+                return self._edges_of_variable(module, name)
+            case _Import(module):
+                return self._edges_of_import(module)
+            case _Whole(module):
+                names = [name for name in module.variables if not name.startswith("__")]
+                code: list[_Node] = [_Code(module, each) for each in module.syntax.statements]
+                return _Edges([_Import(module), *code, *(_Variable(module, n) for n in names)])
+            case _NotImported(name):
+                return self._edges_of_source(name)
+
+    def _edges_of_function(self, function: Any) -> _Edges:
+        """Follow a transform's function, with a digest for each variable that it closes over."""
+        edges = _Edges()
+        if not isinstance(function, FunctionType) or not self._module_of(function.__globals__):
+            self._add_value(edges, DEFINITION + "#", function)
+            if not isinstance(function, FunctionType):
+                return edges
+        defaults = [self._identify(function), function.__defaults__, function.__kwdefaults__]
+        for name, value in {**closure_of(function), "(defaults)": defaults}.items():
+            self._add_value(edges, f"{DEFINITION}#{name}", value)
+        self._add_code(edges, function)
+        return edges
+
+    def _edges_of_statement(self, module: Module, statement: Statement) -> _Edges:
+        edges = _Edges([_Import(module)], strings=statement.strings)
+        for reference in statement.references:
+            edges.nodes += self._resolve(module, reference)
+        # DuckDB's SQL and pandas' `query` read variables that only a string names.
+        for word in {word for text in statement.strings for word in _WORD.findall(text)}:
+            value = module.variables.get(word, ModuleType(""))
+            if not callable(value) and not isinstance(value, ModuleType) and word[:2] != "__":
+                edges.nodes.append(_Variable(module, word))
+        if any(reference[0] in _READS_OWN_GLOBALS for reference in statement.references):
+            edges.nodes.append(_Whole(module))
+        for node in statement.imports:
+            is_at_top = node in statement.nodes_run_on_import
+            edges.nodes += self._targets_of_import(module, node, is_at_top)
+        return edges
+
+    def _targets_of_import(
+        self, module: Module, node: ast.Import | ast.ImportFrom, is_at_top: bool
+    ) -> Iterator[_Node]:
+        """A module that is bound at the top level is followed by the attributes that are read."""
+        base = module.source.base_of(node) if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names:
+            name = f"{base}.{alias.name}".strip(".") if alias.name != "*" else base
+            if not is_at_top:
+                self._import_if_it_reads_the_clock(name)
+            yield from self._imports_of(name)
+            if (target := self.module_named(name)) and not is_at_top:
+                yield _Whole(target)
+            elif not target and (parent := self.module_named(base)):
+                yield _Variable(parent, alias.name)
+            if not is_at_top and name not in sys.modules:
+                yield _NotImported(name)
+
+    def _edges_of_variable(self, module: Module, name: str) -> _Edges:
+        binding = module.syntax.binding.get(name, [])
+        edges = _Edges([_Import(module), *(_Code(module, statement) for statement in binding)])
+        for statement in module.syntax.binding.get("*", []):
+            for node in (n for n in statement.imports if isinstance(n, ast.ImportFrom)):
+                origin = self.module_named(module.source.base_of(node))
+                if origin and name in origin.variables:
+                    edges.nodes.append(_Variable(origin, name))
+        if name not in module.variables or self._is_imported_from_library(module, name):
+            return edges
+        value = module.variables[name]
+        is_complete = self._add_value(edges, f"{module.name}.{name}#", value)
+        if not is_complete and any(s.reads_clock and s.is_assignment for s in binding):
+            edges.digests[TODAY] = today_digest()
+        return edges
+
+    def _edges_of_import(self, module: Module) -> _Edges:
+        edges = _Edges(list(self._imports_of(module.name.rpartition(".")[0])))
+        for statement in module.syntax.statements:
+            if self._has_effects(module, statement):
+                edges.nodes.append(_Code(module, statement))
+            for node in statement.nodes_run_on_import:
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    for name in module.source.imported_by(node):
+                        edges.nodes += self._imports_of(name)
+        return edges
+
+    def _edges_of_source(self, name: str) -> _Edges:
+        edges = _Edges()
+        for package in (name, name.rpartition(".")[0]):
+            if package not in sys.modules and (source := self.index.find(package)):
+                edges.digests[source.relative_path.as_posix()] = whole_module_digest(source)
+                edges.strings |= {t for s in syntax_of(source).statements for t in s.strings}
+                for other in {*source.imports, package.rpartition(".")[0]} - {""}:
+                    loaded = self.module_named(other)
+                    if loaded and other in source.imports:
+                        edges.nodes.append(_Whole(loaded))
+                    elif other not in sys.modules:
+                        edges.nodes.append(_NotImported(other))
+        return edges
+
+    def _add_value(self, edges: _Edges, name: str, value: object) -> bool:
+        """Add a value's digest and the code in it, and tell whether the digest covers it all."""
+        found = ValueDigest(value, self._root, self._identify)
+        edges.digests[name] = found.digest
+        edges.strings = edges.strings | found.strings
+        for code in found.code:
+            self._add_code(edges, code)
+        return found.is_complete
+
+    def _add_code(self, edges: _Edges, code: FunctionType | type | ModuleType) -> None:
+        if isinstance(code, ModuleType):
+            module = self._module_of(vars(code))
+            edges.nodes += [_Whole(module)] if module else []
+        elif isinstance(code, type):
+            edges.classes.append(code)
+            if module := self.module_named(code.__module__):
+                binding = module.syntax.binding.get(code.__qualname__.partition(".")[0], [])
+                edges.nodes += [_Code(module, statement) for statement in binding]
+        elif place := self._place_of(code):
+            edges.nodes.append(place)
+        elif not self._module_of(code.__globals__):  # It was typed into a notebook.
+            for name in _global_names(code.__code__) & code.__globals__.keys():
+                if name not in edges.digests:
+                    edges.digests[name] = ""
+                    self._add_value(edges, name, code.__globals__[name])
+
+    def _place_of(self, function: FunctionType) -> _Code | None:
+        module, code = self._module_of(function.__globals__), function.__code__
+        if not module or Path(code.co_filename).name != module.source.path.name:
+            return None
+        statement = module.syntax.statement_at(code.co_firstlineno)
+        return _Code(module, statement) if statement else None
+
+    def _identify(self, function: FunctionType) -> str:
+        """Tell a function from the others in its statement, whatever the formatting."""
+        place, code = self._place_of(function), function.__code__
+        if place and len(found := place.statement.functions_starting_at(code.co_firstlineno)) == 1:
+            return f"{place.module.name} {code.co_qualname} {found}"
+        return _compiled_text(code)
+
+    def _resolve(self, module: Module, reference: Reference) -> Iterator[_Node]:
+        """Follow `package.module.NAME` to the one name that is read."""
+        name, *attributes = reference
+        if name not in module.variables and name not in module.syntax.binding:
+            return
+        value = module.variables.get(name)
+        if name.startswith("__") and name not in module.syntax.binding:
+            return
+        if not is_user_module(value) or not attributes:
+            yield _Variable(module, name)
+            return
+        yield from (_Code(module, each) for each in module.syntax.binding.get(name, ()))
+        while is_user_module(value) and attributes:
+            inner, name = self._module_of(vars(value)), attributes.pop(0)
+            value = vars(value).get(name)
+            if inner and (name not in inner.variables or name == "__dict__"):
+                yield _Whole(inner)
+            elif inner and is_user_module(value) and attributes:
+                yield _Import(inner)
+                yield from (_Code(inner, each) for each in inner.syntax.binding.get(name, ()))
+            elif inner and not name.startswith("__"):
+                yield _Variable(inner, name)
+            elif inner:
+                yield _Whole(inner)
+            elif is_user_module(value) and not attributes:  # In a package with no __init__.py.
+                yield from map(_Whole, filter(None, [self._module_of(vars(value))]))
+
+    def _has_effects(self, module: Module, statement: Statement) -> bool:
+        """Tell whether a statement may matter to a job that reads none of the names it binds."""
+        if statement.is_definition:
+            decorators = map(dotted_name, getattr(statement.node, "decorator_list", ()))
+            return any("register" in name[-1] for name in decorators)
+        owners = [_owner(module, call) for call in statement.calls]
+        if "user" in owners:
+            return True
+        if not statement.is_assignment:
+            is_call = isinstance(statement.node, ast.Expr) and owners
+            return not (is_call and owners[0].startswith((*_ONLY_REPORTS, "pipeline")))
+        # A call into a library that gave plain data was made for that data.
+        values = [module.variables.get(name) for name in statement.binds]
+        return any(not owner.startswith((*_ONLY_REPORTS, "pipeline")) for owner in owners) and any(
+            value is None or not ValueDigest(value, self._root, self._identify).is_complete
+            for value in values
+        )
+
+    def _is_setup(self, module: Module) -> bool:
+        has_pipeline = any(type(value) is Pipeline for value in module.variables.values())
+        for statement in module.syntax.statements:
+            if statement.is_definition or statement.is_assignment:
+                continue
+            nodes = statement.nodes_run_on_import
+            calls = [n.value for n in nodes if isinstance(n, ast.Expr)]
+            touched = [*map(dotted_name, calls), *statement.stores_into]
+            # A seed is for the jobs that import its module; among several, the last would win.
+            owners = {_owner(module, name) for name in touched if "seed" not in name[-1]}
+            if has_pipeline and "user" in owners:
+                return True
+            if any(" " in owner and not owner.startswith(_ONLY_REPORTS) for owner in owners):
+                return True
+        return False
+
+    def _is_imported_from_library(self, module: Module, name: str) -> bool:
+        binding = module.syntax.binding.get(name, [])
+        return bool(binding) and all(
+            isinstance(statement.node, ast.ImportFrom)
+            and not is_user_module(sys.modules.get(module.source.base_of(statement.node)))
+            for statement in binding
+        )
+
+    def _import_if_it_reads_the_clock(self, name: str) -> None:
+        """Only its values can tell whether such a module has changed."""
+        for package in (name, name.rpartition(".")[0]):
+            source = None if package in sys.modules else self.index.find(package)
+            if source and any(s.reads_clock for s in syntax_of(source).statements):
+                with suppress(Exception):  # The job will tell of it.
+                    import_module(package)
+
+    def _imports_of(self, name: str) -> Iterator[_Node]:
+        while name:
+            if module := self.module_named(name):
+                yield _Import(module)
+            name = name.rpartition(".")[0]
+
+    def _module_of(self, variables: dict[str, Any]) -> Module | None:
+        if id(variables) not in self._modules:
+            source = SourceModule.of_variables(variables)
+            self._modules[id(variables)] = Module(source, variables) if source else None
+        return self._modules[id(variables)]
+
+
+def _owner(module: Module, reference: Reference) -> str:
+    """Say whose object starts a chain: "user", "pipeline", "data", or a library and a name."""
+    name, *attributes = reference
+    if name not in module.variables:
+        return f"builtins {name}" if name in ("print", "setattr", "exec") else "data"
+    value = module.variables[name]
+    while is_user_module(value) and attributes:
+        value = vars(value).get(attributes.pop(0))
+    if value is Pipeline or type(value) is Pipeline:
+        return "pipeline"
+    is_named = isinstance(value, type | FunctionType) or type(value) is type(print)
+    home = (
+        value.__name__
+        if isinstance(value, ModuleType)
+        else (value if is_named else type(value)).__module__
+    )
+    if is_user_module(sys.modules.get(home)) or isinstance(value, Transform):
+        return "user"
+    library = (home or "").partition(".")[0]
+    is_object = not is_named and not isinstance(value, ModuleType)
+    return "data" if is_object and library not in ("pyspark", "logging") else f"{library} {name}"
+
+
+def _subclasses(kind: type) -> list[object]:
+    children: list[type] = type.__subclasses__(kind)
+    return [(child, _subclasses(child)) for child in children]
+
+
+def _global_names(code: CodeType) -> set[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*map(_global_names, inner))
+
+
+def _compiled_text(code: CodeType) -> str:
+    constants = [_compiled_text(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return repr([code.co_code, constants, code.co_names])

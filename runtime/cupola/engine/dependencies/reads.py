@@ -1,0 +1,107 @@
+"""What a job read besides its inputs, as names whose present state can be digested again."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from cupola.core.sources import SourceModule
+from cupola.engine.dependencies.digests import MISSING, path_digest, text_digest, today_digest
+from cupola.engine.dependencies.statements import whole_module_digest
+
+Kind = Literal["file", "listing", "files", "module", "variable", "environment", "date"]
+
+# What a shell or a terminal sets for itself differs from one command to the next.
+_SHELL_VARIABLE = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|PYTEST_CURRENT_TEST|(TERM|SSH_|TMUX|XDG_SESSION).*"
+)
+_NEVER_LISTED = {"__pycache__", ".cupola", ".DS_Store", ".pytest_cache"}
+
+
+class Read(NamedTuple):
+    """One thing that was read. A path is relative to the repository if it moves with it."""
+
+    kind: Kind
+    name: str = ""
+
+    @property
+    def key(self) -> str:
+        """Return the form that is stored."""
+        return f"{self.kind}:{self.name}"
+
+    @classmethod
+    def of_key(cls, key: str) -> "Read":
+        return cls(*key.split(":", 1))  # type: ignore[arg-type]
+
+    def __str__(self) -> str:
+        return {
+            "listing": f"the folder {self.name}",
+            "variable": f"the environment variable {self.name}",
+            "environment": "the environment",
+            "date": "the date",
+        }.get(self.kind, self.name)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The repository and the environment in which a job runs."""
+
+    root: Path
+    environment: Mapping[str, str]
+
+    def digest(self, read: Read) -> str:
+        """Digest the present state of something that a job read."""
+        path = self.root / read.name
+        match read.kind:
+            case "file":
+                return path_digest(path)
+            case "listing":
+                return _listing_digest(path)
+            case "files":
+                return self._pattern_digest(read.name)
+            case "module":
+                is_there = path.is_file()
+                return (
+                    whole_module_digest(SourceModule("", path, on_disk=True))
+                    if is_there
+                    else MISSING
+                )
+            case "variable":
+                return self._variables_digest([read.name])
+            case "environment":
+                names = [name for name in self.environment if not is_shell_variable(name)]
+                return self._variables_digest(sorted(names))
+            case "date":
+                return today_digest()
+
+    def _variables_digest(self, names: list[str]) -> str:
+        values = repr([(name, self.environment.get(name)) for name in names])
+        return text_digest(values.replace(str(self.root), ""))
+
+    def _pattern_digest(self, pattern: str) -> str:
+        """Outside the repository, tables may be large, so their files are not read."""
+        is_inside = not pattern.startswith(("/", ".."))
+        wildcards = re.sub(r"\{[^}]*\}", "*", pattern)
+        matches = glob.glob(wildcards, root_dir=self.root, recursive=True)  # noqa: PTH207
+        files = set()
+        for match in (self.root / name for name in {*matches, pattern}):
+            files.add(str(match))
+            for folder, subfolders, names in os.walk(match):
+                subfolders[:] = set(subfolders) - _NEVER_LISTED
+                files.update(f"{folder}/{name}" for name in names)
+        found = [(os.path.relpath(f, self.root), path_digest(f, is_inside)) for f in sorted(files)]
+        return text_digest(repr(found))
+
+
+def is_shell_variable(name: str) -> bool:
+    return bool(_SHELL_VARIABLE.fullmatch(name))
+
+
+def _listing_digest(folder: Path) -> str:
+    try:
+        return text_digest(repr(sorted({entry.name for entry in folder.iterdir()} - _NEVER_LISTED)))
+    except OSError:
+        return MISSING

@@ -1,0 +1,129 @@
+"""Making the fingerprint of a job that has run, and refusing one whose code or files changed."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from cupola.core.errors import CupolaError
+from cupola.core.sources import SourceModule
+from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
+from cupola.engine.dependencies.reachable import Module
+from cupola.engine.dependencies.reads import Read
+from cupola.engine.dependencies.recorder import Observation, Origin, Recorder
+from cupola.engine.dependencies.statements import syntax_of, whole_module_digest
+from cupola.engine.dependencies.values import is_user_module
+from cupola.engine.fingerprint import Fingerprint, Logic
+
+_FILE_NAME = re.compile(r"[^\n]{0,250}\.[A-Za-z]\w{0,9}")
+
+
+def changed_meanwhile(what: object) -> CupolaError:
+    return CupolaError(f"{what} changed during the build, so nothing was committed. Build again.")
+
+
+class JobVerifier:
+    """Joins what a transform's code reaches with what its run was seen to read."""
+
+    def __init__(self, logic: Logic, recorder: Recorder) -> None:
+        self._logic, self._recorder = logic, recorder
+        self._surroundings = recorder.surroundings
+        self._modules = {str(m.source.path): m for m in logic.reachable.statements}
+
+    def verified_fingerprint(self) -> Fingerprint:
+        """Return what to store with the job's outputs.
+
+        Raises:
+            CupolaError: Code that the job uses, or a file of the repository that it opened, is
+                no longer as the job found it.
+        """
+        for module in self._modules.values():
+            self._verify_code(module)
+        unforeseen = self._unforeseen_modules()
+        reads = {self._as_read(module): whole_module_digest(module) for module in unforeseen}
+        if any(s.reads_clock for module in unforeseen for s in syntax_of(module).statements):
+            reads[Read("date")] = self._surroundings.digest(Read("date"))
+        for read, seen in list(self._recorder.observed.items()):
+            counts = unforeseen or any(map(self._counts, seen.origins))
+            if read in reads if read.kind == "module" else counts:
+                reads[read] = self._verified_digest(read, seen)
+        for read in self._unseen_reads(reads):
+            reads.setdefault(read, self._surroundings.digest(read))
+        return self._logic.fingerprint(reads)
+
+    def _verified_digest(self, read: Read, seen: Observation) -> str:
+        """Return the digest to store. What others changed outside the repository is just stale."""
+        if read.kind not in ("file", "files", "module", "listing"):
+            return seen.digest
+        now = self._surroundings.digest(read)
+        if self._recorder.wrote(read):
+            return now
+        is_inside = not read.name.startswith(("/", ".."))
+        has_changed = now != seen.digest or seen.has_varied
+        if has_changed and is_inside and seen.was_opened and read.kind != "listing":
+            raise changed_meanwhile(read)
+        return seen.digest
+
+    def _verify_code(self, module: Module) -> None:
+        """An edit elsewhere in the file spoils nothing, unless a Spark worker imported it."""
+        seen = self._recorder.observed.get(self._as_read(module.source))
+        if seen and seen.has_varied:
+            raise changed_meanwhile(module.file)
+        on_disk = SourceModule(module.name, module.source.path, on_disk=True)
+        if not on_disk.path.is_file():
+            raise changed_meanwhile(module.file)
+        if on_disk.source != module.source.source:
+            now = {statement.digest for statement in syntax_of(on_disk).statements}
+            if any(s.digest not in now for s in self._logic.reachable.statements[module]):
+                raise changed_meanwhile(module.file)
+
+    def _unforeseen_modules(self) -> list[SourceModule]:
+        """List the modules that the job used although its code does not name them."""
+        root, graph = self._surroundings.root, self._logic.fingerprinter.graph
+        paths = {
+            str((root / read.name).resolve())
+            for read in self._recorder.observed
+            if read.kind == "module"
+        } - {str(module.source.path.resolve()) for module in self._modules.values()}
+        loaded = {name: graph.index.find(name) for name in _user_modules()}
+        names = {n for n, m in loaded.items() if m and str(m.path.resolve()) in paths}
+        names |= self._recorder.unpickled_from & loaded.keys()
+        if self._logic.reachable.reads_any_module:
+            names |= {n for n, m in loaded.items() if m and str(m.path) not in self._modules}
+        found = {str(m.path.resolve()): m for m in graph.index.reachable_from(names)}
+        by_path = (SourceModule("", root / path) for path in paths - found.keys())
+        return [*found.values(), *(module for module in by_path if module.path.is_file())]
+
+    def _counts(self, origin: Origin | None) -> bool:
+        """What a top-level statement read counts only if the statement does."""
+        if origin is None:
+            return True
+        module = self._modules.get(origin.file)
+        if not module:
+            return not any(vars(m).get("__file__") == origin.file for m in _user_modules().values())
+        return module.syntax.statement_at(origin.line) in self._logic.reachable.statements[module]
+
+    def _unseen_reads(self, seen: dict[Read, str]) -> Iterator[Read]:
+        """List what may have been read unseen: compiled modules, and files that strings name."""
+        for module in _user_modules().values():
+            archive = getattr(vars(module).get("__loader__"), "archive", None)
+            file = archive or vars(module).get("__file__") or ".py"
+            if not file.endswith(".py") and (read := self._recorder.as_read("file", file)):
+                yield read
+        files = RepositoryFiles(self._surroundings.root)
+        opened = {PurePath(read.name).suffix for read in seen if read.kind in ("file", "files")}
+        names = {PurePath(s).name for s in self._logic.reachable.strings if _FILE_NAME.fullmatch(s)}
+        for name in names:
+            if is_pattern(name) and "." + name.rpartition(".")[2] in opened:
+                continue  # The record says which of them it was.
+            for module in list(self._modules.values())[: None if is_pattern(name) else 1]:
+                for file in files.named_by(name, module.source):
+                    if read := self._recorder.as_read("file", file):
+                        yield read
+
+    def _as_read(self, module: SourceModule) -> Read:
+        return self._recorder.as_read("module", module.path) or Read("module", str(module.path))
+
+
+def _user_modules() -> dict[str, object]:
+    return {name: module for name, module in list(sys.modules.items()) if is_user_module(module)}
