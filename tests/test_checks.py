@@ -31,7 +31,8 @@ PAIRS = [
     (age.lt(31), age.lt(30)),
     (age.lte(30), age.lte(29.5)),
     (age.not_equals(5), age.not_equals(20)),
-    (text.equals(10), text.equals("x'y")),
+    (text.not_equals(11), text.equals(10)),
+    (text.not_equals("x"), text.not_equals("x'y")),
     (text.rlike("[x1a]"), text.rlike("^[1a]")),
     (text.rlike("^(?!z)"), text.rlike("^(?!a)")),
     (age.is_in(10, 20, 30, None), age.is_in(10, 20, 30)),
@@ -159,3 +160,17 @@ def test_a_check_of_the_wrong_type_is_named_and_empty_data_passes(workspace):
         workspace.build(checking(E.col("kind").sum().gt(0)))
     workspace.put("/rows", ROWS[:0])
     assert workspace.build(checking(E.all(young, E.primary_key("id"))))[0].checks[0].passed
+
+
+def test_a_column_that_only_spark_reads_exists_and_shifts_no_other(workspace):
+    def checking(expectation):
+        return transform_df(Output("/out", checks=Check(expectation, "mine")))(
+            lambda ctx: ctx.spark_session.sql(
+                "select interval 1 month wait, 1 a, 2 b from range(2)"
+            )
+        )
+
+    with pytest.raises(CupolaError, match="only Spark can read"):
+        workspace.build(checking(E.col("wait").non_null()))
+    workspace.build(checking(E.all(E.col("wait").exists(), E.col("a").equals(1))))
+    assert "/out" in workspace.catalog.heads()

@@ -1,5 +1,7 @@
 """Columns and frames from several reads of one dataset, used together."""
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pytest
 from pyspark.errors import AnalysisException
@@ -63,6 +65,18 @@ def test_two_calls_are_the_two_sides_of_a_self_join(in_job):
         out.write_dataframe(staff)
 
     in_job(job)
+
+
+def test_columns_mix_where_a_read_is_a_union_of_files(workspace):
+    workspace.put("/prices", pa.table({"price": [Decimal("1.10")]}))
+    workspace.append("/prices", pa.table({"price": [Decimal("25.00")]}))
+
+    @transform(x=Input("/prices"), out=Output("/out"))
+    def job(x, out):
+        out.write_dataframe(x.where(x.price > 2))
+
+    workspace.build(job)
+    assert workspace.dataset("/out").arrow()["price"].to_pylist() == [Decimal("25.00")]
 
 
 @pytest.mark.parametrize("how", ["strict", "wide", "narrow"])

@@ -47,6 +47,7 @@ def test_frames_from_pandas(spark_session):
     assert list(map(tuple, found)) == [({"a": 1}, "a"), ({"b": 2}, None)]
 
 
+@pytest.mark.slow
 def test_udfs_and_sparkxgb_run_beside_a_stored_vector_column(workspace):
     @transform_df(Output("/features"))
     def features(ctx):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,6 +12,10 @@ from typing import Any
 class Expectation:
     kind: str
     args: tuple[Any, ...] = ()
+
+    def __bool__(self) -> bool:
+        """Refuse `a and b`, which Python would reduce to `b` alone."""
+        raise TypeError("Combine expectations with E.all, E.any and E.negate, not and, or and not.")
 
 
 def _comparison(operator: str) -> Callable[[Quantity, Any], Expectation]:
@@ -42,6 +46,10 @@ def _with_moment(operator: str) -> Callable[[Quantity, datetime | str], Expectat
     return compare
 
 
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray)
+
+
 def _aggregate(name: str) -> Callable[[Column], Quantity]:
     return lambda self: Quantity("aggregate", (name, col(self.args[0])), self.groups)
 
@@ -58,10 +66,10 @@ class Quantity:
     is_after, is_on_or_after, is_before, is_on_or_before = map(_with_moment, (">", ">=", "<", "<="))
 
     def is_in(self, *values: Any) -> Expectation:
-        is_list = len(values) == 1 and isinstance(values[0], list | tuple | set)
-        return Expectation(
-            "is_in", (self, tuple(sorted(values[0] if is_list else values, key=repr)))
-        )
+        """Take the allowed values one by one, or as one collection of any kind."""
+        if len(values) == 1 and _is_collection(values[0]):
+            values = tuple(values[0])
+        return Expectation("is_in", (self, tuple(sorted(values, key=repr))))
 
     def timestamp_offset_from_current_time(self) -> Quantity:
         return Quantity("from_now", (self, 1), self.groups)
@@ -104,6 +112,8 @@ class Column(Quantity):
         return Quantity("size", (self,))
 
     def is_in_foreign_col(self, other: Quantity) -> Expectation:
+        if not isinstance(other, Quantity) or other.kind != "foreign_column":
+            raise TypeError("is_in_foreign_col takes E.dataset_ref(argument).col(name).")
         return Expectation("is_in_foreign", (self, *other.args))
 
 

@@ -30,13 +30,13 @@ class RepeatedReads:
 
     def __init__(self, alias: str, view: DatasetView, spark: SparkSession) -> None:
         self._alias, self._view, self._spark = alias, view, spark
-        self._relations: dict[str, Any] = {}
+        self._reads: dict[str, Any] = {}
 
     def new_frame(self) -> DataFrame:
         frame = self._view.dataframe(self._spark)
-        relation = _plan(frame)
-        self._relations[_identity(relation)] = relation
-        if len(self._relations) > 1:
+        plan = _plan(frame)
+        self._reads[_identity(plan.collectLeaves().head())] = plan
+        if len(self._reads) > 1:
             self._allow_mixing(frame)
         return frame
 
@@ -47,7 +47,7 @@ class RepeatedReads:
 
     def counterpart(self, attribute: Any, plans: Sequence[Any]) -> Any:
         """Return the same column of the read in these plans, or None if it needs no moving."""
-        newest_first = reversed(self._relations.items())
+        newest_first = reversed(self._reads.items())
         source = next((key for key, read in newest_first if _has(read, attribute)), None)
         if source is None:
             return None
@@ -55,7 +55,7 @@ class RepeatedReads:
         if source in in_plans:
             return None
         position = self._positions[attribute.name().lower()]
-        reads = [self._relations[key] for key in in_plans if key in self._relations]
+        reads = [self._reads[key] for key in in_plans if key in self._reads]
         found = [read.output().apply(position) for read in reads]
         found = [each for each in found if any(_has(plan, each) for plan in plans)] or found
         if len(found) > 1:

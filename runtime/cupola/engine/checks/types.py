@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cupola.core.errors import CupolaError
 from cupola.core.schema import Schema
 
 
@@ -19,10 +20,14 @@ def schema_differences(schema: Schema, relation: str, expected: Mapping[str, Any
 
 
 def _in_words(kind: Any) -> str:
-    from pyspark.sql.types import StructType
+    from pyspark.sql.types import DataType, StructType
 
-    if kind.__module__.startswith("polars"):
-        return Schema.of({"a": kind}).plain_types[0][1]
-    return Schema.of(StructType().add("a", kind() if isinstance(kind, type) else kind)).plain_types[
-        0
-    ][1]
+    is_polars = getattr(kind, "__module__", "").startswith("polars")
+    if is_polars:
+        schema = Schema.of({"a": kind})
+    else:
+        instance = kind() if isinstance(kind, type) and issubclass(kind, DataType) else kind
+        if not isinstance(instance, DataType):
+            raise CupolaError(f"{kind!r} is not a PySpark or Polars type. Use one of those.")
+        schema = Schema.of(StructType().add("a", instance))
+    return schema.plain_types[0][1]
