@@ -7,10 +7,10 @@ from textwrap import indent
 
 import duckdb
 
-from cupola.catalog.wording import printable
 from cupola.core.conf import free_memory, scratch_folder, usable_cores
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line
+from cupola.core.terminal import printable
 from cupola.core.view import DatasetView
 from cupola.engine.checks.evidence import Evidence
 from cupola.engine.checks.sql import Compiler, Condition

@@ -6,8 +6,9 @@ from typing import Any
 
 import duckdb
 
-from cupola.catalog.wording import as_cell, clipped, printable
+from cupola.catalog.wording import as_cell, clipped
 from cupola.core.redaction import redact_setting
+from cupola.core.terminal import printable
 from cupola.engine.checks.sql import Condition, Figures
 from cupola.engine.checks.table import Table
 from cupola.engine.checks.values import TIMES, Value
