@@ -64,6 +64,7 @@ def test_a_table_is_judged_whole_before_a_lazy_frame_is_returned(model, workspac
         judge(without(rows, "b", 0.5)[::-1], "fail")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["xgboost, cupola_adapters", "cupola_adapters, xgboost"])
 def test_a_wrappers_booster_keeps_its_missing_marker(tmp_path, imports):
     code = f"""
