@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from cupola import CupolaError, score, train
@@ -196,6 +197,9 @@ READERS = {
     ),
     "lazy Polars": transform.using(rows=Input("/rows"), out=Output("/out"))(
         lambda rows, out: out.write_table(rows.polars(lazy=True))
+    ),
+    "the user's own": transform.using(rows=Input("/rows"), out=Output("/out"))(
+        lambda rows, out: out.write_table(pq.read_table(rows.path()))
     ),
     "DuckDB": transform.using(rows=Input("/rows"), out=Output("/out"))(
         lambda ctx, rows, out: out.write_table(ctx.duckdb().conn.sql("FROM rows"))

@@ -14,6 +14,7 @@ from pyspark.ml.linalg import Vectors
 
 import palantir_models as pm
 from cupola import CupolaError, score
+from cupola.core import parquet
 from cupola.core.spark_arrow import to_arrow
 from transforms.api import (
     Input,
@@ -236,6 +237,17 @@ def test_a_column_that_the_code_changed_keeps_its_new_values_and_type(workspace)
         "ratio": ("double", pytest.approx(math.nan, nan_ok=True)),
     }
     assert out.arrow()["ratio"].is_null().to_pylist() == [False, True, True]
+
+
+def test_a_wide_table_is_not_opened_once_for_each_column(workspace, monkeypatch):
+    opened, open_parquet = [], parquet.open_parquet
+    monkeypatch.setattr(
+        parquet, "open_parquet", lambda file: opened.append(file) or open_parquet(file)
+    )
+    workspace.put("/rows", pa.table({f"c{i}": [i, None] for i in range(200)}))
+    workspace.build(copies("pandas"))
+    assert 0 < len(opened) < 5
+    assert_copied(workspace, "pandas")
 
 
 def test_a_computed_decimal_has_room_for_later_days(workspace):

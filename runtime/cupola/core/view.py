@@ -71,7 +71,8 @@ class DatasetView:
         return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
 
     def _repr_html_(self) -> str:
-        return f"<p>{self.rows:,} rows</p>{self.head(10).to_pandas().to_html(index=False)}"
+        sample = replace(self, schema=self.schema.without_spark_only_columns()).head(10)
+        return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
 
     def checked(self) -> Self:
         """A damaged footer can read as fewer rows, or as a column of nulls, with no error."""

@@ -12,8 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 from uuid import uuid4
 
+import pyarrow.parquet as pq
+
 from cupola.core.checksums import check_intact
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.pages import check_pages
 from cupola.core.view import DatasetView, without_globs
 from transforms.api import FileStatus
 
@@ -108,13 +111,20 @@ class FileSystem:
 
     @cached_property
     def _unchecked(self) -> dict[str, int | None]:
-        """The checksums of the files that hold no rows. The view answers for the others."""
-        tables = set(self._view.files)
-        return {file: crc for file, crc in self._view.checksums.items() if file not in tables}
+        return dict(self._view.checksums)
+
+    @cached_property
+    def _tables(self) -> set[str]:
+        return set(self._view.files)
 
     def _checked(self, file: str | Path) -> str | Path:
-        check_intact(str(file), False, self._unchecked.get(str(file)))
-        self._unchecked.pop(str(file), None)
+        """Verify a file the first time that it is asked for."""
+        location = str(file)
+        is_table = location in self._tables
+        check_intact(location, is_table, self._unchecked.get(location))
+        if is_table and location in self._unchecked:
+            check_pages(location, pq.read_metadata(location), checksums=True)
+        self._unchecked.pop(location, None)
         return file
 
     def _files(self) -> dict[str, str]:

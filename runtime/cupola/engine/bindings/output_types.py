@@ -1,13 +1,12 @@
 """The types that an output is stored with, where the library that made its rows forgot them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +18,7 @@ from cupola.core.frames import (
     series_to_arrow,
     with_room_for_later_rows,
 )
-from cupola.core.parquet import rows_per_batch
+from cupola.core.parquet import rebatched, rows_per_batch
 from cupola.core.schema import Schema, cast_if_lossless
 from cupola.core.view import DatasetView
 
@@ -31,27 +30,6 @@ class _InputColumn(NamedTuple):
     @property
     def type(self) -> pa.DataType:
         return self.schema.to_arrow()[0].type
-
-    def has_nulls(self) -> bool:
-        return any(batch[0].null_count for batch in self._alone.batches())
-
-    def holds(self, values: pa.Array) -> bool:
-        """Tell whether each of the values is in this column, or is a key of this map."""
-        missing = values.drop_null().unique()
-        view, schema = self._alone, self.schema.to_arrow()
-        # Parts as large as the search keep the time linear.
-        for part in view.divided(max(len(missing), rows_per_batch(1))):
-            if not len(missing):
-                break
-            found = view.reader(part, schema).read_all()[0]
-            if pa.types.is_map(found.type):
-                found = pa.chunked_array([maps.keys for maps in found.chunks], found.type.key_type)
-            missing = missing.filter(pc.invert(pc.is_in(missing, found.combine_chunks())))
-        return not len(missing)
-
-    @property
-    def _alone(self) -> DatasetView:
-        return replace(self.view, schema=self.schema)
 
 
 class OutputTypes:
@@ -65,7 +43,8 @@ class OutputTypes:
         self._stored = stored.without_spark_only_columns().by_column()
         self._inputs: dict[str, list[_InputColumn]] = defaultdict(list)
         self._maps: list[_InputColumn] = []
-        for view in inputs:
+        self._views = list(inputs)
+        for view in self._views:
             for name, schema in view.schema.without_spark_only_columns().by_column().items():
                 self._inputs[name].append(column := _InputColumn(schema, view))
                 if schema.types[name].startswith("map<"):
@@ -76,7 +55,18 @@ class OutputTypes:
         return next((schema.to_arrow()[0].type for schema in self._candidates(name)), None)
 
     def from_pandas(self, frame: pd.DataFrame) -> pa.Table:
-        return from_pandas(frame, self._convert)
+        table = from_pandas(frame, self._convert)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for view in self._views:
+            floats = {
+                name: column
+                for name, column in columns.items()
+                if column.type == pa.float64()
+                and name not in self._stored
+                and all(source.type != column.type for source in self._inputs[name])
+            }
+            columns |= _restored_integers(floats, view)
+        return pa.table(columns)
 
     def schema_for(self, rows: pa.Schema) -> Schema:
         """Choose the stored schema. Arrow has no type for a vector, or for a column of nulls."""
@@ -112,8 +102,6 @@ class OutputTypes:
             column = series_to_arrow(values, source.type)
             if column.type == source.type:
                 return column
-            if (integers := _as_integers(values, column, source)) is not None:
-                return integers
         if not namesakes and (renamed := next(self._as_renamed_map(values), None)) is not None:
             return renamed
         column = series_to_arrow(values, namesakes[0].type if namesakes else None)
@@ -128,15 +116,44 @@ class OutputTypes:
         for source in self._maps:
             with suppress(CupolaError, pa.ArrowNotImplementedError):
                 typed = series_to_arrow(keys, source.type.key_type)
-                if typed.type == source.type.key_type and source.holds(typed):
+                [name] = source.schema.types
+                if typed.type == source.type.key_type and _found_in(source.view, {name: typed}):
                     yield series_to_arrow(values, source.type)
 
 
-def _as_integers(values: pd.Series, column: pa.Array, source: _InputColumn) -> pa.Array | None:
-    """pandas makes floats of integers with nulls. They go back if they are the input's own."""
-    if values.dtype != np.float64 or not pa.types.is_integer(source.type):
-        return None
-    integers = cast_if_lossless(column, source.type)
-    if integers is None or not (column.null_count or source.has_nulls()):
-        return None
-    return integers if source.holds(integers) else None
+def _restored_integers(floats: Mapping[str, pa.Array], view: DatasetView) -> dict[str, pa.Array]:
+    """Undo pandas' making floats of integers with nulls, if they are still the input's values."""
+    kinds = view.schema.types
+    names = [name for name in floats if kinds.get(name) in ("byte", "short", "integer", "long")]
+    casts = {
+        f.name: cast_if_lossless(floats[f.name], f.type)
+        for f in view.schema.select(names).to_arrow()
+    }
+    integers = {name: cast for name, cast in casts.items() if cast is not None}
+    # With no null on either side, it was the user's code that made them floats.
+    full = {name for name, column in integers.items() if not column.null_count}
+    for batch in _columns_of(view, full):
+        full -= {name for name in full if batch[name].null_count}
+        if not full:
+            break
+    candidates = {name: column for name, column in integers.items() if name not in full}
+    return {name: candidates[name] for name in _found_in(view, candidates)}
+
+
+def _found_in(view: DatasetView, columns: Mapping[str, pa.Array]) -> list[str]:
+    """Name the columns whose every value is in the view's column, or is a key of its map."""
+    missing = {name: values.drop_null().unique() for name, values in columns.items()}
+    # Batches as large as the search keep the time linear.
+    rows = max([rows_per_batch(len(missing)), *map(len, missing.values())])
+    for batch in rebatched(_columns_of(view, missing), rows):
+        for name, values in missing.items():
+            found = batch[name].keys if pa.types.is_map(batch[name].type) else batch[name]
+            missing[name] = values.filter(pc.invert(pc.is_in(values, found)))
+        if not any(map(len, missing.values())):
+            break
+    return [name for name, values in missing.items() if not len(values)]
+
+
+def _columns_of(view: DatasetView, names: Iterable[str]) -> Iterable[pa.RecordBatch]:
+    schema = view.schema.select(names)
+    return replace(view, schema=schema).batches() if schema.types else ()
