@@ -48,6 +48,7 @@ def add_up(
         return (pa.record_batch({"sum": [pickle.dumps(each)]}) for each in of_batches(batches))
 
     spark, table = active_session(), source.table
+    found: list[T]
     if source.rows is None:
         from cupola.core.executors import prepare_executors
         from cupola.core.spark_arrow import map_batches

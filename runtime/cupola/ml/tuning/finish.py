@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,7 +69,7 @@ class Finish:
         A final fit that would overrun the budget gives way to the winning trial's own model.
         Cross-validated and resumed trials have none, so after them it runs to its end.
         """
-        own, data = best.outcome.model, self.arrangement.data
+        own: Callable[[], BoosterModelAdapter] | None = best.outcome.model
         if own is None:
             adapter = self._final_fit(best, None)
             if self._is_late():
@@ -79,7 +80,7 @@ class Finish:
             if adapter.scorer.spec.rounds == best.outcome.found["rounds"] or not self._is_late():
                 return adapter
         adapter = own()
-        adapter.training = record_of(adapter, data, adapter.training)
+        adapter.training = record_of(adapter, self.arrangement.data, adapter.training)
         if self.refit:
             _note(adapter, "The time ran out for the final fit. The winning trial's model is kept.")
         return adapter
