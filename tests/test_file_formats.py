@@ -17,6 +17,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyarrow import feather
 
 from cupola import CupolaError
+from cupola.catalog.formats.delta import DeltaSnapshot
 from cupola.core.schema import Schema
 from files_support import imported, saved
 
@@ -289,6 +290,19 @@ def test_delta_deletion_vectors_are_honoured(tmp_path):
     }
     table = delta_table(tmp_path, "deletionVectors", deletionVector=vector)
     assert imported(table).values == {"n": [0, 1, 3]}
+
+
+def test_rows_added_to_a_column_mapped_table_are_read_alone(tmp_path):
+    column = {"delta.columnMapping.id": 1, "delta.columnMapping.physicalName": "col-1"}
+    table = delta_table(
+        tmp_path, "columnMapping", "col-1", {"delta.columnMapping.mode": "name"}, column
+    )
+    pq.write_table(pa.table({"col-1": [9]}), file := table / "more.parquet")
+    add = {"path": file.name, "size": file.stat().st_size, "dataChange": True}
+    add |= {"partitionValues": {}, "modificationTime": 0}
+    saved(table / "_delta_log" / f"{1:020}.json", json.dumps({"add": add}))
+    with DeltaSnapshot(table).added_since(0) as added:
+        assert [chunk.columns[0].to_pylist() for chunk in added.source().chunks()] == [[9]]
 
 
 def test_delta_column_mapping_is_honoured_and_unknown_features_are_refused(tmp_path):

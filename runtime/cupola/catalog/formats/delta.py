@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,6 +34,15 @@ def deltalake() -> Any:
             "Delta tables need the deltalake package. Run: pip install deltalake"
         ) from error
     return deltalake
+
+
+@contextmanager
+def delta_errors(failure: str, remedy: str) -> Iterator[None]:
+    """Turn the library's errors into ones that say what failed and what to do."""
+    try:
+        yield
+    except Exception as error:  # The library raises the bare class too.
+        raise CupolaError(f"{failure}: {str(error).strip()}\n{remedy}") from error
 
 
 class DeltaSnapshot:
@@ -145,15 +154,11 @@ class DeltaSnapshot:
                 )
         return first
 
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # The library raises the bare class too.
-            raise CupolaError(
-                f"Cannot read the Delta table {self.path}: {str(error).strip()}\n"
-                "Write it out as Parquet from the system that made it, and import that."
-            ) from error
+    def _naming_errors(self) -> AbstractContextManager[None]:
+        return delta_errors(
+            f"Cannot read the Delta table {self.path}",
+            "Write it out as Parquet from the system that made it, and import that.",
+        )
 
 
 def _calendars(metadata: pq.FileMetaData) -> list[dict[bytes, bytes]]:

@@ -1,13 +1,13 @@
 """Writing a Delta table, and keeping what an existing one declares."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from cupola.catalog.formats.delta import deltalake
+from cupola.catalog.formats.delta import delta_errors, deltalake
 from cupola.core.errors import CupolaError, listed
 from cupola.core.schema import Schema, cast_if_lossless
 
@@ -86,12 +86,5 @@ def _all_fields(kind: pa.DataType) -> Iterator[pa.Field]:
         yield from _all_fields(field.type)
 
 
-@contextmanager
-def _naming_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The library raises the bare class too.
-        raise CupolaError(
-            f"Cannot write the Delta table: {str(error).strip()}\n"
-            "Write a new table, or a .parquet file."
-        ) from error
+def _naming_errors() -> AbstractContextManager[None]:
+    return delta_errors("Cannot write the Delta table", "Write a new table, or a .parquet file.")

@@ -32,8 +32,8 @@ from cupola.catalog.formats.streams import MAX_RECORD_SIZE, open_text, read_line
 from cupola.core.errors import CupolaError
 from cupola.core.parquet import rows_per_batch
 
-_BLOCK = 1 << 22
-_ITEMS_PER_FETCH = 512
+_BLOCK = 1 << 21
+_ITEMS_PER_FETCH = 1024
 _MAX_CACHED_BYTES = 192 << 20
 _MAX_SPARSE_CELLS = 20_000_000
 _MAX_CELLS_PER_VALUE = 500

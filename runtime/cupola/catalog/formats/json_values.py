@@ -161,7 +161,8 @@ class Parser:
         counts = np.diff(np.from_dlpack(members.offsets))
         offsets[nested + 1] = counts
         owners = np.repeat(nested, counts)
-        keys, has_key = keys.flatten().dictionary_encode(), kinds[owners] == Kind.OBJECT
+        has_key = np.repeat(kinds[nested] == Kind.OBJECT, counts)
+        keys = keys.flatten().dictionary_encode()
         key_numbers = np.zeros(len(owners), np.int32)
         key_numbers[has_key] = np.from_dlpack(keys.indices)
         pairs = np.sort((owners * len(keys.dictionary) + key_numbers)[has_key], kind="stable")
