@@ -128,6 +128,25 @@ NOTICED = {
         settings("RULES = []")
         | {"rule.py": "import transforms\nfrom .settings import RULES\nRULES.append(lambda: @)"},
     ),
+    "rules in the order of their import": Case(
+        "RULES[0]() * len(RULES) // 3",
+        "from .settings import RULES",
+        settings("RULES = []")
+        | {
+            f"{name}.py": f"import transforms\nfrom .settings import RULES\nRULES.append({rule})"
+            for name, rule in {"a": "lambda: @", "m": "'no code'", "z": "lambda: 9"}.items()
+        },
+    ),
+    "a reader held in a constant": Case(
+        "READERS['csv']('src/PKG/t')['a'][0]",
+        "import polars\nREADERS = {'csv': polars.read_csv}",
+        {"t": "a\n@\n"},
+    ),
+    "a file read in a forked process": Case(
+        'multiprocessing.get_context("fork").Pool(1).apply(read)',
+        'import multiprocessing\ndef read(): return (HERE / "f").read_text()',
+        {"f": "@"},
+    ),
     "a subclass in another module": Case(
         "settings.A.__subclasses__()[0].x",
         "from . import settings",

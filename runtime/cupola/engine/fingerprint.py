@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cupola.core.errors import check_format
+from cupola.core.sources import imported_sources
 from cupola.engine.dependencies.digests import text_digest
 from cupola.engine.dependencies.fingerprint_v1 import FingerprinterV1, definition_digest
 from cupola.engine.dependencies.reachable import DEFINITION, CodeGraph, Reachable
@@ -87,8 +88,12 @@ class Logic:
 
     def planned(self) -> PlannedLogic:
         """Return what the job's process needs to import the same logic and compare it."""
-        setup, homes = list(self.fingerprinter.setup), self.transform.home_modules
-        modules = [*(name for name in setup if name not in homes), *homes, *self.sources]
+        places = {file: place for place, file in enumerate(imported_sources)}
+        in_order = sorted(
+            self.reachable.statements, key=lambda m: places.get(str(m.source.path), -1)
+        )
+        modules = [*(module.name for module in in_order), *self.transform.home_modules]
+        setup = list(self.fingerprinter.setup)
         return PlannedLogic(modules, setup, self.settings, self.parts, self.sources)
 
     def fingerprint(self, reads: Mapping[Read, str]) -> Fingerprint:

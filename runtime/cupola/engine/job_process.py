@@ -6,12 +6,13 @@ It is forked from a worker that has never run the user's code, so no state comes
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.spark_workers import WorkerPool
@@ -37,6 +38,10 @@ _RUNS_CODE_ON_WORKERS = (
 )
 
 
+class NeedsAllModules(Exception):
+    """The job's own modules do not give what the plan found, as when others add to its values."""
+
+
 def run_job(
     request: Request, repository: Repository, spark: SparkSession | None, scratch: Path
 ) -> Outcome:
@@ -45,14 +50,15 @@ def run_job(
     for settings in (request.environment, request.order.parameters, request.logic.settings):
         remember_secrets(settings)
     surroundings = Surroundings(repository.root.resolve(), request.environment)
-    recorder = Recorder(surroundings, ignored=(f"{request.storage.parent}/", f"{scratch}/"))
     workers = WorkerPool(scratch)
+    recorder = Recorder(surroundings, (f"{request.storage.parent}/", f"{scratch}/"), workers.record)
     if spark:
         spark.sparkContext.environment |= workers.environment(recorder, repository.source_roots)
-    with recorder.recording():
+    with recording(recorder):
         logic = _import_job(request, repository, recorder)
         outcome = execute(logic.transform, request.order, spark)
-    workers.collect(recorder)
+    recorder.merge_shared()
+    workers.end_if_used()
     if spark and _may_use_unrecorded_workers(spark, logic):
         workers.retire()
     notes = [
@@ -64,38 +70,46 @@ def run_job(
 
 
 def _import_job(request: Request, repository: Repository, recorder: Recorder) -> Logic:
-    """Import the modules that the job reaches; or all, if others add to its values on import."""
-    planned = request.logic
-    os.environ.update(request.environment_before_import)
-    for name in request.environment.keys() - request.environment_before_import.keys():
-        os.environ.pop(name, None)
-
-    def logic_among(load: Callable[[], list[Transform]]) -> Logic | None:
-        declared = load()
-        os.environ.update(request.environment)
-        found = [t for t in declared if request.output in (p.alias for p in t.outputs.values())]
-        with recorder.paused():
-            fingerprinter = Fingerprinter(recorder.surroundings, planned.setup)
-            assert request.order
-            parameters = request.order.parameters
-            candidates = [fingerprinter.of(t, planned.settings, parameters) for t in found]
-        same = [logic for logic in candidates if logic.parts == planned.parts]
-        return next(iter(same or candidates), None)
-
-    logic = logic_among(lambda: repository.transforms_declared_by(planned.modules))
-    if not logic or logic.parts != planned.parts:
-        needed = set(recorder.observed)
-        logic = logic_among(repository.transforms)
-        for read in recorder.observed.keys() - needed:
-            if read.kind == "module":
-                del recorder.observed[read]
-    if not logic:
+    """Import the job's code, and return its logic as this process finds it."""
+    assert request.order
+    planned, parameters = request.logic, request.order.parameters
+    declared = _import_modules(request, repository, recorder)
+    found = [t for t in declared if request.output in (p.alias for p in t.outputs.values())]
+    with recorder.paused():
+        fingerprinter = Fingerprinter(recorder.surroundings, planned.setup)
+        candidates = [fingerprinter.of(each, planned.settings, parameters) for each in found]
+    for logic in candidates:
+        if logic.parts == planned.parts:
+            return logic
+    if not request.imports_all:
+        raise NeedsAllModules
+    if not candidates:
         raise changed_meanwhile(f"The transform that writes {request.output}")
+    [logic] = candidates
     changed = changed_parts(planned.parts, logic.parts)
-    is_edited = any(logic.sources.get(name) != text for name, text in planned.sources.items())
-    if changed and is_edited:
+    if changed and any(logic.sources.get(name) != text for name, text in planned.sources.items()):
         raise changed_meanwhile(changed[0])
     return logic
+
+
+def _import_modules(
+    request: Request, repository: Repository, recorder: Recorder
+) -> list[Transform]:
+    """Import in the environment that the plan began with, and end with the one that it left."""
+    with recorder.paused():
+        for name in request.environment.keys() - request.environment_before_import.keys():
+            os.environ.pop(name, None)
+        os.environ.update(request.environment_before_import)
+    if request.imports_all:
+        declared = repository.transforms()
+        recorder.observed = {k: v for k, v in recorder.observed.items() if k.kind != "module"}
+    else:
+        try:
+            declared = repository.transforms_declared_by(request.logic.modules)
+        except CupolaError as error:
+            raise NeedsAllModules from error
+    os.environ.update(request.environment)
+    return declared
 
 
 def _may_use_unrecorded_workers(spark: SparkSession, logic: Logic) -> bool:

@@ -91,9 +91,11 @@ class Request:
     environment_before_import: dict[str, str]
     logic: PlannedLogic
     order: Order | None
+    imports_all: bool = False
+    """Whether to import the whole repository, and not only the modules that the job reaches."""
 
 
-Signal = Enum("Signal", ["READY", "ARCHIVING"])
+Signal = Enum("Signal", ["READY", "ARCHIVING", "NEEDS_ALL_MODULES"])
 
 
 class Killed(CupolaError):

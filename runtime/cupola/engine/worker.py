@@ -21,6 +21,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -44,6 +45,8 @@ _PRELOADED = OWN_PACKAGES | {
     *("pyspark", "scipy", "sklearn", "xgboost"),
 }
 _SECONDS_BETWEEN_LOOKS = 0.2
+
+_Answer = Outcome | CupolaError | Signal
 
 
 class Worker:
@@ -70,7 +73,7 @@ class Worker:
         with self._sending:
             self._pipe.send(message)
 
-    def _attempt(self, request: Request) -> Outcome | CupolaError | Signal:
+    def _attempt(self, request: Request) -> _Answer:
         with suppress(OSError):
             print(f"===== {request.output}")
         try:
@@ -80,6 +83,8 @@ class Worker:
         if not request.order:
             return Signal.READY
         answer = self._run_in_fork(request)
+        if answer is Signal.NEEDS_ALL_MODULES:
+            answer = self._run_in_fork(replace(request, imports_all=True))
         is_failure = isinstance(answer, CupolaError)
         if is_failure and self._jvm and (status := self._jvm.exit_status(patience=0.1)):
             return ended("Spark's JVM", status)  # The error says only that it is unreachable.
@@ -103,7 +108,7 @@ class Worker:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 import_module(self._to_preload.pop())
 
-    def _run_in_fork(self, request: Request) -> Outcome | CupolaError:
+    def _run_in_fork(self, request: Request) -> _Answer:
         answers, theirs = Pipe(duplex=False)
         gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
         with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
@@ -116,7 +121,7 @@ class Worker:
             while not answers.poll(_SECONDS_BETWEEN_LOOKS):
                 if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
                     _end_as(ended_job[1])
-            reply: tuple[Outcome | CupolaError, list[str]] = answers.recv()
+            reply: tuple[_Answer, list[str]] = answers.recv()
             answer, self._to_preload = reply
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
@@ -140,12 +145,14 @@ class Worker:
         finally:
             os._exit(status)
 
-    def _outcome(self, request: Request) -> Outcome | CupolaError:
-        from cupola.engine.job_process import run_job
+    def _outcome(self, request: Request) -> _Answer:
+        from cupola.engine.job_process import NeedsAllModules, run_job
 
         try:
             with self._session(request) as spark, redirect_stdout(_Relay(self)):
                 return run_job(request, self._repository, spark, self._scratch)
+        except NeedsAllModules:
+            return Signal.NEEDS_ALL_MODULES
         except (Exception, SystemExit) as error:
             return self._failure(error)
 

@@ -19,6 +19,7 @@ from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import FileSystem
 from cupola.engine.bindings.spark import write_spark
 from cupola.engine.build import Build
+from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.verification import JobVerifier
@@ -131,7 +132,7 @@ class _InProcess(Runner):
         logic = job.logic
         recorder = Recorder(logic.fingerprinter.surroundings, ignored=(f"{self._workspace}/",))
         try:
-            with recorder.recording():
+            with recording(recorder):
                 outcome = execute(job.transform, order, spark)
             fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
         except Exception as error:

@@ -9,8 +9,9 @@ from copy import copy
 from functools import wraps
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 OnPath = Callable[[str, bool], None]
 """Takes a path or pattern, and whether it is being written."""
@@ -52,6 +53,7 @@ _SQL_TARGET = re.compile(r"\bTO\s+'([^']+)'", re.IGNORECASE)
 _MAX_PATH_LENGTH = 4096
 
 _on_path: OnPath | None = None
+_originals: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -68,6 +70,11 @@ def watching_native_readers(on_path: OnPath) -> Iterator[None]:
             yield
         finally:
             _on_path = None
+
+
+def unwatched(value: Any) -> Any:
+    """Return the library's own function in place of a wrapper, and any other value as it is."""
+    return _originals.get(value, value) if type(value) is FunctionType else value
 
 
 class _WrappingFinder(MetaPathFinder):
@@ -117,6 +124,7 @@ def _watched(function: Any, owner: Any, name: str, is_method: bool) -> Callable[
         _tell(name, given, is_writing)
         return function(*arguments, **options)
 
+    _originals[watched] = function
     if not is_method:  # So that it pickles as a reference, as the original does.
         watched.__module__, watched.__qualname__ = owner.__name__, name
     return watched

@@ -18,34 +18,24 @@ from typing import Any, NamedTuple
 
 from cupola.core.sources import SourceIndex, SourceModule
 from cupola.engine.dependencies.digests import text_digest, today_digest
+from cupola.engine.dependencies.import_effects import Module, has_effects, is_setup
 from cupola.engine.dependencies.statements import (
     Reference,
     Statement,
-    dotted_name,
     syntax_of,
     whole_module_digest,
 )
 from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module
-from transforms.api import Pipeline, Transform
+from transforms.api import Transform
 
 DEFINITION = "its definition"
 TODAY = "the date"
 
 _READS_OWN_GLOBALS = {"globals", "locals", "eval", "exec"}
 _READS_ANY_MODULE = {"import_module", "__import__", "modules", "__globals__", "resolve_name"}
+_READS_ANY_MODULE |= {"exec", "exec_module", "run_module", "run_path"}
 _READS_DOCSTRINGS = {"__doc__", "getdoc", "getsource", "getsourcelines"}
-_ONLY_REPORTS = ("builtins print", "logging ", "warnings ")
 _WORD = re.compile(r"[^\W\d]\w*")
-
-
-class Module:
-    """One of the user's modules as it was imported: its statements and its variables."""
-
-    def __init__(self, source: SourceModule, variables: dict[str, Any]) -> None:
-        self.source, self.variables = source, variables
-        self.name, self.file = source.name, source.relative_path.as_posix()
-        self.syntax = syntax_of(source)
-        self.text_digest = text_digest(source.source.decode(errors="replace"))
 
 
 class _Code(NamedTuple):
@@ -109,8 +99,8 @@ class Reachable:
 class CodeGraph:
     """Finds what transforms reach. It reads each statement and value once for all of them."""
 
-    def __init__(self, root: Path | None) -> None:
-        self._root = f"{root.resolve()}" if root else "\0"
+    def __init__(self, root: Path) -> None:
+        self._root = str(root)
         self.index = SourceIndex()
         self._modules: dict[int, Module | None] = {}
         self._edges: dict[_Node, _Edges] = {}
@@ -141,7 +131,7 @@ class CodeGraph:
     def setup_modules(self) -> list[str]:
         """Name the imported modules that set a library's options, or set a pipeline up."""
         modules = filter(None, map(self.module_named, list(sys.modules)))
-        return [module.name for module in modules if self._is_setup(module)]
+        return [module.name for module in modules if is_setup(module)]
 
     def module_named(self, name: str) -> Module | None:
         """Return a module of the user's, if it has been imported."""
@@ -249,7 +239,7 @@ class CodeGraph:
     def _edges_of_import(self, module: Module) -> _Edges:
         edges = _Edges(list(self._imports_of(module.name.rpartition(".")[0])))
         for statement in module.syntax.statements:
-            if self._has_effects(module, statement):
+            if has_effects(module, statement):
                 edges.nodes.append(_Code(module, statement))
             for node in statement.nodes_run_on_import:
                 if isinstance(node, ast.Import | ast.ImportFrom):
@@ -338,40 +328,6 @@ class CodeGraph:
             elif is_user_module(value) and not attributes:  # In a package with no __init__.py.
                 yield from map(_Whole, filter(None, [self._module_of(vars(value))]))
 
-    def _has_effects(self, module: Module, statement: Statement) -> bool:
-        """Tell whether a statement may matter to a job that reads none of the names it binds."""
-        if statement.is_definition:
-            decorators = map(dotted_name, getattr(statement.node, "decorator_list", ()))
-            return any("register" in name[-1] for name in decorators)
-        owners = [_owner(module, call) for call in statement.calls]
-        if "user" in owners:
-            return True
-        if not statement.is_assignment:
-            is_call = isinstance(statement.node, ast.Expr) and owners
-            return not (is_call and owners[0].startswith((*_ONLY_REPORTS, "pipeline")))
-        # A call into a library that gave plain data was made for that data.
-        values = [module.variables.get(name) for name in statement.binds]
-        return any(not owner.startswith((*_ONLY_REPORTS, "pipeline")) for owner in owners) and any(
-            value is None or not ValueDigest(value, self._root, self._identify).is_complete
-            for value in values
-        )
-
-    def _is_setup(self, module: Module) -> bool:
-        has_pipeline = any(type(value) is Pipeline for value in module.variables.values())
-        for statement in module.syntax.statements:
-            if statement.is_definition or statement.is_assignment:
-                continue
-            nodes = statement.nodes_run_on_import
-            calls = [n.value for n in nodes if isinstance(n, ast.Expr)]
-            touched = [*map(dotted_name, calls), *statement.stores_into]
-            # A seed is for the jobs that import its module; among several, the last would win.
-            owners = {_owner(module, name) for name in touched if "seed" not in name[-1]}
-            if has_pipeline and "user" in owners:
-                return True
-            if any(" " in owner and not owner.startswith(_ONLY_REPORTS) for owner in owners):
-                return True
-        return False
-
     def _is_imported_from_library(self, module: Module, name: str) -> bool:
         binding = module.syntax.binding.get(name, [])
         return bool(binding) and all(
@@ -399,29 +355,6 @@ class CodeGraph:
             source = SourceModule.of_variables(variables)
             self._modules[id(variables)] = Module(source, variables) if source else None
         return self._modules[id(variables)]
-
-
-def _owner(module: Module, reference: Reference) -> str:
-    """Say whose object starts a chain: "user", "pipeline", "data", or a library and a name."""
-    name, *attributes = reference
-    if name not in module.variables:
-        return f"builtins {name}" if name in ("print", "setattr", "exec") else "data"
-    value = module.variables[name]
-    while is_user_module(value) and attributes:
-        value = vars(value).get(attributes.pop(0))
-    if value is Pipeline or type(value) is Pipeline:
-        return "pipeline"
-    is_named = isinstance(value, type | FunctionType) or type(value) is type(print)
-    home = (
-        value.__name__
-        if isinstance(value, ModuleType)
-        else (value if is_named else type(value)).__module__
-    )
-    if is_user_module(sys.modules.get(home)) or isinstance(value, Transform):
-        return "user"
-    library = (home or "").partition(".")[0]
-    is_object = not is_named and not isinstance(value, ModuleType)
-    return "data" if is_object and library not in ("pyspark", "logging") else f"{library} {name}"
 
 
 def _subclasses(kind: type) -> list[object]:

@@ -1,79 +1,23 @@
 """Recording the files, folders, modules and environment variables that a job's code reads."""
 
+import json
 import os
 import re
-import shlex
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import wraps
 from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from cupola.core.sources import COMPILE_EVENT, OWN_PACKAGES, is_user_file
-from cupola.engine.dependencies.native_readers import watching_native_readers
+from cupola.core.sources import is_user_file
+from cupola.engine.dependencies.callers import Origin, find_caller, is_jobs_own_read
 from cupola.engine.dependencies.reads import Kind, Read, Surroundings, is_shell_variable
 
-# What these read is Python's own business: finding modules, and showing source lines.
-_MACHINERY = (
-    "importlib._bootstrap",
-    "importlib.metadata",
-    "_frozen_importlib",
-    "linecache",
-    "inspect",
-)
-# These read only what their caller names, so a read through them is the caller's own.
-_INTERMEDIARIES = frozenset(
-    [
-        "os",
-        "posixpath",
-        "genericpath",
-        "pathlib",
-        "glob",
-        "io",
-        "codecs",
-        "shutil",
-        "gzip",
-        "configparser",
-        "runpy",
-        "string",
-        "collections",
-        "_collections_abc",
-        "decouple",
-        "dynaconf",
-        "environs",
-        "omegaconf",
-        "pydantic",
-        "pydantic_settings",
-    ]
-)
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_SYSTEM_FOLDERS = (
-    "/usr/",
-    "/etc/",
-    "/var/lib/",
-    "/System/",
-    "/Library/",
-    f"{sys.prefix}/",
-    f"{sys.base_prefix}/",
-)
 # Compiled code has no frame, so what it reads looks like its caller's read.
 _NATIVE_LIBRARY_SETTINGS = ("ARROW_", "PYARROW_", "POLARS_")
 _CACHE = re.compile(r"/__pycache__|/spark-[0-9a-f-]{36}/")
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-
-_active: "Recorder | None" = None
-_is_hooked = False
-
-
-class Origin(NamedTuple):
-    """The top-level statement that read something while its module was imported."""
-
-    file: str
-    line: int
 
 
 @dataclass
@@ -88,13 +32,6 @@ class Observation:
     """Whether it was read again with other contents."""
 
 
-class _Caller(NamedTuple):
-    is_user: bool
-    """The user's own code is reading, and not a library that it called."""
-    is_cupola: bool
-    origin: Origin | None
-
-
 @dataclass
 class Recorder:
     """Notes each read with a digest of what was read, and each path that the job changed."""
@@ -102,29 +39,16 @@ class Recorder:
     surroundings: Surroundings
     ignored: tuple[str, ...]
     """The folders that hold the workspace and Spark's own files, each with its final slash."""
+    shared_record: Path | None = None
+    """Where the job's other processes, which cannot answer this one, append what they read."""
+    owner: int = field(default_factory=os.getpid)
+    started_programs: bool = False
     observed: dict[Read, Observation] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     unpickled_from: set[str] = field(default_factory=set)
     """The modules of the classes and functions that were loaded from pickles."""
     _stamps: dict[Read, object] = field(default_factory=dict)
     _busy: threading.local = field(default_factory=threading.local)
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        """Record what this process reads, in any thread, for the length of the block."""
-        global _active, _is_hooked
-        if not _is_hooked:  # A hook cannot be removed.
-            sys.addaudithook(_on_audit_event)
-            _is_hooked = True
-        outer, _active = _active, self
-        try:
-            with ExitStack() as stack:
-                if not outer:
-                    stack.enter_context(_watching_os())
-                    stack.enter_context(watching_native_readers(_on_native_call))
-                yield
-        finally:
-            _active = outer
 
     @contextmanager
     def paused(self) -> Iterator[bool]:
@@ -158,17 +82,35 @@ class Recorder:
 
     def note_path(self, kind: Kind, given: Any, was_opened: bool = True) -> None:
         path = self._absolute(given)
-        if not path or not (caller := _find_caller(is_import=kind == "module")):
+        if not path or not (caller := find_caller(is_import=kind == "module")):
             return
         is_inside = f"{path}/".startswith(f"{self.surroundings.root}/")
-        counts = _counts(path, is_inside, caller, was_opened and kind != "listing")
+        counts = is_jobs_own_read(path, is_inside, caller, was_opened and kind != "listing")
         if (counts or kind == "module") and (read := self.as_read(kind, given)):
             self._note(read, caller.origin, was_opened, _stamp(path))
 
-    def note_write(self, given: object) -> str | None:
-        if path := self._absolute(given):
+    def note_write(self, given: object) -> None:
+        if (path := self._absolute(given)) and path not in self.written:
             self.written.add(path)
-        return path
+            self.share(written=path)
+
+    def share(self, **entry: object) -> None:
+        """Append to the shared record, if this is not the job's own process."""
+        if self.shared_record and os.getpid() != self.owner:
+            with self.paused(), self.shared_record.open("a") as file:
+                file.write(json.dumps(entry) + "\n")
+
+    def merge_shared(self) -> None:
+        """Add what the job's other processes have recorded."""
+        if not self.shared_record or not self.shared_record.exists():
+            return
+        for entry in map(json.loads, self.shared_record.read_text().splitlines()):
+            if "read" in entry:
+                origins = {origin and Origin(*origin) for origin in entry["origins"]}
+                seen = Observation(entry["digest"], origins, entry["was_opened"])
+                self._merge(Read(*entry["read"]), seen)
+            elif "written" in entry:
+                self.written.add(entry["written"])
 
     def note_variable(self, name: str | None) -> None:
         """Note one variable, or with None that all of them were read."""
@@ -179,10 +121,10 @@ class Recorder:
             return
         if name and Read("environment") in self.observed and is_shell_variable(name):
             return
-        if (caller := _find_caller()) and caller.is_user:
+        if (caller := find_caller()) and caller.is_user:
             self._note(read, caller.origin)
 
-    def merge(self, read: Read, seen: Observation) -> None:
+    def _merge(self, read: Read, seen: Observation) -> None:
         """Add an observation, made here or in another process of the job."""
         known = self.observed.get(read)
         is_path = read.kind not in ("variable", "environment")
@@ -213,7 +155,9 @@ class Recorder:
         ):
             return
         self._stamps[read] = stamp
-        self.merge(read, Observation(self.surroundings.digest(read), {origin}, was_opened))
+        digest = self.surroundings.digest(read)
+        self.share(read=read, digest=digest, origins=[origin], was_opened=was_opened)
+        self._merge(read, Observation(digest, {origin}, was_opened))
 
     def _absolute(self, given: object) -> str | None:
         if not isinstance(given, str | bytes | os.PathLike):
@@ -233,142 +177,3 @@ def _stamp(path: str) -> object:
     except OSError:
         return None
     return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
-
-
-def _counts(path: str, is_inside: bool, caller: _Caller, was_opened: bool) -> bool:
-    """Tell what the job reads from what a library, or Cupola, reads for its own needs."""
-    if caller.is_user:
-        return True
-    if caller.is_cupola:
-        return is_inside and was_opened and not path.endswith(".py")
-    hidden_in_home = os.path.expanduser("~/.")  # noqa: PTH111 - there may be no home
-    return is_inside or (was_opened and not path.startswith((*_SYSTEM_FOLDERS, hidden_in_home)))
-
-
-def _find_caller(is_import: bool = False) -> _Caller | None:
-    """Return on whose behalf the present read is made, or None if it is Python's own."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    is_direct, is_cupola = True, False
-    while frame:
-        module, code = frame.f_globals.get("__name__") or "", frame.f_code
-        if is_user_file(code.co_filename):
-            is_top_level = code.co_name == "<module>"
-            origin = Origin(code.co_filename, frame.f_lineno) if is_top_level else None
-            return _Caller(is_direct, is_cupola, origin)
-        if module.startswith(_MACHINERY) and not is_import:
-            return None
-        package = module.partition(".")[0]
-        is_direct = is_direct and package in _INTERMEDIARIES
-        is_cupola = is_cupola or package in (*OWN_PACKAGES, "pyspark")
-        frame = frame.f_back
-    return _Caller(False, is_cupola, None)  # A library's function, in a thread of its own.
-
-
-def _record(note: Callable[..., None], *arguments: Any) -> None:
-    """Call a method of the active recorder, which must not fail the job or record itself."""
-    if recorder := _active:
-        with recorder.paused() as was_recording, suppress(OSError, ValueError):
-            if was_recording:
-                note(recorder, *arguments)
-
-
-def _on_open(recorder: Recorder, path: object, mode: object, flags: int) -> None:
-    if flags & os.O_ACCMODE != os.O_WRONLY and not flags & (os.O_TRUNC | os.O_EXCL):
-        recorder.note_path("file", path)
-    if flags & _WRITING:
-        recorder.note_write(path)
-
-
-def _on_mkdir(recorder: Recorder, path: object, *_: object) -> None:
-    if not os.path.exists(path):  # type: ignore[arg-type]  # noqa: PTH110 - it may be bytes
-        recorder.note_write(path)
-
-
-def _on_rename(recorder: Recorder, source: object, target: object, *_: object) -> None:
-    recorder.note_write(source)
-    recorder.note_write(target)
-
-
-def _on_database(recorder: Recorder, path: object) -> None:
-    name = os.fsdecode(path).removeprefix("file:").partition("?")[0]  # type: ignore[arg-type]
-    if name and name != ":memory:":
-        recorder.note_path("file", name)
-        recorder.note_write(name)
-
-
-def _on_command(recorder: Recorder, arguments: Any) -> None:
-    """What another program opens cannot be seen, so the files that it is given stand for that."""
-    given = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
-    for argument in map(os.fsdecode, given):
-        for word in [argument, *shlex.split(argument.replace("=", " "))]:
-            if os.path.isfile(word):  # noqa: PTH113 - it may be too long for a path
-                recorder.note_path("file", word, was_opened=False)
-
-
-_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _on_open,
-    "os.listdir": lambda recorder, path: recorder.note_path("listing", path or "."),
-    "os.scandir": lambda recorder, path: recorder.note_path("listing", path or "."),
-    "os.mkdir": _on_mkdir,
-    "os.remove": lambda recorder, path, *_: recorder.note_write(path),
-    "os.rename": _on_rename,
-    "os.system": _on_command,
-    "subprocess.Popen": lambda recorder, _, arguments, *__: _on_command(recorder, arguments),
-    "sqlite3.connect": _on_database,
-    "ctypes.dlopen": lambda recorder, path: recorder.note_path("file", path, was_opened=False),
-    "pickle.find_class": lambda recorder, module, _: recorder.unpickled_from.add(module),
-    COMPILE_EVENT: lambda recorder, path: recorder.note_path("module", path),
-}
-
-
-def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _HANDLERS:
-        _record(_HANDLERS[event], *arguments)
-
-
-def _on_native_call(path: str, is_writing: bool) -> None:
-    def note(recorder: Recorder) -> None:
-        if is_writing:
-            recorder.note_write(path)
-        else:
-            recorder.note_path("file" if Path(path).is_file() else "files", path)
-
-    _record(note)
-
-
-@contextmanager
-def _watching_os() -> Iterator[None]:
-    """Wrap what raises no audit event: asking whether a file exists, and the environment."""
-    environ: Any = type(os.environ)
-
-    def stat(path: object, *_: object, dir_fd: int | None = None, **__: object) -> None:
-        if dir_fd is None:
-            _record(Recorder.note_path, "file", path, False)
-
-    watchers: list[tuple[Any, str, Callable[..., None]]] = [
-        *((os, name, stat) for name in ("stat", "lstat", "access")),
-        (environ, "__getitem__", lambda _, key: _record(Recorder.note_variable, os.fsdecode(key))),
-        (environ, "__iter__", lambda _: _record(Recorder.note_variable, None)),
-    ]
-    with ExitStack() as stack:
-        for owner, name, watch in watchers:
-            original = getattr(owner, name)
-            setattr(owner, name, wrapper := _preceded_by(watch, original))
-            stack.callback(setattr, owner, name, original)
-            # shutil looks a function up in these before it passes certain arguments.
-            for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-                if original in supported:
-                    supported.add(wrapper)
-        yield
-
-
-def _preceded_by(watch: Callable[..., None], function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def watched(*arguments: Any, **options: Any) -> Any:
-        with suppress(TypeError):  # The function's own error is the one to raise.
-            watch(*arguments, **options)
-        return function(*arguments, **options)
-
-    return watched

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from cupola.core.sources import is_user_file, use_source_roots
-from cupola.engine.dependencies.reads import Read, Surroundings
-from cupola.engine.dependencies.recorder import Observation, Origin, Recorder
+from cupola.engine.dependencies.hooks import recording
+from cupola.engine.dependencies.reads import Surroundings
+from cupola.engine.dependencies.recorder import Recorder
 
 DAEMON_MODULE = "cupola.engine.dependencies.spark_workers"
 
@@ -28,68 +29,40 @@ class WorkerPool:
 
     def __init__(self, scratch: Path) -> None:
         files = (scratch / f"workers-{number}.jsonl" for number in count())
-        self._record = next(file for file in files if not file.exists())
+        self.record = next(file for file in files if not file.exists())
 
     def environment(self, recorder: Recorder, source_roots: list[Path]) -> dict[str, str]:
         """Return the variables that send a job's tasks to these workers."""
         root, roots = str(recorder.surroundings.root), list(map(str, source_roots))
-        return {_VARIABLE: json.dumps([str(self._record), root, recorder.ignored, roots])}
+        return {_VARIABLE: json.dumps([str(self.record), root, recorder.ignored, roots])}
 
     def retire(self) -> None:
         """Have the next job start new workers."""
-        self._record.touch()
+        self.record.touch()
 
-    def collect(self, recorder: Recorder) -> None:
-        """Add what the workers read to a job's record, and end them if they ran its code."""
-        if not self._record.exists():
+    def end_if_used(self) -> None:
+        """End the workers if they ran a job's code, so that they hold no memory."""
+        if not self.record.exists():
             return
-        entries = [json.loads(line) for line in self._record.read_text().splitlines()]
-        for entry in entries:
-            if "read" in entry:
-                origins = {origin and Origin(*origin) for origin in entry["origins"]}
-                seen = Observation(entry["digest"], origins, entry["was_opened"])
-                recorder.merge(Read(*entry["read"]), seen)
-        recorder.written.update(entry["written"] for entry in entries if "written" in entry)
-        daemons = self._record.with_suffix(".daemons")
+        daemons = self.record.with_suffix(".daemons")
         for pid in daemons.read_text().split() if daemons.exists() else ():
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGTERM)
 
 
-class _WorkerRecorder(Recorder):
-    """Appends each observation to a file, since a worker cannot tell when its job ends."""
-
-    record: Path
-
-    def note_write(self, given: object) -> str | None:
-        known = len(self.written)
-        if (path := super().note_write(given)) and len(self.written) > known:
-            self.append(written=path)
-        return path
-
-    def merge(self, read: Read, seen: Observation) -> None:
-        origins = list(seen.origins)
-        self.append(read=read, digest=seen.digest, origins=origins, was_opened=seen.was_opened)
-        super().merge(read, seen)
-
-    def append(self, **entry: object) -> None:
-        with self.paused(), self.record.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
-
-
 def _run_recorded_daemon(record: str, root: str, ignored: list[str], roots: list[str]) -> None:
-    recorder = _WorkerRecorder(Surroundings(Path(root), dict(os.environ)), tuple(ignored))
-    recorder.record = Path(record)
-    with recorder.record.with_suffix(".daemons").open("a") as daemons:
+    surroundings = Surroundings(Path(root), dict(os.environ))
+    recorder = Recorder(surroundings, tuple(ignored), Path(record), owner=0)
+    with Path(record).with_suffix(".daemons").open("a") as daemons:
         daemons.write(f"{os.getpid()}\n")
 
     def on_unpickled_function(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "code.__new__" and is_user_file(arguments[1]) and not recorder.record.exists():
-            recorder.append()
+        if event == "code.__new__" and is_user_file(arguments[1]):
+            recorder.share()
 
     sys.addaudithook(on_unpickled_function)
     use_source_roots(roots)
-    with recorder.recording():
+    with recording(recorder):
         runpy.run_module("pyspark.daemon", run_name="__main__")
 
 

@@ -20,6 +20,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, Simpl
 from typing import Any
 
 from cupola.core.sources import is_user_file
+from cupola.engine.dependencies.native_readers import unwatched
 from transforms.api import Transform
 
 _KNOWN_BY_REPR = (
@@ -66,7 +67,9 @@ class ValueDigest:
     change while its meaning does not. The statement that made it answers for it.
     """
 
-    def __init__(self, value: object, root: str, identify: Callable[[FunctionType], str]) -> None:
+    def __init__(
+        self, value: object, root: str = "", identify: Callable[[FunctionType], str] = repr
+    ) -> None:
         """`root` is the repository, which may move. `identify` names a function of the user's."""
         self._root, self._identify = root, identify
         self._ancestors: list[int] = []
@@ -83,6 +86,7 @@ class ValueDigest:
             self.digest, self.is_complete = "", False
 
     def _text(self, value: Any) -> str:
+        value = unwatched(value)
         kind = type(value)
         if issubclass(kind, str | PurePath):
             text = str.__str__(value) if issubclass(kind, str) else f"{value}"

@@ -7,14 +7,16 @@ from pathlib import PurePath
 
 from cupola.core.errors import CupolaError
 from cupola.core.sources import SourceModule
+from cupola.engine.dependencies.callers import Origin
+from cupola.engine.dependencies.import_effects import Module
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
-from cupola.engine.dependencies.reachable import Module
 from cupola.engine.dependencies.reads import Read
-from cupola.engine.dependencies.recorder import Observation, Origin, Recorder
+from cupola.engine.dependencies.recorder import Observation, Recorder
 from cupola.engine.dependencies.statements import syntax_of, whole_module_digest
 from cupola.engine.dependencies.values import is_user_module
 from cupola.engine.fingerprint import Fingerprint, Logic
 
+_SPAWNERS = ("multiprocessing.popen_spawn_posix", "joblib.externals.loky.backend.fork_exec")
 _FILE_NAME = re.compile(r"[^\n]{0,250}\.[A-Za-z]\w{0,9}")
 
 
@@ -104,12 +106,15 @@ class JobVerifier:
         return module.syntax.statement_at(origin.line) in self._logic.reachable.statements[module]
 
     def _unseen_reads(self, seen: dict[Read, str]) -> Iterator[Read]:
-        """List what may have been read unseen: compiled modules, and files that strings name."""
+        """List what may have been read unseen: by compiled code, or by another program."""
         for module in _user_modules().values():
             archive = getattr(vars(module).get("__loader__"), "archive", None)
             file = archive or vars(module).get("__file__") or ".py"
             if not file.endswith(".py") and (read := self._recorder.as_read("file", file)):
                 yield read
+        if self._recorder.started_programs or not sys.modules.keys().isdisjoint(_SPAWNERS):
+            listed = [read.name for read in seen if read.kind == "listing"]
+            yield from (Read("files", name) for name in listed if not name.startswith(("/", ".")))
         files = RepositoryFiles(self._surroundings.root)
         opened = {PurePath(read.name).suffix for read in seen if read.kind in ("file", "files")}
         names = {PurePath(s).name for s in self._logic.reachable.strings if _FILE_NAME.fullmatch(s)}

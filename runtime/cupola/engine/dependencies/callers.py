@@ -1,0 +1,96 @@
+"""Telling, from the stack, on whose behalf something is being read."""
+
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+from cupola.core.sources import OWN_PACKAGES, is_user_file
+
+# What these read is Python's own business: finding modules, and showing source lines.
+_MACHINERY = (
+    "importlib._bootstrap",
+    "importlib.metadata",
+    "_frozen_importlib",
+    "linecache",
+    "inspect",
+)
+# These read only what their caller names, so a read through them is the caller's own.
+_INTERMEDIARIES = frozenset(
+    [
+        "os",
+        "posixpath",
+        "genericpath",
+        "pathlib",
+        "glob",
+        "io",
+        "codecs",
+        "shutil",
+        "gzip",
+        "configparser",
+        "runpy",
+        "string",
+        "collections",
+        "_collections_abc",
+        "decouple",
+        "dynaconf",
+        "environs",
+        "omegaconf",
+        "pydantic",
+        "pydantic_settings",
+    ]
+)
+_SYSTEM_FOLDERS = (
+    "/usr/",
+    "/etc/",
+    "/var/lib/",
+    "/System/",
+    "/Library/",
+    f"{sys.prefix}/",
+    f"{sys.base_prefix}/",
+)
+
+
+class Origin(NamedTuple):
+    """The top-level statement that read something while its module was imported."""
+
+    file: str
+    line: int
+
+
+class Caller(NamedTuple):
+    is_user: bool
+    """The user's own code is reading, and not a library that it called."""
+    is_cupola: bool
+    origin: Origin | None
+
+
+def is_jobs_own_read(path: str, is_inside: bool, caller: Caller, was_opened: bool) -> bool:
+    """Tell what the job reads from what a library, or Cupola, reads for its own needs."""
+    if caller.is_user:
+        return True
+    if caller.is_cupola:
+        return is_inside and was_opened and not path.endswith(".py")
+    hidden_in_home = os.path.expanduser("~/.")  # noqa: PTH111 - there may be no home
+    return is_inside or (was_opened and not path.startswith((*_SYSTEM_FOLDERS, hidden_in_home)))
+
+
+def find_caller(is_import: bool = False) -> Caller | None:
+    """Return on whose behalf the present read is made, or None if it is Python's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    is_direct, is_cupola = True, False
+    while frame:
+        module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        if is_user_file(code.co_filename):
+            is_top_level = code.co_name == "<module>"
+            origin = Origin(code.co_filename, frame.f_lineno) if is_top_level else None
+            return Caller(is_direct, is_cupola, origin)
+        if module.startswith(_MACHINERY) and not is_import:
+            return None
+        package = module.partition(".")[0]
+        is_direct = is_direct and package in _INTERMEDIARIES
+        is_cupola = is_cupola or package in (*OWN_PACKAGES, "pyspark")
+        frame = frame.f_back
+    return Caller(False, is_cupola, None)  # A library's function, in a thread of its own.
