@@ -69,7 +69,7 @@ def show(
         facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
         facts["metrics"] = version.details["metrics"]
     types = version.schema.types if version.schema else {}
-    sample = catalog.view(version).head(rows).to_pydict() if rows and types else {}
+    sample = catalog.view(version).sample(rows).to_pydict() if rows and types else {}
     if json:
         print_json(_facts(version) | facts | {"columns": types, "first_rows": sample})
         return

@@ -20,6 +20,8 @@ class Continuation:
     why_full: str | None
     keeps_history: bool = False
     """Rows that this run goes on from carry the version of the model that scored them."""
+    reads_rows_again: bool = False
+    """It is a full run, and its inputs still hold rows that the last run read."""
 
     @property
     def mode(self) -> str:
@@ -73,12 +75,13 @@ def continuation(
             f"A full run is needed, since {redeclared}, and it would replace past scores with "
             "today's model's. Undo that edit, or raise semantic_version to score all rows again."
         )
+    rereads = bool(why_full) and (bool(redeclared) or _share_rows(seen, chains, catalog))
     seen = {} if why_full else seen
     read = dict(inputs)
     for name, chain in chains.items():
         if limit := transform.inputs[name].transaction_limit:
             read[name] = catalog.version_by_id(_end_of_batch(chain, seen.get(name), limit).id)
-    return Continuation(read, seen, why_full, keeps_history and not why_full)
+    return Continuation(read, seen, why_full, keeps_history and not why_full, rereads)
 
 
 def _has_history(
@@ -126,6 +129,13 @@ def _as_in_chain(seen: Version, chain: list[Link], catalog: Catalog) -> Version:
         return seen
     same = [v for v in catalog.history(seen.alias) if v.id in ids and v.content == seen.content]
     return same[-1] if same else seen
+
+
+def _share_rows(
+    seen: Mapping[str, Version], chains: Mapping[str, list[Link]], catalog: Catalog
+) -> bool:
+    datasets = {name: version for name, version in seen.items() if version.kind == "dataset"}
+    return any(catalog.chain(version)[0] == chains[name][0] for name, version in datasets.items())
 
 
 def _why_start_again(transform: Transform, runs: list[JobRecord | None]) -> str | None:

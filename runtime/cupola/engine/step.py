@@ -145,6 +145,8 @@ class Step:
             ]
             if run.why_full == WRITTEN_OUTSIDE and not self.force:
                 _check_no_history_is_lost(changes)
+            if run.reads_rows_again:
+                _check_no_row_is_doubled(changes, run)
             record = JobRecord(
                 transform=job.name,
                 reason=f"{reason}; {run.mode}" if transform.incremental else reason,
@@ -177,6 +179,16 @@ def _check_no_history_is_lost(changes: list[Change]) -> None:
                 f"This full run would replace the {imported.rows:,} rows that were imported into "
                 f"{change.alias} with {rows:,}, so nothing was committed. To keep them, import "
                 "them under another path, and read that as an input. To replace them, use --force."
+            )
+
+
+def _check_no_row_is_doubled(changes: list[Change], run: Continuation) -> None:
+    """Refuse to add what a full run wrote to the output that holds it already."""
+    for change in changes:
+        if change.staged and change.staged.transaction != "SNAPSHOT" and change.staged.files:
+            raise CupolaError(
+                f"This is a {run.mode}, so adding to {change.alias} would repeat its rows. "
+                'Call set_mode("modify") or set_mode("append") only if ctx.is_incremental.'
             )
 
 

@@ -82,9 +82,8 @@ class OutputDataset(Dataset):
         self._area = area
         self._mode = "modify" if order.is_incremental else "replace"
         self._is_strict = bool(rules and rules.strict_append)
-        # An incremental transform's full run starts again, whatever mode it sets.
-        self._kept = state.previous if rules else state.current
-        self._can_add = state.version is not None and (order.is_incremental or not rules)
+        self._kept = state.current
+        self._previous = state.previous if rules else state.current
         inputs = (other for name, other in order.datasets.items() if name not in order.outputs)
         self._sources = [other.current for other in inputs]
         if order.is_incremental:  # The function may write its previous rows again.
@@ -100,7 +99,7 @@ class OutputDataset(Dataset):
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         view = self._pick(
             mode or "current",
-            previous=lambda: self._kept,
+            previous=lambda: self._previous,
             added=self._added,
             current=self.as_committed,
         )
@@ -122,7 +121,7 @@ class OutputDataset(Dataset):
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
         if mode == "previous":
-            return FileSystem(self.alias, self._kept.checked(), self._scratch)
+            return FileSystem(self.alias, self._previous.checked(), self._scratch)
         kept = self._pick(
             mode or "current",
             added=DatasetView,
@@ -183,7 +182,7 @@ class OutputDataset(Dataset):
 
     @property
     def _adds(self) -> bool:
-        return self._can_add and self._mode != "replace"
+        return self._state.version is not None and self._mode != "replace"
 
     def _added(self) -> DatasetView:
         if not self._table:
