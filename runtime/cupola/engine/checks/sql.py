@@ -238,8 +238,8 @@ class Compiler:
                 return Value(sql, pa.float64(), f"seconds({value.name})")
             case "aggregate", ("distinct_count", column) if not quantity.groups:
                 value = self._value(column)  # Unlike count(DISTINCT), this can spill to disk.
-                distinct = f"SELECT DISTINCT {value.sql} AS item FROM {self.table.scan(value.sql)}"
-                sql = f"(SELECT count(item) FROM ({distinct}))"
+                groups = f"FROM {self.table.scan(value.sql)} GROUP BY {value.sql}"
+                sql = f"(SELECT count(*) FROM (SELECT 1 {groups} HAVING count({value.sql}) > 0))"
                 return Value(sql, pa.int64(), f"distinct_count({value.name})")
             case "aggregate", (name, column):
                 return _aggregate(name, self._value(column))
