@@ -76,7 +76,8 @@ class RepeatedReads:
 
     def _allow_mixing(self, frame: DataFrame) -> None:
         _read_more_than_once.add(self)
-        _wrap_methods(type(frame))
+        frame_class: type = type(frame)
+        _wrap_methods(frame_class)
 
 
 @cache
