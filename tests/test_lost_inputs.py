@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from xgboost.spark import SparkXGBRegressor
 
 from cupola import BoosterModelAdapter, CupolaError, score, train
-from cupola.ml.evaluation.lost_features import judge_before_scoring
 from support import noisy_rows, run_python
 
 
@@ -31,7 +30,7 @@ def model():
     [
         (without(rows_of(2000), "b", 0.999), True),
         (without(rows_of(999), "b", 1), True),
-        (without(rows_of(30), "b", 1), True),
+        (without(rows_of(100), "b", 1), True),
         (without(rows_of(500), "c", 1), True),
         (rows_of(500).assign(kind="P"), True),
         (without(rows_of(2000), "b", 0.5), False),
@@ -39,21 +38,22 @@ def model():
         (rows_of(50).assign(kind="new"), False),
     ],
 )
-def test_a_lost_feature_stops_predict_and_score(model, tmp_path, rows, is_lost):
-    for scores in (lambda: model.predict(rows), lambda: score(rows, model, into=tmp_path / "out")):
-        if is_lost:
-            with pytest.raises(CupolaError, match="usable value"):
-                scores()
-        else:
-            scores()
+def test_a_lost_feature_stops_score(model, tmp_path, rows, is_lost):
+    if is_lost:
+        with pytest.raises(CupolaError, match="usable value"):
+            score(rows, model, into=tmp_path / "out")
+        with pytest.raises(CupolaError, match="drifted"):
+            model.predict(rows, on_drift="fail")
+    else:
+        score(rows, model, into=tmp_path / "out")
     assert (tmp_path / "out").exists() != is_lost
-    assert len(model.predict(rows, on_drift="ignore")) == len(rows)
+    assert len(model.predict(rows)) == len(rows)
 
 
-def test_a_table_is_judged_whole_before_a_lazy_frame_is_returned(model, workspace):
+def test_a_table_is_judged_whole_before_a_lazy_frame_is_returned(model, workspace, spark_session):
     def judge(rows, on_drift="report"):
         workspace.put("/rows", rows)
-        judge_before_scoring(workspace.dataset("/rows"), model, on_drift)
+        score(workspace.dataset("/rows"), model, on_drift=on_drift)
 
     rows = rows_of(25_000)
     judge(without(rows, "b", 0.5))
@@ -62,6 +62,8 @@ def test_a_table_is_judged_whole_before_a_lazy_frame_is_returned(model, workspac
         judge(without(rows, "b", 0.99))
     with pytest.raises(CupolaError, match="'b' drifted"):
         judge(without(rows, "b", 0.5)[::-1], "fail")
+    with pytest.raises(CupolaError, match="'b' had no usable value"):
+        score(spark_session.createDataFrame(without(rows[:999], "b", 1)), model)
 
 
 @pytest.mark.slow

@@ -180,3 +180,22 @@ def test_a_returned_table_that_was_not_written_is_an_error(workspace):
     job = transform.using(out=Output("/out"))(lambda out: pd.DataFrame({"n": [1]}))
     with pytest.raises(CupolaError, match="returned a table and wrote nothing"):
         workspace.build(job)
+
+
+def test_a_full_run_adds_to_its_output_if_told_to_but_never_repeats_rows(workspace):
+    def keeping(version):
+        @incremental(semantic_version=version)
+        @transform.using(rows=Input("/raw"), out=Output("/all"))
+        def keep(rows, out):
+            assert out.arrow("previous", {"n": "int64"}).num_rows == 0
+            out.set_mode("modify")
+            out.write_table(rows.arrow())
+
+        return keep
+
+    for numbers in ([1, 2], [3]):
+        workspace.put("/raw", pd.DataFrame({"n": numbers}))
+        assert workspace.build(keeping(1))[0].mode.startswith("full run")
+    with pytest.raises(CupolaError, match="adding to /all would repeat its rows"):
+        workspace.build(keeping(2))
+    assert workspace.dataset("/all").pandas()["n"].tolist() == [1, 2, 3]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import asdict, replace
@@ -16,7 +15,7 @@ from cupola.core.job import current_job
 from cupola.core.record import RunRecord
 from cupola_adapters.describe import Categories, describe
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.monitor import MIN_ROWS_FOR_A_LOSS, Monitor, OnDrift, count_missing
+from cupola_adapters.monitor import Monitor, OnDrift, count_missing
 from cupola_adapters.native import LEARNERS, recover
 from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.scorer import Scorer
@@ -142,7 +141,7 @@ class BoosterModelAdapter(ModelAdapter):
                 job.audits[key] = self.monitor(on_drift)
             audit: Any = job.audits[key]
             audit.observe(encoded)
-        elif self._should_judge(encoded, on_drift):
+        elif on_drift == "fail":  # A lone call may be of any subset, so it is not judged unasked.
             self.monitor(on_drift).judge(count_missing(self.features, encoded))
         margins = self.scorer.margins(encoded, self.scorer.router.kernel_for_call(encoded.rows))
         scored = self.scorer.outputs.to_pandas(margins, df_in.index)
@@ -222,13 +221,6 @@ class BoosterModelAdapter(ModelAdapter):
             "features": ", ".join(spec.features),
         }
         return RunRecord(params=params).updated_by(self.training)
-
-    def _should_judge(self, encoded: Encoded, on_drift: OnDrift) -> bool:
-        """Outside a build a call is judged alone, unless it is one of a Spark task's batches."""
-        if on_drift == "report" and (encoded.rows < MIN_ROWS_FOR_A_LOSS or not self.profile):
-            return False
-        spark = sys.modules.get("pyspark")
-        return on_drift != "ignore" and not (spark and spark.TaskContext.get())
 
     def _encode(self, frame: pd.DataFrame) -> Encoded:
         import pandas as pd

@@ -16,8 +16,7 @@ OnDrift = Literal["report", "fail", "ignore"]
 
 _MAX_MISSING_IF_WATCHED = 0.5
 _SHARE_LEFT_OF_A_LOST_FEATURE = 0.1
-MIN_ROWS_FOR_A_LOSS = 30
-_MIN_ROWS_FOR_A_LOSS_TO_UNSEEN = 100  # A small batch may well be all of one new shop.
+_MIN_ROWS_FOR_A_LOSS = 100  # A small batch may well be all of one new shop.
 _RISE_THAT_IS_DRIFT = 0.1
 _MOST_FINDINGS = 10
 
@@ -83,11 +82,9 @@ class Monitor:
 
     def _is_lost(self, name: str, counts: Counter[Any]) -> bool:
         rows, usual = counts["rows"], self._usual.get(name)
-        if usual is None or usual >= _MAX_MISSING_IF_WATCHED or rows < MIN_ROWS_FOR_A_LOSS:
+        if usual is None or usual >= _MAX_MISSING_IF_WATCHED or rows < _MIN_ROWS_FOR_A_LOSS:
             return False
         usable = rows - counts["missing", name]
-        if rows < _MIN_ROWS_FOR_A_LOSS_TO_UNSEEN:
-            usable += counts["unseen", name]
         return usable <= _SHARE_LEFT_OF_A_LOST_FEATURE * (1 - usual) * rows
 
     def _describe(self, name: str, counts: Counter[Any]) -> str:

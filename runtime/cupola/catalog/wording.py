@@ -37,6 +37,8 @@ def cause_of(version: Version, job_reason: str | None) -> str:
 
 
 def number(value: float | None) -> str:
+    if isinstance(value, float) and 1e3 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
     return f"{value:,}" if isinstance(value, int) else "NaN" if value is None else f"{value:.4g}"
 
 

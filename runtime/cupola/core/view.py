@@ -71,7 +71,7 @@ class DatasetView:
         return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
 
     def _repr_html_(self) -> str:
-        sample = replace(self, schema=self.schema.without_spark_only_columns()).head(10)
+        sample = self.sample(10)
         return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
 
     def checked(self) -> Self:
@@ -151,6 +151,10 @@ class DatasetView:
         for file in first.files:
             check_intact(file, True, self.checksums.get(file))
         return first.arrow()
+
+    def sample(self, rows: int) -> pa.Table:
+        """Return the first rows to show, without the columns that only Spark reads."""
+        return replace(self, schema=self.schema.without_spark_only_columns()).head(rows)
 
     def batches(self) -> pa.RecordBatchReader:
         self.schema.check_readable_without_spark()

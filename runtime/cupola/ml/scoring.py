@@ -1,6 +1,7 @@
 """Batch scoring: a table in, the kept columns and the predictions out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +16,11 @@ from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.executors import is_cluster
 from cupola.core.job import current_job
 from cupola.core.names import Names, as_names
+from cupola.core.parquet import rows_per_batch
 from cupola.core.schema import Schema, quoted
 from cupola.core.terminal import printable_lines
 from cupola.core.view import DatasetView
+from cupola.ml.evaluation.lost_features import judge_before_scoring
 from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
 from cupola_adapters import BoosterModelAdapter, vectors
 from cupola_adapters.monitor import Monitor, OnDrift
@@ -65,7 +68,7 @@ def score(  # type: ignore[misc]
         explain: How many of the features that moved each prediction most to give, with how much.
         version_column: A column for the number of the model's version.
         on_drift: "report" tells of unseen categories and of a rise in nulls, and fails only if a
-            feature has no value at all; "fail" fails on such a rise too; "ignore" does neither.
+            feature is all but lost; "fail" fails on such a rise too; "ignore" does neither.
     """
     if not isinstance(model, ModelAdapter):
         raise CupolaError(
@@ -97,6 +100,11 @@ def score(  # type: ignore[misc]
     if version_column:
         added, predict = _with_version(model, version_column, added, predict)
     function = _carrying(source, kept, read, added, predict, runs_in_threads=bool(booster))
+    if booster:  # A short row can become many numbers: a sparse vector, or a column for each class.
+        width = max(len(function.reads.types), len(booster.features), len(added.types))
+        function = replace(function, most_rows=rows_per_batch(width))
+    if booster and into is None and not current_job():
+        judge_before_scoring(table, booster, on_drift)
 
     if monitor:
         monitor.report_to_job()

@@ -97,7 +97,7 @@ def _environment() -> Environment:
     environment.filters.update(
         counted=wording.counted,
         local_time=_local_time,
-        number=_number,
+        number=wording.number,
         size_of=wording.size_of,
         clipped=_clipped,
         message=_message,
@@ -134,12 +134,11 @@ def _setting(value: object, name: str) -> str:
 
 def _rounded(setting: str) -> str:
     """Shorten a number with more digits than anyone types, as a search draws them."""
-    return _number(float(setting)) if re.fullmatch(r"-?\d+\.\d{10,}(e-?\d+)?", setting) else setting
-
-
-def _number(value: float | None) -> str:
-    is_large = isinstance(value, float) and 1e3 <= abs(value) < 1e15
-    return f"{value:,.0f}" if is_large else wording.number(value)
+    return (
+        wording.number(float(setting))
+        if re.fullmatch(r"-?\d+\.\d{10,}(e-?\d+)?", setting)
+        else setting
+    )
 
 
 def _local_time(time: datetime | str) -> str:

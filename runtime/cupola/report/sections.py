@@ -107,8 +107,8 @@ class Sections:
             view = self._stock.catalog.view(version)
             if types:
                 narrow = replace(view, schema=view.schema.select(list(section.columns)))
-                rows = narrow.head(self._rows).to_pylist()
-                section.sample = [list(row.values()) for row in rows]
+                rows = narrow.sample(self._rows).to_pylist()
+                section.sample = [[row.get(name, "…") for name in section.columns] for row in rows]
                 [facts] = section.facts
                 # Taken from the sample, so that a report with no rows has none of them.
                 if version.rows == 1 and facts.job and facts.job.metrics:

@@ -45,8 +45,9 @@ _RANDOM_GENERATORS = {"Random": "getstate", "RandomState": "get_state"}
 def is_user_module(value: object) -> bool:
     if not isinstance(value, ModuleType):
         return False
-    places = [vars(value).get("__file__"), *vars(value).get("__path__", ())]
-    return any(isinstance(place, str) and is_user_file(place) for place in places)
+    if isinstance(file := vars(value).get("__file__"), str):
+        return is_user_file(file)
+    return any(map(is_user_file, vars(value).get("__path__", ())))
 
 
 def is_user_class(kind: type) -> bool:

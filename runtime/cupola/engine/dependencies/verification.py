@@ -30,6 +30,7 @@ class JobVerifier:
     def __init__(self, logic: Logic, recorder: Recorder) -> None:
         self._logic, self._recorder = logic, recorder
         self._surroundings = recorder.surroundings
+        self._loaded = {name: m for name, m in list(sys.modules.items()) if is_user_module(m)}
         self._modules = {str(m.source.path): m for m in logic.reachable.statements}
 
     def verified_fingerprint(self) -> Fingerprint:
@@ -87,7 +88,7 @@ class JobVerifier:
             for read in self._recorder.observed
             if read.kind == "module"
         } - {str(module.source.path.resolve()) for module in self._modules.values()}
-        loaded = {name: graph.index.find(name) for name in _user_modules()}
+        loaded = {name: graph.index.find(name) for name in self._loaded}
         names = {n for n, m in loaded.items() if m and str(m.path.resolve()) in paths}
         names |= self._recorder.unpickled_from & loaded.keys()
         if self._logic.reachable.reads_any_module:
@@ -102,12 +103,12 @@ class JobVerifier:
             return True
         module = self._modules.get(origin.file)
         if not module:
-            return not any(vars(m).get("__file__") == origin.file for m in _user_modules().values())
+            return not any(vars(m).get("__file__") == origin.file for m in self._loaded.values())
         return module.syntax.statement_at(origin.line) in self._logic.reachable.statements[module]
 
     def _unseen_reads(self, seen: dict[Read, str]) -> Iterator[Read]:
         """List what may have been read unseen: by compiled code, or by another program."""
-        for module in _user_modules().values():
+        for module in self._loaded.values():
             archive = getattr(vars(module).get("__loader__"), "archive", None)
             file = archive or vars(module).get("__file__") or ".py"
             if not file.endswith(".py") and (read := self._recorder.as_read("file", file)):
@@ -128,7 +129,3 @@ class JobVerifier:
 
     def _as_read(self, module: SourceModule) -> Read:
         return self._recorder.as_read("module", module.path) or Read("module", str(module.path))
-
-
-def _user_modules() -> dict[str, object]:
-    return {name: module for name, module in list(sys.modules.items()) if is_user_module(module)}
