@@ -131,7 +131,11 @@ class DatasetView:
             as_written = self.schema.to_spark() if narrower else schema
             for name, kind in narrower.items():
                 as_written[name].dataType = DecimalType(kind.precision, kind.scale)
-            part = spark.read.schema(as_written).parquet(*map(without_globs, files))
+            part = (
+                spark.read.schema(as_written)
+                .option("datetimeRebaseMode", "CORRECTED")
+                .parquet(*map(without_globs, files))
+            )
             casts = {name: part[quoted(name)].cast(schema[name].dataType) for name in narrower}
             parts.append(part.withColumns(casts) if casts else part)
         frame = reduce(lambda earlier, later: earlier.union(later), parts)
