@@ -2,16 +2,16 @@
 
 import ast
 import re
-import symtable
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from copy import copy
 from functools import cached_property
 from pathlib import Path
 
 from cupola.core.redaction import known_secrets, redact, secrets_in
 from cupola.core.sources import OWN_PACKAGES, module_name
+from cupola.core.statements import Statement as StatementSyntax
+from cupola.core.statements import split_statements
 
 Dotted = tuple[str, ...]
 
@@ -30,7 +30,11 @@ class Module:
     def __init__(self, file: Path, source: bytes) -> None:
         self.file = file
         self.name: Dotted = tuple(module_name(file).split("."))
-        self.statements = [Statement(self, node) for node in _split(ast.parse(source, file).body)]
+        tree = ast.parse(source, file)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and (docstring := _text(node.value)):
+                node.value = ast.copy_location(ast.Constant(redact(docstring)), node.value)
+        self.statements = [Statement(self, node) for node in split_statements(tree.body)]
         self.bindings: dict[str, list[Statement]] = defaultdict(list)
         for statement in self.statements:
             for name in statement.binds:
@@ -46,27 +50,24 @@ class Statement:
     def __init__(self, module: Module, node: ast.stmt) -> None:
         self.module, self.node = module, node
         self.is_import = isinstance(node, ast.Import | ast.ImportFrom)
-        self._scope = symtable.symtable(ast.unparse(node), str(module.file), "exec")
+        self._syntax = StatementSyntax(node)
+        self.binds = self._syntax.binds
         self.imports: list[tuple[str, Dotted]] = []
         """Each name that an import anywhere in it binds, with what the name stands for."""
         self.loads: list[Dotted] = []
         """All that those imports name, which is more for `import a.b`."""
-        for each in ast.walk(node):
-            if isinstance(each, ast.Import | ast.ImportFrom):
-                self._note_import(each)
-        symbols = self._scope.get_symbols()
-        self.binds = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
-        self.binds |= {"*"} & dict(self.imports).keys()
+        for each in self._syntax.imports:
+            self._note_import(each)
 
     @cached_property
     def references(self) -> set[Dotted]:
         """The dotted names that it may use, each starting with a module's name."""
-        return self._resolve(ast.walk(self.node)) | {(*name, "__name__") for name in self.loads}
+        return self._resolve(self._syntax.references) | {(*name, "__name__") for name in self.loads}
 
     @cached_property
     def references_on_import(self) -> set[Dotted]:
         """The references outside the bodies of its functions."""
-        return self._resolve(_run_on_import(self.node))
+        return self._resolve(self._syntax.references_on_import)
 
     @cached_property
     def words_in_strings(self) -> set[str]:
@@ -79,7 +80,7 @@ class Statement:
     @cached_property
     def has_effects(self) -> bool:
         """Whether running it may do more than bind its names."""
-        return any(map(self._is_effect, _run_on_import(self.node)))
+        return any(map(self._is_effect, self._syntax.nodes_run_on_import))
 
     @property
     def binds_mutable(self) -> bool:
@@ -131,15 +132,13 @@ class Statement:
             else:
                 self.imports.append((alias.asname or alias.name, name))
 
-    def _resolve(self, nodes: Iterable[ast.AST]) -> set[Dotted]:
-        nodes, global_names = list(nodes), set(_global_names(self._scope))
-        inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    def _resolve(self, references: Iterable[Dotted]) -> set[Dotted]:
+        """Return the full names that these stand for, in the module or by one of its imports."""
         found: set[Dotted] = set()
-        for node in nodes:
-            if node not in inner and (dotted := _dotted(node)):
-                if dotted[0] in global_names:
-                    found.add((*self.module.name, *dotted))
-                found |= {(*to, *dotted[1:]) for name, to in self.imports if name == dotted[0]}
+        assigned = () if self.is_import or hasattr(self.node, "name") else self.binds
+        for name, *rest in [*references, *((name,) for name in assigned)]:
+            found.add((*self.module.name, name, *rest))
+            found |= {(*target, *rest) for bound, target in self.imports if bound == name}
         return found
 
     def _is_effect(self, node: ast.AST) -> bool:
@@ -170,41 +169,6 @@ class Statement:
         if isinstance(called, ast.Attribute | ast.Subscript):
             return self._is_pure(called.value)
         return isinstance(called, ast.Constant)
-
-
-def _split(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Yield the statements that an import runs, with one imported name in each."""
-    for node in body:
-        for each in ast.walk(node):
-            if isinstance(each, ast.Expr) and (docstring := _text(each.value)):
-                each.value = ast.copy_location(ast.Constant(redact(docstring)), each.value)
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                single = copy(node)
-                single.names = [alias]
-                yield single
-        elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-            yield from _split(node.orelse)
-        else:
-            yield node
-
-
-def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
-        is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        later = set(getattr(node, "body", ())) if is_function else set()
-        waiting += [child for child in ast.iter_child_nodes(node) if child not in later]
-
-
-def _global_names(scope: symtable.SymbolTable) -> Iterator[str]:
-    for symbol in scope.get_symbols():
-        # A class body may read a global before it binds the same name.
-        if symbol.is_global() or scope.get_type() != "function":
-            yield symbol.get_name()
-    for child in scope.get_children():
-        yield from _global_names(child)
 
 
 def _dotted(node: ast.AST) -> Dotted:

@@ -28,7 +28,7 @@ from cupola.cli.transferring import (
 from cupola.core.errors import CupolaError
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
-from cupola.engine.fingerprint import VERSION
+from cupola.engine.dependencies.fingerprint import VERSION
 
 _RID = re.compile(r"ri\.[\w-]+\.[\w-]*\.dataset\.")
 

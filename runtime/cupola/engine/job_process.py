@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.engine.dependencies.fingerprint import Fingerprinter, Logic, changed_parts
 from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.spark_workers import WorkerPool
 from cupola.engine.dependencies.verification import JobVerifier, changed_meanwhile
 from cupola.engine.execute import execute
-from cupola.engine.fingerprint import Fingerprinter, Logic, changed_parts
 from cupola.engine.orders import Outcome, Request
 from cupola.engine.repository import Repository
 from transforms.api import Transform

@@ -13,9 +13,9 @@ from cupola.catalog.entries import CHAMPION, Head, Kind
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.redaction import remember_secrets
+from cupola.engine.dependencies.fingerprint import Fingerprinter, Logic
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.environment import as_in_a_job, job_environment
-from cupola.engine.fingerprint import Fingerprinter, Logic
 from cupola.engine.repository import Repository
 from cupola.engine.selection import reachable, selected_by
 from cupola_profiles import Catalogue, Resolution, SparkSettings

@@ -18,7 +18,7 @@ from cupola.core.errors import CupolaError
 from cupola.core.failures import describe
 from cupola.core.redaction import redact, redact_settings
 from cupola.core.view import DatasetView
-from cupola.engine.fingerprint import VERSION
+from cupola.engine.dependencies.fingerprint import VERSION
 from cupola.engine.incremental import WRITTEN_OUTSIDE, Continuation, continuation
 from cupola.engine.orders import ChecksFailed, DatasetState, Killed, Order, Outcome, Runner
 from cupola.engine.plan import Job

@@ -19,12 +19,12 @@ from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import FileSystem
 from cupola.engine.bindings.spark import write_spark
 from cupola.engine.build import Build
+from cupola.engine.dependencies.fingerprint import Fingerprinter
 from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.verification import JobVerifier
 from cupola.engine.execute import execute
-from cupola.engine.fingerprint import Fingerprinter
 from cupola.engine.orders import Order, Outcome, Runner, as_job_failure
 from cupola.engine.plan import Job, plan
 from cupola.engine.results import JobResult

@@ -10,10 +10,10 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from cupola.core.digests import path_digest, text_digest
 from cupola.core.sources import SourceIndex, SourceModule
-from cupola.engine.dependencies.digests import path_digest, text_digest
+from cupola.core.statements import strip_docstrings
 from cupola.engine.dependencies.named_files import RepositoryFiles
-from cupola.engine.dependencies.statements import strip_docstrings
 from transforms.api import Transform
 
 

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from cupola.core.digests import text_digest
 from cupola.core.sources import SourceModule
-from cupola.engine.dependencies.digests import text_digest
-from cupola.engine.dependencies.statements import Reference, Statement, dotted_name, syntax_of
+from cupola.core.statements import Reference, Statement, dotted_name, syntax_of
 from cupola.engine.dependencies.values import ValueDigest, is_user_module
 from transforms.api import Pipeline, Transform
 

@@ -16,15 +16,15 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from cupola.core.digests import text_digest, today_digest
 from cupola.core.sources import SourceIndex, SourceModule
-from cupola.engine.dependencies.digests import text_digest, today_digest
-from cupola.engine.dependencies.import_effects import Module, has_effects, is_setup
-from cupola.engine.dependencies.statements import (
+from cupola.core.statements import (
     Reference,
     Statement,
     syntax_of,
     whole_module_digest,
 )
+from cupola.engine.dependencies.import_effects import Module, has_effects, is_setup
 from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module
 from transforms.api import Transform
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from cupola.core.digests import MISSING, path_digest, text_digest, today_digest
 from cupola.core.sources import SourceModule
-from cupola.engine.dependencies.digests import MISSING, path_digest, text_digest, today_digest
-from cupola.engine.dependencies.statements import whole_module_digest
+from cupola.core.statements import whole_module_digest
 
 Kind = Literal["file", "listing", "files", "module", "variable", "environment", "date"]
 

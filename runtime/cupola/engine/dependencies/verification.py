@@ -7,14 +7,14 @@ from pathlib import PurePath
 
 from cupola.core.errors import CupolaError
 from cupola.core.sources import SourceModule
+from cupola.core.statements import syntax_of, whole_module_digest
 from cupola.engine.dependencies.callers import Origin
+from cupola.engine.dependencies.fingerprint import Fingerprint, Logic
 from cupola.engine.dependencies.import_effects import Module
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
 from cupola.engine.dependencies.reads import Read
 from cupola.engine.dependencies.recorder import Observation, Recorder
-from cupola.engine.dependencies.statements import syntax_of, whole_module_digest
 from cupola.engine.dependencies.values import is_user_module
-from cupola.engine.fingerprint import Fingerprint, Logic
 
 _SPAWNERS = ("multiprocessing.popen_spawn_posix", "joblib.externals.loky.backend.fork_exec")
 _FILE_NAME = re.compile(r"[^\n]{0,250}\.[A-Za-z]\w{0,9}")

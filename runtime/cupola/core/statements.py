@@ -8,8 +8,8 @@ from copy import copy
 from functools import cached_property, lru_cache
 from typing import Any
 
+from cupola.core.digests import text_digest
 from cupola.core.sources import SourceModule
-from cupola.engine.dependencies.digests import text_digest
 
 Reference = tuple[str, ...]
 """A name and the attributes that follow it, such as `("settings", "TODAY")`."""
@@ -40,8 +40,8 @@ class Statement:
 
     @cached_property
     def nodes_run_on_import(self) -> list[ast.AST]:
-        """List its nodes, without the bodies of functions."""
-        return list(_walk_scope([self.node], stop_at=_Function))
+        """List its nodes, without the bodies of functions. A lambda may be called at once."""
+        return list(_walk_scope([self.node], stop_at=ast.FunctionDef | ast.AsyncFunctionDef))
 
     @cached_property
     def binds(self) -> set[str]:
@@ -49,8 +49,12 @@ class Statement:
 
     @cached_property
     def references(self) -> set[Reference]:
-        """List what it reads that is not a local variable of one of its functions."""
-        return set(_references(self.node))
+        """List the names that it uses, but for the arguments and variables of its functions."""
+        return set(_references(self.node, enters_functions=True))
+
+    @cached_property
+    def references_on_import(self) -> set[Reference]:
+        return set(_references(self.node, enters_functions=False))
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
@@ -113,7 +117,7 @@ class ModuleSyntax:
     def __init__(self, module: SourceModule) -> None:
         tree = module.tree
         body = strip_docstrings(tree).body if tree else []
-        self.statements = [Statement(part) for node in body for part in _split(node)]
+        self.statements = [Statement(part) for part in split_statements(body)]
         self.binding: dict[str, list[Statement]] = defaultdict(list)
         for statement in self.statements:
             for name in statement.binds:
@@ -161,17 +165,18 @@ def dotted_name(node: ast.AST) -> Reference:
     return (node.id if isinstance(node, ast.Name) else "", *reversed(names))
 
 
-def _split(node: ast.stmt) -> Iterator[ast.stmt]:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        for alias in node.names:
-            single = copy(node)
-            single.names = [alias]
-            yield single
-    elif isinstance(node, ast.If) and _MAIN_GUARD.fullmatch(ast.unparse(node.test)):
-        for other in node.orelse:
-            yield from _split(other)
-    else:
-        yield node
+def split_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield the statements that an import runs, with one imported name in each."""
+    for node in body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                single = copy(node)
+                single.names = [alias]
+                yield single
+        elif isinstance(node, ast.If) and _MAIN_GUARD.fullmatch(ast.unparse(node.test)):
+            yield from split_statements(node.orelse)
+        else:
+            yield node
 
 
 def _walk_scope(roots: list[ast.AST], stop_at: Any) -> Iterator[ast.AST]:
@@ -184,8 +189,8 @@ def _walk_scope(roots: list[ast.AST], stop_at: Any) -> Iterator[ast.AST]:
 
 def _header(node: ast.AST) -> list[ast.AST]:
     """Return a node's children apart from its body: decorators, defaults, bases and the like."""
-    body = _body(node)
-    return [child for child in ast.iter_child_nodes(node) if not any(child is b for b in body)]
+    body = set(_body(node))
+    return [child for child in ast.iter_child_nodes(node) if child not in body]
 
 
 def _body(node: ast.AST) -> list[ast.AST]:
@@ -203,13 +208,13 @@ def _names_bound(roots: list[ast.AST]) -> set[str]:
         elif isinstance(node, _Definition):
             names.add(node.name)
         elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
+            names.add(_name_bound_by(node))
         elif isinstance(node, ast.Global):
             declared_global.update(node.names)
     return names - declared_global
 
 
-def _references(root: ast.AST) -> Iterator[Reference]:
+def _references(root: ast.AST, enters_functions: bool) -> Iterator[Reference]:
     waiting: list[tuple[ast.AST, frozenset[str]]] = [(root, frozenset())]
     while waiting:
         node, local = waiting.pop()
@@ -222,14 +227,32 @@ def _references(root: ast.AST) -> Iterator[Reference]:
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, ast.Load) and node.id not in local:
                 yield (node.id, *reversed(attributes))
+        elif isinstance(node, ast.Global):
+            yield from ((name,) for name in node.names)
         elif isinstance(node, _Function):
-            body = _body(node)
-            arguments = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
-            declared = (n for part in body for n in ast.walk(part) if isinstance(n, ast.Global))
-            inner = (local | arguments | _names_bound(body)).difference(
-                name for declaration in declared for name in declaration.names
-            )
             waiting += [(child, local) for child in _header(node)]
-            waiting += [(child, inner) for child in body]
+            if enters_functions or isinstance(node, ast.Lambda):
+                inner = _local_names(node, local)
+                waiting += [(child, inner) for child in _body(node)]
+        elif isinstance(node, _Comprehension):
+            inner = local | _names_bound([loop.target for loop in node.generators])
+            waiting.append((node.generators[0].iter, local))  # It is evaluated outside.
+            waiting += [(child, inner) for child in _body(node)]
         else:
             waiting += [(child, local) for child in ast.iter_child_nodes(node)]
+
+
+def _local_names(function: _Function, outer: frozenset[str]) -> frozenset[str]:
+    """Return the names that hide globals in a function. What it imports still stands for more."""
+    arguments = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    names = outer | arguments | _names_bound(_body(function))
+    for node in ast.walk(function):
+        if isinstance(node, ast.Global):
+            names = names.difference(node.names)
+        elif isinstance(node, ast.alias):
+            names -= {_name_bound_by(node)}
+    return names
+
+
+def _name_bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]

@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cupola.core.digests import text_digest
 from cupola.core.errors import check_format
 from cupola.core.sources import imported_sources
-from cupola.engine.dependencies.digests import text_digest
 from cupola.engine.dependencies.fingerprint_v1 import FingerprinterV1, definition_digest
 from cupola.engine.dependencies.reachable import DEFINITION, CodeGraph, Reachable
 from cupola.engine.dependencies.reads import Read, Surroundings
