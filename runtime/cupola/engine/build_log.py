@@ -1,14 +1,36 @@
 """Copying what a child process writes into the build's log, without the secrets in it."""
 
+import json
 import os
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
-from cupola.core.redaction import redact
+from cupola.core.redaction import redact, remember_secrets, secrets_in
+from cupola.core.terminal import printable_lines
 
 _MAX_UNFINISHED_BYTES = 1 << 20
 _SECONDS_TO_DRAIN = 2
+_ANNOUNCEMENT = re.compile(r"\0secret (\{.*\})\n")
+
+
+def announce_new_secrets() -> None:
+    """In a job's process, hide the secrets that it puts in its environment, as from `.env`.
+
+    They are sent through the log's own pipe, so that each arrives before any line that holds it.
+    """
+    log = os.dup(sys.stderr.fileno())
+
+    def on_event(event: str, arguments: tuple[bytes, ...]) -> None:
+        if event == "os.putenv":
+            name, value = map(os.fsdecode, arguments)
+            if secrets_in(name, value):
+                remember_secrets({name: value})
+                os.write(log, f"\0secret {json.dumps({name: value})}\n".encode())
+
+    sys.addaudithook(on_event)
 
 
 class LogWriter:
@@ -40,5 +62,9 @@ class LogWriter:
         os.close(self._source)
 
     def _write(self, data: bytes) -> None:
+        text = data.decode(errors="replace")
+        for announcement in _ANNOUNCEMENT.findall(text):
+            with suppress(ValueError):
+                remember_secrets(json.loads(announcement))
         with suppress(OSError):  # On a full disk, the job's own error matters more.
-            self._file.write(redact(data.decode(errors="replace")).encode())
+            self._file.write(printable_lines(redact(_ANNOUNCEMENT.sub("", text))).encode())

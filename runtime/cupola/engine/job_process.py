@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.engine.build_log import announce_new_secrets
 from cupola.engine.dependencies.fingerprint import Fingerprinter, Logic, changed_parts
 from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
@@ -49,6 +50,7 @@ def run_job(
     assert request.order
     for settings in (request.environment, request.order.parameters, request.logic.settings):
         remember_secrets(settings)
+    announce_new_secrets()
     surroundings = Surroundings(repository.root.resolve(), request.environment)
     workers = WorkerPool(scratch)
     recorder = Recorder(surroundings, (f"{request.storage.parent}/", f"{scratch}/"), workers.record)

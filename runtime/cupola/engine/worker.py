@@ -30,6 +30,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
 from cupola.core.sources import OWN_PACKAGES, use_source_roots
 from cupola.engine.orders import Outcome, Request, Signal, as_job_failure, ended
 from cupola.engine.repository import Repository
@@ -185,7 +186,7 @@ class _Relay(io.TextIOBase):
         self._log = sys.stdout
 
     def write(self, text: str) -> int:
-        self._worker.send(text)
+        self._worker.send(redact(text))
         return self._log.write(text)
 
     def fileno(self) -> int:

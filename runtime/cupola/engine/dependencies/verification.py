@@ -122,8 +122,8 @@ class JobVerifier:
         for name in names:
             if is_pattern(name) and "." + name.rpartition(".")[2] in opened:
                 continue  # The record says which of them it was.
-            for module in list(self._modules.values())[: None if is_pattern(name) else 1]:
-                for file in files.named_by(name, module.source):
+            for home in list(self._modules.values())[: None if is_pattern(name) else 1]:
+                for file in files.named_by(name, home.source):
                     if read := self._recorder.as_read("file", file):
                         yield read
 
