@@ -120,7 +120,7 @@ def built(new_repo):
         workspace, "/people", {"age": [7, None], "name": ["Wilhelmina", link], MARKUP: [MARKUP] * 2}
     )
     put(workspace, "/train", training_rows())
-    put(workspace, "/new", training_rows(1).assign(c=np.nan))
+    put(workspace, "/new", training_rows(1).assign(c=lambda rows: rows["c"][:120]))
     repo.build(status=1, **NO_JAVA)
     promote(workspace.catalog, workspace.catalog.version("/model"), None)
     put(workspace, "/new", training_rows(2).assign(b=lambda rows: rows["b"] + 2))
@@ -332,7 +332,7 @@ def test_a_build_shows_the_jobs_that_ran(report, visit):
 
 
 def test_with_no_rows_no_value_gets_in_through_samples_checks_or_errors(built, report, tmp_path):
-    assert report.read_text().count("Wilhelmina") == 5
+    assert report.read_text().count("Wilhelmina") == 4
     built.cupola("report", tmp_path / "new" / "shared.html", "--rows", 0)
     [file] = (tmp_path / "new").iterdir()
     assert "Wilhelmina" not in file.read_text()

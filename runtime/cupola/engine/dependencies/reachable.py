@@ -17,7 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from cupola.core.digests import text_digest, today_digest
-from cupola.core.sources import SourceIndex, SourceModule
+from cupola.core.sources import SourceIndex, SourceModule, imported_sources
 from cupola.core.statements import (
     Reference,
     Statement,
@@ -131,7 +131,8 @@ class CodeGraph:
     def setup_modules(self) -> list[str]:
         """Name the imported modules that set a library's options, or set a pipeline up."""
         modules = filter(None, map(self.module_named, list(sys.modules)))
-        return [module.name for module in modules if is_setup(module)]
+        compiled = (module for module in modules if str(module.source.path) in imported_sources)
+        return [module.name for module in compiled if is_setup(module)]
 
     def module_named(self, name: str) -> Module | None:
         """Return a module of the user's, if it has been imported."""
