@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 import pyarrow as pa
+import pyspark
 import pytest
 from pyspark.errors import AnalysisException
 from pyspark.sql import Window
@@ -65,6 +66,69 @@ def test_two_calls_are_the_two_sides_of_a_self_join(in_job):
         out.write_dataframe(staff)
 
     in_job(job)
+
+
+def outcome(query, *frames):
+    try:
+        return sorted(map(tuple, query(*frames).collect()), key=repr)
+    except (AnalysisException, CupolaError):
+        return "refused"
+
+
+def compare_with_plain_spark(in_job, queries):
+    """Give each query two calls and the input, and then three reads that Cupola does not know."""
+
+    def job(x, y, out):
+        a, b = x.dataframe(), x.dataframe()
+        plain = [a.sparkSession.read.parquet(*a.inputFiles()) for _ in range(3)]
+        outcomes.extend((outcome(query, a, b, x), outcome(query, *plain)) for query in queries)
+        out.write_dataframe(a)
+
+    outcomes = []
+    in_job(job)
+    ours, sparks = map(list, zip(*outcomes, strict=True))
+    assert ours == sparks
+    return ours
+
+
+@pytest.mark.skipif(pyspark.__version__ < "4", reason="Subqueries came with Spark 4")
+def test_subqueries_give_what_plain_spark_gives(in_job, spark_session):
+    def staff(a, b):
+        return b.where(b.boss == a.id.outer())
+
+    outer_id = F.col("a.id").outer()
+    queries = [
+        lambda a, b, x: a.where(staff(a, b).exists()).select("id"),
+        lambda a, b, x: a.select("id", staff(a, b).agg(F.max(b.id)).scalar()),
+        lambda a, b, x: a.lateralJoin(staff(a, b).select(b.id.alias("k"))).select(a.id, "k"),
+        lambda a, b, x: a.lateralJoin(b.select((b.id - a.id.outer()).alias("k"))).select("k"),
+        lambda a, b, x: a.alias("a").where(b.where(b.boss == outer_id).exists()).select(a.id),
+        lambda a, b, x: a.where(a.id == b.agg(F.max(b.boss)).scalar()).select(a.id),
+        lambda a, b, x: a.where(staff(x, b).exists()),
+        lambda a, b, x: a.where(a.id == b.agg(F.max(b.boss)).scalar()).select(b.id),
+    ]
+    outcomes = compare_with_plain_spark(in_job, queries)
+    assert outcomes[4:] == [[(1,)], [(1,)], "refused", "refused"]
+
+
+def test_a_column_that_could_be_of_either_side_is_refused_as_by_plain_spark(in_job):
+    def bosses(b):
+        return b.select(b.id.alias("k"), "`a.b`")
+
+    def changed(a):
+        return a.withColumn("a.b", F.lit("new"))
+
+    on = F.col("boss") == F.col("k")
+    queries = [
+        lambda a, b, x: changed(a).join(bosses(b), on).select(x["`a.b`"]),
+        lambda a, b, x: bosses(b).join(changed(a), on).select(x["`a.b`"]),
+        lambda a, b, x: a.join(bosses(a), on).select(x["`a.b`"]),
+        lambda a, b, x: a.join(bosses(a), on).select(b["`a.b`"]),
+        lambda a, b, x: a.join(bosses(b).localCheckpoint(), on).select(x["`a.b`"]),
+        lambda a, b, x: a.join(bosses(b), a.boss == b.id),
+        lambda a, b, x: a.join(b, a.boss == b.id, "left_semi").select(b.id),
+    ]
+    assert compare_with_plain_spark(in_job, queries) == ["refused"] * len(queries)
 
 
 def test_columns_mix_where_a_read_is_a_union_of_files(workspace):

@@ -3,6 +3,9 @@
 Spark ties a column to the read that it came from. If all calls shared one read, their columns
 would mix, but the sides of a self-join could not be told apart. So each call is a read of its
 own, and a column whose read is not part of the frame at hand is moved to the read that is.
+
+That has one meaning only if the frame reads the dataset once and no subquery is being built,
+since a subquery may mean the read of the query around it. Nothing else is moved.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -30,12 +33,12 @@ class RepeatedReads:
 
     def __init__(self, alias: str, view: DatasetView, spark: SparkSession) -> None:
         self._alias, self._view, self._spark = alias, view, spark
-        self._reads: dict[str, Any] = {}
+        self._reads: dict[int, Any] = {}
 
     def new_frame(self) -> DataFrame:
         frame = self._view.dataframe(self._spark)
         plan = _plan(frame)
-        self._reads[_identity(plan.collectLeaves().head())] = plan
+        self._reads[self._identity(plan.collectLeaves().head())] = plan
         if len(self._reads) > 1:
             self._allow_mixing(frame)
         return frame
@@ -51,20 +54,30 @@ class RepeatedReads:
         source = next((key for key, read in newest_first if _has(read, attribute)), None)
         if source is None:
             return None
-        in_plans = {_identity(leaf) for plan in plans for leaf in _items(plan.collectLeaves())}
-        if source in in_plans:
+        found = [key for plan in plans for leaf in _leaves(plan) for key in self._reads_in(leaf)]
+        if not found or source in found:
             return None
-        position = self._positions[attribute.name().lower()]
-        reads = [self._reads[key] for key in in_plans if key in self._reads]
-        found = [read.output().apply(position) for read in reads]
-        found = [each for each in found if any(_has(plan, each) for plan in plans)] or found
         if len(found) > 1:
             raise CupolaError(
                 f"This frame reads {self._alias} more than once, so its column "
                 f"{attribute.name()!r} is ambiguous. Keep each dataframe() in a variable, "
                 "and take the column from the one that you mean."
             )
-        return found[0].withName(attribute.name()) if found else None
+        position = self._positions[attribute.name().lower()]
+        return self._reads[found[0]].output().apply(position).withName(attribute.name())
+
+    def _reads_in(self, leaf: Any) -> list[int]:
+        if leaf.nodeName() == "LogicalRelation":
+            return [key] if (key := self._identity(leaf)) in self._reads else []
+        columns = leaf.outputSet()  # A checkpoint keeps the columns of the reads that it replaces.
+        reads = self._reads.items()
+        return [key for key, read in reads if columns.intersect(read.outputSet()).nonEmpty()]
+
+    def _identity(self, leaf: Any) -> int:
+        """Identify a read by its relation, which lasts when a self-join renews the columns' ids."""
+        jvm: Any = self._spark._jvm
+        source = leaf.relation() if leaf.nodeName() == "LogicalRelation" else leaf
+        return int(jvm.System.identityHashCode(source))
 
     @cached_property
     def _frame_for_columns(self) -> DataFrame:
@@ -98,8 +111,10 @@ def _moving_columns(method: Callable[..., Any]) -> Callable[..., Any]:
         kwargs = {name: _as_frame_if_input(value) for name, value in kwargs.items()}
         frame = self._df if isinstance(self, GroupedData) else self
         frames = [each for each in (frame, *args, *kwargs.values()) if isinstance(each, DataFrame)]
-        plans = list(map(_plan, frames))
-        args, kwargs = _moved((args, kwargs), plans, frame.sparkSession)
+        spark = frame.sparkSession
+        columns = list(_columns_in((args, kwargs)))
+        if columns and not _involves_subquery(frames, columns, spark):
+            args, kwargs = _moved((args, kwargs), list(map(_plan, frames)), spark)
         return method(self, *args, **kwargs)
 
     return wrapper
@@ -107,6 +122,26 @@ def _moving_columns(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_frame_if_input(value: Any) -> Any:
     return value.dataframe() if hasattr(type(value), "dataframe") else value
+
+
+def _columns_in(value: Any) -> Iterator[Column]:
+    if isinstance(value, Column):
+        yield value
+    elif type(value) in (list, tuple, dict):
+        for item in value.values() if type(value) is dict else value:
+            yield from _columns_in(item)
+
+
+def _involves_subquery(frames: Sequence[Any], columns: Sequence[Column], spark: Any) -> bool:
+    """Tell whether a column holds a subquery, or a column or frame refers to an outer query."""
+    if _is_spark_3(spark):  # Its DataFrames have no subqueries.
+        return False
+    if any(frame._jdf.queryExecution().isLazyAnalysis() for frame in frames):
+        return True
+    patterns = spark._jvm.org.apache.spark.sql.catalyst.trees.TreePattern
+    outer, subquery = patterns.LAZY_EXPRESSION(), patterns.PLAN_EXPRESSION()
+    expressions = (_expression(column, spark) for column in columns)
+    return any(e.containsPattern(outer) or e.containsPattern(subquery) for e in expressions)
 
 
 def _moved(value: Any, plans: Sequence[Any], spark: Any) -> Any:
@@ -117,14 +152,13 @@ def _moved(value: Any, plans: Sequence[Any], spark: Any) -> Any:
         return {key: _moved(item, plans, spark) for key, item in value.items()}
     if not isinstance(value, Column):
         return value
-    column: Any = value._jc
-    is_spark_3 = spark.version.startswith("3.")
-    expression = column.expr() if is_spark_3 else spark._jsparkSession.expression(column)
+    expression = _expression(value, spark)
     if not (moves := dict(_moves(expression, plans))):
         return value
     moved = expression.transformUp(spark._jvm.PythonUtils.toScalaMap(moves))
     sql = spark._jvm.org.apache.spark.sql
-    return Column(sql.Column(moved) if is_spark_3 else sql.classic.ExpressionUtils.column(moved))
+    as_column = sql.Column if _is_spark_3(spark) else sql.classic.ExpressionUtils.column
+    return Column(as_column(moved))
 
 
 def _moves(expression: Any, plans: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
@@ -140,9 +174,17 @@ def _plan(frame: Any) -> Any:
     return frame._jdf.queryExecution().analyzed()
 
 
-def _identity(relation: Any) -> str:
-    """Return the first column's name and id, which no other read shares."""
-    return str(relation.output().headOption().toString())
+def _is_spark_3(spark: Any) -> bool:
+    return bool(spark.version.startswith("3."))
+
+
+def _expression(column: Any, spark: Any) -> Any:
+    return column._jc.expr() if _is_spark_3(spark) else spark._jsparkSession.expression(column._jc)
+
+
+def _leaves(plan: Any) -> list[Any]:
+    plans = [plan, *_items(plan.subqueriesAll())]
+    return [leaf for each in plans for leaf in _items(each.collectLeaves())]
 
 
 def _has(plan: Any, attribute: Any) -> bool:
