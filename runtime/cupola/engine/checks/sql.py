@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from cupola.engine.checks.values import (
     constant,
     text_literal,
 )
-from transforms.expectations import Expectation, Quantity
+from transforms.expectations import Expectation, Quantity, group_by, negate, primary_key
 
 _ITEM = "item"
 _MAX_LISTED = 20  # A longer list is looked up in a hash table.
@@ -53,6 +53,9 @@ class Condition:
     """Why it may fail: parts to look into, figures to show, or sentences."""
     absent: tuple[str, ...] = ()
     """A sentence for each missing column that was counted as a failure."""
+    has_every: bool = False
+    """It tests the whole table, but a part of it is about every row or every group."""
+    negated_by_group: "Condition | None" = None
 
     @property
     def by_row(self) -> bool:
@@ -86,26 +89,40 @@ class Compiler:
         """A missing column makes its own branch false, so that `any` can try another spelling."""
         rule: Callable[..., Condition] = getattr(self, f"_{expectation.kind}")
         try:
-            return rule(*expectation.args)
+            condition = rule(*expectation.args)
         except AbsentColumnError as error:
             return _failure_for_absent([str(error)])
+        return replace(condition, has_every=False) if _is_about_key(expectation) else condition
 
     def _all(self, *parts: Expectation) -> Condition:
         return _joined("AND", list(map(self.condition, parts)))
 
     def _any(self, *parts: Expectation) -> Condition:
-        conditions = list(map(self.condition, parts))
+        conditions = list(map(self.condition, _alternatives(parts)))
         by_row = [condition for condition in conditions if condition.by_row]
         others = [condition for condition in conditions if not condition.by_row]
         return _joined("OR", [_joined("OR", by_row), *others])
 
     def _negate(self, part: Expectation) -> Condition:
+        """Negate each row's and each group's verdict. "Not every row" would pass bad ones."""
         inner = self.condition(part)
         if inner.absent:  # Or a misspelt name would pass.
             return _failure_for_absent(inner.absent)
         if inner.is_constant:
             return Condition("false" if inner.sql == "true" else "true")
-        return Condition(f"NOT ({inner.sql})", inner.columns)
+        if not inner.has_every:
+            return Condition(f"NOT ({inner.sql})", inner.columns)
+        match part.kind:
+            case "all":
+                return self._any(*map(negate, part.args))
+            case "any":
+                return self._all(*map(negate, part.args))
+            case "when":
+                return self._when(part.args[0], *map(negate, part.args[1:]))
+            case "negate":
+                return self.condition(part.args[0])
+        assert inner.negated_by_group
+        return inner.negated_by_group
 
     def _when(self, *parts: Expectation) -> Condition:
         """A null condition takes `otherwise`, as in Spark's `when`."""
@@ -114,13 +131,19 @@ class Compiler:
             return _failure_for_absent(test.absent)
         if test.is_constant:
             return self.condition(parts[1] if test.sql == "true" else parts[2])
+        if test.has_every:
+            raise CupolaError(
+                "the condition of when() must be about each row or about the whole dataset, not "
+                "about both or about groups. Nest one when() in another, or use any()."
+            )
         then, otherwise = map(self.condition, parts[1:])
         absent = then.absent + otherwise.absent
         if not test.by_row:
             holds = f"({test.sql}) IS TRUE"
             first = Condition(f"NOT {holds} OR {then.whole}", evidence=(then,))
             second = Condition(f"{holds} OR {otherwise.whole}", evidence=(otherwise,))
-            return replace(_joined("AND", [first, second]), absent=absent)
+            has_every = any(branch.by_row or branch.has_every for branch in (then, otherwise))
+            return replace(_joined("AND", [first, second]), absent=absent, has_every=has_every)
         if not all(branch.by_row or branch.is_constant for branch in (then, otherwise)):
             raise CupolaError("when() on a column takes expectations of columns, not of the whole.")
         sql = f"CASE WHEN {test.sql} THEN {then.sql} ELSE {otherwise.sql} END"
@@ -213,9 +236,14 @@ class Compiler:
         if not keys:
             return Condition(test, evidence=(Figures(shown, source),))
         grouped = ", ".join(key.sql for key in keys)
-        failing = f"{source} GROUP BY {grouped} HAVING NOT ({test})"
-        figures = Figures(shown, failing, is_grouped=True)
-        return Condition(f"NOT EXISTS (SELECT 1 {failing})", evidence=(figures,))
+
+        def of_every_group(test: str) -> Condition:
+            failing = f"{source} GROUP BY {grouped} HAVING NOT ({test})"
+            figures = Figures(shown, failing, is_grouped=True)
+            sql = f"NOT EXISTS (SELECT 1 {failing})"
+            return Condition(sql, evidence=(figures,), has_every=True)
+
+        return replace(of_every_group(test), negated_by_group=of_every_group(f"NOT ({test})"))
 
     def _value(self, quantity: Quantity) -> Value:
         match quantity.kind, quantity.args:
@@ -290,13 +318,28 @@ def _aggregate(function: str, column: Value) -> Value:
             return Value(f"{function}({column.sql})", column.type, name, column.name)
     column.require({*NUMBERS, "boolean"}, function)
     if function == "sum":
-        kinds = {"boolean": pa.int64(), "decimal": pa.decimal128(38)}
-        kind = kinds.get(column.family, column.type)
+        kind = pa.float64() if column.family == "float" else pa.int64()
+        if column.family == "decimal":
+            kind = pa.decimal128(38, column.type.scale)
         return Value(f"sum({column.sql})", kind, name, column.name)
     number = f"{column.sql}::DOUBLE"  # DuckDB raises at a NaN or an infinity, and Spark gives NaN.
     deviation = f"{function}({number}) FILTER (isfinite({number}))"
     sql = f"if(bool_or(NOT isfinite({number})), 'nan'::DOUBLE, {deviation})"
     return Value(sql, pa.float64(), name)
+
+
+def _is_about_key(expectation: Expectation) -> bool:
+    """Recognise `primary_key` and `is_unique`, each of which is one fact about the whole table."""
+    last = expectation.args[-1] if expectation.kind == "all" and expectation.args else expectation
+    if last.kind != "compare":
+        return False
+    columns = last.args[1].groups
+    return bool(columns) and expectation in (primary_key(*columns), group_by(*columns).is_unique())
+
+
+def _alternatives(parts: Iterable[Expectation]) -> Iterator[Expectation]:
+    for part in parts:
+        yield from _alternatives(part.args) if part.kind == "any" else [part]
 
 
 def _innermost(quantity: Quantity) -> Quantity:
@@ -352,7 +395,8 @@ def _joined(operator: str, parts: Sequence[Condition]) -> Condition:
     by_row = all(part.by_row for part in tests)
     sql = f" {operator} ".join(f"({part.sql if by_row else part.whole})" for part in tests)
     columns = tuple(column for part in tests for column in part.columns) if by_row else ()
-    return Condition(sql or neutral, columns, tuple(parts), absent)
+    has_every = not by_row and any(part.by_row or part.has_every for part in tests)
+    return Condition(sql or neutral, columns, tuple(parts), absent, has_every)
 
 
 def _verdict(faults: Iterable[str]) -> Condition:
