@@ -226,7 +226,7 @@ def test_a_column_that_the_code_changed_keeps_its_new_values_and_type(workspace)
     assert {name: (kind, first[name]) for name, kind in out.schema.types.items()} == {
         "halved": ("double", 1.0),
         "as_float": ("double", 1.0),
-        "masked": ("long", None),
+        "masked": ("double", None),
         "zoned": ("timestamp", datetime(2023, 12, 31, 23, tzinfo=UTC)),
         "day": ("timestamp", datetime(2024, 1, 1, 12, tzinfo=UTC)),
         "money": ("decimal(38,18)", Decimal("0.1375")),
@@ -237,6 +237,102 @@ def test_a_column_that_the_code_changed_keeps_its_new_values_and_type(workspace)
         "ratio": ("double", pytest.approx(math.nan, nan_ok=True)),
     }
     assert out.arrow()["ratio"].is_null().to_pylist() == [False, True, True]
+
+
+@pytest.mark.parametrize("first", [[2, None], [None, None]])
+def test_a_computed_float_does_not_take_its_type_from_the_first_day(workspace, first):
+    def compute(rows):
+        rows.loc[:, "in_place"] = rows["in_place"] * rows["rate"]
+        return rows.assign(
+            scaled=rows["scaled"] * rows["rate"],
+            filled=rows["filled"].fillna(rows["filled"].mean()),
+        ).rename(columns={"kept": "renamed"})
+
+    job = through_pandas(compute, is_incremental=True)
+    names = ["scaled", "filled", "in_place", "kept"]
+    for quantities, rate in [(first, 1.0), ([3, None, 4], 0.5)]:
+        columns = dict.fromkeys(names, pa.array(quantities, pa.int32()))
+        workspace.append("/rows", pa.table(columns | {"rate": [rate] * len(quantities)}))
+        workspace.build(job)
+    out = workspace.dataset("/out")
+    assert out.schema.types["renamed"] == "integer"
+    assert out.arrow()[2:].drop_columns("rate").to_pydict() == {
+        "scaled": [1.5, None, 2.0],
+        "filled": [3.0, 3.5, 4.0],
+        "in_place": [1.5, None, 2.0],
+        "renamed": [3, None, 4],
+    }
+
+
+def test_selected_integer_columns_with_nulls_keep_their_type(workspace):
+    workspace.put("/rows", pa.table({name: [1, None] for name in "abcde"} | {"f": [0.5, 1.0]}))
+    workspace.build(through_pandas(lambda rows: rows[["e", "f", "a", "b"]]))
+    types = workspace.dataset("/out").schema.types
+    assert types == {"e": "long", "f": "double", "a": "long", "b": "long"}
+
+
+def test_a_renamed_column_keeps_types_that_its_first_values_do_not_show(workspace):
+    def rename(rows):
+        return rows[["day"]].join(rows.drop(columns="day")[[True] * len(rows)]).add_suffix("2")
+
+    job = through_pandas(rename, is_incremental=True)
+    for number, day in [(None, None), (2.5, date(2024, 1, 1)), (math.nan, None)]:
+        columns = {
+            "day": pa.array([day], pa.date32()),
+            "point": pa.array([{"x": number}], pa.struct({"x": pa.float64()})),
+            "sizes": pa.array([[number]], pa.list_(pa.float64())),
+        }
+        workspace.append("/rows", pa.table(columns))
+        workspace.build(job)
+    out = workspace.dataset("/out").arrow().rename_columns(list(columns))
+    assert contents(out) == contents(workspace.dataset("/rows").arrow())
+
+
+@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, lambda x: [x], lambda x: [{"x": [x]}]])
+def test_a_nested_number_is_not_appended_as_text(workspace, wrap):
+    job = through_pandas(lambda rows: pd.DataFrame({"new": [wrap(rows["x"].max() or None)]}), True)
+    workspace.append("/rows", pa.table({"x": [0.0]}))
+    workspace.build(job)
+    workspace.append("/rows", pa.table({"x": [2.5]}))
+    with pytest.raises(CupolaError, match=r"'new' is stored as .*string.* have it as .*double"):
+        workspace.build(job)
+
+
+def test_new_dicts_are_structs_and_times_among_dates_stay(workspace):
+    day, moment = date(2024, 1, 1), datetime(2024, 1, 1, 5, 6)
+    made = {"new": [{"a": 1}] * 2, "when": [day, moment], "nested": [[day, moment], None]}
+    workspace.put("/rows", pa.table({"m": pa.array([{"a": 1}], pa.map_(pa.string(), pa.int64()))}))
+    workspace.build(through_pandas(lambda rows: pd.DataFrame(made)))
+    out = workspace.dataset("/out").arrow().to_pydict()
+    times = [datetime(2024, 1, 1, tzinfo=UTC), moment.replace(tzinfo=UTC)]
+    assert out == {"new": [{"a": 1}] * 2, "when": times, "nested": [times, None]}
+
+
+def test_parquet_that_a_transform_wrote_keeps_its_index_and_mixed_numbers(workspace, tmp_path):
+    @transform.using(out=Output("/out"))
+    def write(out):
+        (folder := tmp_path / "parts").mkdir()
+        for start, amount in [(10, ID), (11, Decimal("1.25"))]:
+            index = pd.RangeIndex(start, start + 1, name="id")
+            pd.DataFrame({"amount": [amount]}, index).to_parquet(folder / f"{start}.parquet")
+        out.write_table(folder)
+
+    workspace.build(write)
+    rows = workspace.dataset("/out").arrow().to_pydict()
+    assert rows == {"amount": [ID, Decimal("1.25")], "id": [10, 11]}
+
+
+def test_a_column_description_is_stored_without_its_password(workspace):
+    @transform.using(out=Output("/out"))
+    def write(out):
+        text = "From postgresql://ann:" + "Zx9qL" * 2 + "@db/shop"
+        out.write_table(pa.table({"n": [1]}), column_descriptions={"n": text})
+
+    workspace.build(write)
+    [version] = workspace.catalog.history("/out")
+    stored = version.details["column_descriptions"]["n"]
+    assert "@db/shop" in stored
+    assert "Zx9qL" not in stored
 
 
 def test_a_wide_table_is_not_opened_once_for_each_column(workspace, monkeypatch):

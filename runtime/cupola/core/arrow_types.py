@@ -1,6 +1,7 @@
 """Arrow's types as Spark's JSON, and back, without the half second that importing Spark takes."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -45,6 +46,21 @@ def arrow_field(field: dict[str, Any]) -> pa.Field:
     if field["metadata"]:
         raise KeyError(field["name"])
     return pa.field(field["name"], _arrow_type(field["type"]))
+
+
+def common_field(versions: Sequence[pa.Field]) -> pa.Field:
+    """Find the type for a column that files have in different types, or raise Arrow's error."""
+    kinds = [field.type for field in versions if not pa.types.is_null(field.type)]
+    decimals = list(filter(pa.types.is_decimal, kinds))
+    integers = list(filter(pa.types.is_integer, kinds))
+    if decimals and integers and len(decimals) + len(integers) == len(kinds):
+        # Arrow's own choice has too few digits for the integers.
+        digits = [len(str(2**kind.bit_width)) for kind in integers]
+        digits += [kind.precision - kind.scale for kind in decimals]
+        scale = max(kind.scale for kind in decimals)
+        return pa.field(versions[0].name, pa.decimal128(min(38, max(digits) + scale), scale))
+    schemas = [pa.schema([field.with_nullable(True)]) for field in versions]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0)
 
 
 def _spark_type(kind: pa.DataType) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, datetime, time
 from itertools import chain
 from typing import Any
 
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError
+from cupola.core.far_dates import far_dates_as_text
 from cupola.core.nested import map_leaves, nested_types, nulls
 from cupola.core.schema import cast_if_lossless, check_column_names
 
 _EXACT_IN_A_DOUBLE = 2**53
 _MAX_PRECISION = 38
+_MAX_SEPARATE_BLOCKS = 32  # From 100 on, pandas warns that a frame is fragmented.
 _SPARK_DECIMAL = pa.decimal128(_MAX_PRECISION, 18)
 # pandas shows a null as NaN. So a stored NaN gets spare bits that pandas ignores and carries along.
 _STORED_NAN = np.array(0x7FE5_0000, np.uint32).view(np.float32)
@@ -30,16 +33,24 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
     plain, converted = {}, {}
     for name, column in zip(names, table.columns, strict=True):
         column = map_leaves(column, pa.types.is_floating, lambda values, _: _mark_nans(values))
+        _check_dates(name, column)
         if pa.types.is_nested(column.type):
             converted[name] = _nested_to_pandas(column)
         elif column.type == pa.int64() and column.null_count and _loses_digits(column):
             converted[name] = column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        elif pa.types.is_integer(column.type) and column.null_count:
+            # Apart from the true floats, so that whoever keeps this column does not keep those.
+            converted[name] = column.to_pandas()
         elif pa.types.is_timestamp(column.type):
             plain[name] = column.cast(pa.timestamp(column.type.unit))
         else:
             plain[name] = column
     frame = (pa.table(plain) if plain else table.select([])).to_pandas()
-    return pd.concat([frame, pd.DataFrame(converted)], axis=1)[names] if converted else frame
+    if not converted:
+        return frame
+    # A column in a block of its own keeps its memory, and so its type, when it is selected.
+    apart = pd.DataFrame(converted, copy=len(converted) > _MAX_SEPARATE_BLOCKS)
+    return pd.concat([frame, apart], axis=1)[names]
 
 
 def from_pandas(
@@ -81,12 +92,16 @@ def series_to_arrow(values: pd.Series, like: pa.DataType | None = None) -> pa.Ar
 
 def column_to_arrow(values: pd.Series) -> pa.Array:
     try:
-        return pa.array(values, from_pandas=True)
+        column = pa.array(_with_dates_as_times(values), from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
         raise CupolaError(
             f"Column {values.name!r} has no single type ({error.args[0]}). "
             "Convert it with astype first."
         ) from error
+    if values.dtype == object and pa.date32() in list(nested_types(column.type))[1:]:
+        with suppress(_OtherShape):  # Some of the nested dates may be times.
+            return _nested_to_arrow(values, column.type)
+    return column
 
 
 def with_room_for_later_rows(column: pa.Array) -> pa.Array:
@@ -105,6 +120,18 @@ def cast_to_first_lossless(column: pa.Array, *kinds: pa.DataType) -> pa.Array:
 
 class _OtherShape(Exception):
     """The cells are not of the nested type that was expected."""
+
+
+def _check_dates(name: str, column: pa.ChunkedArray) -> None:
+    def check(values: pa.Array, _: object) -> pa.Array:
+        if far_dates_as_text(values).type != values.type:
+            raise CupolaError(
+                f"Column {name!r} has a date outside the years 1 to 9999, which pandas cannot "
+                "hold. Replace it first, or read the dataset with arrow() or DuckDB."
+            )
+        return values
+
+    map_leaves(column, pa.types.is_date32, check)
 
 
 def _nested_to_pandas(column: pa.ChunkedArray) -> pd.Series:
@@ -179,6 +206,16 @@ def _items(items: list[Any], like: pa.DataType | None) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):  # It has over 2 GB of text, which one array cannot.
         raise _OtherShape
     return column
+
+
+def _with_dates_as_times(values: pd.Series) -> pd.Series:
+    """Make dates midnights where the column also has times, which Arrow would cut to dates."""
+    if values.dtype != object or pd.api.types.infer_dtype(values) != "date":
+        return values
+    if not any(issubclass(kind, datetime) for kind in set(map(type, values.dropna()))):
+        return values
+    times = [datetime.combine(cell, time()) if type(cell) is date else cell for cell in values]
+    return pd.Series(times, dtype=object, name=values.name)
 
 
 def _are_floats(values: pd.Series) -> bool:

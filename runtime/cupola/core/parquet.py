@@ -1,5 +1,6 @@
 """Reading and writing Parquet a batch at a time, so that memory does not follow the table."""
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -33,6 +34,32 @@ def open_parquet(file: str | Path) -> pq.ParquetFile:
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
     )
+
+
+def pandas_range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """Find a named index of evenly spaced integers, which pandas writes only as metadata."""
+    indexes = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index["kind"] == "range" and index["name"] is not None
+    }
+    # The metadata outlives a filter in Arrow, and then describes other rows.
+    taken = {name.lower() for name in schema.names}
+    return {name: r for name, r in ranges.items() if len(r) == rows and name.lower() not in taken}
+
+
+def with_range_index(
+    batches: Iterable[pa.RecordBatch], index: dict[str, range]
+) -> Iterator[pa.RecordBatch]:
+    """Add the result of `pandas_range_index` to a file's batches, as their last column."""
+    start = 0
+    for batch in batches:
+        for name, values in index.items():
+            part = values[start : start + len(batch)]
+            batch = batch.append_column(name, pa.array(part, pa.int64()))
+        start += len(batch)
+        yield batch
 
 
 def needs_conversion(parquet: pq.ParquetFile, schema: pa.Schema) -> bool:

@@ -194,10 +194,12 @@ def cast_if_lossless(values: Any, kind: pa.DataType) -> Any:
         return nulls(len(values), kind)
     if pa.types.is_dictionary(values.type):
         return cast_if_lossless(values.cast(values.type.value_type), kind)
-    if _family(values.type) != _family(kind):
+    if not _is_of_family(values, kind):
         return None
     with suppress(pa.ArrowException):
-        cast = values.cast(kind)
+        # Arrow casts an integer only to a decimal with room for every value of its type.
+        is_widened = pa.types.is_integer(values.type) and pa.types.is_decimal(kind)
+        cast = (values.cast(pa.decimal128(20, 0)) if is_widened else values).cast(kind)
         if same_values(cast.cast(values.type), values):
             return cast
     return None
@@ -219,6 +221,27 @@ def _is_spark_only(kind: str | dict[str, Any]) -> bool:
         return bool(_SPARK_ONLY_TYPE.fullmatch(kind))
     inner = [kind[key] for key in ("elementType", "keyType", "valueType") if key in kind]
     return any(map(_is_spark_only, inner + [field["type"] for field in kind.get("fields", ())]))
+
+
+def _is_of_family(values: pa.Array, kind: pa.DataType) -> bool:
+    """Check every level, since Arrow would cast a nested number to text and back unchanged."""
+    import pyarrow as pa
+
+    if isinstance(values, pa.ChunkedArray):
+        return all(_is_of_family(chunk, kind) for chunk in values.chunks)
+    if values.type == kind or values.null_count == len(values):
+        return True
+    if pa.types.is_dictionary(values.type):
+        return _is_of_family(values.dictionary, kind)
+    if _family(values.type) != _family(kind):
+        return False
+    if pa.types.is_struct(kind):
+        fields = dict(zip((field.name for field in values.type), values.flatten(), strict=True))
+        return all(_is_of_family(fields[f.name], f.type) for f in kind if f.name in fields)
+    if pa.types.is_map(kind):
+        pairs = [(values.keys, kind.key_type), (values.items, kind.item_type)]
+        return all(_is_of_family(*pair) for pair in pairs)
+    return not pa.types.is_nested(kind) or _is_of_family(values.flatten(), kind.value_type)
 
 
 def _family(kind: pa.DataType) -> str:

@@ -158,7 +158,12 @@ class DatasetView:
 
     def sample(self, rows: int) -> pa.Table:
         """Return the first rows to show, without the columns that only Spark reads."""
-        return replace(self, schema=self.schema.without_spark_only_columns()).head(rows)
+        import pyarrow as pa
+
+        from cupola.core.far_dates import displayable
+
+        first = replace(self, schema=self.schema.without_spark_only_columns()).head(rows)
+        return pa.table(list(map(displayable, first.columns)), first.column_names)
 
     def batches(self) -> pa.RecordBatchReader:
         self.schema.check_readable_without_spark()

@@ -12,7 +12,14 @@ from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.formats.source import Chunk, Notes, Source, at_lines
 from cupola.catalog.formats.streams import blaming, seekable
 from cupola.core.errors import CupolaError
-from cupola.core.parquet import open_parquet, read_columns, rebatched, rows_per_batch
+from cupola.core.parquet import (
+    open_parquet,
+    pandas_range_index,
+    read_columns,
+    rebatched,
+    rows_per_batch,
+    with_range_index,
+)
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
@@ -21,18 +28,22 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> Source:
     with blaming(file), open_parquet(seekable(file)) as parquet:
         schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
         _refuse_spark_intervals(parquet.metadata.metadata or {}, file)
+        index = pandas_range_index(schema, row_count)
 
     def chunks() -> Iterator[Chunk]:
         batches = read_columns(seekable(file), 0, row_count, schema.names)
-        return numbered((batch.select(schema.names) for batch in batches), file)
+        ordered = (batch.select(schema.names) for batch in batches)
+        return numbered(with_range_index(ordered, index), file)
 
-    return Source(file, list(schema), chunks)
+    return Source(file, _fields(schema, index), chunks)
 
 
 def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> Source:
     """Read Arrow's IPC file format, which is also Feather, or its stream format."""
     with _open_arrow(file) as reader:
         schema = reader.schema
+        is_from_pandas = b"pandas" in (schema.metadata or {})
+        index = pandas_range_index(schema, sum(map(len, reader))) if is_from_pandas else {}
 
     def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
         batch.validate(full=True)  # Arrow trusts the offsets in these files.
@@ -40,9 +51,14 @@ def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> Source:
 
     def chunks() -> Iterator[Chunk]:
         with _open_arrow(file) as reader:
-            yield from numbered(rebatched(map(checked, reader), rows_per_batch(len(schema))), file)
+            batches = rebatched(map(checked, reader), rows_per_batch(len(schema)))
+            yield from numbered(with_range_index(batches, index), file)
 
-    return Source(file, list(schema), chunks)
+    return Source(file, _fields(schema, index), chunks)
+
+
+def _fields(schema: pa.Schema, index: dict[str, range]) -> list[pa.Field]:
+    return [*schema, *(pa.field(name, pa.int64()) for name in index)]
 
 
 @contextmanager

@@ -179,7 +179,11 @@ class _Table:
         first, rows, numbers = self._line, [], []
         try:
             for cells in reader:
-                if not "".join(cells).strip():
+                is_blank = not "".join(cells).strip()
+                # Quotes mark a row of nulls, as `export` and pandas write one.
+                if is_blank and not (
+                    len(cells) == self._width and '"' in lines[self._line - first]
+                ):
                     self._blank.add(self._line)
                 elif len(cells) == self._width or (cells := self._evened(cells)):
                     rows.append(cells)

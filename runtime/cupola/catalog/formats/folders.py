@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from cupola.catalog.formats.naming import FORMATS, Format, suffix_of
 from cupola.catalog.formats.source import Chunk, Notes, Source, origin_of, untyped
-from cupola.catalog.formats.streams import blaming, format_of
+from cupola.catalog.formats.streams import format_of
+from cupola.core.arrow_types import common_field
 from cupola.core.errors import CupolaError, listed
+from cupola.core.schema import cast_if_lossless
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
@@ -77,13 +79,12 @@ def joined(folder: Path, parts: Sequence[Source], notes: Notes) -> Source:
                             f"Column {key!r} of {part.path} differs from the folder's name, "
                             f"{key}={value}. Rename the folder, or the column with --rename."
                         )
-                with blaming(part.path):
-                    whole = [
-                        present[f.name].cast(f.type)
-                        if f.name in present
-                        else pa.nulls(rows, f.type)
-                        for f in fields
-                    ]
+                whole = [
+                    _cast(present[f.name], f, part.path)
+                    if f.name in present
+                    else pa.nulls(rows, f.type)
+                    for f in fields
+                ]
                 yield Chunk(whole, locate)
 
     return Source(folder, fields, chunks, delimiter=parts[0].delimiter)
@@ -106,14 +107,24 @@ def _unified(folder: Path, versions: Sequence[pa.Field]) -> pa.Field:
     if origin_of(versions[0]):
         return max(versions, key=lambda field: origin_of(field) == "literals")
     try:
-        schemas = [pa.schema([field.with_nullable(True)]) for field in versions]
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+        return common_field(versions)
     except pa.ArrowException as error:
         kinds = listed(dict.fromkeys(str(field.type) for field in versions))
         raise CupolaError(
             f"Column {versions[0].name!r} has the types {kinds} in different files of {folder}. "
             "Write them with one type, or import them apart."
         ) from error
+
+
+def _cast(values: pa.Array, field: pa.Field, file: Path) -> pa.Array:
+    with suppress(pa.ArrowException):
+        return values.cast(field.type)
+    if (cast := cast_if_lossless(values, field.type)) is None:
+        raise CupolaError(
+            f"Column {field.name!r} is {values.type} in {file}, and its values do not fit "
+            f"{field.type}, which other files need. Write them with one type, or import them apart."
+        )
+    return cast
 
 
 def _partition(folder: Path, file: Path) -> dict[str, str | None]:

@@ -86,7 +86,9 @@ class Reader:
         is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
         if is_plain and self._format == "parquet" and not self._unnamed:
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
-                return DatasetView.of_files([path])
+                in_place = DatasetView.of_files([path])
+                if len(in_place.schema.types) == len(source.fields):  # Else pandas kept an index.
+                    return in_place
         return scratch.view(self._write(scratch, source, wanted))
 
     def _write(self, area: StagingArea, source: Source, wanted: Mapping[str, Wanted]) -> Staged:

@@ -1,8 +1,10 @@
 """A dataset's rows as a user's file, which appears whole or not at all."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +18,7 @@ from cupola.catalog.formats.formulas import header_line, needs_guard
 from cupola.catalog.formats.naming import FORMATS, Format, is_delta_table
 from cupola.core.durable import sync
 from cupola.core.errors import CupolaError
+from cupola.core.far_dates import far_dates_as_text
 from cupola.core.parquet import write_parquet
 
 _NOT_IN_URLS = "[]|^"
@@ -107,11 +110,21 @@ def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, ver
     options = csv.WriteOptions(include_header=False, delimiter=delimiter)
     with file.open("wb") as stream:
         stream.write(header_line(names, delimiter, is_guarded=not verbatim).encode())
-        with csv.CSVWriter(stream, rows.schema, write_options=options) as writer:
-            for batch in rows:
-                columns = list(map(as_text, batch.columns))
-                writer.write_batch(pa.record_batch(columns, schema=rows.schema))
+        for batch in rows:
+            columns = [far_dates_as_text(as_text(values)) for values in batch.columns]
+            lines = pa.BufferOutputStream()
+            csv.write_csv(pa.record_batch(columns, rows.schema.names), lines, options)
+            text = lines.getvalue()
+            has_null_row = all(values.null_count for values in columns) and (
+                reduce(pc.and_, map(pc.is_null, columns)).true_count
+            )
+            stream.write(_with_null_rows_quoted(text.to_pybytes()) if has_null_row else text)
     return marked
+
+
+def _with_null_rows_quoted(lines: bytes) -> bytes:
+    """Start each row of only nulls with `""`, since readers pass over a blank line."""
+    return re.sub(rb'(?m)("[^"]*")|^(?=[,\t]*\n)', lambda match: match[1] or b'""', lines)
 
 
 def _write_json_lines(rows: pa.RecordBatchReader, file: Path) -> None:

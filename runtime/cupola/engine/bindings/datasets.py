@@ -13,10 +13,12 @@ from cupola.catalog.entries import Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
 from cupola.core.job import current_job
+from cupola.core.redaction import redact
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola.engine.bindings.files import TABLE_COPY, FileSystem
 from cupola.engine.bindings.output_types import OutputTypes
+from cupola.engine.bindings.pandas_origins import InputColumn, track_columns
 from cupola.engine.orders import DatasetState, Order
 from transforms.api import Param
 
@@ -39,12 +41,16 @@ class Dataset:
         self.column_typeclasses = dict(details.get("column_typeclasses", {}))
         self.start_transaction_rid = _transaction_rid(state.current.first_transaction)
         self.end_transaction_rid = _transaction_rid(state.version.folder if state.version else None)
+        self._pandas_columns: dict[str | None, list[InputColumn]] = {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.alias}>"
 
     def pandas(self, mode: str | None = None, schema: Any = None) -> pd.DataFrame:
-        return self.read(mode, schema).pandas()
+        view = self.read(mode, schema)
+        frame = view.pandas()
+        self._pandas_columns[mode] = track_columns(frame, view.schema.to_arrow())
+        return frame
 
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         raise NotImplementedError
@@ -171,7 +177,7 @@ class OutputDataset(Dataset):
         names = self.as_committed().schema.types if self._table or self._adds else {}
         details = {
             "column_descriptions": {
-                k: v for k, v in self.column_descriptions.items() if k in names
+                k: redact(v) for k, v in self.column_descriptions.items() if k in names
             },
             "column_typeclasses": {k: v for k, v in self.column_typeclasses.items() if k in names},
         }

@@ -7,9 +7,16 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from cupola.core.arrow_types import common_field
 from cupola.core.errors import CupolaError
 from cupola.core.nested import leaf_types
-from cupola.core.parquet import conform, open_parquet, read_columns
+from cupola.core.parquet import (
+    conform,
+    open_parquet,
+    pandas_range_index,
+    read_columns,
+    with_range_index,
+)
 from cupola.core.schema import Schema, cast_if_lossless
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -39,12 +46,15 @@ class ParquetFiles:
         self, files: Sequence[Path], root: Path, known_type: Callable[[str], pa.DataType | None]
     ) -> None:
         self._rows: dict[Path, int] = {}
+        self._indexes: dict[Path, dict[str, range]] = {}
         schemas: dict[Path, pa.Schema] = {}
         for file in files:
             try:
                 with open_parquet(file) as parquet:
                     self._rows[file] = parquet.metadata.num_rows
-                    schemas[file] = parquet.schema_arrow.remove_metadata()
+                    schema = parquet.schema_arrow
+                    index = self._indexes[file] = pandas_range_index(schema, self._rows[file])
+                    schemas[file] = pa.schema([*schema, *((name, pa.int64()) for name in index)])
             except (pa.ArrowException, OSError) as error:
                 raise CupolaError(
                     f"{file} is not a whole Parquet file: {error} Close it before it is read."
@@ -68,7 +78,8 @@ class ParquetFiles:
         return pa.RecordBatchReader.from_batches(self.schema, batches)
 
     def _read(self, file: Path) -> Iterator[pa.RecordBatch]:
-        for batch in read_columns(str(file), 0, self._rows[file], self.schema.names):
+        batches = read_columns(str(file), 0, self._rows[file], self.schema.names)
+        for batch in with_range_index(batches, self._indexes[file]):
             for name, values in self._partitions.items():
                 if name not in batch.schema.names:
                     value = values[self._places[file]]
@@ -82,19 +93,19 @@ def _unified(schemas: dict[Path, pa.Schema]) -> pa.Schema:
     distinct = {schema: file for file, schema in reversed(schemas.items())}
     if len(distinct) == 1:
         return next(iter(distinct))
-    unified = pa.schema([])
+    unified: dict[str, pa.Field] = {}
     for schema in dict.fromkeys(schemas.values()):
         # Stored types first, so that text unifies with categories. Nulls unify with anything.
-        stored = zip(schema, Schema.from_arrow(schema).to_arrow(), strict=True)
-        fields = [own if pa.null() in leaf_types(own.type) else field for own, field in stored]
-        try:
-            unified = pa.unify_schemas([unified, pa.schema(fields)], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise CupolaError(
-                f"{distinct[schema]} does not match the files before it: {error}. "
-                "Write each column with one type."
-            ) from error
-    return pa.schema(field.with_nullable(True) for field in unified)
+        for own, stored in zip(schema, Schema.from_arrow(schema).to_arrow(), strict=True):
+            field = own if pa.null() in leaf_types(own.type) else stored
+            try:
+                unified[field.name] = common_field([unified.get(field.name, field), field])
+            except pa.ArrowException as error:
+                raise CupolaError(
+                    f"{distinct[schema]} does not match the files before it: {error}. "
+                    "Write each column with one type."
+                ) from error
+    return pa.schema(unified.values())
 
 
 def _check_lossless(column: pa.Array, field: pa.Field, file: Path) -> None:
