@@ -1,12 +1,15 @@
 """The rule for secrets: what it hides, what it leaves alone, and how long it takes."""
 
+import json
 import re
 import time
 from hashlib import sha256
+from urllib.parse import quote_plus
 
 import pytest
 
 from cupola.core import redaction
+from cupola.core.record import RunRecord
 from cupola.core.redaction import HIDDEN, redact, redact_setting, remember_secrets
 from cupola.tracking.store import TrackingStore
 
@@ -52,6 +55,9 @@ Command '['tool', '--password', '«pw»']' failed; tool --api-key «abc» --quie
 -Djavax.net.ssl.keyStorePassword=«pw» -Dmode=fast
 CREATE USER me PASSWORD '«pw»'
 got token: «abc123xyz»
+https://a.example/api?code=«x7Gh2kLp9Qwabcdef==»&n=1 https://a.example/?code=DE
+{"user": "me", "auth": [«"me", "pw"»], "port": 1}
+requests.get(url, auth=(«'me', 'pw'»), timeout=1)
 """
 
 ORDINARY = """
@@ -92,6 +98,7 @@ def test_a_private_key_is_hidden_whole(kind, newline):
 
 def test_settings_are_judged_by_name():
     secret = """pwd db_password PGPASSWORD private_key authorization apiKey HF_TOKEN api_token_prod
+        PGPASS api_keys
         DB_PASS client_secret spark.hadoop.fs.s3a.secret.key fs.azure.account.key.shop"""
     ordinary = """max_tokens primary_key key tokenizer keyword eos_token password_file author monkey
         fs.s3a.aws.credentials.provider authorization_amount first_pass token_count passenger"""
@@ -120,12 +127,30 @@ def test_remembered_values_are_hidden_wherever_they_occur(tmp_path):
     assert redact("second-line-of-the-key") == HIDDEN
 
 
+def test_a_remembered_value_is_hidden_when_encoded_or_taken_from_a_list():
+    remember_secrets({"DB_PASSWORD": (password := "é a/b-1"), "api_keys": "key-one1,key-two2"})
+    remember_secrets({"config": json.dumps({"auth": ["someone", "x7Gh2kLp"]})})
+    forms = [quote_plus(password), json.dumps(password)[1:-1], "key-two2", "x7Gh2kLp"]
+    assert list(map(redact, [*forms, "someone"])) == [HIDDEN] * 4 + ["someone"]
+    assert redact_setting("config", {"auth": ["me", "pw"], "pass": [1]}) == {
+        "auth": [HIDDEN, HIDDEN],
+        "pass": [1],
+    }
+
+
+def test_a_record_keeps_column_names_that_are_spelt_like_a_password():
+    remember_secrets({"PGPASSWORD": "churned"})
+    record = RunRecord(params={"label": "churned", "login": "churned"})
+    assert record.params == {"label": "churned", "login": HIDDEN}
+
+
 @pytest.mark.parametrize(
     "piece",
     [
         '"https://a.example/1",',
         "a://b:",
         "pwd={",
+        "pwd=['",
         "?key=",
         "token: ",
         "a",

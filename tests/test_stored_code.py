@@ -6,6 +6,7 @@ import sys
 import textwrap
 from hashlib import sha256
 from importlib import import_module, invalidate_caches
+from types import SimpleNamespace
 
 import pytest
 
@@ -113,6 +114,65 @@ CASES = {
             f"URL = sqlalchemy.make_url('postgresql://me:{SECRET}@db')"
         },
     ),
+    "rules found among the variables": (
+        "def rule_a(): return 3\ndef rule_b(): return 4\n"
+        "RULES = [f for n, f in list(vars().items()) if n.startswith('rule_')]",
+        "sum(rule() for rule in RULES)",
+        {},
+    ),
+    "variables found in a way that only a trial shows": (
+        "from shop.rates import ALL",
+        "sum(ALL)",
+        {
+            "rates": "import inspect\nRATE_A, RATE_B = 3, 4\n"
+            "def variables(): return inspect.currentframe().f_back.f_globals\n"
+            "ALL = [v for n, v in list(variables().items()) if n.startswith('RATE')]\n"
+            f"API_KEY = '{SECRET}'"
+        },
+    ),
+    "an attribute in a query": (
+        "import pandas\nfrom shop import settings",
+        "pandas.DataFrame({'a': [x]}).eval('a + @settings.CUT')[0]",
+        {"settings": "CUT = 6\nSTRAY = 1"},
+    ),
+    "a star in a string": (
+        "import pandas\nfrom shop.settings import *",
+        "pandas.eval('CUT + x')",
+        {"settings": "CUT = 6\nSTRAY = 1"},
+    ),
+    "a walrus": ("ALL = [(last := i) for i in range(8)]", "last", {}),
+    "a module imported by name": (
+        "from importlib import import_module",
+        "import_module('shop.a').N + import_module('.b', __package__).N",
+        {"a": "N = 3", "b": "N = 4"},
+    ),
+    "plug-ins found by listing a package": (
+        "from shop.registry import RULES",
+        "RULES['seven']()",
+        {
+            "__init__": "import importlib, pkgutil\nfor m in pkgutil.iter_modules(__path__):\n"
+            " if m.name.endswith('rules'): importlib.import_module(f'{__name__}.{m.name}')",
+            "registry": REGISTRY,
+            "my_rules": "from .registry import rule\n@rule\ndef seven(): return 7",
+        },
+    ),
+    "a cache and the clock": (
+        "import time\nCACHE, STARTED = {}, time.time()",
+        "STARTED and CACHE.setdefault(x, 7)",
+        {},
+    ),
+    "an unused login": (
+        "from shop.settings import CUT",
+        "CUT",
+        {"settings": "CUT = 7\nclass Db:\n def __init__(*a): ...\nclient = Db('me', 'STRAY')"},
+    ),
+    "labels that only sound secret": (
+        "LABELS = {'forgot_password': 'Account access', 'pass': 'Meets standard'}\n"
+        "COLUMNS = dict(password_resets='resets_30d', season_pass='tier-3', password='Security')\n"
+        "NUMBER_TOKEN, MODEL_KEY, PLAN = '#NUMBER#', 'xgb2024q3', 'day pass=silver'",
+        "LABELS and COLUMNS and NUMBER_TOKEN and MODEL_KEY and PLAN and 7",
+        {},
+    ),
     "names that only sound secret": (
         "import os\nNULL_TOKEN, ACCOUNT_KEY = 'missing', 'account_id'\n"
         "URL = 'postgresql://{user}:{password}@db'\n"
@@ -143,6 +203,8 @@ def test_a_model_answers_the_same_with_only_what_it_reaches(project, tmp_path, c
         ("from shop import settings", "vars(settings)[x]", "settings.py:1"),
         (f"DB = {{}}\nDB['password'] = '{SECRET}'", "DB", "adapter.py:4"),
         (f"import os\nKEY = os.getenv('API_KEY', '{SECRET}')", "KEY", "adapter.py:4"),
+        ("API_KEYS = ['x7Gh2kLp9Qw']", "API_KEYS", "adapter.py:3"),
+        ("PGPASSWORD = 'swordfish'", "PGPASSWORD", "adapter.py:3"),
     ],
 )
 def test_a_secret_that_the_code_needs_is_refused(project, tmp_path, imports, answer, place):
@@ -157,6 +219,57 @@ def test_a_secret_in_the_state_is_refused(project, tmp_path, monkeypatch):
     for secret in (SECRET, "another-1"):
         with pytest.raises(CupolaError, match="would hold a password"):
             kind({"login": secret}).save_to(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        "postgresql://me:swordfish@db/shop",
+        [{"user": "me", "password": "hunter22"}],
+        SimpleNamespace(auth=("me", "x7Gh2kLp9Qw")),
+    ],
+)
+def test_a_secret_that_only_the_state_holds_is_refused(project, tmp_path, state):
+    kind = project.write("", "x")
+    with pytest.raises(CupolaError, match="would hold a password"):
+        kind(state).save_to(tmp_path / "model")
+    kind({"forgot_password": "Account access", "password": 0.3}).save_to(tmp_path / "model")
+
+
+def test_a_plug_in_that_another_module_imports_is_stored(project, tmp_path):
+    more = "from .registry import rule\n@rule\ndef seven(): return 7"
+    modules = {"registry": REGISTRY, "more": more}
+    kind = project.write("from .registry import RULES", "RULES['seven']()", **modules)
+    import_module("shop.more")
+    kind().save_to(tmp_path / "model")
+    project.write("from .registry import RULES", "RULES['seven']()", **modules)
+    assert ModelAdapter.load_from(tmp_path / "model").predict(1) == 7
+    project.remove()
+    ModelAdapter.load_from(tmp_path / "model").save_to(tmp_path / "again")
+    assert ModelAdapter.load_from(tmp_path / "again").predict(1) == 7
+
+
+def test_a_module_in_the_state_is_stored_and_leaves_todays_alone(project, tmp_path):
+    kind = project.write("", "self.state.CUT", rates="CUT = 7")
+    kind(import_module("shop.rates")).save_to(tmp_path / "model")
+    project.write("", "0", rates="CUT = 80")
+    assert ModelAdapter.load_from(tmp_path / "model").predict(1) == 7
+    assert import_module("shop.rates").CUT == 80
+
+
+def test_what_cannot_be_stored_is_refused(project, tmp_path):
+    lazy = "def make():\n def step():\n  from shop.settings import CUT\n return step"
+    kind = project.write("", "x", steps=lazy)
+    with pytest.raises(CupolaError, match="Move the import"):
+        kind(import_module("shop.steps").make()).save_to(tmp_path / "model")
+    kind = project.write("import os\nTUNED = os.path.exists(__file__ + '.json')", "TUNED")
+    with pytest.raises(CupolaError, match=r"__file__ at shop/adapter\.py:4"):
+        kind().save_to(tmp_path / "model")
+    rates = f"import sys\nAPI_KEY = '{SECRET}'\n"
+    rates += "N = len(sys._getframe().f_globals.get('API_KEY', ''))"
+    kind = project.write("from shop.rates import N", "N", rates=rates)
+    with pytest.raises(CupolaError, match=r"\.N would have another value"):
+        kind().save_to(tmp_path / "model")
 
 
 def test_a_model_whose_code_has_changed_is_saved_again(project, tmp_path):

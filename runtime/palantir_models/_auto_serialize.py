@@ -7,6 +7,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean
 from palantir_models._state import ModelStateReader, ModelStateWriter
+from palantir_models._state_checks import refuse_secret
 from palantir_models.serializers import DillSerializer, ModelSerializer
 
 Serializers = Mapping[str, ModelSerializer[Any]]
@@ -39,7 +40,8 @@ def auto_serialize(
 
 def save_arguments(adapter: Any, writer: ModelStateWriter) -> None:
     for name, serializer in _serializers_of(type(adapter)).items():
-        serializer.serialize(writer.within(name), vars(adapter)[_ARGUMENTS][name])
+        refuse_secret(name, argument := vars(adapter)[_ARGUMENTS][name])
+        serializer.serialize(writer.within(name), argument)
 
 
 def load_arguments(kind: type[Any], reader: ModelStateReader) -> Any:

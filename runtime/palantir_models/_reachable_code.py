@@ -3,9 +3,11 @@
 A statement is needed if the model's classes and functions refer to it, or if running it may change
 something that they refer to. One that may matter only through a library's state, or whose name is
 only in a string, is kept too, unless it leads to a secret. A secret in a needed one is refused.
+Reading code cannot prove that enough was kept, so `_code_selection` tries the result.
 """
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +18,12 @@ from palantir_models._statements import Dotted, Module, Statement
 # With these, any name of the module may be used, or any name of any module.
 _OPENS_THE_MODULE = {"globals", "eval", "exec", "__dict__"}
 _OPENS_ALL = {("sys", "modules"), ("importlib", "import_module"), ("importlib", "__import__")}
+_READS_FILES = re.compile(r"open|read.*|load.*|exists|is_?file|r?glob|iterdir|listdir")
 
 
 class ReachableCode:
     def __init__(self, sources: Mapping[Path, bytes], roots: Iterable[Dotted]) -> None:
+        """Each root is a class or function, or `(*module, "__name__")` for a module to import."""
         self._modules: dict[Dotted, Module] = {}
         for file, source in sources.items():
             with suppress(SyntaxError):  # Then it was never imported, and the model cannot use it.
@@ -28,9 +32,32 @@ class ReachableCode:
         self._packages = {prefix for name in self._modules for prefix in _prefixes(name)}
         self._named: set[Dotted] = set()
         self._kept = self._closure(roots, self._named)
+        self._changing: list[Statement] = []
         self._keep_what_changes_it()
-        self._refuse_secrets()
+        self._needed = set(self._kept)
         self._keep_what_may_matter()
+
+    def keep_all_but_secrets(self) -> None:
+        for module in self._imported():
+            for statement in module.statements:
+                self._keep_unless_secret(statement, on_suspicion=True)
+
+    def changing_modules(self) -> set[str]:
+        """Return the modules whose import may change a value that the model needs."""
+        return {".".join(statement.module.name) for statement in self._changing}
+
+    def variables(self) -> set[tuple[str, str]]:
+        """Return the module and name of each global that the model needs."""
+        return {(".".join(s.module.name), name) for s in self._needed for name in s.binds}
+
+    def refuse_files_beside_the_code(self) -> None:
+        places = [(s.module.file, s.node.lineno) for s in self._needed if "__file__" in s.words]
+        if places and any(_READS_FILES.fullmatch(word) for s in self._needed for word in s.words):
+            file, line = min(places)
+            raise CupolaError(
+                f"The model's code finds a file through __file__ at {file}:{line}, and that file "
+                "would not be stored. Read it in the job, and pass its contents to the adapter."
+            )
 
     def secrets(self) -> set[str]:
         """Return the secrets that are written out in the modules, none of which is stored."""
@@ -88,7 +115,8 @@ class ReachableCode:
 
     def _keep_what_changes_it(self) -> None:
         while found := list(filter(self._may_change_it, self._effects())):
-            self._kept |= self._closure((), self._named, found)
+            self._changing += found
+            self._kept |= self._closure(found, self._named)
 
     def _may_change_it(self, effect: Statement) -> bool:
         reached = self._closure(effect.references_on_import, set())
@@ -98,7 +126,7 @@ class ReachableCode:
             s.binds_mutable or (may_rebind and not s.is_import) for s in reached & self._kept
         )
 
-    def _refuse_secrets(self) -> None:
+    def refuse_secrets(self) -> None:
         places = sorted((s.module.file, line) for s in self._kept for line in s.secrets.values())
         if places:
             raise CupolaError(
@@ -108,32 +136,40 @@ class ReachableCode:
             )
 
     def _keep_what_may_matter(self) -> None:
-        tried: set[Statement] = set()
+        tried: set[Dotted | Statement] = set()
         while True:
-            spelt = {(*s.module.name, word) for s in self._kept for word in s.words_in_strings}
-            candidates = {*self._effects(), *(s for name in spelt for s in self._binding(name))}
-            if not (untried := candidates - self._kept - tried):
+            spelt = {item for statement in self._kept for item in self._spelt_in(statement)}
+            if not (untried := {*self._effects(), *spelt} - self._kept - tried):
                 return
             tried |= untried
-            for candidate in untried:
-                named: set[Dotted] = set()
-                added = self._closure((), named, [candidate], known=self._kept)
-                if not any(statement.secrets for statement in added):
-                    self._kept |= added
-                    self._named |= named
+            for item in untried:
+                is_call = isinstance(item, Statement) and not item.is_definition
+                self._keep_unless_secret(item, on_suspicion=is_call)
 
-    def _binding(self, name: Dotted) -> list[Statement]:
-        return self._modules[name[:-1]].bindings.get(name[-1], [])
+    def _spelt_in(self, statement: Statement) -> Iterator[Dotted | Statement]:
+        module = statement.module
+        for name in statement.names_in_strings:
+            # A word that happens to name a module is no reason to store all of that module.
+            if len(name) == 1 and self._packages.intersection(module.imported_as(name[0])):
+                yield from module.bindings[name[0]]
+            elif module.bindings.get(name[0]) or module.bindings.get("*"):
+                yield (*module.name, *name)
+
+    def _keep_unless_secret(self, item: Dotted | Statement, on_suspicion: bool) -> None:
+        named: set[Dotted] = set()
+        added = self._closure([item], named, known=self._kept)
+        if not any(s.secrets or (on_suspicion and s.may_hold_secret) for s in added):
+            self._kept |= added
+            self._named |= named
 
     def _closure(
         self,
-        names: Iterable[Dotted],
+        start: Iterable[Dotted | Statement],
         named: set[Dotted],
-        statements: Iterable[Statement] = (),
         known: Iterable[Statement] = (),
     ) -> set[Statement]:
         """Return the statements that these lead to, and add the modules on the way to `named`."""
-        waiting: list[Dotted | Statement] = [*names, *statements]
+        waiting: list[Dotted | Statement] = list(start)
         seen: set[Dotted | Statement] = set(known)
         found = set()
         while waiting:

@@ -24,11 +24,15 @@ class _State:
 
 
 class ModelStateWriter(_State):
-    def __init__(self, root: Path, modules: set[str] | None = None) -> None:
+    def __init__(
+        self, root: Path, modules: set[str] | None = None, whole_modules: set[str] | None = None
+    ) -> None:
         super().__init__(root)
         root.mkdir(parents=True, exist_ok=True)
         self.modules = set() if modules is None else modules
         """The modules that the saved state refers to. The user's own are stored with it."""
+        self.whole_modules = set() if whole_modules is None else whole_modules
+        """The modules that the state holds as objects, so that any part of them may be used."""
 
     def open(self, path: LocalPath, mode: str = "wb") -> IO[Any]:
         return self._new_file(path).open(mode)
@@ -47,7 +51,7 @@ class ModelStateWriter(_State):
         return str(self._path(name))
 
     def within(self, name: str) -> "ModelStateWriter":
-        return ModelStateWriter(self._path(name), self.modules)
+        return ModelStateWriter(self._path(name), self.modules, self.whole_modules)
 
     def _new_file(self, name: LocalPath) -> Path:
         self._path(name).parent.mkdir(parents=True, exist_ok=True)

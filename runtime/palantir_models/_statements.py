@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from cupola.core.redaction import known_secrets, redact, secrets_in
+from cupola.core.redaction import certain_secrets_in, known_secrets, redact, secrets_in
 from cupola.core.sources import OWN_PACKAGES, module_name
 from cupola.core.statements import Statement as StatementSyntax
-from cupola.core.statements import split_statements
+from cupola.core.statements import dotted_name, split_statements
 
 Dotted = tuple[str, ...]
 
@@ -23,6 +23,7 @@ _PURE = re.compile(
         |staticmethod|str|tuple|\w*Error|Exception))\b""",
     re.VERBOSE,
 )
+_LOGS_IN = re.compile(r"[A-Z].*|.*(connect|login|auth|client|engine|session).*")
 _IMPORTS_QUIETLY = sys.stdlib_module_names | OWN_PACKAGES
 
 
@@ -62,7 +63,11 @@ class Statement:
     @cached_property
     def references(self) -> set[Dotted]:
         """The dotted names that it may use, each starting with a module's name."""
-        return self._resolve(self._syntax.references) | {(*name, "__name__") for name in self.loads}
+        in_queries = self._names_in_strings(r"(?<!\w)@([\w.]+)")  # As in `df.query("x > @CUT")`.
+        found = self._resolve(self._syntax.references | in_queries)
+        if any(map(_lists_variables, self._syntax.nodes_run_on_import)):
+            found.add(self.module.name)
+        return found | {(*name, "__name__") for name in self.loads}
 
     @cached_property
     def references_on_import(self) -> set[Dotted]:
@@ -70,12 +75,17 @@ class Statement:
         return self._resolve(self._syntax.references_on_import)
 
     @cached_property
-    def words_in_strings(self) -> set[str]:
-        """Text can name a global too, as in `df.query("x > @CUT")` or a quoted annotation."""
-        nodes = list(ast.walk(self.node))
-        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        texts = (_text(node) for node in nodes if node not in docstrings)
-        return {word for text in texts for word in re.findall(r"\w+", text)}
+    def names_in_strings(self) -> set[Dotted]:
+        """Text can name a global too, as in `pandas.eval("x > CUT")` or a quoted annotation."""
+        return self._names_in_strings(r"\w+") | self._names_in_strings(r"\w+(?:\.\w+)+")
+
+    @property
+    def words(self) -> set[str]:
+        return self._syntax.words
+
+    @property
+    def is_definition(self) -> bool:
+        return self._syntax.is_definition
 
     @cached_property
     def has_effects(self) -> bool:
@@ -113,10 +123,27 @@ class Statement:
         for node in ast.walk(self.node):
             for name, value in [("", node), *_named_values(node)]:
                 if isinstance(value, ast.Constant) and (text := _text(value)):
-                    held = secrets_in(name, text, only_certain=True)
+                    held = certain_secrets_in(name, text)
                     held += [secret for secret in known if secret in text]
                     found |= dict.fromkeys(held, value.lineno)
         return found
+
+    @cached_property
+    def may_hold_secret(self) -> bool:
+        """Whether it has text under a secret's name, or in a call such as `Db("me", "text")`."""
+        for node in self._syntax.nodes_run_on_import:
+            if any(secrets_in(name, _text(value)) for name, value in _named_values(node)):
+                return True
+            has_text = isinstance(node, ast.Call) and any(map(_text, node.args))
+            if has_text and _LOGS_IN.fullmatch(dotted_name(node)[-1]) and self._is_effect(node):
+                return True
+        return False
+
+    def _names_in_strings(self, pattern: str) -> set[Dotted]:
+        nodes = self._syntax.nodes
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = (_text(node) for node in nodes if node not in docstrings)
+        return {tuple(name.split(".")) for text in texts for name in re.findall(pattern, text)}
 
     def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
         base: Dotted = ()
@@ -171,6 +198,11 @@ class Statement:
         return isinstance(called, ast.Constant)
 
 
+def _lists_variables(node: ast.AST) -> bool:
+    is_bare_call = isinstance(node, ast.Call) and not node.args
+    return is_bare_call and dotted_name(node) in (("vars",), ("locals",), ("dir",))
+
+
 def _dotted(node: ast.AST) -> Dotted:
     """Return `a.b.c` as a tuple, and an empty one for any other expression."""
     if isinstance(node, ast.Attribute) and (start := _dotted(node.value)):
@@ -216,6 +248,8 @@ def _alternatives(value: ast.expr | None) -> list[ast.expr]:
             return [body, orelse]
         case ast.Tuple(elts=[_, password]):
             return [password]
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            return items
         case ast.Call(func=ast.Attribute(attr="getenv"), args=[_, default]):
             return [default]
     return [value] if value else []

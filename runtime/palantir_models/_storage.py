@@ -23,6 +23,7 @@ from cupola.core.record import RunRecord
 from cupola.core.redaction import is_distinctive, known_secrets, remember_secrets
 from palantir_models._pickled_names import names_in_state
 from palantir_models._state import ModelStateReader, ModelStateWriter
+from palantir_models._state_checks import secret_in_state
 from palantir_models._stored_code import (
     Sources,
     StoredCode,
@@ -30,7 +31,6 @@ from palantir_models._stored_code import (
     read_sources,
     ship_stored_code,
     sources_of,
-    store_code,
 )
 
 FORMAT = 1
@@ -55,6 +55,8 @@ def load_model(folder: Path) -> Any:
     ship_stored_code()
     try:
         kind = _load_class(manifest, folder, code)
+        for module in manifest.get("imports", ()):
+            code.import_module(module)
         # Users' `load` methods declare any of Foundry's three arguments.
         wanted = inspect.signature(kind.load).parameters
         contexts = dict.fromkeys({"container_context", "external_model_context"} & wanted.keys())
@@ -83,7 +85,7 @@ def copy_model(folder: Path, target: Path) -> None:
         training.write_text(
             json.dumps(asdict(RunRecord.from_dict(json.loads(training.read_text()))))
         )
-    _finish(target, manifest, read_sources(folder / "code"))
+    _finish(target, manifest, read_sources(folder / "code"), set(), is_live=False)
 
 
 def verified_manifest(folder: Path) -> dict[str, Any]:
@@ -123,25 +125,32 @@ def _write(adapter: Any, folder: Path) -> None:
         "class": kind.__qualname__,
         "libraries": _library_versions(),
     }
-    _finish(folder, manifest, sources_of(writer.modules))
+    sources = sources_of(writer.modules | writer.whole_modules)
+    _finish(folder, manifest, sources, writer.whole_modules, is_live=True)
 
 
-def _finish(folder: Path, manifest: dict[str, Any], sources: Sources) -> None:
+def _finish(
+    folder: Path, manifest: dict[str, Any], sources: Sources, whole_modules: set[str], is_live: bool
+) -> None:
     """Add the code and the manifest to a folder that holds the state."""
     remember_secrets(os.environ)
     secrets = set(known_secrets())
     if sources:
-        names = [*names_in_state(folder / "state")]
+        from palantir_models._code_selection import select_code
+
+        names = [*names_in_state(folder / "state"), *((module, "") for module in whole_modules)]
         if not (folder / "class.pkl").exists():
             names.append((manifest["module"], manifest["class"]))
-        secrets.update(filter(is_distinctive, store_code(sources, names, folder / "code")))
+        selection = select_code(sources, names, is_live)
+        for file, source in selection.stored.items():
+            (folder / "code" / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "code" / file).write_bytes(source)
+        secrets.update(filter(is_distinctive, selection.secrets))
+        sources, manifest = selection.originals, manifest | {"imports": selection.imports}
     files = {f.relative_to(folder).as_posix(): f for f in sorted(folder.rglob("*")) if f.is_file()}
     for name, file in files.items():
         if not name.startswith("code/") and _holds_any(file, secrets):
-            raise CupolaError(
-                f"The model's file {name} would hold a password, token or key. Keep it out of "
-                "the adapter's arguments and attributes, and read it from os.environ in predict."
-            )
+            raise secret_in_state(f"file {name}")
     checksums = {name: _checksum(file) for name, file in files.items()}
     manifest = manifest | {"originals": originals_of(sources), "files": checksums}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2))

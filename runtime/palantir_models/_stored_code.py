@@ -6,19 +6,23 @@ Once they differ or are gone, the stored ones are imported under a private packa
 
 import ast
 import atexit
+import pkgutil
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from types import ModuleType
 from typing import TypedDict
+from uuid import uuid4
 from zipfile import ZipFile
 
-from cupola.core.sources import SourceIndex, module_name
+from cupola.core.sources import SourceIndex, SourceModule, module_name
+from cupola.core.statements import dotted_name
 
 _PRIVATE = "_cupola_stored_"
 
@@ -39,10 +43,29 @@ def sources_of(modules: Iterable[str]) -> Sources:
     """Return those of the modules that are the user's own, with all that they import."""
     names = set(modules) - {"__main__"}
     private = {name for name in names if name.startswith(_PRIVATE)}
-    sources = {m.relative_path: m.source for m in SourceIndex().reachable_from(names - private)}
+    index, found = SourceIndex(), list[SourceModule]()
+    while (more := index.reachable_from(names - private)) != found:
+        found = more
+        names.update(name for module in found for name in _imported_by_name(module, index))
+    sources = {module.relative_path: module.source for module in found}
     for package in {name.partition(".")[0] for name in private}:
         sources |= {package / file: source for file, source in _installed[package].items()}
     return sources
+
+
+def _imported_by_name(module: SourceModule, index: SourceIndex) -> Iterator[str]:
+    """Yield what the text in a module that calls `import_module` names, or starts the name of."""
+    if b"import_module" not in module.source or not (tree := module.tree):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            relative = node.value.lstrip(".")
+            if not all(part.isidentifier() for part in relative.removesuffix(".").split(".")):
+                continue
+            level = len(node.value) - len(relative)
+            yield (name := module.base_of(ast.ImportFrom(relative, [], level)))
+            if name.endswith(".") and (package := index.find(name[:-1])) and package.is_package:
+                yield from (name + m.name for m in pkgutil.iter_modules([package.path.parent]))
 
 
 def read_sources(folder: Path) -> Sources:
@@ -50,36 +73,36 @@ def read_sources(folder: Path) -> Sources:
 
 
 def originals_of(sources: Sources) -> Originals:
-    ordinary = _by_package(sources)[""]
+    ordinary = by_package(sources)[""]
     return {"files": sorted(file.as_posix() for file in ordinary), "digest": _digest(ordinary)}
 
 
-def store_code(sources: Sources, names: Iterable[tuple[str, str]], folder: Path) -> set[str]:
-    """Write what these classes and functions can reach, and return the secrets that it left out."""
-    from palantir_models._reachable_code import ReachableCode
-
-    roots = {tuple(f"{module}.{name}".split(".")) for module, name in names}
-    secrets = set()
-    for private, group in _by_package(sources).items():
-        own = [root[1:] for root in roots if root[0] == private] if private else roots
-        code = ReachableCode(group, own)
-        secrets |= code.secrets()
-        for file, source in code.sources().items():
-            (folder / private / file).parent.mkdir(parents=True, exist_ok=True)
-            (folder / private / file).write_bytes(source)
-    return secrets
+@contextmanager
+def on_trial(sources: Sources) -> Iterator[str]:
+    """Make the sources importable for a while, under the private package whose name is given."""
+    private = f"{_PRIVATE}trial_{uuid4().hex}"
+    archive = _add_to_path(sources, private)
+    try:
+        yield private
+    finally:
+        sys.path.remove(archive)
+        sys.path_importer_cache.pop(archive, None)
+        Path(archive).unlink()
+        for name in [name for name in sys.modules if name.startswith(private)]:
+            del sys.modules[name]
 
 
 class StoredCode:
     def __init__(self, folder: Path, originals: Originals | None) -> None:
         """With no `originals`, the stored files are whole, as earlier releases wrote them."""
         stored = read_sources(folder)
-        groups = _by_package(stored)
+        self.modules = set(map(module_name, stored))
+        groups = by_package(stored)
         ordinary = groups.pop("")
         self._renamed = {private: _install(group) for private, group in groups.items()}
         if ordinary and not _is_unchanged(originals or originals_of(stored)):
             private = _install(ordinary)
-            self._renamed |= {name: f"{private}.{name}" for name in _packages(ordinary)}
+            self._renamed |= {name: f"{private}.{name}" for name in packages_of(ordinary)}
 
     def name_of(self, module: str) -> str:
         """Return the name under which a module that the model refers to is imported."""
@@ -103,7 +126,7 @@ def ship_stored_code() -> None:
                 sys.path[:] = path
 
 
-def _by_package(sources: Sources) -> dict[str, Sources]:
+def by_package(sources: Sources) -> dict[str, Sources]:
     """Group the sources by private package. The ordinary ones are under the empty name."""
     groups: dict[str, Sources] = defaultdict(dict, {"": {}})
     for file, source in sources.items():
@@ -112,7 +135,7 @@ def _by_package(sources: Sources) -> dict[str, Sources]:
     return groups
 
 
-def _packages(sources: Sources) -> set[str]:
+def packages_of(sources: Sources) -> set[str]:
     return {module_name(file).partition(".")[0] for file in sources}
 
 
@@ -131,20 +154,25 @@ def _is_unchanged(originals: Originals) -> bool:
 def _install(sources: Sources) -> str:
     """Make the sources importable under a package named after their contents."""
     private = _PRIVATE + _digest(sources)[:16]
-    if private in _installed:
-        return private
-    packages = _packages(sources)
+    if private not in _installed:
+        atexit.register(Path(_add_to_path(sources, private)).unlink, missing_ok=True)
+        _installed[private] = sources
+    return private
+
+
+def _add_to_path(sources: Sources, private: str) -> str:
+    packages = packages_of(sources)
     files = {folder / "__init__.py": "" for file in sources for folder in file.parents}
     for file, source in sources.items():
         files[file] = ast.unparse(_Relocate(packages, private).visit(ast.parse(source, file)))
-    with NamedTemporaryFile(prefix=private, suffix=".zip", delete=False) as archive:
-        atexit.register(Path(archive.name).unlink, missing_ok=True)
-        with ZipFile(archive, "w") as zipped:
-            for file, text in files.items():
-                zipped.writestr(f"{private}/{file.as_posix()}", text)
+    with (
+        NamedTemporaryFile(prefix=private, suffix=".zip", delete=False) as archive,
+        ZipFile(archive, "w") as zipped,
+    ):
+        for file, text in files.items():
+            zipped.writestr(f"{private}/{file.as_posix()}", text)
     sys.path.append(archive.name)
-    _installed[private] = sources
-    return private
+    return archive.name
 
 
 class _Relocate(ast.NodeTransformer):
@@ -153,6 +181,28 @@ class _Relocate(ast.NodeTransformer):
     def __init__(self, packages: set[str], private: str) -> None:
         self._packages = packages
         self._private = private
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.func, ast.Call) and dotted_name(node.func)[-1] == "import_module":
+            node.args = [self._relocated(argument) for argument in node.args]
+            for keyword in node.keywords:
+                keyword.value = self._relocated(keyword.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Attribute) and ast.unparse(node.value) == "sys.modules":
+            node.slice = self._relocated(node.slice)
+        return node
+
+    def _relocated(self, name: ast.expr) -> ast.expr:
+        """Wrap an expression that computes a module's name."""
+        if isinstance(name, ast.Starred):
+            return name
+        is_stored = f"f'{{name}}'.partition('.')[0] in {sorted(self._packages)}"
+        rename = f"lambda name: '{self._private}.' + name if {is_stored} else name"
+        return ast.Call(ast.parse(rename, mode="eval").body, [name], [])
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
         if node.level == 0 and (node.module or "").partition(".")[0] in self._packages:

@@ -3,11 +3,14 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import IO, Any, Generic, TypeVar
 
 from cupola.core.errors import CupolaError
 from cupola.core.view import without_globs
 from palantir_models._state import ModelStateReader, ModelStateWriter
+from palantir_models._state_checks import check_pickled, refuse_nested_secrets
 from transforms.api._platform import placeholder
 
 __all__ = [
@@ -36,6 +39,9 @@ TensorflowKerasSerializer = placeholder("TensorflowKerasSerializer", _LEFT_OUT)
 
 T = TypeVar("T")
 
+# A pickle calls these to restore a module.
+_IMPORTERS = {("dill._dill", "_import_module"), ("cloudpickle.cloudpickle", "subimport")}
+
 
 class ModelSerializer(ABC, Generic[T]):
     @abstractmethod
@@ -57,8 +63,11 @@ class DillSerializer(ModelSerializer[Any]):
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         def note_module(_: object, value: object) -> None:
+            check_pickled(value)
             if inspect.isclass(value) or inspect.isfunction(value):
                 writer.modules.add(value.__module__ or "")
+            elif inspect.ismodule(value):
+                writer.whole_modules.add(value.__name__)
 
         with writer.open(self._file) as file:
             self._pickler(file, {"persistent_id": note_module}).dump(obj)  # It sees every object.
@@ -66,9 +75,14 @@ class DillSerializer(ModelSerializer[Any]):
     def deserialize(self, reader: ModelStateReader) -> Any:
         import dill
 
+        def import_stored(importer: Callable[..., Any], module: str, *rest: Any) -> Any:
+            is_stored = module in reader.code.modules
+            return reader.code.import_module(module) if is_stored else importer(module, *rest)
+
         class Unpickler(dill.Unpickler):  # type: ignore[misc]
             def find_class(self, module: str, name: str) -> Any:
-                return super().find_class(reader.code.name_of(module), name)
+                found = super().find_class(reader.code.name_of(module), name)
+                return partial(import_stored, found) if (module, name) in _IMPORTERS else found
 
         with reader.open(self._file) as file:
             return Unpickler(file, ignore=True).load()
@@ -87,6 +101,7 @@ class YamlSerializer(ModelSerializer[Any]):
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         import yaml
 
+        refuse_nested_secrets(obj)
         with writer.open("config.yaml", "w") as file:
             yaml.safe_dump(obj, file, sort_keys=False)
 
@@ -113,6 +128,7 @@ class SparkMLAutoSerializer(ModelSerializer[Any]):
 
 class JsonSerializer(ModelSerializer[Any]):
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        refuse_nested_secrets(obj)
         with writer.open("config.json", "w") as file:
             json.dump(obj, file)
 

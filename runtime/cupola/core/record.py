@@ -8,6 +8,9 @@ from typing import Any
 
 from cupola.core.redaction import redact, redact_data, redact_settings
 
+# Evaluation reads these back. They name columns, even where a password has the same spelling.
+_STRUCTURAL_PARAMS = {"task", "label", "weight", "offset", "group", "time", "validation"}
+
 
 @dataclass
 class RunRecord:
@@ -31,7 +34,8 @@ class RunRecord:
 
     def __post_init__(self) -> None:
         self.name = self.name and redact(self.name)
-        self.params = redact_settings(self.params)
+        structural = {name: self.params[name] for name in _STRUCTURAL_PARAMS & self.params.keys()}
+        self.params = redact_settings(self.params) | structural
         self.notes = redact_data(self.notes)
         self.documents = redact_data(self.documents)
         self.error = self.error and redact(self.error)

@@ -4,12 +4,13 @@ A secret is known by its name, by its place in a URL, header or connection strin
 or because this process was told its value. Time is linear in the length of the text.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 T = TypeVar("T")
 Span = tuple[int, int]
@@ -19,10 +20,12 @@ HIDDEN = "(hidden)"
 # Names are matched as lower-case words with an underscore before and after each.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
-    r"""(passw(or)?ds?|passphrase|passcode|pwd|secrets?|credentials?)_ | _(creds|jwt)_
+    r"""(passw(or)?ds?|passphrase|passcode|pwd|secrets?|credentials?)_
+    | _(creds|jwt|(pg|db|sql|ssh|smtp|ftp)pass)_
     | (api|access|secret|private|account|encryption|signing|subscription|licen[cs]e|master|auth
-        |ssh|sas|hmac)_?key_
-    | (access|auth|api|bearer|refresh|session|security|sas)_?token_ | _azure_sas_
+        |ssh|sas|hmac)_?keys?_
+    | (access|auth|api|bearer|refresh|session|security|sas)_?tokens?_(?!(used|left|total)_)
+    | _azure_sas_
     | (token|_authorization|_auth|_bearer|_cookie|_pass|_pw|_pat|_sas|_sig|_(amz|goog)_signature)_
         ((prod|production|dev|test|staging|old|new|value|header|string|b|v)_)*$""",
     re.VERBOSE,
@@ -40,6 +43,15 @@ _ORDINARY_NAME = re.compile(
         |business|natural|idempotency)_key_$""",
     re.VERBOSE,
 )
+# Under these names, even a plain word is a password.
+_LOGIN_NAME = re.compile(
+    r"""(?P<account>_\w*?(db|database|pg|postgres|sql|redis|oracle|snowflake|jdbc|smtp|ftp|ldap|ssh
+        |proxy|admin|root|svc|service))?_?(passw(or)?d|pwd|passphrase|(?(account)pass|pwd))_""",
+    re.VERBOSE,
+)
+_KEY_NAME = re.compile(r"(_secret|(api|access|secret|private)_?keys?|(access|auth|api)_?token)_$")
+_LABEL = re.compile(r"[A-Za-z]++(?:[_.-](?:[A-Za-z]++|\d{1,4}+[a-z]?))*+|.*\s.*", re.DOTALL)
+_LIST_ITEM = re.compile(r"""["']([^"'\n]++)["'](?!\s*+:)\s*+(?:[,)\]}]|$)""")
 # These are English too, as in "unexpected token: foo" and "pass=2".
 _ENGLISH = {"token", "secret", "secrets", "credential", "credentials", "auth", "pass", "sig", "pat"}
 _READABLE = re.compile(r"(?:[A-Z]?[a-z]++(?:[A-Z][a-z]++)*+(?:ID)?|[A-Z]++)?\d*+")
@@ -59,7 +71,11 @@ _SCHEME = r"(?:(?i:bearer|basic|token|negotiate|apikey)\ )?+"
 # Closing punctuation belongs to the surrounding text, and `;name=` starts the next setting.
 _BARE = r"""(?:(?! [;&,](?:[\w.-]{1,40}|[A-Z][A-Za-z\ ]{1,40})=
     | ["'][,:)\]}] | ["'.,;)\]}]{1,8}(?:\s|$) )\S)*+"""
-_VALUE = re.compile(rf"{_QUOTED} | \{{(?P<braced>(?:\}}\}}|[^}}\n])*+) | {_SCHEME}({_BARE})", re.X)
+_VALUE = re.compile(
+    rf"""{_QUOTED} | \{{(?P<braced>(?:\}}\}}|[^}}\n])*+)
+    | [\[(](?P<listed>\(hidden\)|(?:(?:"[^"\n]*+"|'[^'\n]*+')(?:,\ ?)?+)++) | {_SCHEME}({_BARE})""",
+    re.VERBOSE,
+)
 _QUERY_VALUE = re.compile(r"""((?:(?![.,;)\]]{1,8}(?:\s|$))[^\s&"'<>\\])*+)""")
 _SPACED_VALUE = re.compile(r"""([^;{"'\n]{1,200}+);""")
 _REST_OF_HEADER = re.compile(rf"{_QUOTED} | {_SCHEME}((?:(?![\"'](?:[\s,)}}]|$)).)*+)", re.X)
@@ -83,6 +99,7 @@ _FORMATS = [
         r"Bearer (?=[a-z]*+[A-Z\d_-])([\w.~+/=-]{8,})",
         r"(?:PASSWORD|SECRET|IDENTIFIED BY) '([^'\n]{1,200})'",
         r"%(?:3[BF]|26)(?i:pwd|password|sig|token)%3D((?:(?!%3B|%26)[\w%.+~-])++)",
+        r"[?&]code=(?=[a-z_-]*+[A-Z])(?=[A-Z\d_-]*+[a-z])([\w%+/=-]{16,})",
         r"hooks\.slack\.com/services/([\w/]++)",
         r"(?<![\w-])((?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}|dapi[a-f\d]{32}|hf_[A-Za-z]{34}"
         r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abpr]-|[sr]k_live_|sk-(?=[a-z-]*+[A-Z]))[\w-]{20,}"
@@ -93,6 +110,7 @@ _SHORT_SECRET_HINT = re.compile(r"[=:%'(]|--|Bearer")
 
 # Hiding shorter or commoner values wherever they occur would garble ordinary text.
 _MIN_SECRET_LENGTH = 6
+_MIN_TOKEN_LENGTH = 16
 _PLACEHOLDER = re.compile(
     r"""password|passwd|secret|string|postgres|default|example|changeme|disabled|enabled|required
     | testing | (.)\1* | \$\w+ | \$?\{.*\} | <.*> | \[\w*\] | %\(\w+\)s""",
@@ -140,8 +158,8 @@ def redact_data(value: Any, by_name: bool = True) -> Any:
         return redact(value)
     if isinstance(value, dict):
         return {
-            key: HIDDEN
-            if by_name and isinstance(item, str) and _is_secret_setting(str(key), item)
+            key: _without_text(item)
+            if by_name and _is_secret_setting(str(key), item)
             else redact_data(item, by_name)
             for key, item in value.items()
         }
@@ -150,14 +168,25 @@ def redact_data(value: Any, by_name: bool = True) -> Any:
     return value
 
 
+def _without_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_text(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_text, value))
+    return HIDDEN if isinstance(value, str) else value
+
+
 def remember_secrets(settings: Mapping[str, object]) -> None:
     """Have `redact` hide the secret ones among these values, wherever this process meets them."""
     for name, value in settings.items():
         for secret in secrets_in(name, value):
             # A log is redacted line by line, and libraries quote and escape what they are given.
             lines = [line for line in secret.splitlines() if len(line) > 15 and "-----" not in line]
-            escaped = quote(secret, safe="", errors="replace"), unquote(secret), repr(secret)[1:-1]
-            for form in {secret, *lines, *escaped} - _known_secrets.keys():
+            in_urls = [encode(secret, "", errors="replace") for encode in (quote, quote_plus)]
+            in_urls += [quote(secret, errors="replace"), unquote(secret)]
+            quoted = repr(secret), json.dumps(secret), json.dumps(secret, ensure_ascii=False)
+            forms = {secret, *lines, *in_urls, *(text[1:-1] for text in quoted)}
+            for form in forms - _known_secrets.keys():
                 edge = "" if is_distinctive(form) else r"\b"
                 _known_secrets[form] = re.compile(edge + re.escape(form) + edge)
 
@@ -172,11 +201,8 @@ def is_distinctive(secret: str) -> bool:
     return not re.fullmatch(r"[A-Z]?[a-z_]+|\d{1,11}", secret)
 
 
-def secrets_in(name: str, value: object, only_certain: bool = False) -> list[str]:
-    """Return the secrets that a named value is or holds, leaving out placeholders and paths.
-
-    `only_certain` also leaves out plain words, as in `NULL_TOKEN = "missing"`, but for passwords.
-    """
+def secrets_in(name: str, value: object) -> list[str]:
+    """Return the secrets that a named value is or holds, leaving out placeholders and paths."""
     if not isinstance(value, str | int):
         return []
     text = str(value)
@@ -187,17 +213,34 @@ def secrets_in(name: str, value: object, only_certain: bool = False) -> list[str
         if is_distinctive(secret := text[start:end])
         or (text[start - 1] != " " and text.count(secret) == 1)
     ]
-    if only_certain and _is_identifier(name, text):
-        return found
     is_path = name in ("PWD", "OLDPWD") and text.startswith("/")
     is_path = is_path or bool(_KEY_FILE.fullmatch(text[:4096]))
     is_path = is_path or ("/" in text and os.path.exists(text))  # noqa: PTH110 - it never raises
     if _is_secret_setting(name, value) and not is_path and text.lower() != name.lower():
         found += [text.strip(), re.sub(r"^(Bearer|Basic) ", "", text.strip())]
+        found += filter(is_distinctive, re.findall(r"[^,\s]++", text) if "," in text else ())
+    items = [item for secret in found for item in _LIST_ITEM.findall(secret)]
     return [
         secret
-        for secret in dict.fromkeys(found)
+        for secret in dict.fromkeys([*found, *filter(is_distinctive, items)])
         if len(secret) >= _MIN_SECRET_LENGTH and not _PLACEHOLDER.fullmatch(secret)
+    ]
+
+
+def certain_secrets_in(name: str, text: str) -> list[str]:
+    """Return those of a constant's secrets that cannot well be a label or the name of something.
+
+    Hiding a label by mistake costs little, but refusing a model for one stops its job.
+    """
+    if len(text) < _MIN_SECRET_LENGTH:
+        return []
+    if _is_certain(name, text):
+        return secrets_in(name, text)
+    return [
+        secret
+        for secret in secrets_in("", text)
+        if (_looks_generated(secret) and not _LABEL.fullmatch(secret))
+        or re.search(rf"(?i):{re.escape(secret)}@|(password|pwd)={re.escape(secret)}", text)
     ]
 
 
@@ -228,11 +271,18 @@ def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(_words(name))) and not _ORDINARY_NAME.search(_words(name))
 
 
-def _is_identifier(name: str, text: str) -> bool:
-    """Return whether a constant is likelier a word, or the name of a column or a variable."""
-    if re.search("(?i)passw|pwd|secret", name) or not re.fullmatch(r"[A-Za-z_]+", text):
+def _is_certain(name: str, text: str) -> bool:
+    words = _words(name[-200:])
+    if login := _LOGIN_NAME.fullmatch(words):
+        is_label = _LABEL.fullmatch(text) and not re.fullmatch(r"[a-z]+", text)
+        return bool(login["account"]) or not is_label
+    if not _is_secret_setting(name, text) or _LABEL.fullmatch(text.removeprefix("Bearer ")):
         return False
-    return "_" in text or not is_distinctive(text) or not _is_secret_name(name)
+    if _KEY_NAME.search(words) or (name.isupper() and words.endswith("_password_")):
+        return True
+    is_mixed = all(re.search(kind, text) for kind in ("[a-z]", "[A-Z]", r"\d"))
+    is_long = len(text) >= _MIN_TOKEN_LENGTH and _is_secret_name(name[-200:])
+    return (is_mixed or is_long) and _looks_generated(text.removeprefix("Bearer "))
 
 
 def _looks_generated(value: str) -> bool:

@@ -209,6 +209,10 @@ def _names_bound(roots: list[ast.AST]) -> set[str]:
             names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(_name_bound_by(node))
+        elif isinstance(node, _Comprehension):  # Its `:=` binds in the enclosing scope.
+            names.update(n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr))
+        elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
+            names.add(node.name)
         elif isinstance(node, ast.Global):
             declared_global.update(node.names)
     return names - declared_global
