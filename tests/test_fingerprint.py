@@ -47,6 +47,9 @@ def reading(expression, text):
 NOTICED = {
     "a computed file name": Case('(HERE / ("%s.%s" % ("a", "b"))).read_text()', "", {"a.b": "@"}),
     "a hidden file": Case('open("src/PKG/.env").read()', "", {".env": "@"}),
+    "a file's size": Case(
+        'sum(e.stat().st_size for e in os.scandir(HERE / "s"))', "", {"s/@": "a"}
+    ),
     "a file outside": Case('open("../PKG.txt").read()', "", {"../../../PKG.txt": "@"}),
     "a new file in a folder": Case('len(os.listdir(HERE / "q"))', "", {"q/@": ""}),
     "whether a file exists": Case("1 + (HERE / str(1 + 1)).exists()", "", {"@": ""}),
@@ -147,6 +150,33 @@ NOTICED = {
         'import multiprocessing\ndef read(): return (HERE / "f").read_text()',
         {"f": "@"},
     ),
+    "a table that DuckDB finds among the variables": Case(
+        "total()",
+        "import duckdb\nT = pa.table({'a': [@]})\n"
+        "def total():\n rows = T\n return duckdb.sql('select sum(a) from rows').fetchall()[0][0]",
+    ),
+    "a file read in a spawned process": Case(
+        'multiprocessing.get_context("spawn").Pool(1).apply(h.read)',
+        "import multiprocessing\nfrom . import h",
+        {"h.py": "def read(): return open(__file__[:-3]).read()", "h": "@"},
+    ),
+    "a module that appears": Case(
+        "1 + found()",
+        "def found():\n try: return bool(importlib.import_module(f'{__package__}.m2'))\n"
+        " except ImportError: return 0",
+        {"m@.py": ""},
+    ),
+    "an object that a library changed on import": Case(
+        "PARSER.getint('a', 'b')",
+        "import configparser\nPARSER = configparser.ConfigParser()\n"
+        "SEEN = [PARSER.read_dict({'a': {'b': @}})]",
+    ),
+    "an object that another module decorates with": Case(
+        "ENV.from_string('{{ 0 | f }}').render()",
+        "from .settings import ENV",
+        settings("import jinja2\nENV = jinja2.Environment()\ndef add(f): ENV.filters['f'] = f")
+        | {"f.py": "import transforms\nfrom .settings import add\n@add\ndef f(_): return @"},
+    ),
     "a subclass in another module": Case(
         "settings.A.__subclasses__()[0].x",
         "from . import settings",
@@ -166,6 +196,11 @@ IGNORED = {
         "X", "from .settings import X, Y", settings("X = 1\nY = @")
     ),
     "another constant beside the job": Case("X", "X = 1\nY = {'a': @}"),
+    "another constant from a helper": reading(
+        "settings.X",
+        "def env(name): return os.getenv(name, '1')\nX, Z = env('UNSET'), 0\nY = env('N')",
+    ),
+    "another constant in a branch": reading("settings.X", "X = 1\nif X: Y = @\nelse: Y = None"),
     "another function": reading("settings.f()", "def f(): return 1\ndef g(): return @"),
     "a variable behind another constant": reading("settings.X", f"X = 1\nY = {N}"),
     "the time in another constant": reading("settings.X", "X = 1\nNOW = datetime.datetime.now()"),
@@ -353,17 +388,20 @@ ON_SPARK = """
         spark = ctx.spark_session
         views = str([table.name for table in spark.catalog.listTables()])
         spark.range(1).createTempView("left")
+        hadoop = spark.sparkContext._jsc.hadoopConfiguration()
+        assert not hadoop.get("left")
         counted = spark.sparkContext.accumulator(0)
         spark.sparkContext.parallelize([1, 2], 1).foreach(counted.add)
         return spark.range(1, numPartitions=1).select(
             F.concat(F.udf(helper.visit)(), F.lit(f" {views} {counted.value}")).alias("v")
         )
 
-    first = transform_df(Output("/first"))(look_and_spoil)
+    first = transform_df(Output("/first"), lookup=Input("/lookup"))(look_and_spoil)
     second = transform_df(Output("/second"), first=Input("/first"))(look_and_spoil)
 
     @transform_df(Output("/lookup"))
     def lookup(ctx):
+        ctx.spark_session.sparkContext._jsc.hadoopConfiguration().set("left", "behind")
         return ctx.spark_session.read.parquet(os.path.join("tables", "a" + "b"))
 """
 VISITS = """
@@ -374,6 +412,7 @@ VISITS = """
 """
 
 
+@pytest.mark.slow
 def test_sparks_workers_start_clean_and_their_reads_are_recorded(repo):
     repo.root = repo.root.with_name("plain")  # Spark would read the usual name as a pattern.
     repo.write("jobs.py", ON_SPARK)
@@ -387,7 +426,6 @@ def test_sparks_workers_start_clean_and_their_reads_are_recorded(repo):
     repo.write("rates", "2")
     pq.write_table(pa.table({"v": [2]}), table / "2")
     jobs = repo.build("--dry-run")
-    assert [jobs[alias]["reason"] for alias in ("/first", "/lookup")] == [
-        "rates changed",
-        "tables/ab changed",
-    ]
+    assert jobs["/lookup"]["reason"] == "tables/ab changed"
+    (table / "2").unlink()
+    assert repo.build("--dry-run")["/first"]["reason"] == "rates changed"

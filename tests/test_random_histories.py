@@ -199,3 +199,24 @@ def test_a_full_run_adds_to_its_output_if_told_to_but_never_repeats_rows(workspa
     with pytest.raises(CupolaError, match="adding to /all would repeat its rows"):
         workspace.build(keeping(2))
     assert workspace.dataset("/all").pandas()["n"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        ([{"a": "/a"}, {"a": "/copy", "old": "/a"}], [1, 1]),
+        ([{"a": "/a", "b": "/b"}, {"a": "/a"}, {"a": "/a", "b": "/b"}], [1, 2]),
+        ([{"a": "/a", "b": "/b"}, {"b": "/b"}, {"b": "/b", "c": "/copy"}], [1, 2]),
+        ([{"a": "/a"}, {"renamed": "/a"}, {"renamed": "/a", "b": "/b"}], [1, 2]),
+    ],
+)
+def test_editing_the_inputs_never_repeats_rows(workspace, edits, expected):
+    def union(out, **inputs):
+        out.write_table(pd.concat(rows.pandas() for rows in inputs.values()))
+
+    for alias, number in {"/a": 1, "/copy": 1, "/b": 2}.items():
+        workspace.put(alias, pd.DataFrame({"n": [number]}))
+    for paths in edits:
+        inputs = {name: Input(path) for name, path in paths.items()}
+        workspace.build(incremental()(transform.using(out=Output("/all"), **inputs)(union)))
+    assert sorted(workspace.dataset("/all").pandas()["n"]) == expected

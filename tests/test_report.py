@@ -308,7 +308,7 @@ def test_a_model_shows_its_training_and_its_drift(built, report, visit):
     rows = cells(shown.locator(".drift"))
     assert [row[:2] for row in rows] == [[name, f"{shift:.3f}"] for name, shift in shifts.items()]
     assert [(row[0], row[3]) for row in rows[:2]] == [("b", "changed"), (shifts.index[1], "stable")]
-    assert "'c': 600 null and 0 unseen in 600 rows" in shown.inner_text()
+    assert "'c': 480 null and 0 unseen in 600 rows" in shown.inner_text()
     assert "would run its code" in section(page, "/own").inner_text()
     assert not (built.root / "loaded").exists()
 

@@ -21,7 +21,7 @@ def path_digest(path: str | Path, by_content: bool = True) -> str:
     try:
         facts = os.stat(path)  # noqa: PTH116 - it is called for every file that a job opens
         if stat.S_ISDIR(facts.st_mode):
-            return FOLDER
+            return text_digest(f"{Path(path).readlink()}") if Path(path).is_symlink() else FOLDER
         if not stat.S_ISREG(facts.st_mode):
             return "special"  # Reading a pipe would take what the job is to read.
         if facts.st_size > _MAX_BYTES_HASHED or not by_content:

@@ -1,7 +1,7 @@
 """Whether an incremental transform may go on from its last run, and from which versions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Head, JobRecord, Link, Version
@@ -22,6 +22,8 @@ class Continuation:
     """Rows that this run goes on from carry the version of the model that scored them."""
     reads_rows_again: bool = False
     """It is a full run, and its inputs still hold rows that the last run read."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """The kind of each former input whose rows the outputs still hold, by its alias."""
 
     @property
     def mode(self) -> str:
@@ -77,11 +79,12 @@ def continuation(
         )
     rereads = bool(why_full) and (bool(redeclared) or _share_rows(seen, chains, catalog))
     seen = {} if why_full else seen
+    dropped = _dropped_inputs(inputs, last) if last and not why_full else {}
     read = dict(inputs)
     for name, chain in chains.items():
         if limit := transform.inputs[name].transaction_limit:
             read[name] = catalog.version_by_id(_end_of_batch(chain, seen.get(name), limit).id)
-    return Continuation(read, seen, why_full, keeps_history and not why_full, rereads)
+    return Continuation(read, seen, why_full, keeps_history and not why_full, rereads, dropped)
 
 
 def _has_history(
@@ -184,20 +187,30 @@ def _why_redeclared(
     for param in transform.outputs.values():
         if param.kind == "dataset" and param.alias not in heads and not only_accumulates(transform):
             return f"{param.alias} is a new output"
+    earlier, dropped = _by_argument(last), _dropped_inputs(inputs, last)
+    exempt = {*seen, *transform.incremental.snapshot_inputs}
+    for name, version in inputs.items():
+        if name in exempt or (version.kind == "model" and last.details.get("stamps_versions")):
+            continue
+        replaced = [alias for alias, kind in dropped.items() if kind == version.kind]
+        if name in earlier and name not in last.details.get("snapshot_inputs", ()):
+            replaced.insert(0, earlier[name].alias)
+        if version.alias in replaced:
+            return f"it reads {version.alias} again"
+        if replaced:
+            return f"it reads {version.alias} in place of {replaced[0]}"
+    return None
+
+
+def _dropped_inputs(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, str]:
+    """List what earlier runs read incrementally, and the transform has since stopped reading."""
     still_read = {version.resource_id for version in inputs.values()}
-    dropped = [
-        version
+    return dict(last.details.get("dropped_inputs", {})) | {
+        version.alias: version.kind
         for name, version in _by_argument(last).items()
         if version.resource_id not in still_read
         and name not in last.details.get("snapshot_inputs", ())
-    ]
-    exempt = {*seen, *transform.incremental.snapshot_inputs}
-    for name in [name for name in inputs if name not in exempt]:
-        is_history = inputs[name].kind == "model" and last.details.get("stamps_versions")
-        replaced = [version for version in dropped if version.kind == inputs[name].kind]
-        if replaced and not is_history:
-            return f"it reads {inputs[name].alias} in place of {replaced[0].alias}"
-    return None
+    }
 
 
 def _end_of_batch(chain: list[Link], seen: Version | None, limit: int) -> Link:

@@ -18,6 +18,7 @@ from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.spark_workers import WorkerPool
+from cupola.engine.dependencies.subprocesses import SharedRecording
 from cupola.engine.dependencies.verification import JobVerifier, changed_meanwhile
 from cupola.engine.execute import execute
 from cupola.engine.orders import Outcome, Request
@@ -54,8 +55,10 @@ def run_job(
     surroundings = Surroundings(repository.root.resolve(), request.environment)
     workers = WorkerPool(scratch)
     recorder = Recorder(surroundings, (f"{request.storage.parent}/", f"{scratch}/"), workers.record)
+    shared = SharedRecording.of(recorder, repository.source_roots)
+    shared.pass_to_spawned_processes()
     if spark:
-        spark.sparkContext.environment |= workers.environment(recorder, repository.source_roots)
+        spark.sparkContext.environment |= workers.environment(shared)
     with recording(recorder):
         logic = _import_job(request, repository, recorder)
         outcome = execute(logic.transform, request.order, spark)

@@ -55,6 +55,22 @@ def close_session(spark: SparkSession) -> None:
             rdd.unpersist(False)
 
 
+def shared_state(spark: SparkSession) -> object:
+    """Describe what a job can leave in the JVM that cannot be dropped, so as to notice that."""
+    context: Any = spark.sparkContext
+    if not context._jsc:
+        return None  # The job stopped it, and the next one starts anew.
+    hadoop = context._jsc.hadoopConfiguration()
+    explicit = hadoop.getClass().getDeclaredMethod("getOverlay", None)
+    explicit.setAccessible(True)
+    files = [file for file in context.listFiles if "cupola" not in file.rpartition("/")[2]]
+    state = [explicit.invoke(hadoop, None).toString(), files, context._jsc.sc().listJars().size()]
+    if spark.conf.get("spark.sql.catalogImplementation") == "in-memory":
+        catalog = spark._jsparkSession.sharedState().externalCatalog()
+        state += [catalog.listDatabases().size(), catalog.listTables("default").size()]
+    return state
+
+
 def disconnect() -> Any:
     """Set aside the worker's connection to the JVM, which a forked process must not use."""
     inherited: Any = SparkContext._gateway

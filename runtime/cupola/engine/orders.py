@@ -65,6 +65,8 @@ class Outcome:
     stamps_versions: bool = False
     fingerprint: dict[str, Any] = field(default_factory=dict)
     """Of the code that ran and of what it read, made in the job's own process."""
+    has_changed_jvm: bool = False
+    """The job left tables, files or Hadoop settings in its JVM, so no other job may use that."""
 
 
 @dataclass(frozen=True)

@@ -98,17 +98,18 @@ class ChildRunner:
             return False
 
     def run(self, job: Job, order: Order) -> Outcome:
-        child = self._take(job)
+        child, is_reusable = self._take(job), False
         try:
             outcome = child.run(job, order, self._on_print)
-        except BaseException:
+            is_reusable = not outcome.has_changed_jvm
+        finally:
             # Before its staged files are removed. A failure can also leave the JVM unusable.
-            child.finish(self._on_archiving)
+            if not is_reusable:
+                child.finish(self._on_archiving)
             with self._changing:
                 del self._busy[job]
-            raise
-        with self._changing:
-            self._idle.append(self._busy.pop(job))
+                if is_reusable:
+                    self._idle.append(child)
         if self._is_stopped:
             self.stop()
         return outcome

@@ -200,6 +200,7 @@ def _details(job: Job, run: Continuation, outcome: Outcome) -> dict[str, Any]:
         "inputs": {name: version.id for name, version in run.inputs.items()},
         "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
         "snapshot_inputs": transform.incremental.snapshot_inputs if transform.incremental else [],
+        "dropped_inputs": run.dropped,
         "stamps_versions": outcome.stamps_versions or run.keeps_history,
         "parameters": redact_settings(job.parameters),
         "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],

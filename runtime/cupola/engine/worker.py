@@ -18,9 +18,8 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from importlib import import_module
 from multiprocessing import Pipe
@@ -36,8 +35,6 @@ from cupola.engine.orders import Outcome, Request, Signal, as_job_failure, ended
 from cupola.engine.repository import Repository
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
     from cupola.engine.jvm import Jvm
 
 # Importing these starts nothing that a fork would break, so later jobs inherit them ready.
@@ -150,29 +147,29 @@ class Worker:
         from cupola.engine.job_process import NeedsAllModules, run_job
 
         try:
-            with self._session(request) as spark, redirect_stdout(_Relay(self)):
-                return run_job(request, self._repository, spark, self._scratch)
+            with redirect_stdout(_Relay(self)):
+                if not self._jvm:
+                    return run_job(request, self._repository, None, self._scratch)
+                return self._run_beside_jvm(request, self._jvm)
         except NeedsAllModules:
             return Signal.NEEDS_ALL_MODULES
         except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    @contextmanager
-    def _session(self, request: Request) -> Iterator[SparkSession | None]:
+    def _run_beside_jvm(self, request: Request, jvm: Jvm) -> Outcome:
         """Spark starts before the user's code loads, since that code may ask for a session."""
-        if not self._jvm:
-            yield None
-            return
-        from cupola.engine.job_session import close_session, disconnect, open_session
+        from cupola.engine.job_process import run_job
+        from cupola.engine.job_session import close_session, disconnect, open_session, shared_state
 
         if not request.jvm:
             disconnect()
-            yield None
-            return
+            return run_job(request, self._repository, None, self._scratch)
         is_local = is_one_jvm(request.jvm["spark.master"])
-        spark = open_session(self._jvm, self._repository.source_roots, request.storage, is_local)
-        yield spark
+        spark = open_session(jvm, self._repository.source_roots, request.storage, is_local)
+        before = shared_state(spark)
+        outcome = run_job(request, self._repository, spark, self._scratch)
         close_session(spark)
+        return replace(outcome, has_changed_jvm=shared_state(spark) not in (before, None))
 
     def _failure(self, error: BaseException) -> CupolaError:
         with suppress(OSError):  # The log may be on the disk that is full.

@@ -16,30 +16,13 @@ _MACHINERY = (
     "inspect",
 )
 # These read only what their caller names, so a read through them is the caller's own.
-_INTERMEDIARIES = frozenset(
-    [
-        "os",
-        "posixpath",
-        "genericpath",
-        "pathlib",
-        "glob",
-        "io",
-        "codecs",
-        "shutil",
-        "gzip",
-        "configparser",
-        "runpy",
-        "string",
-        "collections",
-        "_collections_abc",
-        "decouple",
-        "dynaconf",
-        "environs",
-        "omegaconf",
-        "pydantic",
-        "pydantic_settings",
-    ]
-)
+_INTERMEDIARIES = {
+    *("_collections_abc", "codecs", "collections", "configparser", "genericpath", "glob", "gzip"),
+    *("importlib", "io", "os", "pathlib", "pkgutil", "posixpath", "runpy", "shutil", "string"),
+    *("decouple", "dynaconf", "environs", "jinja2", "omegaconf", "pydantic", "pydantic_settings"),
+    *("numpy", "pandas"),
+    "",  # A compiled template belongs to no module.
+}
 _SYSTEM_FOLDERS = (
     "/usr/",
     "/etc/",
@@ -52,17 +35,19 @@ _SYSTEM_FOLDERS = (
 
 
 class Origin(NamedTuple):
-    """The top-level statement that read something while its module was imported."""
+    """A line of the user's that was running when something was read during an import."""
 
     file: str
     line: int
+    is_in_function: bool
 
 
 class Caller(NamedTuple):
     is_user: bool
     """The user's own code is reading, and not a library that it called."""
     is_cupola: bool
-    origin: Origin | None
+    origins: frozenset[Origin | None]
+    """None stands for a read outside any import."""
 
 
 def is_jobs_own_read(path: str, is_inside: bool, caller: Caller, was_opened: bool) -> bool:
@@ -84,13 +69,25 @@ def find_caller(is_import: bool = False) -> Caller | None:
     while frame:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if is_user_file(code.co_filename):
-            is_top_level = code.co_name == "<module>"
-            origin = Origin(code.co_filename, frame.f_lineno) if is_top_level else None
-            return Caller(is_direct, is_cupola, origin)
-        if module.startswith(_MACHINERY) and not is_import:
+            return Caller(is_direct, is_cupola, _origins(frame))
+        # A loader also reads a package's data files, for whoever asks it.
+        if module.startswith(_MACHINERY) and not is_import and code.co_name != "get_data":
             return None
         package = module.partition(".")[0]
         is_direct = is_direct and package in _INTERMEDIARIES
         is_cupola = is_cupola or package in (*OWN_PACKAGES, "pyspark")
         frame = frame.f_back
-    return Caller(False, is_cupola, None)  # A library's function, in a thread of its own.
+    return Caller(False, is_cupola, frozenset([None]))  # A library's function, in its own thread.
+
+
+def _origins(frame: FrameType | None) -> frozenset[Origin | None]:
+    """List the user's lines on the stack, up to the top level of a module being imported."""
+    origins = []
+    while frame:
+        file, name = frame.f_code.co_filename, frame.f_code.co_name
+        if is_user_file(file):
+            origins.append(Origin(file, frame.f_lineno, is_in_function=name != "<module>"))
+            if name == "<module>":
+                return frozenset(origins)
+        frame = frame.f_back
+    return frozenset([None])

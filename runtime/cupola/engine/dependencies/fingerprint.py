@@ -29,7 +29,7 @@ Fingerprint = dict[str, Any]
 """As it is stored: `version`, `parts` and `reads`. A part that is None is not compared."""
 
 _PROFILES = "its profiles"
-_READS_FILES = re.compile(r"open|(read|scan|load)(_\w+)?|r?glob|iterdir|listdir|walk|run_path")
+_READS_FILES = re.compile(r"open|(read|scan|load)(_\w+)?|r?glob|iterdir|listdir|walk")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -118,20 +118,13 @@ class Logic:
         root, words = self.fingerprinter.surroundings.root, self.reachable.words
         reads = [Read("file", name) for name in stored["parts"] if not name.endswith(".py")]
         reads = [read for read in reads if (root / read.name).is_file()]
-        if self.reachable.reads_any_module or any(map(_READS_FILES.fullmatch, words)):
-            reads += self._files_it_may_read(root)
+        runs_code = self.reachable.reads_any_module or "import_module" in words
+        if runs_code or any(map(_READS_FILES.fullmatch, words)):
+            reads += _files_that_may_be_read(root, runs_code)
         if words & {"environ", "getenv"}:
             names = filter(_VARIABLE_NAME.fullmatch, self.reachable.strings)
             reads += [Read("variable", name) for name in names]
         return self.fingerprint({read: self.fingerprinter.digest(read) for read in reads})
-
-    def _files_it_may_read(self, root: Path) -> list[Read]:
-        runs_code = self.reachable.reads_any_module or "run_path" in self.reachable.words
-        return [
-            Read("file", file.relative_to(root).as_posix())
-            for file in files_under(root, with_hidden=True)
-            if file.suffix != ".md" and (file.suffix != ".py" or runs_code)
-        ]
 
     def _parts_of_version_1(self) -> dict[str, str]:
         code = self.fingerprinter.version_1.code_parts(self.transform)
@@ -148,6 +141,14 @@ class Logic:
         params = {**self.transform.inputs, **self.transform.outputs}
         declared = {name: (p.alias, p.version, repr(p.checks)) for name, p in params.items()}
         return [declared, repr(self.transform.incremental)]
+
+
+def _files_that_may_be_read(root: Path, with_code: bool) -> list[Read]:
+    return [
+        Read("file", file.relative_to(root).as_posix())
+        for file in files_under(root, with_hidden=True)
+        if file.suffix not in (".md", ".log") and (file.suffix != ".py" or with_code)
+    ]
 
 
 def changed_parts(

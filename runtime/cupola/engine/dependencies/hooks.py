@@ -5,7 +5,8 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
+from importlib import _bootstrap
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
 def _record(note: Callable[..., None], *arguments: Any) -> None:
     """Call a method of the active recorder, which must not fail the job or record itself."""
     if recorder := _active:
-        with recorder.paused() as was_recording, suppress(OSError, ValueError):
+        with recorder.paused() as was_recording, suppress(OSError, ValueError, ImportError):
             if was_recording:
                 note(recorder, *arguments)
 
@@ -65,8 +66,9 @@ def _on_rename(recorder: Recorder, source: object, target: object, *_: object) -
 def _on_database(recorder: Recorder, path: object) -> None:
     name = os.fsdecode(path).removeprefix("file:").partition("?")[0]  # type: ignore[arg-type]
     if name and name != ":memory:":
-        recorder.note_path("file", name)
-        recorder.note_write(name)
+        for file in (name, f"{name}-wal"):
+            recorder.note_path("file", file)
+            recorder.note_write(file)
 
 
 def _on_command(recorder: Recorder, arguments: Any) -> None:
@@ -90,7 +92,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "subprocess.Popen": lambda recorder, _, arguments, *__: _on_command(recorder, arguments),
     "sqlite3.connect": _on_database,
     "ctypes.dlopen": lambda recorder, path: recorder.note_path("file", path, was_opened=False),
-    "pickle.find_class": lambda recorder, module, _: recorder.unpickled_from.add(module),
+    "pickle.find_class": lambda recorder, module, _: recorder.looked_up.add(module),
     COMPILE_EVENT: lambda recorder, path: recorder.note_path("module", path),
 }
 
@@ -112,7 +114,7 @@ def _on_native_call(path: str, is_writing: bool) -> None:
 
 @contextmanager
 def _watching_os() -> Iterator[None]:
-    """Wrap what raises no audit event: asking whether a file exists, and the environment."""
+    """Wrap what raises no audit event: `os.stat`, `import_module` and the environment."""
     environ: Any = type(os.environ)
 
     def stat(path: object, *_: object, dir_fd: int | None = None, **__: object) -> None:
@@ -121,6 +123,7 @@ def _watching_os() -> Iterator[None]:
 
     watchers: list[tuple[Any, str, Callable[..., None]]] = [
         *((os, name, stat) for name in ("stat", "lstat", "access")),
+        (_bootstrap, "_gcd_import", partial(_record, Recorder.note_lookup)),
         (environ, "__getitem__", lambda _, key: _record(Recorder.note_variable, os.fsdecode(key))),
         (environ, "__iter__", lambda _: _record(Recorder.note_variable, None)),
     ]

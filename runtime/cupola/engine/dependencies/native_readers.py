@@ -1,12 +1,13 @@
 """Seeing the paths that are given to libraries which open files outside Python."""
 
+import glob
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from functools import wraps
+from functools import partial, wraps
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FunctionType, ModuleType
@@ -32,7 +33,11 @@ _FUNCTIONS = {
         "ParquetFile.__init__",
         "ParquetDataset.__init__",
     ],
-    "polars": ["(read|scan)_\\w+", f"DataFrame.{_POLARS_WRITERS}", f"LazyFrame.{_POLARS_WRITERS}"],
+    "polars": [
+        "(read|scan)_(?!database)\\w+",
+        f"DataFrame.{_POLARS_WRITERS}",
+        f"LazyFrame.{_POLARS_WRITERS}",
+    ],
     "duckdb": [f"connect|{_DUCKDB}", f"DuckDBPyConnection.{_DUCKDB}"],
     "deltalake": ["DeltaTable.__init__"],
     "xgboost": ["Booster.load_model", "DMatrix.__init__"],
@@ -40,17 +45,19 @@ _FUNCTIONS = {
     "pyspark": ["SparkContext.textFile|wholeTextFiles|binaryFiles|addFile|addPyFile"],
     "pyspark.ml.util": ["MLReadable.load"],
     "pyspark.sql": [
-        "DataFrameReader.load|csv|json|parquet|text|orc|xml|option",
+        "DataFrameReader.load|csv|json|parquet|text|orc|xml|options?",
         "DataFrameWriter.save|csv|json|parquet|text|orc|xml",
         "SparkSession.sql",
     ],
 }
 _WRITES = re.compile(r"DataFrameWriter|write_|sink_|connect$")
 _TAKES_SQL = {"sql", "query", "from_query", "execute"}
-_PATH_ARGUMENTS = {"path", "paths", "source", "where", "file", "model_file", "database", "query"}
+_PATH_ARGUMENT = re.compile(r"(\w+_)?(paths?|file|uri|source|where|database|query|param(eter)?s)")
 _QUOTED_PATH = re.compile(r"""['"`]([^'"`\n]*[./][^'"`\n]*)['"`]""")
+_NO_LOCAL_PATH = re.compile(r"^\w{2,}:|^:memory:|\n")
 _SQL_TARGET = re.compile(r"\bTO\s+'([^']+)'", re.IGNORECASE)
 _MAX_PATH_LENGTH = 4096
+_CALL = compile("__call()", "<cupola>", "eval")
 
 _on_path: OnPath | None = None
 _originals: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -120,9 +127,17 @@ def _watched(function: Any, owner: Any, name: str, is_method: bool) -> Callable[
 
     @wraps(function)
     def watched(*arguments: Any, **options: Any) -> Any:
-        given = [*arguments[is_method:], *(v for k, v in options.items() if k in _PATH_ARGUMENTS)]
+        given = [
+            *arguments[is_method:],
+            *(v for k, v in options.items() if _PATH_ARGUMENT.fullmatch(k)),
+        ]
         _tell(name, given, is_writing)
-        return function(*arguments, **options)
+        if name not in _TAKES_SQL:
+            return function(*arguments, **options)
+        # DuckDB looks for a table among the variables of the frame that calls it.
+        caller = sys._getframe(1)
+        call = {"__call": partial(function, *arguments, **options)}
+        return eval(_CALL, caller.f_globals, {**caller.f_locals, **call})
 
     _originals[watched] = function
     if not is_method:  # So that it pickles as a reference, as the original does.
@@ -152,15 +167,18 @@ def _tell(function: str, given: list[Any], is_writing: bool) -> None:
 def _paths(values: Sequence[Any]) -> Iterator[str]:
     """List the local paths among these arguments."""
     for value in values:
-        for item in value if isinstance(value, list | tuple) else [value]:
+        items = list(value.values()) if isinstance(value, dict) else value
+        for item in items if isinstance(items, list | tuple) else [items]:
             if isinstance(item, str | os.PathLike) and isinstance(path := os.fspath(item), str):
                 path = re.sub(r"^file:(//)?", "", path)
-                if 0 < len(path) <= _MAX_PATH_LENGTH and not re.search(r"://|^:memory:|\n", path):
+                if 0 < len(path) <= _MAX_PATH_LENGTH and not _NO_LOCAL_PATH.search(path):
                     yield os.path.expanduser(re.sub(r"\\(.)", r"\1", path))  # noqa: PTH111
 
 
 def _is_known_path(text: str) -> bool:
-    """Most quoted texts in SQL are no paths. One that is must name a file, or files of a type."""
+    """Tell a path from the other quoted texts in SQL, by whether there is such a file."""
     path = next(_paths([text]), "")
+    if not re.search(r"\w", path) or ".*" in path:  # That is a regular expression.
+        return False
     is_there = os.path.exists(path)  # noqa: PTH110 - it may be too long for a path
-    return bool(re.search(r"\w", path) and (is_there or re.search(r"\*.*\.\w+$", path)))
+    return is_there or any(glob.iglob(path, recursive=True))  # noqa: PTH207

@@ -8,9 +8,11 @@ takes the whole module.
 import ast
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -24,7 +26,7 @@ from cupola.core.statements import (
     syntax_of,
     whole_module_digest,
 )
-from cupola.engine.dependencies.import_effects import Module, has_effects, is_setup
+from cupola.engine.dependencies.import_effects import Module, changed_objects, has_effects, is_setup
 from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module
 from transforms.api import Transform
 
@@ -32,7 +34,7 @@ DEFINITION = "its definition"
 TODAY = "the date"
 
 _READS_OWN_GLOBALS = {"globals", "locals", "eval", "exec"}
-_READS_ANY_MODULE = {"import_module", "__import__", "modules", "__globals__", "resolve_name"}
+_READS_ANY_MODULE = {"__import__", "modules", "__globals__", "resolve_name"}
 _READS_ANY_MODULE |= {"exec", "exec_module", "run_module", "run_path"}
 _READS_DOCSTRINGS = {"__doc__", "getdoc", "getsource", "getsourcelines"}
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -130,14 +132,27 @@ class CodeGraph:
 
     def setup_modules(self) -> list[str]:
         """Name the imported modules that set a library's options, or set a pipeline up."""
-        modules = filter(None, map(self.module_named, list(sys.modules)))
-        compiled = (module for module in modules if str(module.source.path) in imported_sources)
-        return [module.name for module in compiled if is_setup(module)]
+        return [module.name for module in self._imported() if is_setup(module)]
 
     def module_named(self, name: str) -> Module | None:
         """Return a module of the user's, if it has been imported."""
         loaded = sys.modules.get(name)
         return self._module_of(vars(loaded)) if is_user_module(loaded) else None
+
+    def _imported(self) -> list[Module]:
+        modules = filter(None, map(self.module_named, list(sys.modules)))
+        return [module for module in modules if str(module.source.path) in imported_sources]
+
+    @cached_property
+    def _changing(self) -> dict[int, list[_Code]]:
+        """Map the id of each variable's object to the statements that change it on import."""
+        found = defaultdict(list)
+        for module in self._imported():
+            for statement in module.syntax.statements:
+                for value in changed_objects(module, statement):
+                    if not callable(value):
+                        found[id(value)].append(_Code(module, statement))
+        return found
 
     def _follow(self, start: _Edges, found: Reachable, seen: set[_Node]) -> list[type]:
         waiting, classes = [start], []
@@ -192,11 +207,7 @@ class CodeGraph:
         edges = _Edges([_Import(module)], strings=statement.strings)
         for reference in statement.references:
             edges.nodes += self._resolve(module, reference)
-        # DuckDB's SQL and pandas' `query` read variables that only a string names.
-        for word in {word for text in statement.strings for word in _WORD.findall(text)}:
-            value = module.variables.get(word, ModuleType(""))
-            if not callable(value) and not isinstance(value, ModuleType) and word[:2] != "__":
-                edges.nodes.append(_Variable(module, word))
+        edges.nodes += (_Variable(module, name) for name in _named_in_text(module, statement))
         if any(reference[0] in _READS_OWN_GLOBALS for reference in statement.references):
             edges.nodes.append(_Whole(module))
         for node in statement.imports:
@@ -229,12 +240,14 @@ class CodeGraph:
                 origin = self.module_named(module.source.base_of(node))
                 if origin and name in origin.variables:
                     edges.nodes.append(_Variable(origin, name))
-        if name not in module.variables or self._is_imported_from_library(module, name):
+        if name not in module.variables or module.is_imported_from_library(name):
             return edges
         value = module.variables[name]
         is_complete = self._add_value(edges, f"{module.name}.{name}#", value)
         if not is_complete and any(s.reads_clock and s.is_assignment for s in binding):
             edges.digests[TODAY] = today_digest()
+        if not is_complete:  # No digest shows what other modules did to it.
+            edges.nodes += self._changing.get(id(value), ())
         return edges
 
     def _edges_of_import(self, module: Module) -> _Edges:
@@ -329,14 +342,6 @@ class CodeGraph:
             elif is_user_module(value) and not attributes:  # In a package with no __init__.py.
                 yield from map(_Whole, filter(None, [self._module_of(vars(value))]))
 
-    def _is_imported_from_library(self, module: Module, name: str) -> bool:
-        binding = module.syntax.binding.get(name, [])
-        return bool(binding) and all(
-            isinstance(statement.node, ast.ImportFrom)
-            and not is_user_module(sys.modules.get(module.source.base_of(statement.node)))
-            for statement in binding
-        )
-
     def _import_if_it_reads_the_clock(self, name: str) -> None:
         """Only its values can tell whether such a module has changed."""
         for package in (name, name.rpartition(".")[0]):
@@ -356,6 +361,24 @@ class CodeGraph:
             source = SourceModule.of_variables(variables)
             self._modules[id(variables)] = Module(source, variables) if source else None
         return self._modules[id(variables)]
+
+
+def _named_in_text(module: Module, statement: Statement) -> set[str]:
+    """List the variables that a statement may read by text: in SQL, `query` or an annotation."""
+    text = " ".join(statement.strings)
+    words, marked = set(_WORD.findall(text)), set(re.findall(r"@(\w+)", text))
+    for node in statement.nodes:
+        match node:
+            case ast.Call(func=ast.Attribute(attr="query" | "eval"), args=[given, *_]):
+                if not isinstance(given, ast.Constant | ast.JoinedStr):
+                    words |= module.variables.keys()  # Its text comes from elsewhere.
+    values = {word: module.variables[word] for word in words if word in module.variables}
+    return {
+        word
+        for word, value in values.items()
+        if not word.startswith("__") and not isinstance(value, ModuleType)
+        if word in marked or isinstance(value, type) or not callable(value)
+    }
 
 
 def _subclasses(kind: type) -> list[object]:

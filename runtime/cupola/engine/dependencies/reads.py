@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cupola.core.digests import MISSING, path_digest, text_digest, today_digest
-from cupola.core.sources import SourceModule
+from cupola.core.sources import SourceIndex, SourceModule
 from cupola.core.statements import whole_module_digest
 
-Kind = Literal["file", "listing", "files", "module", "variable", "environment", "date"]
+Kind = Literal[
+    "file", "listing", "files", "stat", "module", "import", "variable", "environment", "date"
+]
 
 # What a shell or a terminal sets for itself differs from one command to the next.
 _SHELL_VARIABLE = re.compile(
@@ -39,6 +41,7 @@ class Read(NamedTuple):
     def __str__(self) -> str:
         return {
             "listing": f"the folder {self.name}",
+            "import": f"the module {self.name}",
             "variable": f"the environment variable {self.name}",
             "environment": "the environment",
             "date": "the date",
@@ -60,6 +63,11 @@ class Surroundings:
                 return path_digest(path)
             case "listing":
                 return _listing_digest(path)
+            case "stat":
+                entries = sorted(path.iterdir()) if path.is_dir() else [path]
+                return text_digest(
+                    repr([path_digest(entry, by_content=False) for entry in entries])
+                )
             case "files":
                 return self._pattern_digest(read.name)
             case "module":
@@ -69,6 +77,8 @@ class Surroundings:
                     if is_there
                     else MISSING
                 )
+            case "import":
+                return "found" if SourceIndex().find(read.name) else MISSING
             case "variable":
                 return self._variables_digest([read.name])
             case "environment":

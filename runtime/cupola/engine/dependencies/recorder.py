@@ -4,9 +4,10 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class Observation:
     digest: str
     """As it was when it was first opened; or until then, when it was last asked about."""
     origins: set[Origin | None] = field(default_factory=set)
-    """None stands for a read by a function of the user's."""
+    """None stands for a read outside any import."""
     was_opened: bool = False
     """False for a file of which only the existence or size was asked."""
     has_varied: bool = False
@@ -45,8 +46,8 @@ class Recorder:
     started_programs: bool = False
     observed: dict[Read, Observation] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
-    unpickled_from: set[str] = field(default_factory=set)
-    """The modules of the classes and functions that were loaded from pickles."""
+    looked_up: set[str] = field(default_factory=set)
+    """The modules that were asked for by name, as by `import_module` or in a pickle."""
     _stamps: dict[Read, object] = field(default_factory=dict)
     _busy: threading.local = field(default_factory=threading.local)
 
@@ -87,7 +88,13 @@ class Recorder:
         is_inside = f"{path}/".startswith(f"{self.surroundings.root}/")
         counts = is_jobs_own_read(path, is_inside, caller, was_opened and kind != "listing")
         if (counts or kind == "module") and (read := self.as_read(kind, given)):
-            self._note(read, caller.origin, was_opened, _stamp(path))
+            self._note(read, caller.origins, was_opened, _stamp(path))
+
+    def note_lookup(self, name: str, package: str | None = None, level: int = 0) -> None:
+        """Note a call of `import_module`, whether or not its module is imported already."""
+        caller = find_caller(is_import=True)
+        if caller and caller.is_user:
+            self.looked_up.add(resolve_name("." * level + name, package))
 
     def note_write(self, given: object) -> None:
         if (path := self._absolute(given)) and path not in self.written:
@@ -122,7 +129,7 @@ class Recorder:
         if name and Read("environment") in self.observed and is_shell_variable(name):
             return
         if (caller := find_caller()) and caller.is_user:
-            self._note(read, caller.origin)
+            self._note(read, caller.origins)
 
     def _merge(self, read: Read, seen: Observation) -> None:
         """Add an observation, made here or in another process of the job."""
@@ -144,20 +151,24 @@ class Recorder:
         self.observed[read] = seen
 
     def _note(
-        self, read: Read, origin: Origin | None, was_opened: bool = False, stamp: object = None
+        self,
+        read: Read,
+        origins: Set[Origin | None],
+        was_opened: bool = False,
+        stamp: object = None,
     ) -> None:
         known = self.observed.get(read)
         if (
             known
-            and origin in known.origins
+            and origins <= known.origins
             and was_opened <= known.was_opened
             and stamp == self._stamps.get(read)
         ):
             return
         self._stamps[read] = stamp
         digest = self.surroundings.digest(read)
-        self.share(read=read, digest=digest, origins=[origin], was_opened=was_opened)
-        self._merge(read, Observation(digest, {origin}, was_opened))
+        self.share(read=read, digest=digest, origins=list(origins), was_opened=was_opened)
+        self._merge(read, Observation(digest, set(origins), was_opened))
 
     def _absolute(self, given: object) -> str | None:
         if not isinstance(given, str | bytes | os.PathLike):

@@ -14,10 +14,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cupola.core.sources import is_user_file, use_source_roots
-from cupola.engine.dependencies.hooks import recording
-from cupola.engine.dependencies.reads import Surroundings
-from cupola.engine.dependencies.recorder import Recorder
+from cupola.core.sources import is_user_file
+from cupola.engine.dependencies.subprocesses import SharedRecording
 
 DAEMON_MODULE = "cupola.engine.dependencies.spark_workers"
 
@@ -31,10 +29,10 @@ class WorkerPool:
         files = (scratch / f"workers-{number}.jsonl" for number in count())
         self.record = next(file for file in files if not file.exists())
 
-    def environment(self, recorder: Recorder, source_roots: list[Path]) -> dict[str, str]:
+    @staticmethod
+    def environment(shared: SharedRecording) -> dict[str, str]:
         """Return the variables that send a job's tasks to these workers."""
-        root, roots = str(recorder.surroundings.root), list(map(str, source_roots))
-        return {_VARIABLE: json.dumps([str(self.record), root, recorder.ignored, roots])}
+        return {_VARIABLE: json.dumps(shared)}
 
     def retire(self) -> None:
         """Have the next job start new workers."""
@@ -50,24 +48,19 @@ class WorkerPool:
                 os.kill(int(pid), signal.SIGTERM)
 
 
-def _run_recorded_daemon(record: str, root: str, ignored: list[str], roots: list[str]) -> None:
-    surroundings = Surroundings(Path(root), dict(os.environ))
-    recorder = Recorder(surroundings, tuple(ignored), Path(record), owner=0)
-    with Path(record).with_suffix(".daemons").open("a") as daemons:
+def _record_workers(shared: SharedRecording) -> None:
+    with Path(shared.record).with_suffix(".daemons").open("a") as daemons:
         daemons.write(f"{os.getpid()}\n")
+    recorder = shared.start()
 
     def on_unpickled_function(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "code.__new__" and is_user_file(arguments[1]):
             recorder.share()
 
     sys.addaudithook(on_unpickled_function)
-    use_source_roots(roots)
-    with recording(recorder):
-        runpy.run_module("pyspark.daemon", run_name="__main__")
 
 
 if __name__ == "__main__":
     if _VARIABLE in os.environ:
-        _run_recorded_daemon(*json.loads(os.environ[_VARIABLE]))
-    else:
-        runpy.run_module("pyspark.daemon", run_name="__main__")
+        _record_workers(SharedRecording(*json.loads(os.environ[_VARIABLE])))
+    runpy.run_module("pyspark.daemon", run_name="__main__")

@@ -10,13 +10,14 @@ from cupola.core.sources import SourceModule
 from cupola.core.statements import syntax_of, whole_module_digest
 from cupola.engine.dependencies.callers import Origin
 from cupola.engine.dependencies.fingerprint import Fingerprint, Logic
-from cupola.engine.dependencies.import_effects import Module
+from cupola.engine.dependencies.import_effects import Module, may_keep_state
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
 from cupola.engine.dependencies.reads import Read
 from cupola.engine.dependencies.recorder import Observation, Recorder
 from cupola.engine.dependencies.values import is_user_module
 
-_SPAWNERS = ("multiprocessing.popen_spawn_posix", "joblib.externals.loky.backend.fork_exec")
+_INTERPOLATED = re.compile(rb"\$\{(\w+)")
+_TIMES_AND_SIZES = {"getmtime", "getsize", "st_mtime", "st_mtime_ns", "st_size"}
 _FILE_NAME = re.compile(r"[^\n]{0,250}\.[A-Za-z]\w{0,9}")
 
 
@@ -50,7 +51,7 @@ class JobVerifier:
             counts = unforeseen or any(map(self._counts, seen.origins))
             if read in reads if read.kind == "module" else counts:
                 reads[read] = self._verified_digest(read, seen)
-        for read in self._unseen_reads(reads):
+        for read in list(self._unseen_reads(reads)):
             reads.setdefault(read, self._surroundings.digest(read))
         return self._logic.fingerprint(reads)
 
@@ -90,7 +91,7 @@ class JobVerifier:
         } - {str(module.source.path.resolve()) for module in self._modules.values()}
         loaded = {name: graph.index.find(name) for name in self._loaded}
         names = {n for n, m in loaded.items() if m and str(m.path.resolve()) in paths}
-        names |= self._recorder.unpickled_from & loaded.keys()
+        names |= self._recorder.looked_up & loaded.keys()
         if self._logic.reachable.reads_any_module:
             names |= {n for n, m in loaded.items() if m and str(m.path) not in self._modules}
         found = {str(m.path.resolve()): m for m in graph.index.reachable_from(names)}
@@ -104,18 +105,33 @@ class JobVerifier:
         module = self._modules.get(origin.file)
         if not module:
             return not any(vars(m).get("__file__") == origin.file for m in self._loaded.values())
-        return module.syntax.statement_at(origin.line) in self._logic.reachable.statements[module]
+        statement = module.syntax.statement_at(origin.line)
+        if not statement or statement not in self._logic.reachable.statements[module]:
+            return False
+        # A function that keeps what it read, as in a cache, need not read it again for the job.
+        return not origin.is_in_function or may_keep_state(module, statement)
 
     def _unseen_reads(self, seen: dict[Read, str]) -> Iterator[Read]:
         """List what may have been read unseen: by compiled code, or by another program."""
         for module in self._loaded.values():
             archive = getattr(vars(module).get("__loader__"), "archive", None)
-            file = archive or vars(module).get("__file__") or ".py"
-            if not file.endswith(".py") and (read := self._recorder.as_read("file", file)):
+            code = archive or vars(module).get("__file__") or ".py"
+            if not code.endswith(".py") and (read := self._recorder.as_read("file", code)):
                 yield read
-        if self._recorder.started_programs or not sys.modules.keys().isdisjoint(_SPAWNERS):
+        if self._recorder.started_programs:
             listed = [read.name for read in seen if read.kind == "listing"]
             yield from (Read("files", name) for name in listed if not name.startswith(("/", ".")))
+        if not self._logic.reachable.words.isdisjoint(_TIMES_AND_SIZES):
+            yield from (Read("stat", r.name) for r in seen if r.kind in ("file", "listing"))
+        index = self._logic.fingerprinter.graph.index
+        absent = (name for name in self._recorder.looked_up if name not in sys.modules)
+        yield from (Read("import", name) for name in absent if not index.find(name))
+        for read in seen:  # python-dotenv fills these in from a copy of the whole environment.
+            file = self._surroundings.root / read.name
+            if read.kind == "file" and ".env" in file.name and file.is_file():
+                yield from (
+                    Read("variable", n.decode()) for n in _INTERPOLATED.findall(file.read_bytes())
+                )
         files = RepositoryFiles(self._surroundings.root)
         opened = {PurePath(read.name).suffix for read in seen if read.kind in ("file", "files")}
         names = {PurePath(s).name for s in self._logic.reachable.strings if _FILE_NAME.fullmatch(s)}
