@@ -16,7 +16,10 @@ from deltalake import DeltaTable, write_deltalake
 from cupola import CupolaError, Workspace
 from cupola.catalog.formats.options import ReadOptions
 from cupola.catalog.formats.reading import Reader
+from cupola.core.parquet import read_rows
 from files_support import cupola_command, saved  # noqa: F401
+
+MAY_REPEAT = "may be repeats or new rows.* --force"
 
 
 @pytest.fixture
@@ -49,14 +52,80 @@ def test_a_growing_folder_adds_only_its_new_files(append, workspace):
     assert append("in/c.csv", "--force") == append() == [1, 2, 3, 4, 4]
 
 
-def test_equal_files_are_each_added(append):
+def test_equal_files_in_other_partitions_are_each_added(append):
     land("in/day=1/a.csv", 1)
     append()
     shutil.rmtree("in/day=1")
     land("in/day=2/a.csv", 1)
     assert append() == [1, 1]
     land("in/day=2/b.csv", 1)
-    assert append() == append() == [1, 1, 1]
+    with pytest.raises(CupolaError, match=MAY_REPEAT):
+        append()
+    assert append("in/day=2/a.csv") == [1, 1]
+
+
+@pytest.mark.parametrize("numbers", [[5, 0], [0, 5], [0]])
+def test_a_row_equal_to_that_of_a_removed_file_is_not_dropped(append, numbers):
+    land("in/monday.csv", 0)
+    append()
+    Path("in/monday.csv").unlink()
+    land("in/tuesday.csv", *numbers)
+    with pytest.raises(CupolaError, match=MAY_REPEAT):
+        append()
+    assert append("in/tuesday.csv", "--force") == append() == [0, *numbers]
+
+
+def test_a_name_that_is_used_again_does_not_vouch_for_a_row(append):
+    for number in (0, 1):
+        append(land("today.csv", number))
+    for numbers in ([0], [1, 2]):
+        with pytest.raises(CupolaError, match=MAY_REPEAT):
+            append(land("today.csv", *numbers))
+
+
+def test_a_link_may_move_to_a_longer_file(append):
+    for size in (1, 2, 3):
+        Path("latest.csv").unlink(missing_ok=True)
+        Path("latest.csv").symlink_to(land(f"exports/{size}.csv", *range(size)))
+        assert append("latest.csv") == list(range(size))
+
+
+def test_a_file_may_be_moved_or_rotated_and_grow(append):
+    land("in/a.csv", 1, 2)
+    append()
+    Path("in/a.csv").unlink()
+    land("done/a.csv", 1, 2, 3)
+    assert append("done") == [1, 2, 3]
+    land("done/a.csv", 1, 2, 3, 4).rename("done/a1.csv")
+    land("done/a.csv", 5)
+    assert sorted(append("done")) == [1, 2, 3, 4, 5]
+
+
+def test_a_cumulative_export_under_a_new_name_is_not_doubled(append):
+    append(land("a.csv", *range(20)))
+    append(land("b.csv", *range(20, 40)))
+    assert append(land("c.csv", *range(42))) == list(range(42))
+    assert append(land("d.csv", *range(43))) == list(range(43))
+    for numbers in (range(3), [*range(30), 99]):
+        with pytest.raises(CupolaError, match=MAY_REPEAT):
+            append(land("e.csv", *numbers))
+    append(land("few.csv", 100, 101))
+    with pytest.raises(CupolaError, match=MAY_REPEAT):
+        append(land("more.csv", 100, 101, 102))
+
+
+def test_an_append_does_not_read_the_whole_history(append, cupola, monkeypatch):
+    for number in range(4):
+        append(land(f"{number}.csv", number))
+    opened = set()
+
+    def spy(file, *args):
+        opened.add(file)
+        return read_rows(file, *args)
+
+    monkeypatch.setattr("cupola.core.parquet.read_rows", spy)
+    cupola(f"import {land('new.csv', 9)} /rows --append")
+    assert len(opened) == 2  # The new rows, and those of the append before.
 
 
 def test_files_that_repeat_rows_by_chance_are_added(append):
@@ -124,15 +193,15 @@ def test_rollbacks_and_branches_have_their_own_history(append, cupola, workspace
 def test_any_history_of_a_landing_folder_gives_each_row_once(append):
     random, files, delivered = Random(0), {}, set()
     actions = ["add", "add", "grow", "rename", "rotate", "zip", "remove", "compact"] * 3
-    for step, action in zip(count(0, 3), random.sample(actions, len(actions))):
+    for step, action in zip(count(0, 21), random.sample(actions, len(actions))):
         name = random.choice(list(files)) if files else None
-        new, fresh = f"in/{random.random()}.csv", [step, step + 1]
+        new, fresh = f"in/{random.random()}.csv", list(range(step, step + 20))
         if action == "add" or len(files) < 2:
             files[new] = fresh
         elif action == "grow":
             files[name] = files[name] + fresh
         elif action == "rotate":
-            files[new], files[name] = files[name] + [step + 2], fresh
+            files[new], files[name] = files[name] + [step + 20], fresh
         elif action == "compact":
             files[new] = files.pop(name) + files.pop(random.choice(list(files))) + fresh
         elif action == "remove":
@@ -164,8 +233,11 @@ def test_files_that_are_held_are_not_opened(append, monkeypatch):
 
 
 def import_as_first_release(workspace, source):
-    """It recorded one digest, of the file or of the whole folder."""
+    """It recorded one digest, of the file or of the whole folder, or of a Delta table's log."""
     digest = sha256(source.read_bytes() if source.is_file() else b"folder").hexdigest()
+    if logs := sorted(source.glob("_delta_log/*.json")):
+        named = [(f"_delta_log/{log.name}", sha256(log.read_bytes()).hexdigest()) for log in logs]
+        digest = sha256(ascii([source.name, None, named]).encode()).hexdigest()
 
     def write(area):
         return replace(Reader(source, ReadOptions()).stage(area), details={"source": digest})
@@ -177,18 +249,32 @@ def test_imports_that_recorded_no_files_are_not_doubled(append, workspace):
     land("in/b.csv", 1, 2)
     land("in/d.csv", 3)
     import_as_first_release(workspace, Path("in"))
-    import_as_first_release(workspace, land("alone.csv", 4))
-    assert append() == append("alone.csv") == append("in/d.csv") == [1, 2, 3, 4]
+    import_as_first_release(workspace, land("alone.csv", 4, 40))
+    assert append() == append("alone.csv") == [1, 2, 3, 4, 40]
+    with pytest.raises(CupolaError, match=MAY_REPEAT):
+        append(land("other.csv", 3))
     land("in/b.csv", 1, 9, 8, 7)
     with pytest.raises(CupolaError, match="/rows@1 imported have been rewritten"):
         append()
     land("in/b.csv", 1, 2)
     land("in/c.csv", 5)
-    assert append() == [1, 2, 3, 4, 5]
+    assert append() == append("in/d.csv") == [1, 2, 3, 4, 40, 5]
     land("in/b.csv", 1, 2, 6)
-    land("alone.csv", 4, 7)
+    land("alone.csv", 4, 40, 7)
     append()
-    assert append("alone.csv") == [1, 2, 3, 4, 5, 6, 7]
+    assert append("alone.csv") == [1, 2, 3, 4, 40, 5, 6, 7]
+
+
+def test_files_may_have_grown_since_an_import_that_recorded_none(append, workspace):
+    for name, numbers in {"a": [1, 2], "b": [3], "c": [4]}.items():
+        land(f"in/{name}.csv", *numbers)
+    import_as_first_release(workspace, Path("in"))
+    land("in/a.csv", 1, 2, 5)
+    land("in/b.csv", 3, 6)
+    land("in/d.csv", 7)
+    assert append() == [1, 2, 3, 4, 5, 6, 7]
+    land("in/b.csv", 3, 6, 8)
+    assert append() == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
 def commit(*numbers, mode="append", **options):
@@ -237,13 +323,22 @@ def test_a_delta_table_that_lost_rows_is_refused(append, cupola, change):
 
 
 def test_a_delta_table_with_no_record_is_not_doubled(append, workspace):
-    commit(1, 2)
+    commit(1)
+    commit(2)
     import_as_first_release(workspace, Path("t"))
     commit(2, 3)
     assert sorted(append("t")) == [1, 2, 2, 3]
     commit(4, mode="append")
     commit(1, 2, 2, 3, 4, 5, mode="overwrite")
     assert sorted(append("t")) == [1, 2, 2, 3, 4, 5]
+
+
+def test_a_delta_row_equal_to_that_of_a_removed_file_is_not_dropped(append):
+    append(saved(Path("a.csv"), "n,p\n0,a b%\n"))
+    Path("a.csv").unlink()
+    commit(5, 0)
+    with pytest.raises(CupolaError, match=MAY_REPEAT):
+        append("t")
 
 
 def test_a_parquet_file_that_is_written_again_with_more_rows(append):
@@ -270,3 +365,8 @@ def test_a_raw_folder_adds_only_its_new_files(cupola, workspace):
     with pytest.raises(CupolaError, match="'c' already, with other contents"):
         append()
     assert append("--force")["c"] == "D"
+    Path("in/c").unlink()
+    saved(Path("in/d"), "D")
+    with pytest.raises(CupolaError, match="may be a copy or a new file"):
+        append()
+    assert append("--force")["d"] == "D"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Version
@@ -15,6 +15,9 @@ from cupola.core.view import Span
 
 IMPORT = "import"
 _OLD_DIGEST = "source"
+
+FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
+"""The hash of each entry's first row, by the method of hashing and then the entry's id."""
 
 
 class NothingNew(Exception):
@@ -41,26 +44,32 @@ class Entry:
     digest: str | None = None
     """Of the file, or of the table's last commit. None if the file changed while it was read."""
     stat_key: str | None = None
+    """Cut to the file's identity, if it was too fresh for a later write to be sure to change it."""
     sheet: str | None = None
     delta_id: str | None = None
     delta_version: int = 0
     start: int = 0
     stop: int = 0
     """The range of its rows among those that the import added."""
-    stored_in: int | None = None
-    """The id of the version that added those rows, if it is an earlier one."""
+    older_rows: Sequence[int] = ()
+    """The version id, start and stop of its first rows, if an import with no locations has them."""
     continues: Sequence[str] = ()
     """The entries that hold the rest of its rows, from before it grew or was renamed."""
+    stored_in: int = field(default=0, metadata={"is_derived": True})
+    """The id of the version that added the rows from `start` to `stop`."""
     id: str = field(default="", metadata={"is_derived": True})
     source: str | None = field(default=None, metadata={"is_derived": True})
     """The file or folder that the import was given."""
 
 
-def details_of(source: str, entries: Iterable[Entry], removed: Iterable[str]) -> dict[str, Any]:
+def details_of(
+    source: str, entries: Iterable[Entry], removed: Iterable[str], first_rows: FirstRowHashes
+) -> dict[str, Any]:
     """`removed` are the earlier entries whose files were found to be gone."""
     names = [each.name for each in fields(Entry) if not each.metadata]
     files = [{name: value for name in names if (value := getattr(e, name))} for e in entries]
-    return {IMPORT: {"source": source, "files": files, "removed": sorted(removed)}}
+    record = {"source": source, "files": files, "removed": sorted(removed)}
+    return {IMPORT: record | {"first_rows": first_rows}}
 
 
 class ImportHistory:
@@ -73,10 +82,13 @@ class ImportHistory:
         self.entries: dict[str, Entry] = {}
         """By id, oldest first."""
         self.removed: set[str] = set()
-        self._located = defaultdict[int | None, list[Entry]](list)
+        self.first_rows: FirstRowHashes = defaultdict(dict)
+        self._located = defaultdict[int, list[slice]](list)
         for each in self._transactions.values():
             if record := each.details.get(IMPORT):
                 self.removed.update(record.get("removed", ()))
+                for method, hashes in record.get("first_rows", {}).items():
+                    self.first_rows[method] |= hashes
                 for index, stored in enumerate(record.get("files", ())):
                     known = {"id": f"{each.id}:{index}", "source": record["source"]}
                     self._add(Entry(**{"stored_in": each.id} | stored | known))
@@ -85,6 +97,8 @@ class ImportHistory:
                 digest = each.details[_OLD_DIGEST]
                 self._add(Entry(None, digest, stop=rows, stored_in=each.id, id=str(each.id)))
         self.continued = {id_ for entry in self.entries.values() for id_ in entry.continues}
+        self.vacated = {self.entries[id_].location for id_ in self.removed}
+        """The locations whose file has been removed or replaced at some time."""
 
     def location_of(self, path: Path) -> str:
         """A relative path stays true when a repository is moved with its data."""
@@ -96,6 +110,10 @@ class ImportHistory:
     def version_of(self, entry: Entry) -> Version:
         return self._transactions[int(entry.id.partition(":")[0])]
 
+    def origin_of(self, entry: Entry) -> str:
+        file = f" from {self.path_at(entry.location)}" if entry.location else ""
+        return f"{self.version_of(entry)} imported{file}"
+
     def is_current(self, entry: Entry) -> bool:
         return entry.id not in self.continued and entry.id not in self.removed
 
@@ -105,8 +123,11 @@ class ImportHistory:
         while waiting:
             entry = waiting.pop()
             waiting += [self.entries[id_] for id_ in entry.continues]
-            if entry.stored_in and entry.stop > entry.start:
+            if entry.stop > entry.start:
                 spans.append(Span(self._stored_rows[entry.stored_in].file, entry.start, entry.stop))
+            if entry.older_rows:
+                version_id, start, stop = entry.older_rows
+                spans.append(Span(self._stored_rows[version_id].file, start, stop))
         return spans[::-1]
 
     def unlocated(self, source: str) -> list[Entry]:
@@ -120,7 +141,7 @@ class ImportHistory:
             if sum(part.stop - part.start for part in self.parts_of(entry)) < entry.stop
         ]
 
-    def parts_of(self, unlocated: Entry) -> list[Entry]:
+    def parts_of(self, unlocated: Entry) -> list[slice]:
         """Return the files that later appends found among the rows of an older import."""
         return self._located[unlocated.stored_in]
 
@@ -136,8 +157,9 @@ class ImportHistory:
 
     def _add(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
-        if entry.location:
-            self._located[entry.stored_in].append(entry)
+        if entry.older_rows:
+            version_id, start, stop = entry.older_rows
+            self._located[version_id].append(slice(start, stop))
 
     @cached_property
     def _stored_rows(self) -> dict[int, Span]:

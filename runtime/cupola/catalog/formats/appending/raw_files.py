@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import LocatedFile, Staged, Version
+from cupola.catalog.formats.appending.evidence import identity_of
 from cupola.catalog.formats.appending.history import NothingNew
 from cupola.catalog.formats.digest import is_settled, stat_key
 from cupola.catalog.formats.folders import raise_error
@@ -21,6 +22,7 @@ from cupola.core.errors import CupolaError, listed
 from cupola.core.schema import Schema
 
 _STAT_KEYS = "stat_keys"
+_MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 
 
 class RawImport:
@@ -36,14 +38,18 @@ class RawImport:
     ) -> Staged:
         """Stage the files that `current` lacks. With `force`, changed ones replace the stored."""
         files = self._list_files()
-        keys = {name: stat_key(file) for name, file in files.items() if is_settled(file)}
+        settled = {name for name, file in files.items() if is_settled(file)}
+        keys = {
+            name: stat_key(file) if name in settled else identity_of(stat_key(file))
+            for name, file in files.items()
+        }
         # `copy_in` refuses a source that holds the workspace.
         if not current or area.path.is_relative_to(self._source.resolve()):
             return replace(area.copy_in(self._source), details={_STAT_KEYS: keys})
         stored, known = {file.path: file for file in catalog.files(current)}, dict[str, str]()
         for version in catalog.transactions(current):
             known |= version.details.get(_STAT_KEYS, {})
-        untouched = {name for name in stored.keys() & keys if known.get(name) == keys[name]}
+        untouched = {name for name in stored.keys() & settled if known.get(name) == keys[name]}
         new = {
             name: file
             for name, file in files.items()
@@ -56,7 +62,7 @@ class RawImport:
                     "Rename it, or use --force to replace the stored copy."
                 )
             new = _without_renamed(
-                new, [file for file in stored.values() if file.path not in files]
+                new, [file for file in stored.values() if file.path not in files], known
             )
         if not new:
             raise NothingNew(current)
@@ -79,8 +85,11 @@ class RawImport:
         return {file.relative_to(self._source).as_posix(): file for file in files}
 
 
-def _without_renamed(files: dict[str, Path], absent: list[LocatedFile]) -> dict[str, Path]:
-    """Leave out each file that has the contents of a stored one which the source now lacks."""
+def _without_renamed(
+    files: dict[str, Path], absent: list[LocatedFile], stat_keys: dict[str, str]
+) -> dict[str, Path]:
+    """Leave out each file that is a stored one which the source now lacks, under another name."""
+    identities = {identity_of(stat_keys[each.path]) for each in absent if each.path in stat_keys}
     sizes, by_checksum = {each.size for each in absent} - {0}, defaultdict(list)
     for each in absent:
         by_checksum[each.checksum, partition_folders(each.path)].append(each)
@@ -88,7 +97,14 @@ def _without_renamed(files: dict[str, Path], absent: list[LocatedFile]) -> dict[
     for name, file in files.items():
         if file.stat().st_size in sizes:
             alike = by_checksum[checksum_of(file, is_table=False), partition_folders(name)]
-            if alike and _is_same(file, alike.pop()):
+            if alike and _is_same(file, stored := alike.pop()):
+                is_small = file.stat().st_size < _MIN_BYTES_TO_KNOW_BY_CONTENTS
+                if is_small and identity_of(stat_key(file)) not in identities:
+                    raise CupolaError(
+                        f"Cannot append: {file} has the contents of the stored {stored.path!r}, "
+                        "and may be a copy or a new file. If it is new, pass --force. "
+                        "If it is a copy, remove it."
+                    )
                 continue
         new[name] = file
     return new

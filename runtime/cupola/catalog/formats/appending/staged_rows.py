@@ -19,6 +19,12 @@ from cupola.core.view import DatasetView, Span
 Hashes: TypeAlias = NDArray[np.uint64]
 
 
+def common_prefix_length(first: Hashes, second: Hashes) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
 class Rows:
     """A 64-bit hash of each row, and which rows have been matched with others so far."""
 
@@ -41,6 +47,20 @@ class Rows:
                 return start
             start += 1 + int(taken.max(initial=0))
         return None
+
+    def match_beginning(self, rows: Hashes) -> slice | None:
+        """Match as many of the first rows as stand together, from the first free equal row."""
+        equal = self._order[
+            np.searchsorted(self._sorted, rows[0]) : np.searchsorted(self._sorted, rows[0], "right")
+        ]
+        if not len(free := equal[~self.is_matched[equal]]):
+            return None
+        start = int(free[0])
+        length = common_prefix_length(rows, self.hashes[start:])
+        taken = np.flatnonzero(self.is_matched[start : start + length])
+        found = slice(start, start + int(taken.min(initial=length)))
+        self.is_matched[found] = True
+        return found
 
     def match_all(self, rows: Hashes) -> bool:
         """Match these rows in any order, each as often as it occurs, if all of them are here."""
@@ -82,29 +102,52 @@ class Rows:
         return self.hashes.tobytes()
 
 
-class StagedRows(Rows):
-    """The rows of an append. They are compared by the columns that the dataset has already."""
+class RowHasher:
+    """Hashes rows by the columns that the dataset has already."""
 
-    def __init__(self, area: StagingArea, staged: Staged, stored: Schema) -> None:
+    def __init__(self, stored: Schema) -> None:
         import duckdb
 
-        self._area, self._staged, self._schema = area, staged, stored.to_arrow()
+        self.schema = stored.to_arrow()
+        self.method = f"{duckdb.__version__} {stored.types}"
+        """Hashes can be compared only where this is the same."""
         self._database = duckdb.connect(config={"threads": 1})
-        self._view = area.view(staged)
-        super().__init__(self.hashes_of(self._view.spans))
 
     def hashes_of(self, spans: Sequence[Span]) -> Hashes:
-        names = [f"c{position}" for position in range(len(self._schema))]
+        batches = DatasetView.reader(spans, self.schema)
+        return np.concatenate([np.zeros(0, np.uint64), *map(self._hash, batches)])
+
+    def hashes_at(self, file: str, positions: Sequence[int]) -> dict[int, int]:
+        """Return the hashes of some rows of a Parquet file, which is read once."""
+        if not positions:
+            return {}
+        wanted, hashes = np.unique(positions), list[int]()
+        start = int(wanted[0])
+        for batch in DatasetView.reader([Span(file, start, int(wanted[-1]) + 1)], self.schema):
+            here = wanted[len(hashes) : np.searchsorted(wanted, start + len(batch))]
+            if len(here):
+                hashes += self._hash(batch.take(pa.array(here - start))).tolist()
+            start += len(batch)
+        return dict(zip(wanted.tolist(), hashes, strict=True))
+
+    def _hash(self, batch: pa.RecordBatch) -> Hashes:
+        names = [f"c{position}" for position in range(len(self.schema))]
         # DuckDB gives an empty list the hash of a null.
         terms = ", ".join(
             f"to_json({name})" if pa.types.is_nested(kind) else name
-            for name, kind in zip(names, self._schema.types, strict=True)
+            for name, kind in zip(names, self.schema.types, strict=True)
         )
-        hashes = [np.zeros(0, np.uint64)]
-        for batch in DatasetView.reader(spans, self._schema):
-            rows = self._database.from_arrow(pa.table(batch.columns, names))
-            hashes.append(rows.select(f"hash({terms})").to_arrow_table()[0].to_numpy())
-        return np.concatenate(hashes)
+        rows = self._database.from_arrow(pa.table(batch.columns, names))
+        return np.asarray(rows.select(f"hash({terms})").to_arrow_table()[0])
+
+
+class StagedRows(Rows):
+    """The rows of an append."""
+
+    def __init__(self, area: StagingArea, staged: Staged, hasher: RowHasher) -> None:
+        self._area, self._staged, self._schema = area, staged, hasher.schema
+        self._view, self.hashes_of = area.view(staged), hasher.hashes_of
+        super().__init__(self.hashes_of(self._view.spans))
 
     def without_matched(self) -> Staged:
         """Write the staged file again, with only the rows that are new."""

@@ -1,32 +1,39 @@
 """Importing a file, a folder or a Delta table as rows, each of them once.
 
-A file is known by its digest. Only where a known file has changed or gone are rows compared, to
-learn whether it has grown, or has been renamed, compressed or compacted into a new file.
+A file is known by its digest. Rows are compared only where a known file has changed or gone, or a
+new one has the first row of a known one, to learn whether it was extended, compressed or compacted.
 """
 
-from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.entries import Staged, Version
+from cupola.catalog.formats.appending.evidence import (
+    identity_of,
+    is_conclusive,
+    may_repeat,
+    older_delta_digests,
+)
+from cupola.catalog.formats.appending.first_rows import FirstRows
 from cupola.catalog.formats.appending.history import (
     Entry,
+    FirstRowHashes,
     ImportHistory,
     NothingNew,
     cannot_append,
     details_of,
 )
 from cupola.catalog.formats.appending.rewritten_files import RewrittenFiles
-from cupola.catalog.formats.appending.staged_rows import StagedRows
+from cupola.catalog.formats.appending.staged_rows import Hashes, RowHasher, StagedRows
 from cupola.catalog.formats.delta import DeltaSnapshot
 from cupola.catalog.formats.digest import digests_in_background, is_settled, stat_key
 from cupola.catalog.formats.naming import partition_folders
 from cupola.catalog.formats.reading import Reader
 from cupola.catalog.staging import StagingArea
 from cupola.catalog.wording import counted
-from cupola.core.errors import listed
 from cupola.core.schema import Schema
 
 
@@ -52,12 +59,19 @@ class _Import:
         self._schema = current.schema if current else None
         self._adds_all = force or not current
         self._history = ImportHistory(catalog, current)
-        self._path = reader.path.resolve()
+        # A link to a file is known by its own name, which stays when it is pointed at a newer file.
+        path = reader.path
+        self._path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self._source = self._history.location_of(self._path)
         self._removed: set[str] = set()
+        self._first_rows: FirstRowHashes = {}
+
+    @cached_property
+    def _hasher(self) -> RowHasher:
+        return RowHasher(self._schema or Schema())
 
     def _rows_of(self, staged: Staged) -> StagedRows:
-        return StagedRows(self._area, staged, self._schema or Schema())
+        return StagedRows(self._area, staged, self._hasher)
 
     def _new_rows(self, rows: StagedRows) -> Staged:
         staged = rows.without_matched()
@@ -68,7 +82,8 @@ class _Import:
         return staged
 
     def _recorded(self, staged: Staged, entries: list[Entry]) -> Staged:
-        return replace(staged, details=details_of(self._source, entries, self._removed))
+        details = details_of(self._source, entries, self._removed, self._first_rows)
+        return replace(staged, details=details)
 
 
 class _DeltaImport(_Import):
@@ -107,6 +122,8 @@ class _DeltaImport(_Import):
         for entry in [last] if last else others:
             hashes = rows.hashes_of(history.spans(entry))
             if rows.match_all(hashes):
+                if not (last or self._is_repeat(entry, hashes)):
+                    raise may_repeat(self._reader.path, history.origin_of(entry))
                 held.append(entry)
             elif last or rows.resembles(hashes):
                 raise cannot_append(
@@ -117,6 +134,12 @@ class _DeltaImport(_Import):
             elif entry.location:
                 self._removed.add(entry.id)
         return self._new_rows(rows), held
+
+    def _is_repeat(self, entry: Entry, hashes: Hashes) -> bool:
+        """Tell whether the entry's rows, which are all in the table, are not there by chance."""
+        if not len(hashes) or is_conclusive(hashes, is_related=entry.location == self._source):
+            return True
+        return not entry.location and entry.digest in set(older_delta_digests(self._path))
 
 
 class _FileImport(_Import):
@@ -141,7 +164,7 @@ class _FileImport(_Import):
         }
         others = [file for file in reader.files if file not in unchanged]
         with digests_in_background(others, sheet) as hashing:
-            held = {} if self._adds_all else self._held_files(unchanged | hashing.result())
+            held = {} if self._adds_all else self._held_files(unchanged | hashing.result(), keys)
             new = [file for file in reader.files if file not in held]
             if not new:
                 holders = map(self._history.version_of, held.values())
@@ -156,34 +179,35 @@ class _FileImport(_Import):
                 entries[file] = Entry(self._locations[file], continues=[entry.id])
         for file, entry in entries.items():
             if file.exists() and stat_key(file) == keys[file]:
-                entry = replace(entry, digest=digests[file])
-                entry = replace(entry, stat_key=keys[file] if file in settled else None)
+                key = keys[file] if file in settled else identity_of(keys[file])
+                entry = replace(entry, digest=digests[file], stat_key=key)
             entries[file] = replace(entry, sheet=sheet)
         return self._recorded(staged, list(entries.values()))
 
-    def _held_files(self, digests: dict[Path, str]) -> dict[Path, Entry]:
-        """Match files with entries. An entry serves one file, so a second copy counts as new."""
-        history, is_folder = self._history, self._path.is_dir()
-        in_place = {(entry.location, entry.digest): entry for entry in history.entries.values()}
+    def _held_files(self, digests: dict[Path, str], keys: dict[Path, str]) -> dict[Path, Entry]:
+        """Find the files that are unchanged or renamed. Other equal files are judged by rows."""
+        entries, sheet = self._history.entries.values(), self._reader.options.sheet
+        latest = {entry.location: entry for entry in entries if entry.sheet == sheet}
         held = {
             file: entry
             for file, location in self._locations.items()
-            if (entry := in_place.get((location, digests[file])))
+            if (entry := latest.get(location)) and entry.digest == digests[file]
         }
-        taken, elsewhere = {entry.id for entry in held.values()}, defaultdict(list)
-        for entry in history.entries.values():
-            if entry.id not in taken and not (is_folder and entry.id in history.continued):
-                place = partition_folders(entry.location) if entry.location else None
-                elsewhere[entry.digest, place].append(entry)
-        known, copies = {entry.digest for entry in held.values()}, []
-        for file in (file for file in self._locations if file not in held):
-            place = partition_folders(self._locations[file])
-            if same := elsewhere[digests[file], place] or elsewhere[digests[file], None]:
-                held[file] = same.pop()
-            elif digests[file] in known and not place:
-                copies.append(str(file))
-        if copies:
-            self._reader.notes.add(f"Added {listed(copies)}, although another file is the same.")
+        older = {entry.digest: entry for entry in entries if not entry.location}
+        by_identity = {
+            (entry.digest, identity_of(entry.stat_key), partition_folders(entry.location)): entry
+            for entry in entries
+            if entry.location and entry.stat_key
+        }
+        for file, location in self._locations.items():
+            identity = (digests[file], identity_of(keys[file]), partition_folders(location))
+            if file not in held and (same := by_identity.get(identity)):
+                held[file] = same
+        for digest in (entry.digest for entry in held.values()):
+            older.pop(digest, None)  # An older import stands for one file.
+        for file in self._locations:
+            if file not in held and (same := older.pop(digests[file], None)):
+                held[file] = same
         return held
 
     def _stage_new(self, files: list[Path], taken: set[str]) -> tuple[Staged, dict[Path, Entry]]:
@@ -198,26 +222,36 @@ class _FileImport(_Import):
         else:
             gone = history.missing(self._path, set(locations.values()))
             gone = [e for e in [*gone, *history.unlocated(self._source)] if e.id not in taken]
-            if changed or gone:
-                rows, ranges = self._rows_of(staged), dict(zip(files, _ranges(counts), strict=True))
-                rewritten = RewrittenFiles(rows, ranges, history)
-                self._compare(rewritten, changed, gone, taken)
-                entries = [rewritten.entry_for(file, locations[file]) for file in files]
+            ranges = dict(zip(files, _ranges(counts), strict=True))
+            index, spans = FirstRows(history, self._hasher), self._area.view(staged).spans
+            self._first_rows = index.to_record
+            starts = [each.start for each in ranges.values() if each.stop > each.start]
+            if changed or gone or (starts and index.has_any(spans[0].file, starts)):
+                rows = self._rows_of(staged)
+                rewritten = RewrittenFiles(rows, ranges, locations, history, taken)
+                self._compare(rewritten, files, index, changed, gone, taken)
+                entries = [rewritten.entry_for(file) for file in files]
                 counts = [int((~rows.is_matched[within]).sum()) for within in ranges.values()]
                 staged = self._new_rows(rows)
         return staged, {
-            file: entry if entry.stored_in else replace(entry, start=new.start, stop=new.stop)
+            file: replace(entry, start=new.start, stop=new.stop)
             for file, entry, new in zip(files, entries, _ranges(counts), strict=True)
         }
 
     def _compare(
         self,
         rewritten: RewrittenFiles,
+        files: list[Path],
+        index: FirstRows,
         changed: dict[Path, Entry],
         gone: list[Entry],
         taken: set[str],
     ) -> None:
+        for file in files:
+            rewritten.check_beginning(file, index)
         for file, entry in changed.items():
+            if entry.id in rewritten.matched:
+                continue
             if entry.id in taken or not self._history.is_current(entry):
                 rewritten.check_gone(entry)  # It was renamed or removed, which freed its name.
             elif not rewritten.check_changed(file, entry, self._path.is_dir()):
@@ -226,10 +260,14 @@ class _FileImport(_Import):
                     "under that name, so all its rows were added."
                 )
         for entry in gone:
+            if entry.id in rewritten.matched:
+                continue
             if entry.location:
                 rewritten.check_gone(entry)
             else:
                 rewritten.check_unlocated(entry)
+        for file in files:
+            rewritten.check_partial_beginning(file, index)
         self._removed |= rewritten.removed
 
 
