@@ -63,7 +63,7 @@ def roll_back(workspace, alias, dice):
     lifecycle.roll_back(workspace.catalog, dice.choice(kept))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 1, 3))])
 def test_each_step_equals_a_full_recompute(workspace, seed):
     dice, numbers = random.Random(seed), iter(range(1, 10_000))
     middle, outputs, edition, limit = "/clean", ["out0"], 1, [None, 1, 2, None][seed]

@@ -349,7 +349,7 @@ def test_damage_costs_only_its_own_part(copied, visit):
     assert "half edited" in copied.cupola("report").stderr
     page = visit(workspace.path / "report.html")
     assert "half edited" in page.locator("main > .notice").inner_text()
-    assert "Cannot read" in section(page, "/people").inner_text()
+    assert "fails its checksum" in section(page, "/people").inner_text()
     assert "Cannot show how it was trained" in section(page, "/own").inner_text()
     assert "missing or damaged" in section(page, "/model").inner_text()
     assert section(page, "/model").locator(".bars tr").count() == 3
