@@ -99,7 +99,7 @@ _FORMATS = [
         r"Bearer (?=[a-z]*+[A-Z\d_-])([\w.~+/=-]{8,})",
         r"(?:PASSWORD|SECRET|IDENTIFIED BY) '([^'\n]{1,200})'",
         r"%(?:3[BF]|26)(?i:pwd|password|sig|token)%3D((?:(?!%3B|%26)[\w%.+~-])++)",
-        r"[?&]code=(?=[a-z_-]*+[A-Z])(?=[A-Z\d_-]*+[a-z])([\w%+/=-]{16,})",
+        r"[?&]code=(?=[a-z\d_-]*+[A-Z])(?=[A-Z\d_-]*+[a-z])([\w%+/=-]{16,})",
         r"hooks\.slack\.com/services/([\w/]++)",
         r"(?<![\w-])((?:AKIA|ASIA)[A-Z\d]{16}\b|AIza[\w-]{35}|dapi[a-f\d]{32}|hf_[A-Za-z]{34}"
         r"|(?:gh[pousr]_|github_pat_|glpat-|xox[abpr]-|[sr]k_live_|sk-(?=[a-z-]*+[A-Z]))[\w-]{20,}"
