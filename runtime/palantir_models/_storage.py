@@ -105,7 +105,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_bytes())
     except (OSError, ValueError) as error:
         raise CupolaError(
-            f"{folder} holds no readable {_MANIFEST}. Give the folder that save_to wrote."
+            f"{folder} holds no readable {_MANIFEST}. Give the folder that save_to wrote; if this "
+            "is it, the file is missing or damaged, so restore it."
         ) from error
     check_format(f"The model in {folder}", manifest["format"], FORMAT)
     return manifest
