@@ -153,8 +153,9 @@ def use_source_roots(roots: Iterable[str | Path]) -> None:
     """
     folders = [str(root) for root in roots]
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
-    _source_roots.update(f"{Path(folder).resolve()}/" for folder in folders)
-    is_user_file.cache_clear()
+    if added := {f"{Path(folder).resolve()}/" for folder in folders} - _source_roots:
+        _source_roots.update(added)
+        is_user_file.cache_clear()
     SourceFileLoader.get_code = _compile_module  # type: ignore[method-assign,assignment]
 
 

@@ -31,6 +31,7 @@ from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.core.sources import OWN_PACKAGES, use_source_roots
+from cupola.engine.dependencies.values import user_modules
 from cupola.engine.orders import Outcome, Request, Signal, as_job_failure, ended
 from cupola.engine.repository import Repository
 
@@ -105,6 +106,7 @@ class Worker:
         while self._to_preload:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 import_module(self._to_preload.pop())
+        user_modules()  # Each job asks this of every library, and inherits the answers.
 
     def _run_in_fork(self, request: Request) -> _Answer:
         answers, theirs = Pipe(duplex=False)

@@ -27,7 +27,7 @@ from cupola.core.statements import (
     whole_module_digest,
 )
 from cupola.engine.dependencies.import_effects import Module, changed_objects, has_effects, is_setup
-from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module
+from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module, user_modules
 from transforms.api import Transform
 
 DEFINITION = "its definition"
@@ -140,7 +140,7 @@ class CodeGraph:
         return self._module_of(vars(loaded)) if is_user_module(loaded) else None
 
     def _imported(self) -> list[Module]:
-        modules = filter(None, map(self.module_named, list(sys.modules)))
+        modules = filter(None, map(self.module_named, user_modules()))
         return [module for module in modules if str(module.source.path) in imported_sources]
 
     @cached_property

@@ -50,6 +50,11 @@ def is_user_module(value: object) -> bool:
     return any(map(is_user_file, vars(value).get("__path__", ())))
 
 
+def user_modules() -> dict[str, ModuleType]:
+    """Return the user's modules that have been imported, by name."""
+    return {name: module for name, module in list(sys.modules.items()) if is_user_module(module)}
+
+
 def is_user_class(kind: type) -> bool:
     return kind.__module__ == "__main__" or is_user_module(sys.modules.get(kind.__module__))
 

@@ -14,7 +14,7 @@ from cupola.engine.dependencies.import_effects import Module, may_keep_state
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
 from cupola.engine.dependencies.reads import Read
 from cupola.engine.dependencies.recorder import Observation, Recorder
-from cupola.engine.dependencies.values import is_user_module
+from cupola.engine.dependencies.values import user_modules
 
 _INTERPOLATED = re.compile(rb"\$\{(\w+)")
 _TIMES_AND_SIZES = {"getmtime", "getsize", "st_mtime", "st_mtime_ns", "st_size"}
@@ -31,7 +31,7 @@ class JobVerifier:
     def __init__(self, logic: Logic, recorder: Recorder) -> None:
         self._logic, self._recorder = logic, recorder
         self._surroundings = recorder.surroundings
-        self._loaded = {name: m for name, m in list(sys.modules.items()) if is_user_module(m)}
+        self._loaded = user_modules()
         self._modules = {str(m.source.path): m for m in logic.reachable.statements}
 
     def verified_fingerprint(self) -> Fingerprint:
