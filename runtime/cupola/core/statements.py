@@ -136,7 +136,7 @@ def syntax_of(module: SourceModule) -> ModuleSyntax:
     return _parsed(module, module.source)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=2048)
 def _parsed(module: SourceModule, source: bytes) -> ModuleSyntax:
     return ModuleSyntax(module)
 

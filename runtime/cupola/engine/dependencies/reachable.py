@@ -140,8 +140,10 @@ class CodeGraph:
         return self._module_of(vars(loaded)) if is_user_module(loaded) else None
 
     def _imported(self) -> list[Module]:
-        modules = filter(None, map(self.module_named, user_modules()))
-        return [module for module in modules if str(module.source.path) in imported_sources]
+        """List the repository's modules. Those that a test runner loaded are not among them."""
+        loaded = map(vars, user_modules().values())
+        compiled = (each for each in loaded if each.get("__file__") in imported_sources)
+        return list(filter(None, map(self._module_of, compiled)))
 
     @cached_property
     def _changing(self) -> dict[int, list[_Code]]:
