@@ -68,6 +68,8 @@ def find_caller(is_import: bool = False) -> Caller | None:
     is_direct, is_cupola = True, False
     while frame:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
+        if module in ("sitecustomize", "usercustomize"):  # A tracer or profiler is not the job.
+            return None
         if is_user_file(code.co_filename):
             return Caller(is_direct, is_cupola, _origins(frame))
         # A loader also reads a package's data files, for whoever asks it.
