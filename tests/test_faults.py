@@ -147,7 +147,7 @@ def test_a_catalog_server_that_goes_away_before_the_commit(repo, postgres, monke
         said = build.communicate()[0]
     postgres.start()
     assert build.returncode == 1
-    assert "Cannot use the catalog postgresql://127.0.0.1" in said
+    assert "Cannot use the catalog postgresql://cupola:(hidden)@127.0.0.1" in said
     assert "Traceback" not in said
     assert stamps(repo.workspace) == (0, 0)
     repo.build("--param", "stamp=1")
