@@ -13,6 +13,7 @@ import pytest
 from cupola import CupolaError, train, tune
 from cupola.catalog.mirror import mirror_models
 from cupola.cli.inspecting import profiles
+from cupola.engine.dependencies.spark_workers import DAEMON_MODULE
 from cupola_adapters.scorer import MOST_MODEL_BYTES, Scorer
 from palantir_models.transforms import ModelOutput
 from postgres import PASSWORD
@@ -202,7 +203,7 @@ def test_a_local_build_stays_on_loopback(repo, monkeypatch, workers):
                 for process in [root := psutil.Process(build.pid), *root.children(recursive=True)]:
                     for link in process.net_connections("inet"):
                         if link.status == psutil.CONN_LISTEN:
-                            is_task = "pyspark.daemon" in process.cmdline()
+                            is_task = DAEMON_MODULE in process.cmdline()
                             listening.add(("task" if is_task else process.name(), link.laddr.ip))
                         reached.update(link.raddr[:1])
             time.sleep(0.05)
