@@ -161,6 +161,7 @@ def test_another_tracking_store_is_caught_up_and_a_broken_one_is_reported(guide,
         assert database.execute("SELECT count(*) FROM model_versions").fetchone() == (2,)
 
 
+@pytest.mark.slow
 def test_jvm_profiles_failures_and_crashes_in_one_build(repo):
     repo.write("profiles/own.toml", '[HEAP_700]\ndriver.memory = "700m"')
     repo.write("helpers.py", "def invert(x):\n    return 1 // x\n")

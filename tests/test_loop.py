@@ -91,6 +91,7 @@ SCALES = """
 """
 
 
+@pytest.mark.slow
 def test_an_up_to_date_build_misses_no_change(repo, tmp_path):
     repo.write("jobs.py", SCALES)
     repo.write("offset.txt", "0")

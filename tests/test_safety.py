@@ -86,6 +86,7 @@ def test_credentials_are_in_no_output_and_no_file(repo, postgres, monkeypatch, t
     assert PASSWORD not in repr([runs_said, stored, files])
 
 
+@pytest.mark.slow
 def test_a_profiles_secret_takes_effect_and_is_on_no_command_line(repo):
     repo.write(
         "profiles/own.toml",

@@ -177,6 +177,7 @@ def test_the_budget_cancels_its_own_trials_and_no_other_job(spark_session):
         here(lambda p: time.sleep(5), trials=1, time_budget=0.1)
 
 
+@pytest.mark.slow
 def test_an_objective_that_needs_spark_runs_on_the_driver_within_the_slots(spark_session, capsys):
     frame = spark_session.createDataFrame(noisy_rows())
 
