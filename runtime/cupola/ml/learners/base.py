@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 
 from cupola.core.conf import gpu_of_task
+from cupola.core.errors import CupolaError
 from cupola_adapters.native.base import Floats
 
 Params = dict[str, Any]
@@ -87,8 +88,13 @@ class Growth(Protocol):
         """A copy with only this many of the new rounds, and no hold on the data."""
 
 
+class ParamsRefusedError(CupolaError):
+    """The library refused some parameter. The message is the library's own reason."""
+
+
 class Learner(ABC):
     name: ClassVar[str]
+    title: ClassVar[str]
     dtype: ClassVar[type[np.floating[Any]]]
     has_external_memory: ClassVar[bool]
     objectives: ClassVar[dict[Task, str]]
@@ -113,7 +119,19 @@ class Learner(ABC):
 
     @abstractmethod
     def rehearse(self, params: Params, width: int) -> None:
-        """Refuse on the driver the names and values that would fail or be ignored on a worker."""
+        """Train a round on dummy rows, to refuse on the driver what would fail or be ignored.
+
+        Raises:
+            ParamsRefusedError: The library failed, perhaps without naming the parameter.
+        """
+
+    @abstractmethod
+    def why_not_distributed(self, params: Params) -> str | None:
+        """Return why these parameters need all the rows on one worker, if they do."""
+
+    @abstractmethod
+    def has_dropout(self, params: Params) -> bool:
+        """Tell whether later rounds rescale earlier trees, so that a fit cannot be cut back."""
 
     @abstractmethod
     def bytes_per_value(self, has_missing: bool) -> int:
@@ -151,3 +169,11 @@ COMMON = {
     "random_state": "seed",
 }
 """Names for what is a keyword of `train`, or comes from the session."""
+
+
+def refused_rows(library: str, objective: str, reason: str) -> CupolaError:
+    """Return the error for a first round that failed, though its parameters passed a rehearsal."""
+    return CupolaError(
+        f"{library} cannot train on these rows with objective={objective!r}: {reason.rstrip('.')}. "
+        "Check the labels and weights, or choose another objective."
+    )

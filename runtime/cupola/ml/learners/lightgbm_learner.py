@@ -10,7 +10,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.ml.learners.base import COMMON, Learner, Params, Part, Peers, Rows, Site, Table, Task
+from cupola.ml.learners.base import (
+    COMMON,
+    Learner,
+    Params,
+    ParamsRefusedError,
+    Part,
+    Peers,
+    Rows,
+    Site,
+    Table,
+    Task,
+    refused_rows,
+)
 from cupola_adapters.native.base import Floats
 
 _METRICS = {"pinball": "quantile", "mae": "l1", "logloss": "binary_logloss"}
@@ -44,6 +56,7 @@ _FIXED = {"verbosity": -1, "deterministic": True, "feature_pre_filter": False}
 
 class LightGBM(Learner):
     name = "lightgbm"
+    title = "LightGBM"
     dtype = np.float64
     has_external_memory = False
     metric_key = "metric"
@@ -64,7 +77,8 @@ class LightGBM(Learner):
         return COMMON.get(main, main)
 
     def task_of(self, objective: str) -> Task:
-        return next((t for names, t in _TASKS if re.fullmatch(names, objective)), "regression")
+        tasks = (task for names, task in _TASKS if re.fullmatch(names, objective.lower()))
+        return next(tasks, "regression")
 
     def metric_name(self, name: str, task: Task) -> str:
         return (_METRICS | (_MULTICLASS_METRICS if task == "multiclass" else {})).get(name, name)
@@ -93,10 +107,21 @@ class LightGBM(Learner):
         rows = np.zeros((_REHEARSED_ROWS, width), np.float32)
         data = lightgbm.Dataset(rows, labels, group=[_REHEARSED_ROWS], params=settings)
         try:
-            lightgbm.Booster(settings, data)
-        except (lightgbm.basic.LightGBMError, TypeError) as error:
-            cause = re.sub(r" at /\S+, line \d+ \.", "", str(error)).strip()
-            raise CupolaError(f"LightGBM refuses these params: {cause}") from None
+            lightgbm.Booster(settings, data).update()
+        except (lightgbm.basic.LightGBMError, ValueError, TypeError) as error:
+            raise ParamsRefusedError(_reason(error)) from None
+
+    def why_not_distributed(self, params: Params) -> str | None:
+        if str(params.get("linear_tree")).lower() in ("true", "+"):
+            return "LightGBM cannot fit linear trees across workers"
+        if params.get("forcedsplits_filename"):
+            return "LightGBM cannot force splits across workers"
+        if str(params.get("monotone_constraints_method", "basic")).lower() != "basic":
+            return "across workers, LightGBM has only the basic monotone_constraints_method"
+        return None
+
+    def has_dropout(self, params: Params) -> bool:
+        return str(params.get("boosting")).lower() == "dart"
 
     def bytes_per_value(self, has_missing: bool) -> int:
         return 3
@@ -163,18 +188,28 @@ class _Growth:
         if self._booster:
             self._booster.update()
             return
+        from lightgbm.basic import LightGBMError
         from lightgbm.engine import train  # MLflow's autologging replaces `lightgbm.train`.
 
         held_out = self._datasets.get("validation")
-        self._booster = train(
-            self._params,
-            self._datasets["training"],
-            num_boost_round=1,
-            valid_sets=[held_out] if held_out else None,
-            init_model=self._earlier,
-            keep_training_booster=True,
-        )
+        try:
+            self._booster = train(
+                self._params,
+                self._datasets["training"],
+                num_boost_round=1,
+                valid_sets=[held_out] if held_out else None,
+                init_model=self._earlier,
+                keep_training_booster=True,
+            )
+        except LightGBMError as error:
+            raise refused_rows(LightGBM.title, self._params["objective"], _reason(error)) from error
         self._booster.network = False  # `joined` frees it; a late finalizer would cut a later fit.
+        is_shared = self._params.get("num_machines", 1) > 1
+        if is_shared and "[tree_learner: data]" not in self._booster.model_to_string(1):
+            raise CupolaError(
+                "With these params, LightGBM would train on one worker's rows alone. "
+                "Pass workers=1."
+            )
 
     def measure(self, part: Part) -> dict[str, float]:
         results = self._booster.eval_train() if part == "training" else self._booster.eval_valid()
@@ -195,6 +230,11 @@ class _Growth:
 
     def booster(self, rounds: int) -> Any:
         return _first_rounds(self._booster, self._before + rounds)
+
+
+def _reason(error: Exception) -> str:
+    """Return LightGBM's message without its source file."""
+    return re.sub(r" at /\S+, line \d+ \.", "", str(error)).strip()
 
 
 def _first_rounds(booster: Any, rounds: int) -> Any:

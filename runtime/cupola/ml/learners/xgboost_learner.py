@@ -15,7 +15,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.ml.learners.base import COMMON, Learner, Params, Part, Peers, Site, Table, Task
+from cupola.ml.learners.base import (
+    COMMON,
+    Learner,
+    Params,
+    ParamsRefusedError,
+    Part,
+    Peers,
+    Site,
+    Table,
+    Task,
+    refused_rows,
+)
 from cupola_adapters.native.base import Floats
 
 _ALIASES = {
@@ -27,12 +38,16 @@ _ALIASES = {
 _METRICS = {"pinball": "quantile", "poisson": "poisson-nloglik"}
 # XGBoost accepts these without a word, under objectives or growth policies that ignore them.
 _NEEDS = {"scale_pos_weight": ("binary",), "num_class": ("multiclass",)}
+# One cannot read binned data, and the other needs two label columns.
+_UNSUPPORTED = {"booster": "gblinear", "objective": "survival:aft"}
+_HIST_UPDATER = "grow_quantile_histmaker"
 _SECONDS_HELD_BACK = 8 * 3600
 _SECONDS_TO_FINISH_A_MESSAGE = 5
 
 
 class XGBoost(Learner):
     name = "xgboost"
+    title = "XGBoost"
     dtype = np.float32
     has_external_memory = True
     metric_key = "eval_metric"
@@ -64,6 +79,14 @@ class XGBoost(Learner):
                 raise CupolaError(f"{name!r} does nothing in a {task} task. Leave it out.")
         if params.get("tree_method", "hist") not in ("hist", "auto"):
             raise CupolaError("Only tree_method='hist' trains on binned data. Leave it out.")
+        if not str(params.get("updater", _HIST_UPDATER)).startswith(_HIST_UPDATER):
+            raise CupolaError(f"Only updater={_HIST_UPDATER!r} trains on binned data. Remove it.")
+        for name, value in _UNSUPPORTED.items():
+            if params.get(name) == value:
+                raise CupolaError(
+                    f"train does not support {name}={value!r}. Fit it with XGBoost itself, and "
+                    "wrap the result in BoosterModelAdapter."
+                )
         if task == "quantile" and "reg_alpha" in params and "quantile_alpha" not in params:
             raise CupolaError("In XGBoost, alpha is a penalty. Give the level as quantile_alpha.")
         params = ({"quantile_alpha": 0.5} if task == "quantile" else {}) | params
@@ -83,16 +106,24 @@ class XGBoost(Learner):
         settings = params | {"validate_parameters": True, "nthread": 1, "verbosity": 1}
         try:
             with _messages() as caught:
-                xgboost.Booster(settings, [data]).save_config()
-        except (xgboost.core.XGBoostError, TypeError) as error:
-            cause = re.sub(r"\[[\d:]+\] \S+ ", "", str(error).partition("Stack trace")[0]).strip()
-            raise CupolaError(f"XGBoost refuses these params: {cause}") from None
+                xgboost.Booster(settings, [data]).update(data, 0)
+        except (ValueError, TypeError) as error:  # XGBoostError is a ValueError.
+            raise ParamsRefusedError(_reason(error)) from None
         for warning in caught:
             if unused := re.search(r'Parameters: \{ "(.*?)"', warning.decode()):
                 hint = did_you_mean(unused[1], _known_names())
                 if unused[1] in _known_names():
                     hint = " The objective or booster does not read it; leave it out."
                 raise CupolaError(f"XGBoost has no use for the parameter {unused[1]!r}.{hint}")
+
+    def why_not_distributed(self, params: Params) -> str | None:
+        if params.get("objective") == "survival:cox":
+            return "Cox's likelihood compares each row with all the others"
+        return None
+
+    def has_dropout(self, params: Params) -> bool:
+        # Since XGBoost 3.3, these turn dropout on without the booster's name.
+        return params.get("booster") == "dart" or any(map(params.get, ["rate_drop", "one_drop"]))
 
     def bytes_per_value(self, has_missing: bool) -> int:
         return 7 if has_missing else 3
@@ -151,15 +182,26 @@ class _Growth:
         self._matrices = matrices
         self._booster = xgboost.Booster(params, list(matrices.values()), model_file=earlier)
         self._before = self._round = earlier.num_boosted_rounds() if earlier else 0
-        self._device = params["device"]
+        self._device, self._objective = params["device"], params["objective"]
 
     def grow(self) -> None:
-        self._booster.update(self._matrices["training"], self._round)
-        if self._round == self._before and self._device != "cpu":
+        if self._round == self._before:
+            self._grow_first()
+        else:
+            self._booster.update(self._matrices["training"], self._round)
+        self._round += 1
+
+    def _grow_first(self) -> None:
+        from xgboost.core import XGBoostError
+
+        try:
+            self._booster.update(self._matrices["training"], self._round)
+        except XGBoostError as error:
+            raise refused_rows(XGBoost.title, self._objective, _reason(error)) from error
+        if self._device != "cpu":
             used = json.loads(self._booster.save_config())["learner"]["generic_param"]["device"]
             if used != self._device:
                 raise CupolaError(f"XGBoost finds no device {self._device}. Use device='cpu'.")
-        self._round += 1
 
     def measure(self, part: Part) -> dict[str, float]:
         line = self._booster.eval_set([(self._matrices[part], "")], output_margin=False)
@@ -176,6 +218,11 @@ class _Growth:
         kept = self._booster[: self._before + rounds]
         kept.set_param("device", "cpu")
         return kept
+
+
+def _reason(error: Exception) -> str:
+    """Return XGBoost's message without its time, source file and stack trace."""
+    return re.sub(r"\[[\d:]+\] \S+ ", "", str(error).partition("Stack trace")[0]).strip()
 
 
 def _ignore_silent_callers(port: int) -> None:

@@ -31,6 +31,7 @@ def train(
     max_categories: int = 1000,
     learner: str | None = None,
     task: str | None = None,
+    positive: Any = None,
     params: Mapping[str, Any] | None = None,
     rounds: int | None = None,
     monotone: Mapping[str, int] | None = None,
@@ -61,6 +62,8 @@ def train(
         max_categories: Per feature; rarer values count as missing.
         learner: "xgboost", the default, or "lightgbm".
         task: "regression", "quantile", "count", "classification" or "ranking"; inferred otherwise.
+        positive: Which of two labels is the event. By default it is the conventional one (yes,
+            true, 1), or else the rarer.
         params: The learner's own parameters. LightGBM's may be spelt as in SynapseML.
         rounds: 100 by default, or up to 1,000 with early stopping.
         monotone: For a feature, 1 or -1: predictions may only rise, or only fall, with it.
@@ -73,7 +76,7 @@ def train(
             and predictions.
         early_stopping: Keep the best round once this many bring no gain.
         refit: Then train again on all rows, for that many rounds.
-        threshold: For two classes, the probability above which the second is predicted.
+        threshold: For two classes, the probability above which the positive one is predicted.
         init_model: A model to add the rounds to. Its features, categories and classes stay.
         workers: From the session and the size of the data, by default.
         memory: What each worker may use, such as "8g"; from the session, by default.
@@ -102,7 +105,7 @@ def train(
         validation = USUAL_VALIDATION
     options = DataOptions(
         label, features, exclude, categorical, max_categories, task, weight, offset, group,
-        validation, time, workers, memory, threshold,
+        validation, time, workers, memory, threshold, positive,
     )  # fmt: skip
     prepared = prepare(data, options, [recipe], earlier)
     # A function is only reported here, so its direction does not matter.

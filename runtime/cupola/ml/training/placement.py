@@ -11,6 +11,7 @@ from cupola.core import conf
 from cupola.core.errors import CupolaError
 from cupola.ml.learners.base import Learner, Site
 from cupola.ml.training.problem import Problem
+from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.survey import Survey
 
 if TYPE_CHECKING:
@@ -97,10 +98,13 @@ class Resources:
         return self._threads(1, on_driver=True)
 
     def place(
-        self, learner: Learner, problem: Problem, survey: Survey, on_driver: bool, notes: list[str]
+        self, recipe: Recipe, problem: Problem, survey: Survey, on_driver: bool, notes: list[str]
     ) -> Placement:
-        width = len(problem.columns.features)
+        learner, width = recipe.learner, len(problem.columns.features)
         wanted = 1 if on_driver else self.workers_for(survey.rows, width)
+        if wanted > 1 and (reason := learner.why_not_distributed(recipe.params)):
+            notes.append(f"Training on one worker, with all the rows: {reason}.")
+            wanted = 1
         if (workers := min(wanted, _most_workers(problem, survey))) < wanted:
             notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
         if self._why_alone and not self._asked and not on_driver:

@@ -49,8 +49,14 @@ class DataOptions:
     workers: int | None = None
     memory: str | None = None
     threshold: float | None = None
+    positive: Any = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.label, list | tuple | set):
+            raise CupolaError(
+                f"label= names one column; got {self.label!r}. Train a model for each, or wrap a "
+                "fitted multi-target booster in BoosterModelAdapter."
+            )
         if not 1 <= self.max_categories <= MOST_CATEGORIES:
             raise CupolaError(
                 f"max_categories= is {self.max_categories:,}, and the limit is 1 to "
@@ -89,7 +95,7 @@ class Prepared:
 
     def place(self, recipe: Recipe, notes: list[str]) -> Placement:
         on_driver = isinstance(self.rows, list) or self.resources.suits_driver(self.values)
-        return self.resources.place(recipe.learner, self.problem, self.survey, on_driver, notes)
+        return self.resources.place(recipe, self.problem, self.survey, on_driver, notes)
 
     def fit(
         self, work: Assignment, placement: Placement, on_round: OnRound | None
@@ -138,7 +144,9 @@ def prepare(
     rows, survey = _read(inputs, resources, recipes[0])
 
     notes = [*columns.notes]
-    problem = pose_problem(columns, survey, task, options.max_categories, earlier, notes)
+    problem = pose_problem(
+        columns, survey, task, options.positive, options.max_categories, earlier, notes
+    )
     check_threshold(options.threshold, len(problem.classes))
     problem = replace(problem, threshold=options.threshold)
     assert survey.sample

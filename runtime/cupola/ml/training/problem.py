@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.positive_class import choose_positive, find_positive
 from cupola.ml.learners.base import Task
 from cupola.ml.training.categories import choose_categories
 from cupola.ml.training.chunks import Chunk
@@ -32,6 +33,7 @@ class Problem:
     """As the chunks hold them. A categorical one that has no `categories` is not a feature."""
     task: Task
     classes: tuple[Any, ...]
+    """In the order of their codes. Of two, the second is the positive class."""
     categories: Mapping[str, tuple[Any, ...]]
     threshold: float | None = None
     profile: Mapping[str, FeatureProfile] = field(default_factory=dict)
@@ -111,6 +113,7 @@ def pose_problem(
     columns: Columns,
     survey: Survey,
     task: str | None,
+    positive: Any,
     max_categories: int,
     earlier: ModelSpec | None,
     notes: list[str],
@@ -135,6 +138,8 @@ def pose_problem(
             raise CupolaError("One offset added to every class changes nothing. Leave offset= out.")
     else:
         _check_quantity(label, survey, task)
+    if len(classes) == 2 or positive is not None:
+        classes = _with_positive_second(classes, survey, positive, earlier, notes)
     if earlier:
         categories = dict(earlier.categories)
     else:
@@ -182,6 +187,31 @@ def _classes(label: str, survey: Survey, task: str, earlier: ModelSpec | None) -
             f"{'exactly' if task == 'binary' else 'at least'} two classes. Check label=."
         )
     return tuple(labels)
+
+
+def _with_positive_second(
+    classes: tuple[Any, ...],
+    survey: Survey,
+    positive: Any,
+    earlier: ModelSpec | None,
+    notes: list[str],
+) -> tuple[Any, ...]:
+    if positive is not None:
+        positive = find_positive(positive, classes)
+        if earlier and positive != classes[1]:
+            raise CupolaError(
+                f"The earlier model's positive class is {classes[1]!r}. Leave positive= out, or "
+                "train anew."
+            )
+    elif earlier:
+        positive = classes[1]
+    else:
+        positive, reason = choose_positive(survey.counts["label"] or {})
+        if isinstance(positive, str) or set(classes) != {0, 1}:
+            notes.append(
+                f"The positive class is {positive!r}, {reason}. To choose, pass positive=."
+            )
+    return *(label for label in classes if label != positive), positive
 
 
 def _check_quantity(label: str, survey: Survey, task: str) -> None:

@@ -1,6 +1,7 @@
 """The user's settings, checked and put in the learner's own terms."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
@@ -8,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
-from cupola.ml.learners.base import Learner, Params, Task
+from cupola.core.names import as_names
+from cupola.ml.learners.base import Learner, Params, ParamsRefusedError, Task
 from cupola.ml.metrics import Metric
 from cupola.ml.training.problem import Problem, family_of
 
@@ -22,6 +24,12 @@ _BY_POSITION = (
     "forcedsplits_filename",
     "forcedbins_filename",
 )
+_KEYWORDS = {
+    "missing": "Replace that value with null in the data.",
+    "class_weight": "Put the weights in a column, and pass weight=.",
+    "callbacks": "Pass on_round= or early_stopping=.",
+    "feature_types": "Pass categorical=.",
+}
 _ROUNDS = 100
 _ROUNDS_WITH_EARLY_STOPPING = 1000
 
@@ -43,7 +51,7 @@ class Recipe:
     def read(cls, learner: Learner, params: Mapping[str, Any] | None, **keywords: Any) -> Self:
         """The keywords are `rounds`, `early_stopping` and `seed`, which `params` may also hold."""
         given = [*(params or {}).items(), *keywords.items()]
-        named = canonical(learner, [pair for pair in given if pair[1] is not None])
+        named = canonical(learner, [pair for pair in given if _is_set(*pair)])
         stopping = _count("early_stopping", named.pop("early_stopping", None) or None)
         rounds = _count("rounds", named.pop("rounds", None))
         device = str(named.pop(learner.device_key, "cpu"))
@@ -51,13 +59,14 @@ class Recipe:
             raise CupolaError(f"The device is 'cpu', 'gpu' or 'cuda'; got {device!r}.")
         if device != "cpu" and learner.name != "xgboost":
             raise CupolaError("Only XGBoost trains on a GPU here. Use it, or device='cpu'.")
-        if stopping and "dart" in (named.get("booster"), named.get("boosting")):
+        if stopping and learner.has_dropout(named):
             raise CupolaError("Dart rescales earlier trees, so it takes no early_stopping=.")
         ignored = "The thread count in params is not applied; threads come from the session."
         notes = (ignored,) if named.pop("threads", None) is not None else ()
-        seed = int(named.pop("seed", 0))
+        if not isinstance(seed := named.pop("seed", 0), Integral):
+            raise CupolaError(f"seed must be a whole number; got {seed!r}.")
         rounds = rounds or (_ROUNDS_WITH_EARLY_STOPPING if stopping else _ROUNDS)
-        return cls(learner, named, rounds, stopping, seed, device != "cpu", notes=notes)
+        return cls(learner, named, rounds, stopping, int(seed), device != "cpu", notes=notes)
 
     def task(self, asked: str | None) -> str | None:
         """An objective among the params says what the task is."""
@@ -79,7 +88,11 @@ class Recipe:
             watched = learner.metric_name(metric.watched, problem.task)
             if params.setdefault(learner.metric_key, watched) != watched:
                 raise CupolaError(f"metric= and the params' {learner.metric_key} differ. Keep one.")
-        for name in _BY_POSITION:
+        by_position = set(_BY_POSITION)
+        if _names_features(groups := params.get("interaction_constraints")):
+            params["interaction_constraints"] = _positions_of(groups, features)
+            by_position.remove("interaction_constraints")
+        for name in sorted(by_position):
             if problem.left_out and not isinstance(params.get(name, {}), Mapping):
                 raise CupolaError(
                     f"{name!r} counts the features by position, and ids are left out of them: "
@@ -92,10 +105,61 @@ class Recipe:
                     f"A monotone constraint names {name!r}, which is not a numeric feature."
                     + did_you_mean(name, ordered)
                 )
+            if wrong := [sign for sign in signs.values() if sign not in (-1, 0, 1)]:
+                raise CupolaError(f"A monotone constraint is 1, -1 or 0; got {wrong[0]!r}.")
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
         params = learner.completed(params, problem.task, len(problem.classes))
-        learner.rehearse(params, len(features))
+        try:
+            learner.rehearse(params, len(features))
+        except ParamsRefusedError as error:
+            causes = ", ".join(
+                f"{name}={self.params[name]!r}" for name in self._refused(params, len(features))
+            )
+            raise CupolaError(f"{learner.title} refuses {causes}: {error}") from None
         return replace(self, params=params, metric=metric)
+
+    def _refused(self, params: Params, width: int) -> list[str]:
+        """Return the user's parameters without which the library trains, or else all of them."""
+
+        def is_cause(name: str) -> bool:
+            try:
+                self.learner.rehearse({k: v for k, v in params.items() if k != name}, width)
+            except CupolaError:
+                return False
+            return True
+
+        return list(filter(is_cause, self.params)) or list(self.params)
+
+
+def _is_set(name: str, value: Any) -> bool:
+    """Tell a setting from a default that a scikit-learn wrapper's `get_params` lists."""
+    if value is None or name in ("enable_categorical", "importance_type"):
+        return False
+    if isinstance(value, float) and math.isnan(value):
+        if name == "missing":
+            return False
+        raise CupolaError(f"The parameter {name} is NaN. Give it a number, or leave it out.")
+    if name in _KEYWORDS:
+        raise CupolaError(f"{name!r} is not taken in params. {_KEYWORDS[name]}")
+    return True
+
+
+def _names_features(groups: Any) -> bool:
+    return isinstance(groups, list | tuple) and any(
+        isinstance(group, list | tuple | set) and any(isinstance(each, str) for each in group)
+        for group in groups
+    )
+
+
+def _positions_of(groups: Any, features: Sequence[str]) -> list[list[int]]:
+    positions = {name: position for position, name in enumerate(features)}
+    try:
+        return [sorted(positions[name] for name in as_names(group)) for group in groups]
+    except KeyError as error:
+        raise CupolaError(
+            f"interaction_constraints names {error.args[0]!r}, which is not a feature."
+            + did_you_mean(str(error.args[0]), features)
+        ) from None
 
 
 def canonical(learner: Learner, given: list[tuple[str, Any]]) -> Params:
@@ -104,11 +168,11 @@ def canonical(learner: Learner, given: list[tuple[str, Any]]) -> Params:
     for name, value in given:
         value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
         main = learner.canonical(name)
-        if named.setdefault(main, value) != value:
+        if main in named and named[main] != value:
             raise CupolaError(
                 f"{spelt[main]}={named[main]!r} and {name}={value!r} are one setting. Keep one."
             )
-        spelt[main] = name
+        named[main], spelt[main] = value, name
     return named
 
 

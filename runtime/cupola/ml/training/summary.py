@@ -18,6 +18,8 @@ _TASK_WORDS = {"binary": "binary classification", "multiclass": "multi-class cla
 def describe_data(data: Prepared) -> str:
     problem, columns = data.problem, data.problem.columns
     classes = f" ({listed(problem.classes, 4)})" if problem.classes else ""
+    if len(problem.classes) == 2:
+        classes = f" ({problem.classes[0]!r}, positive {problem.classes[1]!r})"
     coded = f", {len(problem.categories)} categorical" if problem.categories else ""
     inside = f" in the vector {columns.vector!r}" if columns.vector else ""
     return (

@@ -61,7 +61,8 @@ class BoosterTrials:
         try:
             recipes = [self.settings.recipe(order.params) for order in orders]
             longest = max(recipes, key=lambda recipe: recipe.rounds)
-            if len(orders) > 1 and (longest.early_stopping or "dart" in longest.params.values()):
+            has_dropout = longest.learner.has_dropout(longest.params)
+            if len(orders) > 1 and (longest.early_stopping or has_dropout):
                 raise ValueError("These trials need a fit each.")
             referee = _Referee(orders[0], longest, deadline, should_prune, self.gives_up_early)
             every = _ROUNDS_BETWEEN_LOOKS if should_prune or self.gives_up_early else None
