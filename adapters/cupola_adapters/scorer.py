@@ -53,7 +53,17 @@ class Scorer:
         encoded = self.encoder.encode_arrow(columns)
         gpu = gpu_of_task()
         route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
-        return self.outputs.to_arrow(self.margins(encoded, route)), encoded
+        return self.predict_arrow(encoded, route), encoded
+
+    def predict_arrow(
+        self, encoded: Encoded, route: "Kernel | NativeModel | None"
+    ) -> list[pa.Array]:
+        """Return the output columns. With no route, the native library scores on the CPU."""
+        return self.outputs.to_arrow(self.margins(encoded, route))
+
+    def predict_pandas(self, encoded: Encoded, route: "Kernel | None", index: Any) -> Any:
+        """Return the output columns as a pandas frame on this index."""
+        return self.outputs.to_pandas(self.margins(encoded, route), index)
 
     def margins(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
         """Shape (margins, rows). With no route, the native library scores on the CPU."""

@@ -5,9 +5,18 @@ import numpy as np
 from cupola.core.errors import CupolaError
 from cupola_adapters.encoder import Encoded
 from cupola_adapters.kernel.tables import SOURCE_FIELDS, Tables
+from cupola_adapters.native.base import Recovered
 from cupola_adapters.scorer import Scorer
+from cupola_adapters.spec import ModelSpec
 
 _ROWS = 512
+
+
+def verified_scorer(found: Recovered, spec: ModelSpec) -> Scorer:
+    """Open a recovered model, so that the first small call does not wait for the library."""
+    scorer = Scorer(spec, found.model_file)
+    _ = scorer.native
+    return scorer
 
 
 def check_stored(original: Scorer, reloaded: Scorer) -> None:

@@ -13,7 +13,7 @@ LEARNERS: dict[str, type[NativeModel]] = {"xgboost": XGBoostModel, "lightgbm": L
 keep_settings_on_boosters()
 
 
-def recover(booster: Any) -> Recovered:
+def recover(booster: Any, as_classifier: bool = False) -> Recovered:
     """Read all that can be known from a booster, or from the estimator that holds one."""
     for kind in type(booster).__mro__:
         if learner := LEARNERS.get(kind.__module__.partition(".")[0]):

@@ -1,12 +1,13 @@
 """What Cupola needs from a boosting library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from cupola.core.errors import CupolaError
 from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.spec import ModelSpec, Objective
 
@@ -31,6 +32,21 @@ class Recovered:
     classes: Sequence[Any] | None = None
     missing: float | None = None
     offset: str | None = None
+    vector: str | None = None
+    """The vector column that a SparkXGB model was fitted on; None if it read `features_cols`."""
+    is_sparse: bool = False
+    """Whether it was fitted on sparse rows, whose absent entries XGBoost reads as missing."""
+
+    def categories_with(
+        self, given: Mapping[int, Sequence[Any]]
+    ) -> dict[int, Sequence[Any] | None]:
+        """Join the user's category lists with the booster's own, by feature position."""
+        if len(given) < self.unplaced_categories:
+            raise CupolaError(
+                "The booster does not keep usable categories for its features. Pass "
+                "categories={name: df[name].cat.categories} for each, from the training frame."
+            )
+        return {**self.categories, **given}
 
 
 class NativeModel(ABC):

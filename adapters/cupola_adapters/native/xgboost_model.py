@@ -75,6 +75,8 @@ class XGBoostModel(NativeModel):
             categories=_categories(learner["gradient_booster"]),
             missing=fit.get("missing"),
             offset=fit.get("offset"),
+            vector=fit.get("vector"),
+            is_sparse=fit.get("is_sparse", False),
         )
 
     @staticmethod
@@ -160,6 +162,8 @@ def _fit_settings(fitted: Any) -> dict[str, Any]:
         "missing": None if missing is None or math.isnan(missing) else float(missing),
         "features": params.get("features_cols") or None,
         "offset": params.get("base_margin_col") or None,
+        "vector": None if params.get("features_cols") else params.get("featuresCol"),
+        "is_sparse": params.get("enable_sparse_data_optim") or None,
         "rounds": (params.get("iteration_range") or (0, None))[1],
     }
     return {name: value for name, value in settings.items() if value is not None}
