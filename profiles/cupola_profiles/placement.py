@@ -42,9 +42,7 @@ class Machine:
 
     @classmethod
     def this(cls) -> Self:
-        import psutil
-
-        return cls(conf.usable_cores(), psutil.virtual_memory().total >> 20)
+        return cls(conf.usable_cores(), conf.total_memory() >> 20)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ import os
 import re
 import sys
 import threading
+from functools import cache
+
+from cupola.core.cgroups import Cgroups
 
 PORTS_OPEN = "spark.cupola.portsOpen"
 SLOTS = "spark.cupola.slots"
@@ -17,7 +20,9 @@ _this_thread = threading.local()
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the cores that this process may use, given its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *_cpu_limits()])
 
 
 def task_threads() -> int:
@@ -38,10 +43,20 @@ def gpu_of_task() -> int | None:
     return int(gpus.addresses[0]) if gpus and gpus.addresses else None
 
 
-def free_memory() -> int:
+def total_memory() -> int:
+    """Return the machine's bytes of memory, or its container's limit if that is lower."""
     import psutil
 
-    return int(psutil.virtual_memory().available)
+    limits = [limit.total for limit in _cgroups().memory_limits()]
+    return min([int(psutil.virtual_memory().total), *limits])
+
+
+def free_memory() -> int:
+    """Return the bytes that this process can still take, from the machine and its container."""
+    import psutil
+
+    limits = [limit.free for limit in _cgroups().memory_limits()]
+    return min([int(psutil.virtual_memory().available), *limits])
 
 
 def scratch_folder() -> str | None:
@@ -57,3 +72,14 @@ def megabytes(size: str) -> int | None:
 
 def is_one_jvm(master: str) -> bool:
     return master == "local" or master.startswith("local[")
+
+
+@cache
+def _cgroups() -> Cgroups:
+    return Cgroups.of_process()
+
+
+@cache
+def _cpu_limits() -> list[int]:
+    """Read the quotas once, since each prediction asks for the number of cores."""
+    return _cgroups().cpu_limits()

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from threading import Condition
 from typing import Any
 
+import pyspark
 from pyspark.sql import SparkSession
 
 from cupola.core import conf
@@ -19,6 +20,8 @@ from cupola.core.executors import is_cluster, on_executors
 _SECONDS_FOR_EXECUTORS = 60
 _SECONDS_FOR_THE_REST = 10
 _LOOPBACK = "127.0.0.1"
+_OVERHEAD_FACTOR = 0.1
+_MIN_OVERHEAD = "384m"
 
 _slots_changed = Condition()
 _slots_taken = 0
@@ -129,16 +132,36 @@ def memory_per_worker(spark: SparkSession, workers: int) -> int:
     if not is_cluster(spark):
         return conf.free_memory() // workers
     settings, master = _scala_context(spark).getConf(), str(spark.sparkContext.master)
-    overhead = settings.getSizeAsMb("spark.executor.memoryOverhead", "0")
-    extra = settings.getSizeAsMb("spark.executor.pyspark.memory", "0") << 20
-    extra += settings.getSizeAsBytes("spark.memory.offHeap.size", "0")
     sharing = -(-workers // max(1, _executors(spark)))
-    if not (overhead or extra or master.startswith(("k8s", "yarn"))):  # No container limits it.
-        return min(on_executors(spark, conf.free_memory)) // sharing
-    usual = 0.4 if master.startswith("k8s") else 0.1
-    factor = settings.getDouble("spark.executor.memoryOverheadFactor", usual)
-    overhead = overhead or max(384, factor * settings.getSizeAsMb("spark.executor.memory", "1g"))
-    return int(overhead * 2**20 + extra) // sharing
+    granted = executor_memory_outside_heap(settings, master)
+    return (granted or min(on_executors(spark, conf.free_memory))) // sharing
+
+
+def executor_memory_outside_heap(settings: Any, master: str) -> int | None:
+    """Return the bytes that Spark adds to an executor's heap, or None if nothing sets a limit.
+
+    `settings` is the JVM's SparkConf. The sum is the one by which Spark sizes a pod or a container.
+    """
+    overhead = settings.getSizeAsMb("spark.executor.memoryOverhead", "0")
+    python = settings.getSizeAsMb("spark.executor.pyspark.memory", "0")
+    off_heap = 0
+    if settings.getBoolean("spark.memory.offHeap.enabled", False):
+        off_heap = settings.getSizeAsBytes("spark.memory.offHeap.size", "0") >> 20
+    factor = _OVERHEAD_FACTOR
+    if master.startswith("k8s"):
+        # Only cluster mode sets these two, to 0.4 and "python".
+        factor = settings.getDouble("spark.kubernetes.memoryOverheadFactor", factor)
+        if settings.get("spark.kubernetes.resource.type", "") != "python":
+            python = 0
+    elif not (master.startswith("yarn") or overhead or python or off_heap):
+        return None
+    if not overhead:
+        factor = settings.getDouble("spark.executor.memoryOverheadFactor", factor)
+        minimum = settings.getSizeAsMb("spark.executor.minMemoryOverhead", _MIN_OVERHEAD)
+        if pyspark.__version__.startswith("3."):  # It ignores that setting.
+            minimum = conf.megabytes(_MIN_OVERHEAD)
+        overhead = max(minimum, int(factor * settings.getSizeAsMb("spark.executor.memory", "1g")))
+    return int(overhead + python + off_heap) << 20
 
 
 def _why_workers_have_no_gpu(spark: SparkSession, workers: int) -> str | None:
