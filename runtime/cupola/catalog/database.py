@@ -36,6 +36,7 @@ class Database:
     # EXTRA syncs the journal's removal, without which a power cut could undo a commit.
     _BEGIN_WRITING: tuple[str, ...] = ("PRAGMA synchronous = EXTRA", "BEGIN IMMEDIATE")
     _REMEDY = "Check its disk's free space and its permissions, or restore it from a backup."
+    _REMEDY_FOR_OTHER_TABLES = "Move that file away, or set CUPOLA_WORKSPACE to another folder."
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "catalog.db"
@@ -71,13 +72,25 @@ class Database:
     def _engine(self) -> Engine:
         engine = self._connect()
         with self._transaction(engine, self._BEGIN_READING) as connection:
-            revision = _revision(connection)
+            revision = self._revision(connection)
         check_format(f"The catalog {self}", revision, tables.REVISION)
         if revision < tables.REVISION:
             with self._transaction(engine, self._BEGIN_WRITING) as connection:
                 _migrate(connection)
         self._check_folder(engine)
         return engine
+
+    def _revision(self, connection: Connection) -> int:
+        has_table = inspect(connection).has_table
+        if not has_table("alembic_version"):
+            return 0
+        revision = connection.scalar(text("SELECT version_num FROM alembic_version")) or ""
+        if not (revision.isdecimal() and has_table(tables.aliases.name)):
+            raise CupolaError(
+                f"Cannot use the catalog {self}: it holds the tables of another program that uses "
+                f"Alembic, such as MLflow. {self._REMEDY_FOR_OTHER_TABLES}"
+            )
+        return int(revision)
 
     def _connect(self) -> Engine:
         if self._server_mark.exists():
@@ -116,6 +129,10 @@ class ServerDatabase(Database):
         "SELECT pg_advisory_xact_lock(hashtext('cupola ' || current_schema()))",
     )
     _REMEDY = f"Check the server and {URL_VARIABLE}."
+    _REMEDY_FOR_OTHER_TABLES = (
+        f"Set {URL_VARIABLE} to a database of its own, or create a schema and end the URL with "
+        "?options=-csearch_path%3DSCHEMA."
+    )
 
     def __init__(self, folder: Path, url: str) -> None:
         super().__init__(folder)
@@ -178,12 +195,6 @@ class ServerDatabase(Database):
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."
             )
         self._is_tied = bool(identity)
-
-
-def _revision(connection: Connection) -> int:
-    if not inspect(connection).has_table("alembic_version"):
-        return 0
-    return int(connection.scalar(text("SELECT version_num FROM alembic_version")) or 0)
 
 
 def _migrate(connection: Connection) -> None:
