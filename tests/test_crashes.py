@@ -1,4 +1,4 @@
-"""Real builds, ended with SIGKILL. Run with -s to see the counts that the docs give."""
+"""Real builds, ended with SIGKILL. Run with -s --kills=200 to see the counts that the docs give."""
 
 import random
 import subprocess
@@ -110,7 +110,7 @@ def soak(repo, kills, seed):
         assert made in (before[0], stamp)
         assert copied in (before[1], made)
         outcomes["new" if made == stamp else "old"] += 1
-        if outcomes.total() % 10 == 0:
+        if outcomes.total() % 10 == 0 or outcomes.total() == kills:
             finish(repo, stamp)
     workspace = repo.workspace
     for alias in ("/left", "/right", "/model"):
@@ -120,8 +120,9 @@ def soak(repo, kills, seed):
     return outcomes
 
 
-def test_two_hundred_kills_at_random_moments(new_repo):
-    plans = [(False, 80), (False, 80), (True, 20), (True, 20)]
+def test_kills_at_random_moments(new_repo, pytestconfig):
+    tenth = max(1, pytestconfig.getoption("kills") // 10)
+    plans = [(False, 4 * tenth), (False, 4 * tenth), (True, tenth), (True, tenth)]
     repos = [write_repository(new_repo(), on_spark) for on_spark, _ in plans]
     with ThreadPoolExecutor(2) as threads:
         outcomes = list(threads.map(soak, repos, [kills for _, kills in plans], range(4)))
