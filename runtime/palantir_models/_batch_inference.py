@@ -1,6 +1,11 @@
-"""Any adapter with a pandas API, as a function of Arrow batches."""
+"""Any adapter with a pandas API, as a function of Arrow batches.
+
+Spark needs the output's schema before it runs, so that comes from a run on the first rows. Every
+batch is then checked against it, and a value or a column that does not fit is an error.
+"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Any, get_args, get_origin
 
@@ -8,15 +13,15 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from cupola.core.errors import CupolaError
+from cupola.core.errors import CupolaError, listed
 from cupola.core.frames import series_to_arrow, to_pandas, with_room_for_later_rows
 from cupola.core.job import running_job
-from cupola.core.nested import same_values
+from cupola.core.nested import nulls, same_values
 from cupola.core.schema import Schema, cast_if_lossless, check_column_names
 from cupola.core.spark_arrow import to_arrow
 from cupola.core.view import DatasetView
 from palantir_models._adapter import ModelAdapter
-from palantir_models._api import Pandas, Parameter
+from palantir_models._api import ApiType, Pandas, Parameter
 from palantir_models._stored_code import ship_stored_code
 
 _SAMPLE_ROWS = 1000
@@ -29,48 +34,57 @@ _DECLARED_TYPES = {
     date: pa.date32(),
     datetime: pa.timestamp("us", "UTC"),
 }
+# Python holds a value of one of these equal to its counterpart in another, as with 1 and True.
+_COMPARABLE_TYPES = [
+    (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating),
+    (pa.types.is_date, pa.types.is_timestamp),
+]
 
 
 class PandasInference:
-    def __init__(self, adapter: ModelAdapter, parameters: Mapping[str, Any]) -> None:
+    """Runs an adapter on batches of rows, and converts what it returns to Arrow."""
+
+    def __init__(
+        self, adapter: ModelAdapter, parameters: Mapping[str, Any], keeps_index: bool = False
+    ) -> None:
+        """`keeps_index` makes columns of a result's named index, such as `groupby` leaves."""
+        self.adapter_name = type(adapter).__name__
         inputs, outputs = adapter.api()
         tables = [name for name, kind in inputs.items() if not isinstance(kind, Parameter)]
         kinds = [*(inputs[name] for name in tables), *outputs.values()]
         if len(tables) != 1 or len(outputs) != 1 or not all(isinstance(k, Pandas) for k in kinds):
             raise CupolaError(
-                f"{type(adapter).__name__} cannot be run in batches: its api() must have one "
+                f"{self.adapter_name} cannot be run in batches: its api() must have one "
                 "pm.Pandas input and one pm.Pandas output. Call its transform() instead."
             )
         ship_stored_code()
         self._adapter = adapter
         self._parameters = dict(parameters)
+        self._keeps_index = keeps_index
         self._table = tables[0]
-        columns = getattr(kinds[-1], "columns", None) or ()
-        self._declared = dict((c, Any) if isinstance(c, str) else c for c in columns)
-        self._assumed_text: list[str] = []
+        declared_inputs, self._declared = map(_declared_columns, kinds)
+        self._declared_as_new = self._declared.keys() - declared_inputs.keys()
 
     def run(self, rows: pa.RecordBatch | pa.Table) -> pd.DataFrame:
         table = {self._table: to_pandas(pa.table(rows))}
         [result] = self._adapter.transform(**table, **self._parameters).values()
         if not isinstance(result, pd.DataFrame):
             raise CupolaError(
-                f"{type(self._adapter).__name__} returned a {type(result).__name__}. "
+                f"{self.adapter_name} returned a {type(result).__name__}. "
                 "Return the pandas DataFrame that its api() declares."
             )
+        levels = [name for name in result.index.names if name is not None and name not in result]
+        if levels and self._keeps_index:
+            result = result.reset_index(levels)
         result = result.rename(columns=str)
-        for name in result.columns.intersection(self._assumed_text):
-            if pd.api.types.infer_dtype(result[name].dropna()) not in ("string", "empty"):
-                raise CupolaError(
-                    f"The model's output {name!r} is null for its first rows, so its type is "
-                    "unknown. Declare its type in api()."
-                )
+        check_column_names(result.columns)
         return result
 
     def probe(self, table: DatasetView | DataFrame, source: Schema) -> tuple[Schema, list[str]]:
-        """The output's schema, and which of its columns only repeat the input's.
+        """Return the output's schema, and those of its columns that repeat the input's so far.
 
-        Declared types come first, then those of the input's columns of the same names. The rest
-        are those that its first rows give.
+        An input column that comes back with its dtype keeps its type. Any other has the declared
+        type if that holds its values, and otherwise their own.
         """
         if isinstance(table, DatasetView):
             sample = table.head(_SAMPLE_ROWS)
@@ -78,33 +92,33 @@ class PandasInference:
             sample = to_arrow(table.limit(_SAMPLE_ROWS), table.columns)
         with running_job():  # One of its own, so that the sample is not judged for drift.
             result = self._run_on_sample(sample)
-        check_column_names(result.columns)
-        given, dtypes = (
-            dict(zip(sample.column_names, sample.columns, strict=True)),
-            to_pandas(sample).dtypes,
-        )
-        aligned = result.sort_index() if len(result) == len(sample) else result
-        is_aligned = aligned.index.equals(pd.RangeIndex(len(sample)))
-        repeated, fields = [], []
-        for name, values in aligned.items():
-            like = given[name].type if name in given else None
+        dtypes = to_pandas(sample).dtypes
+        aligned = in_input_order(result, len(sample))
+        repeated, as_input, fields = [], [], []
+        for name, values in (result if aligned is None else aligned).items():
+            given = sample[name] if name in dtypes else None
+            like = None if given is None else given.type
             column = series_to_arrow(values, like)
-            if (
-                like
-                and is_aligned
-                and values.dtype == dtypes[name]
-                and _repeats(column, given[name])
-            ):
-                repeated.append(name)
+            if like and values.dtype == dtypes[name] and _cast(column, like) is not None:
+                as_input.append(name)
+                is_copy = aligned is not None and is_unchanged(values, given)
+                if is_copy and name not in self._declared_as_new:
+                    repeated.append(name)
                 continue
             if column.type != like and values.dtype == object:
                 column = with_room_for_later_rows(column)
-            kind = _arrow_type(self._declared.get(name)) or column.type
-            if pa.types.is_null(kind):
-                self._assumed_text.append(name)
-            fields.append((name, kind))
-        both = source.select(repeated).joined(Schema.from_arrow(pa.schema(fields)))
+            declared = _arrow_type(self._declared.get(name))
+            fits = declared and _cast(column, declared) is not None
+            fields.append((name, declared if fits else column.type))
+        both = source.select(as_input).joined(Schema.from_arrow(pa.schema(fields)))
         return both.select(list(result)), repeated
+
+    def refuse_other_columns(self, result: pd.DataFrame, expected: list[str]) -> None:
+        if others := result.columns.difference(expected).tolist():
+            raise CupolaError(
+                f"{self.adapter_name} returns {listed(others)} for some rows, but not for the "
+                f"first {_SAMPLE_ROWS:,}. Return the same columns for any rows."
+            )
 
     def _run_on_sample(self, sample: pa.Table) -> pd.DataFrame:
         try:
@@ -114,41 +128,68 @@ class PandasInference:
                 raise
             if not self._declared:
                 raise CupolaError(
-                    f"The input is empty, and {type(self._adapter).__name__} cannot run on no "
+                    f"The input is empty, and {self.adapter_name} cannot run on no "
                     "rows. List its output columns in api(), so that the schema is known."
                 ) from error
         given = to_pandas(sample)
         return pd.DataFrame({name: given.get(name, []) for name in self._declared})
 
 
+def in_input_order(result: pd.DataFrame, rows: int) -> pd.DataFrame | None:
+    """Sort a result by its index, or return None if that is not the index of the input."""
+    if len(result) != rows or not (result.empty or pd.api.types.is_numeric_dtype(result.index)):
+        return None
+    ordered = result.sort_index()
+    return ordered if ordered.index.equals(pd.RangeIndex(rows)) else None
+
+
+def is_unchanged(values: pd.Series, given: pa.Array | pa.ChunkedArray) -> bool:
+    cast = _cast(series_to_arrow(values, given.type), given.type)
+    return cast is not None and same_values(pa.chunked_array(cast), pa.chunked_array(given))
+
+
 def to_columns(result: pd.DataFrame, schema: pa.Schema) -> list[pa.Array]:
-    columns = []
-    for field in schema:
-        try:
-            values = pa.chunked_array(series_to_arrow(result[field.name], field.type))
-            columns.append(_cast(values.combine_chunks(), field.type))
-        except (KeyError, pa.ArrowException) as error:
-            raise CupolaError(
-                f"The model's output {field.name!r} is {field.type} for its first rows, but not "
-                f"for others ({error}). Return it always, and declare its type in api()."
-            ) from error
-    return columns
+    return [to_column(result, field) for field in schema]
 
 
-def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Cast safely. Arrow's own safe cast would still make 0.1 true, and drop a struct's fields."""
+def to_column(result: pd.DataFrame, field: pa.Field) -> pa.Array:
+    """Convert one column of a result to its type in the output, changing no value."""
+    if not len(result):
+        return nulls(0, field.type)
+    if field.name not in result:
+        raise CupolaError(
+            f"The model returns {field.name!r} for the first {_SAMPLE_ROWS:,} rows, but not for "
+            "others. Return the same columns for any rows."
+        )
+    values = pa.chunked_array(series_to_arrow(result[field.name], field.type)).combine_chunks()
+    if (column := _cast(values, field.type)) is None:
+        raise CupolaError(
+            f"The model's output {field.name!r} is written as {field.type}, which held its first "
+            f"{_SAMPLE_ROWS:,} rows but cannot hold later {values.type} values. Declare a type "
+            "for them all in api(). If the input has that column, cast it there, or return the "
+            "values under a new name."
+        )
+    return column
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Cast unless that changes a value. Arrow's own safe cast makes 0.1 true, and "007" 7."""
     if (same := cast_if_lossless(values, kind)) is not None:
         return same
-    cast = values.cast(kind)
-    may_lose = pa.types.is_boolean(kind) or pa.types.is_struct(kind) or kind == pa.float32()
-    if may_lose and not same_values(cast.cast(values.type), values):
-        raise pa.ArrowInvalid(f"{values.type} values would change")
-    return cast
+    if any(
+        any(test(values.type) for test in tests) and any(test(kind) for test in tests)
+        for tests in _COMPARABLE_TYPES
+    ):
+        with suppress(pa.ArrowException):
+            cast = values.cast(kind)
+            if same_values(cast.cast(values.type), values):
+                return cast
+    return None
 
 
-def _repeats(column: pa.Array, given: pa.ChunkedArray) -> bool:
-    cast = cast_if_lossless(column, given.type)
-    return cast is not None and same_values(pa.chunked_array(cast), given)
+def _declared_columns(table: ApiType) -> dict[str, Any]:
+    columns = getattr(table, "columns", None) or ()
+    return dict((column, Any) if isinstance(column, str) else column for column in columns)
 
 
 def _arrow_type(declared: Any) -> pa.DataType | None:

@@ -33,13 +33,15 @@ class DistributedInferenceWrapper:
         from cupola.core.batches import BatchFunction, map_frame, map_view
         from palantir_models._batch_inference import PandasInference, to_columns
 
-        inference = PandasInference(self._model, parameters)
+        inference = PandasInference(self._model, parameters, keeps_index=True)
         source, view = Schema.from_spark(spark_df.schema), DatasetView.behind(spark_df)
         returns, _ = inference.probe(view or spark_df, source)
         schema = returns.to_arrow()
 
         def apply(batch: pa.RecordBatch) -> pa.RecordBatch:
-            return pa.record_batch(to_columns(inference.run(batch), schema), schema=schema)
+            result = inference.run(batch)
+            inference.refuse_other_columns(result, schema.names)
+            return pa.record_batch(to_columns(result, schema), schema=schema)
 
         function = BatchFunction(source, returns, apply, self._most_rows)
         if self._partitions != "auto":
