@@ -11,7 +11,9 @@ from typing import Any
 from llvmlite import binding, ir
 
 BYTE, WORD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-FLOAT, DOUBLE, POINTER = ir.FloatType(), ir.DoubleType(), ir.PointerType()
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+# llvmlite 0.44 reads only typed pointers. Later versions read them too, and drop the casts.
+POINTER = BYTE.as_pointer()
 
 
 def _operator(instruction: str, *predicate: str) -> Callable[[Value, Value | int], Value]:
@@ -81,17 +83,20 @@ class Array:
     def __add__(self, offset: Value | int) -> Array:
         builder = self.address.builder
         index = offset.to(INDEX).raw if isinstance(offset, Value) else INDEX(offset)
-        moved = builder.gep(self.address.raw, [index], inbounds=True, source_etype=self.kind)
-        return Array(Value(builder, moved), self.kind)
+        moved = builder.gep(self._pointer_to(self.kind), [index], inbounds=True)
+        return Array(Value(builder, builder.bitcast(moved, POINTER)), self.kind)
 
     def __getitem__(self, place: Value | int | tuple[Value | int, int]) -> Value:
         start, count = place if isinstance(place, tuple) else (place, None)
         kind = ir.VectorType(self.kind, count) if count else self.kind
         builder = self.address.builder
-        return Value(builder, builder.load((self + start).address.raw, typ=kind, align=1))
+        return Value(builder, builder.load((self + start)._pointer_to(kind), align=1))
 
     def __setitem__(self, start: Value | int, value: Value) -> None:
-        self.address.builder.store(value.raw, (self + start).address.raw, align=1)
+        self.address.builder.store(value.raw, (self + start)._pointer_to(value.raw.type), align=1)
+
+    def _pointer_to(self, kind: Any) -> Any:
+        return self.address.builder.bitcast(self.address.raw, kind.as_pointer())
 
     def of(self, kind: Any) -> Array:
         return Array(self.address, kind)
@@ -136,8 +141,8 @@ class Function:
 
     def local(self, kind: Any, count: int = 1) -> Array:
         cell = self._locals.alloca(kind, count)
-        cell.type, cell.align = POINTER, 64
-        return Array(Value(self._builder, cell), kind)
+        cell.align = 64
+        return Array(Value(self._builder, self._locals.bitcast(cell, POINTER)), kind)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         block: AbstractContextManager[Any] = self._builder.if_then(condition.raw)
