@@ -30,6 +30,8 @@ class Recovered:
     unplaced_categories: int = 0
     """How many category lists the booster holds without saying whose they are."""
     classes: Sequence[Any] | None = None
+    threshold: float = 0.5
+    """For two classes, the probability above which the wrapper predicts the second."""
     missing: float | None = None
     offset: str | None = None
     vector: str | None = None
