@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
-from optuna import Study, Trial
+from optuna import Trial
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
@@ -15,9 +15,13 @@ from cupola.core.redaction import HIDDEN, redact_settings
 from cupola.core.terminal import printable_lines
 from cupola.ml.training.summary import as_stored
 from cupola.ml.tuning.orders import Outcome
+from cupola.ml.tuning.samplers import StoppableStudy
 from cupola.ml.tuning.spaces import Draw, Proposer
+from cupola.ml.tuning.stand_ins import label_of, survives_json
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_HAS_OBJECTS = "has_objects"
+"""Marks a trial whose stored settings only describe some of their values."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, study: Study, metric: str, proposer: Proposer) -> None:
+    def __init__(self, study: StoppableStudy, metric: str, proposer: Proposer) -> None:
         self.study, self.metric = study, metric
         self._sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
         self.entries: list[Entry] = []
@@ -54,7 +58,7 @@ class Ledger:
         """Those that were running when an earlier search was killed."""
         for trial in list(study.get_trials(deepcopy=False)):
             params, stored = trial.user_attrs.get("params"), trial.user_attrs.get("outcome")
-            if params is not None and HIDDEN in repr(params):
+            if trial.user_attrs.get(_HAS_OBJECTS) or HIDDEN in repr(params):
                 params = proposer.params_of(trial)
             if stored and trial.state.is_finished():
                 self._note(Entry(params or {}, Outcome(**stored)))
@@ -65,7 +69,10 @@ class Ledger:
 
     def begin(self, draw: Draw) -> None:
         """Store a trial's settings, so that it can run again after a kill."""
-        draw.trial.set_user_attr("params", redact_settings(draw.params))
+        params = redact_settings(draw.params)
+        if labels := {name: label_of(v) for name, v in params.items() if not survives_json(v)}:
+            draw.trial.set_user_attr(_HAS_OBJECTS, True)
+        draw.trial.set_user_attr("params", params | labels)
 
     def hold(self, draw: Draw, outcome: Outcome) -> None:
         """Stored, so that a kill cannot lose it, but not yet shown to the sampler."""

@@ -17,6 +17,7 @@ from cupola.core.redaction import redact
 from cupola.ml.progress import Progress
 from cupola.ml.tuning.ledger import Entry, Ledger
 from cupola.ml.tuning.orders import Evaluator, Order, Outcome, failure
+from cupola.ml.tuning.samplers import explaining_optuna_errors
 from cupola.ml.tuning.spaces import Draw, Proposer
 
 if TYPE_CHECKING:
@@ -91,8 +92,12 @@ class Loop:
             is_hopeless and ended >= _FAILURES_THAT_END_A_SEARCH
         ):
             return None
-        interrupted = self.ledger.interrupted
-        return interrupted.popleft() if interrupted else self.proposer.draw(self.ledger)
+        if self.ledger.interrupted:
+            return self.ledger.interrupted.popleft()
+        if self.ledger.study.is_stopped and self.proposer.learns:
+            return None
+        with explaining_optuna_errors():
+            return self.proposer.draw(self.ledger)
 
     def _work(self, batch: list[Order]) -> None:
         started, waiting = time.time(), {order.number for order in batch}

@@ -11,6 +11,9 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
 from cupola.core.errors import CupolaError
 from cupola.ml.training.summary import say
 from cupola.ml.tuning.ledger import Entry, Ledger
@@ -45,6 +48,11 @@ class SearchOptions:
             if value is not None and not (isinstance(value, kind) and float(value) > 0):
                 unit = "a number of seconds" if kind is Real else "a whole number"
                 raise CupolaError(f"{name} must be {unit} above 0; got {value!r}.")
+        for name, base in (("sampler", BaseSampler), ("pruner", BasePruner)):
+            if (value := getattr(self, name)) and not isinstance(value, base):
+                raise CupolaError(
+                    f"{name}= takes an instance of a class from optuna.{name}s; got {value!r}."
+                )
 
     @property
     def end(self) -> float:

@@ -18,6 +18,7 @@ from cupola.ml.tuning.options import SearchOptions
 from cupola.ml.tuning.orders import Evaluator, Order, Outcome, ShouldPrune, failure
 from cupola.ml.tuning.results import SearchResult
 from cupola.ml.tuning.runners import in_tasks, pickled_for_tasks
+from cupola.ml.tuning.signatures import search_signature
 from cupola.ml.tuning.spaces import Space, proposer_for
 from cupola.ml.tuning.studies import open_study
 from palantir_models import ModelAdapter
@@ -55,10 +56,11 @@ def search(
         concurrency: Trials at once: the session's slots on executors, and one on the driver.
         batch_size: Trials for each Spark task.
         where: On executors if there is a session, unless the objective itself needs Spark.
-        sampler: Any of Optuna's; TPE by default.
+        sampler: Any of Optuna's; TPE by default. Grid and brute-force samplers need no `trials`.
         pruner: Any of Optuna's.
         seed: With no time budget, the same seed and concurrency give the same trials.
-        storage: A file that keeps the trials. A search that finds it goes on from there.
+        storage: A file that keeps the trials. The same search goes on from there, and
+            another is refused.
         experiment: The MLflow experiment to log to; otherwise the active run's, if there is one.
         log_models: Log each trial's model too.
     """
@@ -66,13 +68,9 @@ def search(
         trials, time_budget, concurrency, batch_size, sampler, pruner, seed, storage,
         experiment, log_models, verbose,
     )  # fmt: skip
-    proposer = proposer_for(space, trials, bool(time_budget), seed)
+    proposer = proposer_for(space, options)
     name = metric or "score"
-    signature = {
-        "space": proposer.signature,
-        "metric": name,
-        "direction": direction_for(metric, direction),
-    }
+    signature = search_signature(proposer, space, objective, name, direction_for(metric, direction))
     with options.tracked("search") as (run, results), ExitStack() as stack:
         evaluator = _Objective(objective, metric, log_models)
         evaluate, at_once = _placed(evaluator, where, options, stack)

@@ -19,14 +19,23 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
-from cupola.ml.tuning.secret_choices import SecretChoices, TrialWithSecrets
+from cupola.ml.tuning.samplers import fixed_params, grid_of, is_exhaustive
+from cupola.ml.tuning.stand_ins import (
+    StandIns,
+    TrialWithStandIns,
+    categorical,
+    stand_ins,
+    survives_json,
+)
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.ledger import Ledger
+    from cupola.ml.tuning.options import SearchOptions
 
 MOST_GRID_POINTS = 100_000
 REPEAT = "repeat"
 """Marks a draw that was never run, because it equalled an earlier one."""
+_NEVER_SCORED = ("cancelled", REPEAT)
 
 Params = dict[str, Any]
 Space = Mapping[str, Any] | Callable[[Trial], Params]
@@ -49,7 +58,7 @@ def choice(*values: Any) -> CategoricalDistribution:
     """Takes the values, or one list of them."""
     is_list = len(values) == 1 and isinstance(values[0], list | tuple | range | np.ndarray)
     listed = values[0] if is_list else values
-    return CategoricalDistribution([v.item() if isinstance(v, np.generic) else v for v in listed])
+    return categorical([v.item() if isinstance(v, np.generic) else v for v in listed])
 
 
 @dataclass(frozen=True)
@@ -74,31 +83,60 @@ class Proposer(Protocol):
         """Return the settings of a trial that was drawn, secrets included."""
 
 
-def proposer_for(space: Space, trials: int | None, has_budget: bool, seed: int | None) -> Proposer:
+def proposer_for(space: Space, options: "SearchOptions") -> Proposer:
+    trials, sampler, is_stored = options.trials, options.sampler, bool(options.storage)
+    _check_sampler_values(sampler, is_stored)
     if callable(space):
-        proposer: Proposer = _Defined(space, trials)
+        proposer: _Defined | _Sampled = _Defined(space, trials, is_stored)
     else:
-        if not isinstance(space, Mapping) or not space:
-            raise CupolaError("A space maps each name to a list of values or a distribution.")
-        choices = SecretChoices({name: _distribution(name, each) for name, each in space.items()})
+        choices = StandIns(_distributions(space), is_stored)
         distributions = choices.distributions
         axes = {name: _values(distribution) for name, distribution in distributions.items()}
+        axes |= {name: [value] for name, value in fixed_params(sampler).items() if name in axes}
         size = math.prod(len(axis) if axis else math.inf for axis in axes.values())
         are_lists = all(isinstance(d, CategoricalDistribution) for d in distributions.values())
-        if size <= (trials or 0) or (are_lists and trials is None):
+        if (size <= (trials or 0) or (are_lists and trials is None)) and not grid_of(sampler):
             return _Grid(choices, axes, int(size))
-        proposer = _Sampled(choices, axes, size, trials, seed)
-    if trials is None and not has_budget:
+        proposer = _Sampled(choices, axes, size, trials, options.seed)
+    if is_exhaustive(sampler):
+        return _Exhaustive(proposer)
+    if trials is None and not options.time_budget:
         raise CupolaError("This space is not a grid, so say when to stop: trials= or time_budget=.")
     return proposer
+
+
+def objects_in(space: Space | None) -> object:
+    """Return what a proposer's signature cannot tell: a function, or choices that are objects."""
+    if not isinstance(space, Mapping):
+        return space
+    return [
+        [value for value in getattr(distribution, "choices", ()) if not survives_json(value)]
+        for distribution in _distributions(space).values()
+    ]
+
+
+def _check_sampler_values(sampler: Any, is_stored: bool) -> None:
+    fixed = {name: [value] for name, value in fixed_params(sampler).items()}
+    for name, values in (grid_of(sampler) | fixed).items():
+        shown = stand_ins(name, values, is_stored)
+        if any(text is not value for text, value in zip(shown, values, strict=True)):
+            raise CupolaError(
+                f"{type(sampler).__name__} cannot hold the values of {name!r}: secrets, values "
+                "that equal each other or, with storage=, objects such as tuples. List them in "
+                "the space and leave sampler= out, since lists alone are a grid."
+            )
 
 
 class _Mapped:
     """A space that maps names to distributions."""
 
-    def __init__(self, choices: SecretChoices) -> None:
+    def __init__(self, choices: StandIns) -> None:
         self._choices, self._distributions = choices, choices.distributions
         self.signature = repr(self._distributions)
+
+    def ask(self, study: Study) -> Draw:
+        trial = study.ask(self._distributions)
+        return Draw(trial, self.params_of(trial))
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:
         return self._choices.revealed(trial.params)
@@ -107,7 +145,7 @@ class _Mapped:
 class _Grid(_Mapped):
     learns = False
 
-    def __init__(self, choices: SecretChoices, axes: dict[str, Any], size: int) -> None:
+    def __init__(self, choices: StandIns, axes: dict[str, Any], size: int) -> None:
         if size > MOST_GRID_POINTS:
             raise CupolaError(
                 f"The grid has {size:,} points, and the limit is {MOST_GRID_POINTS:,}. "
@@ -128,8 +166,7 @@ class _Grid(_Mapped):
             if _key(point) not in self._seen:
                 self._seen.add(_key(point))
                 study.enqueue_trial(point)
-                trial = study.ask(self._distributions)
-                return Draw(trial, self.params_of(trial))
+                return self.ask(study)
         return None
 
 
@@ -138,7 +175,7 @@ class _Sampled(_Mapped):
 
     def __init__(
         self,
-        choices: SecretChoices,
+        choices: StandIns,
         axes: dict[str, Any],
         size: float,
         trials: int | None,
@@ -154,16 +191,15 @@ class _Sampled(_Mapped):
         self._seen = seen = _drawn(study) if self._seen is None else self._seen
         if len(seen) >= self._size:
             return None
-        trial = study.ask(self._distributions)
-        if _key(point := trial.params) in seen and math.isfinite(self._size):
-            trial.set_user_attr("state", REPEAT)
-            study.tell(trial, state=TrialState.FAIL)
+        draw = self.ask(study)
+        if _key(point := draw.trial.params) in seen and math.isfinite(self._size):
+            _discard(study, draw.trial)
             while _key(point) in seen:
                 point = {name: self._random.choice(axis) for name, axis in self._axes.items()}
             study.enqueue_trial(point)
-            trial = study.ask(self._distributions)
-        seen.add(_key(trial.params))
-        return Draw(trial, self.params_of(trial))
+            draw = self.ask(study)
+        seen.add(_key(draw.trial.params))
+        return draw
 
 
 class _Defined:
@@ -171,19 +207,70 @@ class _Defined:
 
     learns = True
 
-    def __init__(self, define: Callable[[Trial], Params], trials: int | None) -> None:
-        self._define, self.total = define, trials
+    def __init__(
+        self, define: Callable[[Trial], Params], trials: int | None, is_stored: bool
+    ) -> None:
+        self._define, self.total, self._is_stored = define, trials, is_stored
         self.signature = getattr(define, "__qualname__", "")
 
     def draw(self, ledger: "Ledger") -> Draw | None:
-        trial = ledger.study.ask()
+        return self.ask(ledger.study)
+
+    def ask(self, study: Study) -> Draw:
+        trial = study.ask()
         return Draw(trial, self.params_of(trial))
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:
         """Asked again, a trial suggests what it did before."""
-        params = self._define(cast(Trial, TrialWithSecrets(trial)))
+        params = self._define(cast(Trial, TrialWithStandIns(trial, self._is_stored)))
+        if not isinstance(params, Mapping):
+            raise CupolaError(f"The space returned {params!r}. Return a dict of settings.")
         remember_secrets(params)
         return params
+
+
+class _Exhaustive:
+    """Draws from a sampler that visits every point, until that stops the study.
+
+    Such a sampler repeats a point while the last trials run, and takes a cancelled one for done.
+    """
+
+    learns = False
+
+    def __init__(self, space: _Defined | _Sampled) -> None:
+        self._space, self.total, self.signature = space, space.total, space.signature
+        self._seen: set[str] | None = None
+        self._cancelled: list[Params] = []
+
+    def draw(self, ledger: "Ledger") -> Draw | None:
+        study = ledger.study
+        if self._seen is None:
+            self._seen = _drawn(study)
+            points = {_key(t.params): t.params for t in study.get_trials(deepcopy=False)}
+            self._cancelled = [point for key, point in points.items() if key not in self._seen]
+        while self._cancelled or not study.is_stopped:
+            if self._cancelled:
+                study.enqueue_trial(self._cancelled.pop())
+            draw = self._space.ask(study)
+            if (key := _key(draw.trial.params)) not in self._seen:
+                self._seen.add(key)
+                return draw
+            _discard(study, draw.trial)
+        return None
+
+    def params_of(self, trial: Trial | FrozenTrial) -> Params:
+        return self._space.params_of(trial)
+
+
+def _discard(study: Study, trial: Trial) -> None:
+    trial.set_user_attr("state", REPEAT)
+    study.tell(trial, state=TrialState.FAIL)
+
+
+def _distributions(space: Mapping[str, Any]) -> dict[str, BaseDistribution]:
+    if not isinstance(space, Mapping) or not space:
+        raise CupolaError("A space maps each name to a list of values or a distribution.")
+    return {name: _distribution(name, values) for name, values in space.items()}
 
 
 def _distribution(name: str, values: Any) -> BaseDistribution:
@@ -207,8 +294,10 @@ def _values(distribution: BaseDistribution) -> Any:
 
 def _drawn(study: Study) -> set[str]:
     trials: Iterable[Any] = study.get_trials(deepcopy=False)
-    return {_key(t.params) for t in trials if t.user_attrs.get("state") != "cancelled"}
+    return {_key(t.params) for t in trials if t.user_attrs.get("state") not in _NEVER_SCORED}
 
 
 def _key(params: Params) -> str:
-    return repr(sorted(params.items()))
+    """Identify a point. A sampler may give 2 for a float, which the study then holds as 2.0."""
+    whole = {name: int(v) for name, v in params.items() if isinstance(v, float) and v.is_integer()}
+    return repr(sorted((params | whole).items()))

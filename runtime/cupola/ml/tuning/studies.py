@@ -1,46 +1,43 @@
 """Opening an Optuna study, new or resumed."""
 
+import json
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from filelock import FileLock, Timeout
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages import InMemoryStorage, JournalStorage
 
-from cupola.core.errors import CupolaError, listed
+from cupola.core.errors import CupolaError
+from cupola.ml.tuning.samplers import StoppableStudy
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.options import SearchOptions
+    from cupola.ml.tuning.signatures import Signature
 
-_SIGNATURE = "cupola.signature"
+_STUDY_NAME = "search"
 
 
 @contextmanager
 def open_study(
-    options: "SearchOptions", signature: dict[str, str], random_trials: int = 10
-) -> Iterator[optuna.Study]:
-    storage, sampler, pruner, seed = options.storage, options.sampler, options.pruner, options.seed
+    options: "SearchOptions", signature: "Signature", random_trials: int = 10
+) -> Iterator[StoppableStudy]:
+    file, sampler, seed = options.storage, options.sampler, options.seed
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
-        journal = storage and _journal(Path(storage), stack)
-        study = optuna.create_study(
-            storage=journal or None,
-            study_name="search",
-            direction=optuna.study.StudyDirection[signature["direction"].upper()],
-            pruner=pruner or optuna.pruners.NopPruner(),
-            load_if_exists=True,
+        storage = _journal(Path(file), stack) if file else InMemoryStorage()
+        direction = signature.parts["direction"]
+        optuna.create_study(
+            storage=storage, study_name=_STUDY_NAME, direction=direction, load_if_exists=True
         )
-        before = study.user_attrs.get(_SIGNATURE, signature)
-        if changed := [part for part in signature if before.get(part) != signature[part]]:
-            raise CupolaError(
-                f"{storage} holds a search with another {listed(changed)}, so its scores do not "
-                "compare. Pass a new file as storage=."
-            )
-        study.set_user_attr(_SIGNATURE, signature)
+        pruner = options.pruner or optuna.pruners.NopPruner()
+        study = StoppableStudy(_STUDY_NAME, storage, pruner=pruner)
+        if file:
+            stack.enter_context(signature.guarding(study, file, sampler))
         # A resumed search must not draw its first points again.
         if (earlier := len(study.get_trials(deepcopy=False))) and sampler:
             sampler.reseed_rng()
@@ -62,6 +59,7 @@ def quiet_optuna() -> Iterator[None]:
         with warnings.catch_warnings(
             action="ignore", category=optuna.exceptions.ExperimentalWarning
         ):
+            warnings.filterwarnings("ignore", "Choices for a categorical distribution")
             yield
     finally:
         optuna.logging.set_verbosity(verbosity)
@@ -82,14 +80,27 @@ def _journal(file: Path, stack: ExitStack) -> JournalStorage:
             raise CupolaError(f"{file} is not a search's file. Pass a new path as storage=.")
         with file.open("r+b") as journal:  # A kill can leave half a line.
             journal.truncate(written.rfind(b"\n") + 1)
-    return JournalStorage(JournalFileBackend(str(file), _Owned()))  # type: ignore[arg-type]
+    return JournalStorage(_JournalFile(file))  # type: ignore[arg-type]
 
 
-class _Owned:
-    """In place of Optuna's lock for each write, which would outlive a killed process."""
+class _JournalFile:
+    """Keeps Optuna's journal as JSON lines, for a process that owns the file.
 
-    def acquire(self) -> bool:
-        return True
+    Optuna's own backend takes a lock for each write, which would outlive a killed process.
+    """
 
-    def release(self) -> None:
-        return
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        file.touch()
+        self._logs = [json.loads(line) for line in file.read_bytes().splitlines()]
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self._logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        lines = [json.dumps(log, separators=(",", ":")) + "\n" for log in logs]
+        with self._file.open("a") as journal:
+            journal.writelines(lines)
+            journal.flush()
+            os.fsync(journal.fileno())
+        self._logs += map(json.loads, lines)
