@@ -96,7 +96,11 @@ def score(  # type: ignore[misc]
     elif explain or on_drift == "fail":
         raise CupolaError("explain= and on_drift= are for a BoosterModelAdapter.")
     else:
-        read, added, predict = _for_any(model, table, source)
+        from palantir_models._row_scorer import RowScorer
+
+        predict = own = RowScorer(model, table, source, kept)
+        # The adapter may change the kept columns, so they are part of what it gives.
+        read, added, kept = list(source.types), own.schema, []
     if version_column:
         added, predict = _with_version(model, version_column, added, predict)
     function = _carrying(source, kept, read, added, predict, runs_in_threads=bool(booster))
@@ -178,28 +182,6 @@ def _with_version(
         job.stamps_versions = True
     column = Schema.from_arrow(pa.schema({name: pa.int64()}))
     return added.joined(column), lambda batch: [*predict(batch), pa.repeat(number, len(batch))]
-
-
-def _for_any(
-    model: ModelAdapter, table: DatasetView | DataFrame, source: Schema
-) -> tuple[list[str], Schema, Predict]:
-    from palantir_models._batch_inference import PandasInference, to_columns
-
-    inference = PandasInference(model, {})
-    returned, repeated = inference.probe(table, source)
-    added = returned.select([name for name in returned.types if name not in repeated])
-    schema = added.to_arrow()
-
-    def predict(batch: pa.RecordBatch) -> list[pa.Array]:
-        result = inference.run(batch).sort_index()
-        if result.index.tolist() != list(range(len(batch))):
-            raise CupolaError(
-                f"{type(model).__name__} returned {len(result)} rows for {len(batch)}, or another "
-                "index, so they cannot be matched up. Use DistributedInferenceWrapper instead."
-            )
-        return to_columns(result, schema)
-
-    return list(source.types), added, predict
 
 
 def _carrying(
