@@ -19,8 +19,8 @@ from cupola_adapters.monitor import Monitor, OnDrift, count_missing
 from cupola_adapters.native import LEARNERS, recover
 from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.scorer import Scorer
-from cupola_adapters.spec import ModelSpec, check_threshold
-from cupola_adapters.verification import check_stored
+from cupola_adapters.spec import ModelSpec, TrainingInput, check_threshold
+from cupola_adapters.verification import check_stored, verified_scorer
 from palantir_models import ModelAdapter, ModelStateReader, ModelStateWriter, Pandas
 from palantir_models._api import Api
 
@@ -46,7 +46,9 @@ class BoosterModelAdapter(ModelAdapter):
         missing: A number that stood for "missing" in training.
         offset: The column that was the base margin or initial score in training.
         times: The features that are dates or timestamps, and were trained as days since 1970.
-        vector: The vector column that holds the features, if it is to be read in their place.
+        vector: The vector column that it was trained on, which is read wherever it is present.
+        assembled: Whether that vector held the plain values of the columns in `features`, so
+            that they can take its place. For a SparkXGB model, its training frame tells.
         threshold: For two classes, the probability above which the second is predicted.
         reference: A sample of the training rows, against which drift is judged.
 
@@ -65,17 +67,33 @@ class BoosterModelAdapter(ModelAdapter):
         missing: float | None = None,
         offset: str | None = None,
         times: Sequence[str] = (),
-        vector: str | None = None,
+        vector: str | TrainingInput | None = None,
+        assembled: bool | None = None,
         threshold: float | None = None,
         reference: pd.DataFrame | None = None,
     ) -> None:
-        found = recover(booster)
+        if hasattr(booster, "stages") or hasattr(booster, "bestModel"):
+            raise CupolaError(
+                f"BoosterModelAdapter cannot run the stages of a {type(booster).__name__}. Give it "
+                "the SparkXGB model alone, such as stages[-1] or bestModel, and score the frame "
+                "that the stages before it return."
+            )
+        found = recover(booster, as_classifier=classes is not None or threshold is not None)
         spec = describe(
-            found, features, categories, classes, missing, offset, times, vector, threshold
+            booster,
+            found,
+            features=features,
+            categories=categories,
+            classes=classes,
+            missing=missing,
+            offset=offset,
+            times=times,
+            vector=vector,
+            assembled=assembled,
+            threshold=threshold,
         )
         self.training = RunRecord()
-        self.scorer = Scorer(spec, found.model_file)
-        _ = self.scorer.native  # Opened now, so that the first small call does not wait for it.
+        self.scorer = verified_scorer(found, spec)
         self.profile: dict[str, FeatureProfile] = {}
         if reference is not None and len(reference):
             columns = self._encode(reference).columns
@@ -111,6 +129,12 @@ class BoosterModelAdapter(ModelAdapter):
         return list(self.scorer.spec.classes)
 
     @property
+    def positive(self) -> Any:
+        """Of two classes, the one that `threshold` and the metrics refer to; otherwise None."""
+        classes = self.scorer.spec.classes
+        return classes[1] if len(classes) == 2 else None
+
+    @property
     def threshold(self) -> float:
         return self.scorer.spec.threshold
 
@@ -143,8 +167,8 @@ class BoosterModelAdapter(ModelAdapter):
             audit.observe(encoded)
         elif on_drift == "fail":  # A lone call may be of any subset, so it is not judged unasked.
             self.monitor(on_drift).judge(count_missing(self.features, encoded))
-        margins = self.scorer.margins(encoded, self.scorer.router.kernel_for_call(encoded.rows))
-        scored = self.scorer.outputs.to_pandas(margins, df_in.index)
+        route = self.scorer.router.kernel_for_call(encoded.rows)
+        scored: pd.DataFrame = self.scorer.predict_pandas(encoded, route, df_in.index)
         if self.scorer.spec.categories:
             scored.attrs["unseen_categories"] = encoded.unseen
         return scored

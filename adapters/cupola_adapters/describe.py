@@ -2,17 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola_adapters import vectors
 from cupola_adapters.native.base import Recovered
-from cupola_adapters.spec import ModelSpec, check_threshold, distinct_values
+from cupola_adapters.spark_fits import SparkFit, holds_columns, watched_fit
+from cupola_adapters.spec import ModelSpec, TrainingInput, check_threshold, distinct_values
 
 Categories = Mapping[str, Iterable[Any]]
 
 
 def describe(
+    booster: Any,
     found: Recovered,
     features: Sequence[str] | None,
     categories: Categories | None,
@@ -20,11 +24,31 @@ def describe(
     missing: float | None,
     offset: str | None,
     times: Sequence[str],
-    vector: str | None,
+    vector: str | TrainingInput | None,
+    assembled: bool | None,
     threshold: float | None,
 ) -> ModelSpec:
-    names = _features(found, features)
+    fit = watched_fit(booster) if found.vector else None
+    column = vector if isinstance(vector, str) else found.vector
+    known = _known_names(found, fit, [*(categories or ()), *(() if features is None else features)])
+    is_stated = features is not None or bool(found.features)
+    if column and not (known or is_stated):
+        known = vectors.feature_names(column, None, found.width)
+    names = _features(found, known, features)
     _check_are_features("times", times, names)
+    lists = _categories(found, names, categories or {})
+    if isinstance(vector, TrainingInput):
+        trained = vector
+    else:
+        if assembled is None and fit:
+            assembled = _is_assembly(fit, str(found.vector), names, {*lists, *times}, is_stated)
+        elif assembled is None:
+            # Of a bare booster there is only the user's word. A Spark model had stages before it.
+            assembled = not column or (is_stated and not hasattr(booster, "extractParamMap"))
+        trained = _training_input(found, fit, names, column, assembled)
+        trained = replace(
+            trained, time_kinds=dict.fromkeys(times, "zoned"), is_sparse=found.is_sparse
+        )
     missing = found.missing if missing is None else missing
     labels = _classes(found, found.classes if classes is None else classes)
     check_threshold(threshold, len(labels))
@@ -32,11 +56,11 @@ def describe(
         learner=found.learner,
         objective=found.objective,
         features=names,
-        categories=_categories(found, names, categories or {}),
+        categories=lists,
         times=tuple(times),
-        vector=vector,
+        training_input=trained,
         classes=labels,
-        threshold=float(threshold or 0.5),
+        threshold=float(threshold or found.threshold),
         missing=None if missing is None or math.isnan(missing) else float(missing),
         rounds=found.rounds,
         offset=offset or found.offset,
@@ -44,13 +68,59 @@ def describe(
     )
 
 
-def _features(found: Recovered, given: Sequence[str] | None) -> tuple[str, ...]:
+def _training_input(
+    found: Recovered,
+    fit: SparkFit | None,
+    names: tuple[str, ...],
+    vector: str | None,
+    by_name: bool,
+) -> TrainingInput:
+    if not vector and not by_name:
+        raise CupolaError("assembled=False is for a model of a vector. Name it with vector=.")
+    if fit and fit.slots:
+        return TrainingInput(vector, by_name, fit.slots.names, fit.slots.labels_by(names))
+    return TrainingInput(vector, by_name, names if found.features and not vector else None)
+
+
+def _is_assembly(
+    fit: SparkFit, vector: str, names: Sequence[str], converted: Collection[str], is_stated: bool
+) -> bool:
+    """Tell whether a SparkXGB model's vector held the plain values of the named columns.
+
+    Args:
+        converted: The features that Cupola turns into numbers, so their slots may have any name.
+        is_stated: Whether the user gave the names, which counts where nothing can be compared.
+    """
+    if fit.slots:
+        pairs = zip(names, fit.slots.names, strict=True)
+        if not all(slot and (name == slot or name in converted) for name, slot in pairs):
+            return False
+    elif not is_stated:
+        return False
+    columns = fit.slots.names if fit.slots else names
+    is_equal = None if fit.frame is None else holds_columns(fit.frame, vector, columns)
+    if is_equal is None:
+        return is_stated and not (fit.slots and any(fit.slots.labels))
+    return is_equal
+
+
+def _known_names(found: Recovered, fit: SparkFit | None, given: Iterable[str]) -> tuple[str, ...]:
+    """Return the names that the model holds. LightGBM's are respelt as the user gave them."""
     known = tuple(found.features or ())
+    if found.learner == "lightgbm":  # It stores "my column" as "my_column".
+        spellings = {str(name).replace(" ", "_"): str(name) for name in given}
+        return tuple(spellings.get(name, name) for name in known)
+    return known or (fit.slots.names if fit and fit.slots and fit.slots.are_named else ())
+
+
+def _features(
+    found: Recovered, known: tuple[str, ...], given: Sequence[str] | None
+) -> tuple[str, ...]:
     names = known if given is None else tuple(map(str, given))
     if not names or isinstance(given, str):
         raise CupolaError(
             f"The names of the booster's {found.width} features are needed. Pass features=[...] "
-            "in the order of training, as given to VectorAssembler."
+            "in the order of training, or name the vector column that held them with vector=."
         )
     if len(names) != found.width:
         raise CupolaError(
@@ -82,13 +152,17 @@ def _categories(
     found: Recovered, features: tuple[str, ...], given: Categories
 ) -> dict[str, tuple[Any, ...]]:
     _check_are_features("categories", given, features)
-    recovered = {features[position]: values for position, values in found.categories.items()}
-    lists: dict[str, Iterable[Any] | None] = {**recovered, **given}
-    unknown = [name for name, values in lists.items() if values is None]
-    if unknown or len(given) < found.unplaced_categories:
+    positions = {name: position for position, name in enumerate(features)}
+    by_position = {
+        positions[name]: distinct_values(f"categories of {name!r}", values)
+        for name, values in given.items()
+    }
+    lists = {features[at]: values for at, values in found.categories_with(by_position).items()}
+    if unknown := [name for name, values in lists.items() if values is None]:
         raise CupolaError(
-            f"The booster does not keep usable categories for {listed(unknown) or 'its features'}. "
-            "Pass categories={name: df[name].cat.categories} for each, from the training frame."
+            f"The booster does not keep usable categories for {listed(unknown)}. Pass "
+            "categories={name: df[name].cat.categories} for each category column of the training "
+            "frame, or {name: range(count)} for a column that already held codes."
         )
     return {
         name: distinct_values(f"categories of {name!r}", values)

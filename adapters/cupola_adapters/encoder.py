@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.errors import CupolaError
 from cupola.core.terminal import printable
 from cupola_adapters import vectors
 from cupola_adapters.native.base import Floats
+from cupola_adapters.resolving import resolve_columns, vector_among
 from cupola_adapters.spec import ModelSpec
+from cupola_adapters.table_schema import TableSchema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,28 +50,21 @@ class FeatureEncoder:
         self._categories = {name: pa.array(values) for name, values in spec.categories.items()}
 
     def columns_read(self, available: Collection[str]) -> list[str]:
-        """Which of a table's columns scoring reads; an error if some are absent."""
-        spec, available = self._spec, set(available)
-        vector = self.vector_column(available)
-        needed = [vector, *filter(None, [spec.offset])] if vector else list(spec.inputs)
-        if absent := [name for name in needed if name not in available]:
-            role = "its offset column" if absent == [spec.offset] else "the column(s)"
-            raise CupolaError(
-                f"The model needs {role} {listed(absent)}, which the input lacks."
-                + (did_you_mean(absent[0], available - set(needed)) or " Add or rename it.")
-            )
-        return needed
+        return resolve_columns(self._spec, TableSchema.of_names(available))
 
     def encode_arrow(self, columns: Mapping[str, Column]) -> Encoded:
+        """Encode the columns that `resolve_columns` chose, given without any others."""
         return self._encode(columns, columns.__getitem__)
 
     def encode_pandas(self, frame: pd.DataFrame) -> Encoded:
         labels = {str(label): label for label in frame.columns.tolist()}
-        if len(frame) <= _MOST_ROWS_READ_TOGETHER and len(labels) == len(frame.columns):
+        is_small = len(frame) <= _MOST_ROWS_READ_TOGETHER and len(labels) == len(frame.columns)
+        if is_small and self._spec.training_input.by_name and self._spec.vector not in labels:
             numbers = self._plain_numbers(frame, list(labels))
             if numbers is not None:
                 return Encoded(numbers, None, {})
-        return self._encode(labels, lambda name: from_pandas_column(frame[labels[name]]))
+        names = resolve_columns(self._spec, TableSchema.of_pandas(frame))
+        return self._encode(names, lambda name: from_pandas_column(frame[labels[name]]))
 
     def _plain_numbers(self, frame: pd.DataFrame, names: list[str]) -> Floats | None:
         """All features in one step: pandas takes longer to find a column than to score a row."""
@@ -86,10 +81,10 @@ class FeatureEncoder:
 
     def _encode(self, available: Collection[str], read: Callable[[str], Column]) -> Encoded:
         spec = self._spec
-        self.columns_read(available)
         unseen: dict[str, int] = {}
-        if vector := self.vector_column(available):
-            columns = vectors.unpack(vector, read(vector), len(spec.features))
+        if vector := vector_among(available, spec.features, spec.training_input):
+            absent = np.nan if spec.training_input.is_sparse else 0.0
+            columns = vectors.unpack(vector, read(vector), len(spec.features), absent)
         else:
             columns = [
                 self._codes(name, read(name), unseen)
@@ -107,14 +102,6 @@ class FeatureEncoder:
                 f"The offset column {spec.offset!r} has null or infinite values. Fill them first."
             )
         return Encoded(columns, offset, unseen)
-
-    def vector_column(self, available: Collection[str]) -> str | None:
-        """Names are safer than positions, so another vector serves only with no feature there."""
-        spec, available = self._spec, set(available)
-        named = [name in available for name in spec.features]
-        if spec.vector in available and not all(named):
-            return spec.vector
-        return vectors.COLUMN if vectors.COLUMN in available and not any(named) else None
 
     def _codes(self, name: str, column: Column, unseen: dict[str, int]) -> Floats:
         known = self._categories[name]
@@ -138,9 +125,23 @@ def from_pandas_column(values: pd.Series) -> Column:
         return values.to_numpy()
     from cupola.core.frames import column_to_arrow
 
-    if len(values) and hasattr(values.iloc[0], "toArray"):
-        values = values.map(lambda vector: vector.toArray())
-    return column_to_arrow(values)
+    return column_to_arrow(arrow_compatible(values))
+
+
+def arrow_compatible(values: pd.Series) -> pd.Series:
+    """Make a sparse column dense, the bins of `pandas.cut` text, and Spark's vectors structs."""
+    import pandas as pd
+
+    if isinstance(values.dtype, pd.SparseDtype):
+        return values.sparse.to_dense()
+    if isinstance(values.dtype, pd.IntervalDtype):
+        values = values.astype("category")
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        is_binned = isinstance(values.cat.categories, pd.IntervalIndex)
+        return values.cat.rename_categories(str) if is_binned else values
+    if values.dtype == object and len(values) and hasattr(values.iloc[0], "toArray"):
+        return values.map(vectors.as_struct, na_action="ignore")
+    return values
 
 
 def _to_arrow(column: Column) -> pa.Array:
@@ -154,8 +155,11 @@ def to_codes(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
     if family(values.type) != family(known.type):
         raise CupolaError(
             f"Column {name!r} holds {family(values.type)}, but the model's categories for it are "
-            f"{family(known.type)}, such as {known[0].as_py()!r}. Pass the original values."
+            f"{family(known.type)}, such as {known[0].as_py()!r}. Pass the original values, "
+            "or give BoosterModelAdapter the right categories=."
         )
+    if pa.types.is_timestamp(known.type):  # Arrow will not compare them across zones.
+        values = values.cast(known.type, safe=False)
     return pc.index_in(values, known)
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal, Self
@@ -12,9 +12,13 @@ import numpy as np
 
 from cupola.core.errors import CupolaError, check_format
 
-FORMAT = 1
+FORMAT = 2
 
-Link = Literal["identity", "exp", "sigmoid", "softmax", "step", "softplus", "signed_square"]
+Link = Literal[
+    "identity", "exp", "sigmoid", "softmax", "step", "softplus", "signed_square", "native"
+]
+TimeKind = Literal["zoned", "naive", "local"]
+"""Timestamps with a zone; times without one; or pandas' naive ones in a session that is not UTC."""
 
 # Subclasses come first: a bool is an int, and a datetime is a date.
 _VALUE_TYPES: dict[str, tuple[type, Callable[[Any], Any]]] = {
@@ -40,6 +44,33 @@ class Objective:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """The library's answers on made-up rows, so that a process can be checked without it."""
+
+    library_version: tuple[int, ...]
+    link_agrees: bool
+    checksums: tuple[float, ...]
+    """For each row, a weighted sum of its margins."""
+
+
+@dataclass(frozen=True)
+class TrainingInput:
+    """The form in which a model was given its features. What is not known is left empty."""
+
+    vector: str | None = None
+    """The vector column that it was trained on."""
+    by_name: bool = True
+    """Whether columns with the features' names serve: not for a scaled or indexed vector."""
+    slot_names: tuple[str, ...] | None = None
+    """What Spark's metadata must call a vector's slots; "" for one without a name."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """For each feature that a Spark ML stage coded, a digest of what the codes stand for."""
+    time_kinds: dict[str, TimeKind] = field(default_factory=dict)
+    is_sparse: bool = False
+    """Whether XGBoost was given sparse rows, whose absent entries it reads as missing."""
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     learner: str
     objective: Objective
@@ -48,8 +79,7 @@ class ModelSpec:
     """For each categorical feature, its values in the order of their codes."""
     times: tuple[str, ...]
     """The features that are dates or timestamps, read as days since 1970."""
-    vector: str | None
-    """The vector column that the model was trained on."""
+    training_input: TrainingInput
     classes: tuple[Any, ...]
     threshold: float
     """For two classes, the probability above which the second is predicted."""
@@ -59,11 +89,18 @@ class ModelSpec:
     offset: str | None
     base_margins: tuple[float, ...]
     """What the trees are added to, where there is no offset."""
+    probe: Probe | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def vector(self) -> str | None:
+        """The vector column that the model was trained on."""
+        return self.training_input.vector
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """Every column that scoring reads."""
-        return tuple(dict.fromkeys([*self.features, *filter(None, [self.offset])]))
+        """The columns to ask for: the features, or the vector where only that serves."""
+        features = self.features if self.training_input.by_name else (self.vector,)
+        return tuple(dict.fromkeys(name for name in (*features, self.offset) if name is not None))
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
@@ -85,6 +122,13 @@ class ModelSpec:
         stored |= {key: tuple(stored[key]) for key in ("features", "times", "base_margins")}
         stored["categories"] = {name: _parsed(v) for name, v in stored["categories"].items()}
         stored["classes"] = _parsed(stored["classes"])
+        trained = stored.get("training_input") or {"vector": stored.pop("vector")}  # Format 1.
+        if trained.get("slot_names"):
+            trained["slot_names"] = tuple(trained["slot_names"])
+        stored["training_input"] = TrainingInput(**trained)
+        if probe := stored.get("probe"):
+            version, checksums = tuple(probe["library_version"]), tuple(probe["checksums"])
+            stored["probe"] = Probe(version, probe["link_agrees"], checksums)
         return cls(**stored)
 
 
@@ -95,7 +139,7 @@ def check_threshold(threshold: float | None, classes: int) -> None:
 
 def distinct_values(what: str, values: Iterable[Any]) -> tuple[Any, ...]:
     """Check a list of categories or classes, and give it as plain Python values."""
-    plain = tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+    plain = tuple(map(_plain_value, values))
     types = {_type_name(value) for value in plain}
     if len(types) > 1 or None in types:
         raise CupolaError(
@@ -105,6 +149,12 @@ def distinct_values(what: str, values: Iterable[Any]) -> tuple[Any, ...]:
     if len(set(plain)) < len(plain):
         raise CupolaError(f"The {what} list a value twice. Give each once, in code order.")
     return plain
+
+
+def _plain_value(value: Any) -> Any:
+    if type(value).__name__ == "Interval":  # The bins of `pandas.cut` are matched as text.
+        return str(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _type_name(value: Any) -> str | None:

@@ -1,83 +1,132 @@
 """Scoring as a Spark column expression."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import TimestampType
 
+from cupola.core.active_session import session_zone
+from cupola.core.errors import CupolaError
 from cupola.core.executors import prepare_executors
-from cupola.core.schema import quoted
+from cupola.core.schema import Schema, quoted
 from cupola_adapters.encoder import from_pandas_column, not_numbers
 from cupola_adapters.monitor import Monitor
+from cupola_adapters.resolving import resolve_columns, vector_among
 from cupola_adapters.scorer import Scorer
+from cupola_adapters.spec import ModelSpec
+from cupola_adapters.table_schema import SPARK_METADATA_KEY, TableSchema
 
 _HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
 _NUMBER_TYPES = "^((tiny|small|big|)int|float|double|decimal.*|boolean|void)$"
+_MARKER = "cupola_marker"
 
 
 class ScoringUdf:
     """Call it with the feature columns, in any order, for a struct column of predictions."""
 
     def __init__(self, scorer: Scorer, monitor: Monitor) -> None:
-        spark = SparkSession.active()
-        prepare_executors(spark)
-        self._scorer, spec = scorer, scorer.spec
-        special = {*spec.categories, *spec.times, spec.offset}
-        self._plain = plain = [name for name in spec.features if name not in special]
-        self.monitor = monitor
+        prepare_executors(SparkSession.active())
+        self._scorer, self._spec, self.monitor = scorer, scorer.spec, monitor
         monitor.report_to_job()
+
+    def __call__(self, *columns: str | Column | DataFrame) -> Column:
+        """No columns means the model's own. A frame means those of its columns that it needs."""
+        spec, given = self._spec, columns or self._spec.inputs
+        if isinstance(given[0], DataFrame):
+            table = TableSchema.of(Schema.from_spark(given[0].schema))
+            return self.of_resolved(resolve_columns(spec, table))
+        check = _TaskCheck(spec, session_zone())
+        names = [column for column in given if isinstance(column, str)]
+        if len(names) < len(given):
+            return self._of_struct(given, check)
+        if vector := vector_among(names, spec.features, spec.training_input):
+            return self._of_struct([name for name in names if name in (vector, spec.offset)], check)
+        return self._of_features(resolve_columns(spec, TableSchema.of_names(names)), check)
+
+    def of_resolved(self, names: Sequence[str]) -> Column:
+        """Score the columns that `resolve_columns` has chosen and checked."""
+        if vector_among(names, self._spec.features, self._spec.training_input):
+            return self._of_struct(names, None)
+        return self._of_features(names, None)
+
+    @property
+    def unseen_categories(self) -> dict[str, int]:
+        """Per feature, the values in no category, summed over the actions run so far."""
+        return self.monitor.unseen
+
+    def _of_features(self, names: Sequence[str], check: "_TaskCheck | None") -> Column:
+        """Spark measures every Arrow column after every row, so the numbers cross as one array."""
+        spec, score = self._spec, self._score_function()
+        special = {*spec.categories, *spec.times, *spec.training_input.labels, spec.offset}
+        plain = [name for name in spec.features if name not in special]
+        if not _HAS_ARROW_UDFS or not plain:
+            return self._of_struct(names, check)
+
+        def from_packed(numbers: pa.Array, wrong: pa.Array, *others: pa.Array) -> pa.Array:
+            if wrong.null_count < len(wrong):
+                kind, _, name = wrong[0].as_py().partition(" ")
+                raise not_numbers(name, kind.replace("string", "text"))
+            if check and others:
+                check.resolve(list(others[0].type), plain)
+            matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(plain))
+            return score(dict(zip(plain, matrix.T, strict=True)) | _fields(*others))
+
+        precision = "float" if spec.learner == "xgboost" else "double"
+        values = ", ".join(
+            f"try_cast(try_cast({quoted(n)} AS double) AS {precision})" for n in plain
+        )
+        # A constant goes with the array, so that text is still refused by name.
+        packed = F.expr(f"array({values})"), F.coalesce(*map(_if_not_numbers, plain))
+        others = sorted(special.intersection(names), key=str)
+        return self._udf(from_packed)(*packed, *([_struct(others, check)] if others else []))
+
+    def _of_struct(self, columns: Sequence[Any], check: "_TaskCheck | None") -> Column:
+        row, score = _struct(columns, check), self._score_function()
+
+        def checked(values: Mapping[str, Any], fields: list[pa.Field]) -> pa.StructArray:
+            return score(
+                {name: values[name] for name in check.resolve(fields)} if check else values
+            )
+
+        def from_arrow(rows: pa.Array) -> pa.Array:
+            return checked(_fields(rows), list(rows.type))
+
+        if _HAS_ARROW_UDFS:
+            return self._udf(from_arrow)(row)
+
+        are_names = all(isinstance(column, str) for column in columns)
+        timestamps = [n for n in _timestamp_features(self._spec) if not are_names or n in columns]
+
+        def from_pandas(rows: pd.DataFrame, *instants: pd.Series) -> pd.DataFrame:
+            values = {str(name): from_pandas_column(column) for name, column in rows.items()}
+            for name, micros in zip(timestamps, instants, strict=True):
+                if micros.notna().any():
+                    whole = pa.array(micros, from_pandas=True).cast(pa.int64(), safe=False)
+                    values[name] = whole.cast(pa.timestamp("us", "UTC"))
+            fields = [
+                pa.field(name, column.type if _has_times(column) else pa.null())
+                for name, column in values.items()
+            ]
+            return pa.RecordBatch.from_struct_array(checked(values, fields)).to_pandas()
+
+        return self._udf(from_pandas)(row, *(_instants(row[name]) for name in timestamps))
+
+    def _score_function(self) -> Callable[[Mapping[str, Any]], pa.StructArray]:
+        scorer, monitor = self._scorer, self.monitor
 
         def score(columns: Mapping[str, Any]) -> pa.StructArray:
             outputs, encoded = scorer.score(columns)
             monitor.observe(encoded)
             return pa.StructArray.from_arrays(outputs, scorer.outputs.names)
 
-        def from_arrow(row: pa.Array) -> pa.Array:
-            return score(_fields(row))
-
-        def from_packed(numbers: pa.Array, wrong: pa.Array, *others: pa.Array) -> pa.Array:
-            if wrong.null_count < len(wrong):
-                kind, _, name = wrong[0].as_py().partition(" ")
-                raise not_numbers(name, kind.replace("string", "text"))
-            matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(plain))
-            return score(dict(zip(plain, matrix.T, strict=True)) | _fields(*others))
-
-        def from_pandas(rows: pd.DataFrame) -> pd.DataFrame:
-            scored = score({name: from_pandas_column(column) for name, column in rows.items()})
-            return pa.RecordBatch.from_struct_array(scored).to_pandas()
-
-        self._of_struct = self._udf(from_arrow if _HAS_ARROW_UDFS else from_pandas)
-        self._of_packed = self._udf(from_packed) if _HAS_ARROW_UDFS else None
-
-    def __call__(self, *columns: str | Column) -> Column:
-        """No columns means the model's own. A vector column named `features` serves too."""
-        spec = self._scorer.spec
-        given = columns or spec.inputs
-        names = [column for column in given if isinstance(column, str)]
-        if len(names) < len(given):
-            return self._of_struct(_struct(given))
-        names = self._scorer.encoder.columns_read(names)
-        if not self._of_packed or not self._plain or self._scorer.encoder.vector_column(names):
-            return self._of_struct(_struct(names))
-
-        # Spark measures every Arrow column after every row, so one array crosses faster than
-        # its columns do. A constant goes with it, so that text is still refused by name.
-        precision = "float" if spec.learner == "xgboost" else "double"
-        values = ", ".join(
-            f"try_cast(try_cast({quoted(n)} AS double) AS {precision})" for n in self._plain
-        )
-        others = set(names) - set(self._plain)
-        packed = F.expr(f"array({values})"), F.coalesce(*map(_if_not_numbers, self._plain))
-        return self._of_packed(*packed, *([_struct(sorted(others))] if others else []))
-
-    @property
-    def unseen_categories(self) -> dict[str, int]:
-        """Per feature, the values in no category, summed over the actions run so far."""
-        return self.monitor.unseen
+        return score
 
     def _udf(self, function: Any) -> Callable[..., Column]:
         make = getattr(F, "arrow_udf" if _HAS_ARROW_UDFS else "pandas_udf")
@@ -86,13 +135,58 @@ class ScoringUdf:
         return udf.asNondeterministic()  # type: ignore[no-any-return]
 
 
+class _TaskCheck:
+    """Checks a UDF's columns in the task, since a column expression has no schema before that."""
+
+    def __init__(self, spec: ModelSpec, zone: str) -> None:
+        self._spec, self._zone = spec, zone
+        self._resolved: dict[bytes, list[str]] = {}
+
+    def resolve(self, fields: list[pa.Field], numbers: Sequence[str] = ()) -> list[str]:
+        """Return the columns to read. `numbers` are features that were sent apart."""
+        key = pa.schema(fields).serialize().to_pybytes()
+        if key not in self._resolved:
+            self._resolved[key] = self._resolve(fields, numbers)
+        return self._resolved[key]
+
+    def _resolve(self, fields: list[pa.Field], numbers: Sequence[str]) -> list[str]:
+        spec, trained = self._spec, self._spec.training_input
+        table = TableSchema.of_arrow([*fields, *(pa.field(n, pa.float64()) for n in numbers)])
+        reads_vector = vector_among(table.columns, spec.features, trained)
+        needs_metadata = trained.labels or (reads_vector and trained.slot_names)
+        if needs_metadata and not any(SPARK_METADATA_KEY in (f.metadata or {}) for f in fields):
+            raise CupolaError(
+                "This version of Spark does not tell a UDF how a vector or an indexed column was "
+                "made, so it cannot be checked. Pass the frame itself: adapter.udf()(frame)."
+            )
+        return resolve_columns(spec, replace(table, session_zone=lambda: self._zone))
+
+
+def _timestamp_features(spec: ModelSpec) -> list[str]:
+    coded = [n for n, known in spec.categories.items() if known and isinstance(known[0], datetime)]
+    return [*spec.times, *coded]
+
+
+def _instants(column: Column) -> Column:
+    """Give a timestamp as microseconds since 1970. A pandas UDF gets only the session's clock."""
+    return F.when(F.typeof(column) == "timestamp", F.unix_micros(column.cast(TimestampType())))
+
+
+def _has_times(column: Any) -> bool:
+    is_timestamp = isinstance(column, pa.Array) and pa.types.is_timestamp(column.type)
+    return is_timestamp and column.null_count < len(column)
+
+
 def _if_not_numbers(name: str) -> Column:
     kind = F.typeof(F.col(quoted(name)))
     return F.when(~kind.rlike(_NUMBER_TYPES), F.concat(kind, F.lit(f" {name}")))
 
 
-def _struct(columns: Sequence[str | Column]) -> Column:
-    return F.struct(*(F.col(quoted(c)).alias(c) if isinstance(c, str) else c for c in columns))
+def _struct(columns: Sequence[Any], check: _TaskCheck | None) -> Column:
+    fields = [F.col(quoted(c)).alias(c) if isinstance(c, str) else c for c in columns]
+    if check:  # This shows the task whether Spark sends metadata at all.
+        fields.append(F.lit(True).alias(_MARKER, metadata={_MARKER: True}))
+    return F.struct(*fields)
 
 
 def _fields(*structs: pa.Array) -> dict[str, pa.Array]:

@@ -1,32 +1,79 @@
 """Spark ML vector columns, which are accepted at the boundary."""
 
+from __future__ import annotations
+
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from cupola.core.errors import CupolaError, listed
-from cupola_adapters.native.base import Floats
+from cupola.core.errors import CupolaError
+
+if TYPE_CHECKING:
+    from cupola_adapters.native.base import Floats
 
 COLUMN = "features"
 
-
-def names_in(metadata: Mapping[str, Any]) -> list[str] | None:
-    """The slot names that VectorAssembler leaves in its column's metadata."""
-    attributes = metadata.get("ml_attr", {})
-    slots = [slot for group in attributes.get("attrs", {}).values() for slot in group]
-    names = [slot.get("name") for slot in sorted(slots, key=lambda slot: slot["idx"])]
-    return names if all(names) and len(names) == attributes.get("num_attrs") else None
+Metadata = Mapping[str, Any]
 
 
-def check_order(metadata: Mapping[str, Any], features: Sequence[str]) -> None:
-    names = names_in(metadata) or features
-    if set(names) == set(features) and list(names) != list(features):
-        raise CupolaError(
-            f"The vector holds {listed(names)}, and the model was trained on {listed(features)}. "
-            "Assemble it in the order of training."
-        )
+@dataclass(frozen=True)
+class Slots:
+    """What Spark ML's metadata says of a vector, slot by slot."""
+
+    names: tuple[str, ...]
+    """A slot without a name, as after a scaler, has ""."""
+    labels: tuple[str | None, ...]
+    """Where a slot holds codes, a digest of what they stand for."""
+
+    @property
+    def are_named(self) -> bool:
+        return all(self.names) and len(set(self.names)) == len(self.names)
+
+    def labels_by(self, features: Sequence[str]) -> dict[str, str]:
+        return {name: each for name, each in zip(features, self.labels, strict=True) if each}
+
+
+def slots_in(metadata: Metadata) -> Slots | None:
+    """Describe a vector column from its metadata, if Spark ML has left any."""
+    group = metadata.get("ml_attr", {})
+    if not (width := group.get("num_attrs")):
+        return None
+    attributes = {each["idx"]: each for kind in group.get("attrs", {}).values() for each in kind}
+    slots = [attributes.get(position, {}) for position in range(width)]
+    return Slots(tuple(slot.get("name", "") for slot in slots), tuple(map(_digest, slots)))
+
+
+def feature_names(vector: str, slots: Slots | None, width: int) -> tuple[str, ...]:
+    """Return the slots' names, or else number them."""
+    if slots and slots.are_named:
+        return slots.names
+    return tuple(f"{vector}_{position}" for position in range(width))
+
+
+def labels_in(metadata: Metadata) -> str | None:
+    """Return a digest of what a column's codes stand for, as after a StringIndexer."""
+    return _digest(metadata.get("ml_attr", {}))
+
+
+def is_recoded(vector: Metadata, columns: Mapping[str, Metadata]) -> bool:
+    """Tell whether a slot is coded otherwise than the column of its name, as by VectorIndexer."""
+    slots = slots_in(vector) or Slots((), ())
+    return any(
+        name in columns and labels != labels_in(columns[name])
+        for name, labels in zip(slots.names, slots.labels, strict=True)
+    )
+
+
+def _digest(attribute: Metadata) -> str | None:
+    """Digest an attribute's labels, which are values from the training rows."""
+    if "vals" not in attribute:
+        return None
+    return hashlib.sha256(json.dumps(attribute["vals"]).encode()).hexdigest()[:16]
 
 
 def is_vector(kind: pa.DataType) -> bool:
@@ -43,11 +90,20 @@ def width_of(column: pa.Array) -> int:
     return first["size"] or len(first["values"]) if isinstance(first, dict) else len(first or ())
 
 
-def unpack(name: str, column: Any, width: int) -> list[Floats]:
-    """One array per slot. An entry that a sparse vector leaves out is zero, as it is to Spark."""
+def as_struct(vector: Any) -> dict[str, Any]:
+    """Give a Spark vector in the form in which Spark stores it."""
+    if hasattr(vector, "indices"):
+        return {"type": 0, "size": vector.size, "indices": vector.indices, "values": vector.values}
+    return {"type": 1, "size": None, "indices": None, "values": vector.toArray()}
+
+
+def unpack(name: str, column: Any, width: int, absent: float = 0.0) -> list[Floats]:
+    """Return one array per slot, with `absent` for an entry that a sparse vector leaves out."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     slots = np.zeros((width, len(column)))
+    if absent:
+        slots.fill(absent)
     if not len(column):
         return list(slots)
     kind = getattr(column, "type", pa.null())
@@ -57,7 +113,9 @@ def unpack(name: str, column: Any, width: int) -> list[Floats]:
     is_struct = pa.types.is_struct(kind)
     values = column.field("values") if is_struct else column
     lengths = values.value_lengths().to_numpy()
-    sizes = column.field("size").fill_null(-1).to_numpy() if is_struct else np.full(len(column), -1)
+    sizes = np.full(len(column), -1)
+    if is_struct:  # From pandas, a field that is null in every row has no type.
+        sizes = column.field("size").cast(pa.int32()).fill_null(-1).to_numpy()
     is_sparse = column.field("type").to_numpy() == 0 if is_struct else sizes >= 0
     sizes = np.where(is_sparse, sizes, lengths)
     if (sizes != width).any():
@@ -68,6 +126,7 @@ def unpack(name: str, column: Any, width: int) -> list[Floats]:
     rows = np.arange(len(column)).repeat(lengths)
     positions = np.arange(len(rows)) - (lengths.cumsum() - lengths).repeat(lengths)
     if is_sparse.any():
-        positions[is_sparse[rows]] = column.field("indices").filter(is_sparse).flatten().to_numpy()
+        indices = column.field("indices").filter(is_sparse).flatten()
+        positions[is_sparse[rows]] = indices.cast(pa.int32()).to_numpy()
     slots[positions, rows] = values.flatten().to_numpy(zero_copy_only=False)
     return list(slots)

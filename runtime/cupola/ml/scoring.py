@@ -1,6 +1,7 @@
 """Batch scoring: a table in, the kept columns and the predictions out."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -22,9 +23,11 @@ from cupola.core.terminal import printable_lines
 from cupola.core.view import DatasetView
 from cupola.ml.evaluation.lost_features import judge_before_scoring
 from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
-from cupola_adapters import BoosterModelAdapter, vectors
+from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.monitor import Monitor, OnDrift
 from cupola_adapters.reasons import reason_schema, reasons
+from cupola_adapters.resolving import resolve_columns
+from cupola_adapters.table_schema import TableSchema
 from cupola_adapters.udf import ScoringUdf
 from palantir_models import ModelAdapter
 
@@ -76,23 +79,44 @@ def score(  # type: ignore[misc]
             "Wrap a booster as BoosterModelAdapter(booster, features=...)."
         )
     spark = active_session()
-    if is_pandas(data) and into is not None and not (spark and is_cluster(spark)):
-        with TemporaryDirectory(prefix="cupola-") as scratch:  # Several times faster than Spark.
-            options = {"explain": explain, "version_column": version_column, "on_drift": on_drift}
-            score(as_files(data, Path(scratch)), model, keep, into, **options)
-        return None
+    with ExitStack() as stack:
+        table: DatasetView | DataFrame
+        if is_pandas(data) and into is not None and not (spark and is_cluster(spark)):
+            scratch = stack.enter_context(TemporaryDirectory(prefix="cupola-"))
+            table = as_files(data, Path(scratch))  # Several times faster than Spark.
+        else:
+            table = as_table(data)
+        source = table.schema if isinstance(table, DatasetView) else Schema.from_spark(table.schema)
+        described = TableSchema.of(source)
+        if is_pandas(data):  # Converting it has put its naive timestamps in UTC.
+            described = replace(described, zone_of=TableSchema.of_pandas(data).zone_of)
+        return _score(
+            table, source, described, model, keep, into, explain, version_column, on_drift
+        )
+
+
+def _score(
+    table: DatasetView | DataFrame,
+    source: Schema,
+    described: TableSchema,
+    model: ModelAdapter,
+    keep: Names,
+    into: Any,
+    explain: int,
+    version_column: str | None,
+    on_drift: OnDrift,
+) -> DataFrame | None:
     destination: Destination | _Folder | None = (
         _Folder(into) if isinstance(into, str | PathLike) else into
     )
-    table = as_table(data)
-    source = table.schema if isinstance(table, DatasetView) else Schema.from_spark(table.schema)
     kept = _kept(keep, list(source.types))
     booster = (
         model if isinstance(model, BoosterModelAdapter) and not model.has_own_predict else None
     )
-    monitor = booster and booster.monitor(on_drift, session() if into is None else spark)
+    monitor = booster and booster.monitor(on_drift, session() if into is None else active_session())
     if booster and monitor:
-        read, added, predict = _for_booster(booster, source, monitor, explain)
+        read = resolve_columns(booster.scorer.spec, described)
+        added, predict = _for_booster(booster, source.select(read), monitor, explain)
     elif explain or on_drift == "fail":
         raise CupolaError("explain= and on_drift= are for a BoosterModelAdapter.")
     else:
@@ -108,7 +132,10 @@ def score(  # type: ignore[misc]
         width = max(len(function.reads.types), len(booster.features), len(added.types))
         function = replace(function, most_rows=rows_per_batch(width))
     if booster and into is None and not current_job():
-        judge_before_scoring(table, booster, on_drift)
+        if isinstance(table, DatasetView):
+            judge_before_scoring(replace(table, schema=source.select(read)), booster, on_drift)
+        else:
+            judge_before_scoring(table.select(list(map(quoted, read))), booster, on_drift)
 
     if monitor:
         monitor.report_to_job()
@@ -129,7 +156,7 @@ def score(  # type: ignore[misc]
     if isinstance(table, DatasetView):
         scored = map_view(table, function, session())
     elif booster and monitor and not explain:
-        scored = _with_udf(table, ScoringUdf(booster.scorer, monitor)(*read), kept)
+        scored = _with_udf(table, ScoringUdf(booster.scorer, monitor).of_resolved(read), kept)
         if version_column:
             scored = scored.withColumn(version_column, F.lit(model.stored_version).cast("long"))
     else:
@@ -153,24 +180,20 @@ def _kept(keep: Names, columns: list[str]) -> list[str]:
 
 
 def _for_booster(
-    model: BoosterModelAdapter, source: Schema, monitor: Monitor, explain: int
-) -> tuple[list[str], Schema, Predict]:
+    model: BoosterModelAdapter, read: Schema, monitor: Monitor, explain: int
+) -> tuple[Schema, Predict]:
     scorer, count = model.scorer, max(0, min(explain, len(model.features)))
-    read = scorer.encoder.columns_read(source.types)
-    if vector := scorer.encoder.vector_column(source.types):
-        vectors.check_order(source.to_spark()[vector].metadata, model.features)
+    names = list(read.types)
     # With no rows, this refuses a wrong type before any task starts.
-    scorer.encoder.encode_arrow(
-        {f.name: pa.nulls(0, f.type) for f in source.select(read).to_arrow()}
-    )
+    scorer.encoder.encode_arrow({f.name: pa.nulls(0, f.type) for f in read.to_arrow()})
 
     def predict(batch: pa.RecordBatch) -> list[pa.Array]:
-        outputs, encoded = scorer.score({name: batch[name] for name in read})
+        outputs, encoded = scorer.score({name: batch[name] for name in names})
         monitor.observe(encoded)
         return outputs + reasons(scorer, encoded, count) if count else outputs
 
     fields = [*scorer.outputs.schema, *(reason_schema(count) if count else ())]
-    return read, Schema.from_arrow(pa.schema(fields)), predict
+    return Schema.from_arrow(pa.schema(fields)), predict
 
 
 def _with_version(

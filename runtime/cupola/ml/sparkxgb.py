@@ -23,18 +23,16 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         if not is_xgboost or isinstance(params, list | tuple):  # A list comes back one at a time.
             return plain_fit(estimator, dataset, params)
 
-        from cupola_adapters.native.xgboost_model import remember_fit
-        from cupola_adapters.vectors import names_in
+        import xgboost.spark.core
 
+        from cupola_adapters.spark_fits import watch_fits
+
+        watch_fits(xgboost.spark.core)
         settings = {param.name: v for param, v in estimator.extractParamMap(params).items()}
         on_gpu = str(settings["device"]).startswith(("gpu", "cuda"))
         check_fit(spark, settings["num_workers"], on_gpu)
         with slots_reserved(spark, settings["num_workers"]):
-            fitted = plain_fit(estimator, dataset, params)
-        metadata = {field.name: field.metadata for field in dataset.schema}
-        names = names_in(metadata.get(settings["featuresCol"], {}))
-        remember_fit(fitted, fitted.get_booster(), names)
-        return fitted
+            return plain_fit(estimator, dataset, params)
 
     Estimator.fit = fit  # type: ignore[method-assign,assignment]
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
+from cupola.core.active_session import active_session as active_session
 from cupola.core.errors import CupolaError
-from cupola.core.frames import from_pandas
+from cupola.core.frames import from_pandas, series_to_arrow
 from cupola.core.parquet import write_as_stored
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
@@ -53,12 +53,12 @@ def as_table(
             f"Cannot read a {type(data).__name__} as a table. Pass a transform's input, or a "
             "Spark, pandas-on-Spark or pandas DataFrame."
         )
-    table: pa.Table = from_pandas(data)
+    table: pa.Table = _to_arrow(data)
     return from_arrow(session(), table, Schema.from_arrow(table.schema))
 
 
 def as_files(frame: pd.DataFrame, folder: Path) -> DatasetView:
-    schema = write_as_stored(from_pandas(frame).to_reader(), folder / "rows.parquet")
+    schema = write_as_stored(_to_arrow(frame).to_reader(), folder / "rows.parquet")
     return DatasetView.of_files(list(folder.iterdir()), schema)
 
 
@@ -70,11 +70,10 @@ def first_rows(table: DatasetView | DataFrame, rows: int, names: Sequence[str]) 
     return to_arrow(table.limit(rows), names)
 
 
-def active_session() -> SparkSession | None:
-    """Also on a thread that did not start it."""
-    sql = sys.modules.get("pyspark.sql")
-    found = sql and (sql.SparkSession.getActiveSession() or sql.SparkSession._instantiatedSession)
-    return found or None
+def _to_arrow(frame: pd.DataFrame) -> pa.Table:
+    from cupola_adapters.encoder import arrow_compatible
+
+    return from_pandas(frame, lambda values: series_to_arrow(arrow_compatible(values)))
 
 
 def session() -> SparkSession:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,9 @@ from cupola.core.view import DatasetView
 from cupola.ml.tables import as_table, first_rows, is_pandas
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, from_pandas_column
+from cupola_adapters.resolving import resolve_columns
+from cupola_adapters.spec import ModelSpec
+from cupola_adapters.table_schema import TableSchema
 
 
 class Source:
@@ -30,7 +34,7 @@ class Source:
                 "This incremental run has read only the rows that were added, and a model would "
                 'forget the rest. Pass the input itself, or read it with the mode "current".'
             )
-        self._what = what
+        self.what = what
         self._converted: dict[str, pa.Array] = {}
         self.schema: Schema | None = None
         """None for pandas, whose columns are converted only as they are needed."""
@@ -50,15 +54,23 @@ class Source:
     def require(self, keyword: str, names: Sequence[str]) -> None:
         for name in sorted(set(names) - set(self.names)):
             raise CupolaError(
-                f"{self._what} has no column {name!r}, which {keyword} names."
+                f"{self.what} has no column {name!r}, which {keyword} names."
                 + did_you_mean(name, self.names)
             )
 
     def type_of(self, name: str) -> pa.DataType:
         return self._types.field(name).type if self.schema else self._column(name).type
 
-    def metadata(self, name: str) -> dict[str, Any]:
-        return dict(self.schema.to_spark()[name].metadata) if self.schema else {}
+    def holds_times(self, name: str) -> bool:
+        return _family(self.type_of(name)) == "times"
+
+    @cached_property
+    def table_schema(self) -> TableSchema:
+        return TableSchema.of(self.schema) if self.schema else TableSchema.of_pandas(self.table)
+
+    def resolve(self, spec: ModelSpec) -> list[str]:
+        """Return the columns that a model reads here, or refuse if it would misread them."""
+        return resolve_columns(spec, self.table_schema)
 
     def first(self, name: str) -> pa.Array:
         """One value of a column, or none if the table is empty."""
@@ -86,7 +98,7 @@ class Source:
             ours, theirs = (_family(source.type_of(name)) for source in (self, other))
             if ours != theirs and "null" not in (ours, theirs):
                 raise CupolaError(
-                    f"{self._what} holds {ours} in {name!r}, and the training data {theirs}. "
+                    f"{self.what} holds {ours} in {name!r}, and the training data {theirs}. "
                     "Convert one of them."
                 )
 
