@@ -1,11 +1,13 @@
 """Models as inputs and outputs of a transform."""
 
 import atexit
+import re
 import shutil
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Protocol
 
+from cupola.core.errors import CupolaError
 from palantir_models._adapter import ModelAdapter
 from palantir_models._distributed import DistributedInferenceWrapper
 from palantir_models.experiments import ErrorHandlerType, Experiment
@@ -20,6 +22,8 @@ __all__ = [
     "WritableModel",
     "copy_model_to_driver",
 ]
+
+_MAX_NAME_LENGTH = 255
 
 
 class ModelInput(Param):
@@ -48,13 +52,33 @@ class ModelInput(Param):
 
 
 class ModelOutput(Param):
-    """The function receives a `WritableModel`."""
+    """The function receives a `WritableModel`. `registered_name` is its name in MLflow."""
 
     kind = "model"
     is_output = True
+    registered_name: str | None = None
 
-    def __init__(self, alias: str | None = None, *, path: str | None = None) -> None:
+    def __init__(
+        self,
+        alias: str | None = None,
+        *,
+        path: str | None = None,
+        registered_name: str | None = None,
+    ) -> None:
         super().__init__(alias, path)
+        if registered_name is not None:
+            check_registered_name(registered_name)
+            self.registered_name = registered_name
+
+
+def check_registered_name(name: object) -> None:
+    """Refuse a name that MLflow's registry cannot hold, or that `models:/` cannot address."""
+    is_valid = isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME_LENGTH
+    if not is_valid or re.search(r"""[/:@?#"]|^[\s.]|\s$""", str(name)):
+        raise CupolaError(
+            f"MLflow cannot name a model {name!r}. Give up to {_MAX_NAME_LENGTH} characters, such "
+            'as "catalog.schema.model". Leave out slashes, colons and the signs @ ? # ".'
+        )
 
 
 class WritableModel(Protocol):

@@ -8,7 +8,7 @@ from cupola.catalog.catalog import Catalog, check_present, read_heads, read_vers
 from cupola.catalog.commit import insert_version, set_head
 from cupola.catalog.entries import CHAMPION, SAME_AS, Head, Version
 from cupola.catalog.sameness import is_news
-from cupola.catalog.tables import versions
+from cupola.catalog.tables import registrations, versions
 from cupola.core.errors import CupolaError
 
 
@@ -26,6 +26,12 @@ def promote(catalog: Catalog, model: Version, instead_of: Version | None) -> Non
             head.version and head.version.id,
             head.job_id,
             model.id,
+        )
+        # The next mirroring then checks MLflow's alias, even if this was the champion already.
+        connection.execute(
+            registrations.delete()
+            .filter_by(version_id=model.id)
+            .where(registrations.c.store.endswith(f":{CHAMPION}"))
         )
 
 

@@ -3,8 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -12,16 +12,19 @@ from sqlalchemy import ColumnElement, select
 
 from cupola.catalog.catalog import read_versions
 from cupola.catalog.entries import BRANCH, CHAMPION, Version
+from cupola.catalog.registered_names import RegisteredNames
 from cupola.catalog.tables import heads, registrations, resources, versions
 from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line, redact_setting, remember_secrets
+from cupola.tracking.sqlite_store import aliased_versions, sqlite_file
 from cupola.tracking.store import TrackingStore
 
 if TYPE_CHECKING:
     from cupola.tracking.runs import Runs
 
 _MAX_FAILURES_SHOWN = 5
+_CHAMPION_IDS = select(heads.c.champion_id).filter_by(branch=BRANCH)
 
 
 def try_to_mirror(workspace: Workspace) -> str | None:
@@ -41,22 +44,25 @@ def mirror_models(workspace: Workspace) -> None:
     """
     store = TrackingStore.for_workspace(workspace.path)
     store.follow_move()
-    if not _unregistered(workspace, store) and not _champions_to_set(workspace, store, []):
+    if not _unregistered(workspace, store) and not _has_champion_to_set(workspace, store):
         return
     from cupola.tracking.runs import Runs
 
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
     failures: dict[str, str] = {}
-    with FileLock(workspace.folder("mlflow") / "lock"):
-        runs, new = Runs(store), _unregistered(workspace, store)
-        work: list[tuple[Version, Callable[..., object]]] = [(v, _register) for v in new]
-        work += [(version, _set_champion) for version in _champions_to_set(workspace, store, new)]
+    with FileLock(workspace.folder("mlflow") / "lock"), _mlflow_warnings_only():
+        runs = Runs(store)
+        with workspace.catalog.database.reading() as connection:
+            champions = read_versions(connection, versions.c.id.in_(_CHAMPION_IDS))
+        work = [(version, _register_on_its_branch) for version in _unregistered(workspace, store)]
+        # Every champion is checked, since something may have been deleted in MLflow.
+        work += [(version, _set_champion) for version in champions]
+        names = RegisteredNames(workspace.catalog)
         for version, update in work:
             try:
-                update(workspace, store, runs, version)
-            except Exception as error:
+                update(workspace, runs, names, version)
+            except (Exception, SystemExit) as error:  # An adapter's own code is imported.
                 failures[str(version)] = first_line(error)
-                runs.client.search_registered_models(max_results=1)  # Stop if the store is down.
+                runs.check_reachable()
     if failures:
         causes = [f"{version}: {cause}" for version, cause in failures.items()]
         if (more := len(causes) - _MAX_FAILURES_SHOWN) > 0:
@@ -64,51 +70,75 @@ def mirror_models(workspace: Workspace) -> None:
         raise CupolaError("; ".join(causes))
 
 
-def _register(
-    workspace: Workspace,
-    store: TrackingStore,
-    runs: "Runs",
-    version: Version,
-    branch: str | None = None,
-) -> tuple[str, str]:
-    """Find or add the version under a branch's name, and return MLflow's name and number."""
-    from cupola.tracking.registry import register_folder, registered_name
+@contextmanager
+def _mlflow_warnings_only() -> Iterator[None]:
+    logger = logging.getLogger("mlflow")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
-    branch = branch or version.branch
-    tags = _tags(workspace, version)
+
+def _register_on_its_branch(
+    workspace: Workspace, runs: "Runs", names: RegisteredNames, version: Version
+) -> None:
+    name = names.on_branch(version, version.branch)
+    uri = f"models:/{name}/{_register(workspace, runs, name, version)}"
+    _record(workspace, version, runs.store.key, uri, replacing=versions.c.id == version.id)
+
+
+def _register(workspace: Workspace, runs: "Runs", name: str, version: Version) -> str:
+    """Find or add the version under a name, and return MLflow's number for it."""
+    from cupola.tracking.registry import register_folder
+
     registered = register_folder(
         runs,
-        registered_name(version.alias if branch == BRANCH else f"{version.alias}@{branch}"),
+        name,
         os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias,
         identity=version.folder,
         folder=workspace.catalog.folder(version),
         record=workspace.catalog.run_record(version),
-        tags=tags,
+        tags=_tags(workspace, version),
     )
-    uri = f"models:/{registered.name}/{registered.version}"
-    _record(workspace, version, store.key, uri, replacing=versions.c.id == version.id)
-    return registered.name, registered.version
+    return str(registered.version)
 
 
 def _set_champion(
-    workspace: Workspace, store: TrackingStore, runs: "Runs", champion: Version
+    workspace: Workspace, runs: "Runs", names: RegisteredNames, champion: Version
 ) -> None:
     """Point the alias of master's name at the champion, on whichever branch it was trained."""
-    name, number = _register(workspace, store, runs, champion, BRANCH)
-    runs.client.set_registered_model_alias(name, CHAMPION, number)
-    siblings = versions.c.resource_id == champion.resource_id
-    _record(workspace, champion, f"{store.key}:{CHAMPION}", f"models:/{name}@{CHAMPION}", siblings)
+    from cupola.tracking.registry import aliased_version, is_copy_of
+
+    name, key = names.on_branch(champion, BRANCH), runs.store.key
+    present = aliased_version(runs, name, CHAMPION)
+    if present and is_copy_of(present, champion.folder, str(champion.number)):
+        number = present.version
+    else:
+        number = _register(workspace, runs, name, champion)
+        runs.client.set_registered_model_alias(name, CHAMPION, number)
+    for former in names.former(champion):
+        # Left there, the alias would go on serving an old model after the next promotion.
+        old = aliased_version(runs, former, CHAMPION)
+        if old and any(is_copy_of(old, v.folder, str(v.number)) for v in names.versions(champion)):
+            runs.client.delete_registered_model_alias(former, CHAMPION)
+    uri, siblings = f"models:/{name}/{number}", versions.c.resource_id == champion.resource_id
+    _record(workspace, champion, key, uri, replacing=versions.c.id == champion.id)
+    _record(workspace, champion, f"{key}:{CHAMPION}", uri, replacing=siblings)
 
 
 def _record(
     workspace: Workspace, version: Version, key: str, uri: str, replacing: ColumnElement[bool]
 ) -> None:
+    row = {"version_id": version.id, "store": key, "model_uri": uri}
+    with workspace.catalog.database.reading() as connection:
+        if connection.execute(select(registrations).filter_by(**row)).first():
+            return
     replaced = registrations.c.version_id.in_(select(versions.c.id).where(replacing))
     with workspace.catalog.database.writing() as connection:
         connection.execute(registrations.delete().filter_by(store=key).where(replaced))
-        connection.execute(
-            registrations.insert().values(version_id=version.id, store=key, model_uri=uri)
-        )
+        connection.execute(registrations.insert().values(row))
 
 
 def model_uri(workspace: Workspace, version: Version) -> str | None:
@@ -128,15 +158,17 @@ def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
         )
 
 
-def _champions_to_set(
-    workspace: Workspace, store: TrackingStore, new: list[Version]
-) -> list[Version]:
-    """Return the champions that moved, and those of models with new versions, to check them."""
-    done = select(registrations.c.version_id).filter_by(store=f"{store.key}:{CHAMPION}")
-    champions = select(heads.c.champion_id).filter_by(branch=BRANCH)
+def _has_champion_to_set(workspace: Workspace, store: TrackingStore) -> bool:
+    """Tell whether a champion has moved, or has lost its alias in a SQLite registry."""
+    done = select(registrations.c.version_id, registrations.c.model_uri)
     with workspace.catalog.database.reading() as connection:
-        is_due = versions.c.id.not_in(done) | resources.c.id.in_({v.resource_id for v in new})
-        return read_versions(connection, versions.c.id.in_(champions), is_due)
+        champions = set(connection.scalars(_CHAMPION_IDS)) - {None}
+        rows = connection.execute(done.filter_by(store=f"{store.key}:{CHAMPION}"))
+        uris = {version_id: uri for version_id, uri in rows if version_id in champions}
+    if champions - uris.keys():
+        return True
+    file = sqlite_file(store.registry)
+    return bool(uris and file and set(uris.values()) - aliased_versions(file, CHAMPION))
 
 
 def _tags(workspace: Workspace, version: Version) -> dict[str, str]:

@@ -143,9 +143,9 @@ def export_file(
     if version.kind == "dataset":
         write_out(workspace.catalog.view(version).checked(), file, verbatim, overwrite_schema)
         return
-    from cupola.tracking.handover import export_model
+    from cupola.tracking.handover import export_stored
 
-    export_model(workspace.model(version.alias, version.number), file.resolve())
+    export_stored(workspace.catalog.folder(version), file.resolve())
     output.print(f"{file}: {version} as an MLflow model")
 
 

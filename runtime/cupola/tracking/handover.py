@@ -1,81 +1,54 @@
-"""A booster model as a self-contained MLflow model, for those who have no Cupola."""
+"""Exports a model to a folder, in the form in which MLflow's registry holds it."""
 
-import shutil
 from collections.abc import Sequence
-from copy import copy
 from datetime import date, timedelta
-from importlib.metadata import version
-from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import mlflow
 import pandas as pd
-from mlflow.models import ModelSignature
-from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from cupola.core.errors import CupolaError
-from cupola.core.record import RunRecord
-from cupola.tracking import served
-from cupola.tracking.saving import save_pyfunc
+from cupola.tracking.saving import save_mlflow_model
 from cupola_adapters import BoosterModelAdapter
+from palantir_models import ModelAdapter
+from palantir_models._storage import read_manifest
 
-_PACKAGES = ("cupola", "cupola_adapters", "palantir_models", "transforms")
-_NOT_NEEDED = ("__pycache__", "catalog", "cli", "engine", "ml", "report", "testing", "verbs")
 _PLACES_IN_RANGE = (0.137, 0.379, 0.613, 0.887)
 
 
-def export_model(adapter: Any, target: Path) -> None:
-    if type(adapter) is not BoosterModelAdapter:
-        raise CupolaError(
-            f"Only a BoosterModelAdapter can be exported; this is a {type(adapter).__name__}. "
-            "Its version in MLflow loads wherever Cupola is installed."
-        )
+def export_model(adapter: ModelAdapter, target: Path) -> None:
+    with TemporaryDirectory() as stored:
+        adapter.save_to(stored)
+        export_stored(Path(stored), target)
+
+
+def export_stored(stored: Path, target: Path) -> None:
+    """Export the folder that `save_to` wrote. A booster comes with sample rows and their scores."""
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise CupolaError(f"{target} already exists. Give a new folder.")
-    learner, sample = adapter.scorer.spec.learner, _sample(adapter)
-    requirements = [f"{name}=={version(name)}" for name in ("mlflow", "numpy", "pandas", "pyarrow")]
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".cupola-") as folder:
-        scratch, draft = Path(folder), Path(folder, "draft")
-        # Scoring needs neither, and a profile's edges are values from the training rows.
-        bare = copy(adapter)
-        bare.profile, bare.training = {}, RunRecord()
-        bare.save_to(scratch / "model")
-        for spec in filter(None, map(find_spec, _PACKAGES)):
-            skipped = shutil.ignore_patterns(*_NOT_NEEDED)
-            shutil.copytree(Path(str(spec.origin)).parent, scratch / spec.name, ignore=skipped)
-        save_pyfunc(
-            draft,
-            served,
-            scratch / "model",
-            code_paths=[str(scratch / package) for package in _PACKAGES],
-            signature=_signature(adapter, sample),
-            pip_requirements=[*requirements, f"{learner}=={__import__(learner).__version__}"],
-        )
-        for name, rows in {"input": sample, "predictions": adapter.predict(sample)}.items():
-            rows.to_json(
-                draft / f"sample_{name}.json",
-                orient="records",
-                date_format="iso",
-                double_precision=15,
-            )
+    with TemporaryDirectory(dir=target.parent, prefix=".cupola-") as scratch:
+        save_mlflow_model(stored, draft := Path(scratch, "draft"))
+        if read_manifest(stored)["module"] == BoosterModelAdapter.__module__:
+            _write_sample(BoosterModelAdapter.load_from(stored), draft)
         draft.replace(target)
 
 
-def _signature(adapter: BoosterModelAdapter, sample: pd.DataFrame) -> ModelSignature:
-    """Inputs may have any type, since MLflow refuses integers as doubles, and nulls in either."""
-    inputs = Schema([ColSpec(AnyType(), name) for name in sample])
-    return ModelSignature(inputs, mlflow.models.infer_signature(adapter.predict(sample)).inputs)
+def _write_sample(adapter: BoosterModelAdapter, folder: Path) -> None:
+    sample = _sample(adapter)
+    for name, rows in {"input": sample, "predictions": adapter.predict(sample)}.items():
+        rows.to_json(
+            folder / f"sample_{name}.json", orient="records", date_format="iso", double_precision=15
+        )
 
 
 def _sample(adapter: BoosterModelAdapter) -> pd.DataFrame:
     """Make up rows that hold no value from training. The last has only nulls."""
     spec = adapter.scorer.spec
     columns: dict[str, Any] = {}
-    for name in spec.inputs:
+    for name in dict.fromkeys([*spec.features, *filter(None, [spec.offset])]):
         if name in spec.categories:
             values = [_unseen_category(spec.categories[name])] * len(_PLACES_IN_RANGE)
         else:
@@ -84,7 +57,11 @@ def _sample(adapter: BoosterModelAdapter) -> pd.DataFrame:
         if name in spec.times:
             days = pd.Series(columns[name], dtype=float)
             columns[name] = pd.to_datetime(days, unit="D").dt.round("s")
-    return pd.DataFrame(columns)
+    rows = pd.DataFrame(columns)
+    if spec.vector not in spec.inputs:
+        return rows
+    vectors = rows[list(spec.features)].fillna(0).to_numpy().tolist()
+    return rows.filter([spec.offset]).assign(**{spec.vector: vectors})
 
 
 def _numbers_within(edges: Sequence[float]) -> list[float]:

@@ -27,6 +27,7 @@ from cupola.core.redaction import first_line
 from cupola.tracking.store import TrackingStore
 from palantir_models import ModelAdapter
 from palantir_models._storage import read_manifest
+from palantir_models.transforms import check_registered_name
 
 _HOST, _PROCESS = "cupola.host", "cupola.pid"
 _pausing = Lock()
@@ -55,6 +56,7 @@ class LiveRun:
         self.error: str | None = None
         self._waiting: deque[None] = deque()
         self._last_seconds = 0.0
+        self._is_unreachable = False
 
     @property
     def backlog(self) -> float:
@@ -108,10 +110,11 @@ class LiveRun:
         def attempt() -> None:
             started = time.monotonic()
             try:
-                if self.run_id or not self.error:
+                if not self._is_unreachable:
                     write()
             except Exception as error:  # Whatever went wrong, the caller keeps the model.
                 self.error = self.error or first_line(error)
+                self._is_unreachable = not self.run_id or not self._runs.is_reachable()
             self._last_seconds = time.monotonic() - started
             self.seconds += self._last_seconds
             self._waiting.pop()
@@ -131,8 +134,7 @@ def register(adapter: ModelAdapter, name: str, experiment: str | None = None) ->
 
     if not isinstance(adapter, ModelAdapter):
         raise CupolaError(f"register takes a model adapter; got a {type(adapter).__name__}.")
-    if not name or set(name) & set("/:"):
-        raise CupolaError(f"MLflow cannot name a model {name!r}. Leave out slashes and colons.")
+    check_registered_name(name)
     with TemporaryDirectory() as scratch:
         adapter.save_to(scratch)
         files = read_manifest(Path(scratch))["files"]

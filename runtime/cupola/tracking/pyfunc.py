@@ -1,25 +1,7 @@
-"""The loader that `mlflow.pyfunc.load_model` calls. Stored models name this module."""
+"""The loader that models registered by release 0.1.0 name. They hold no code of their own."""
 
-from typing import Any
-
-from palantir_models import ModelAdapter
+from cupola.tracking.served import ServedModel, load
 
 
-class AdapterModel:
-    def __init__(self, adapter: ModelAdapter) -> None:
-        self._adapter = adapter
-
-    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """A dict gives several inputs by name. One output comes back bare; several as a dict."""
-        names = self._adapter.api()[0].keys()
-        by_name = isinstance(model_input, dict) and model_input.keys() <= names
-        inputs = model_input if by_name else {next(iter(names)): model_input}
-        outputs = self._adapter.transform(**inputs, **(params or {}))
-        return next(iter(outputs.values())) if len(outputs) == 1 else dict(outputs)
-
-    def get_raw_model(self) -> ModelAdapter:
-        return self._adapter
-
-
-def _load_pyfunc(data_path: str) -> AdapterModel:
-    return AdapterModel(ModelAdapter.load_from(data_path))
+def _load_pyfunc(data_path: str) -> ServedModel:
+    return load(data_path, use_kernel=True)

@@ -5,59 +5,90 @@ import re
 import time
 from base64 import b64decode
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
+from mlflow.environment_variables import (
+    MLFLOW_HTTP_REQUEST_MAX_RETRIES,
+    MLFLOW_HTTP_REQUEST_TIMEOUT,
+)
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import SQLAlchemyError
 
 from cupola.core.record import RunRecord
 from cupola.core.redaction import redact, redact_settings, remember_secrets
-from cupola.tracking import pyfunc
-from cupola.tracking.saving import save_pyfunc
-from cupola.tracking.sqlite_store import create_whole
-from cupola.tracking.store import TrackingStore
-from palantir_models._storage import read_manifest
+from cupola.tracking.saving import save_mlflow_model
+from cupola.tracking.sqlite_store import create_whole, sqlite_file
+from cupola.tracking.store import TrackingStore, is_database
 
 PARENT = "mlflow.parentRunId"
 _LONGEST_KEY = 240
+_PROBE_RETRIES, _PROBE_SECONDS = 1, 20
 
 
 class Runs:
     """Goes through a client of its own, so the caller's active run and settings are untouched."""
 
     def __init__(self, store: TrackingStore) -> None:
-        # MLflow would retry a dead server for minutes.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         remember_secrets(os.environ)
-        self._store = store
-        if store.file:
-            create_whole(store.file, lambda draft: MlflowClient(draft, draft))
-        elif store.uri.startswith(("postgresql", "mysql", "mssql")):  # And a dead database.
-            create_engine(store.uri, poolclass=NullPool).connect().close()
+        self.store = store
+        for file in filter(None, map(sqlite_file, {store.uri, store.registry})):
+            create_whole(file, lambda draft: MlflowClient(draft, draft))
+        self.check_reachable()
         store.follow_move()
-        self.client = MlflowClient(store.uri, store.registry_uri or store.uri)
+        self.client = MlflowClient(store.uri, store.registry)
+
+    def check_reachable(self) -> None:
+        """Fail quickly on a dead server or database, which MLflow would retry for minutes."""
+        retries, seconds = MLFLOW_HTTP_REQUEST_MAX_RETRIES, MLFLOW_HTTP_REQUEST_TIMEOUT
+        for uri in {self.store.uri, self.store.registry}:
+            if uri.startswith(("http:", "https:")):
+                http_request(
+                    get_default_host_creds(uri),
+                    "/health",
+                    "GET",
+                    max_retries=None if retries.defined else _PROBE_RETRIES,
+                    timeout=None if seconds.defined else _PROBE_SECONDS,
+                )
+            elif is_database(uri) and not sqlite_file(uri):
+                create_engine(uri, poolclass=NullPool).connect().close()
+
+    def is_reachable(self) -> bool:
+        try:
+            self.check_reachable()
+        except (MlflowException, SQLAlchemyError):
+            return False
+        return True
 
     def experiment(self, name: str) -> str:
-        if not (found := self.client.get_experiment_by_name(name)):
-            artifacts = self._store.artifacts
-            try:
-                return self.client.create_experiment(
-                    name, artifacts.as_uri() if artifacts else None
-                )
-            except MlflowException:
-                if not (found := self.client.get_experiment_by_name(name)):  # Or another made it.
-                    raise
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
+        """Return an experiment's id. One that was deleted is followed by "NAME (2)", and so on.
+
+        MLflow keeps a deleted experiment's name, and restoring it would restore all of its runs.
+        """
+        names = (f"{name} ({number})" if number > 1 else name for number in count(1))
+        found = map(self._find_or_create_experiment, names)
+        return str(next(each for each in found if each.lifecycle_stage != "deleted").experiment_id)
+
+    def _find_or_create_experiment(self, name: str) -> Any:
+        if found := self.client.get_experiment_by_name(name):
+            return found
+        artifacts = self.store.artifacts
+        try:
+            created = self.client.create_experiment(name, artifacts.as_uri() if artifacts else None)
+        except MlflowException:
+            if found := self.client.get_experiment_by_name(name):  # Another process made it.
+                return found
+            raise
+        return self.client.get_experiment(created)
 
     def start(
         self, experiment: str, name: str | None, tags: Mapping[str, str], ago: float = 0
@@ -106,22 +137,19 @@ class Runs:
         self.client.set_terminated(run_id, "FAILED" if trial.error else "FINISHED")
         return run_id
 
-    def log_model(
-        self, experiment: str, run_id: str, folder: Path, tags: dict[str, str] | None = None
-    ) -> Any:
+    def log_model(self, experiment: str, run_id: str, folder: Path) -> Any:
+        """Log the folder that `save_to` wrote."""
         with TemporaryDirectory() as scratch:
-            _save_as_pyfunc(folder, Path(scratch) / "model")
-            model = self.client.create_logged_model(experiment, "model", run_id, tags)
-            self.client.log_model_artifacts(model.model_id, f"{scratch}/model")
+            save_mlflow_model(folder, Path(scratch, "model"))
+            return self.log_mlflow_model(experiment, run_id, Path(scratch, "model"), {})
+
+    def log_mlflow_model(
+        self, experiment: str, run_id: str, folder: Path, tags: dict[str, str]
+    ) -> Any:
+        model = self.client.create_logged_model(experiment, "model", run_id, tags)
+        self.client.log_model_artifacts(model.model_id, str(folder))
         self.client.finalize_logged_model(model.model_id, "READY")
         return model
-
-    def register(self, name: str, model: Any, run_id: str, tags: Mapping[str, str]) -> Any:
-        with suppress(MlflowException):  # It exists; any other trouble shows in the next call.
-            self.client.create_registered_model(name)
-        return self.client.create_model_version(
-            name, model.artifact_location, run_id, redact_settings(tags), model_id=model.model_id
-        )
 
 
 def _keys(names: Iterable[str]) -> dict[str, str]:
@@ -133,12 +161,3 @@ def _keys(names: Iterable[str]) -> dict[str, str]:
             key = f"{key[:50]}-{sha256(ascii(name).encode()).hexdigest()[:8]}"
         names_by_key[key] = name
     return {name: key for key, name in names_by_key.items()}
-
-
-def _save_as_pyfunc(folder: Path, target: Path) -> None:
-    libraries = read_manifest(folder)["libraries"]
-    # Stating the requirements spares the seconds that MLflow takes to infer them.
-    requirements = [
-        f"{name.replace('sklearn', 'scikit-learn')}=={v}" for name, v in libraries.items()
-    ]
-    save_pyfunc(target, pyfunc, folder, pip_requirements=requirements)

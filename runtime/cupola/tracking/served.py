@@ -1,28 +1,129 @@
-"""The loader of an exported model. It scores with the native library, so it needs no LLVM."""
+"""An adapter behind MLflow's `predict`, which also takes what JSON and CSV make of its input."""
 
-from datetime import date
+import json
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cupola_adapters import BoosterModelAdapter
+from cupola_adapters.spec import ModelSpec
+from palantir_models import ModelAdapter, Pandas, Parameter, Spark
+from palantir_models._api import ApiType
 
 
 class ServedModel:
-    def __init__(self, adapter: BoosterModelAdapter) -> None:
-        self._scorer = adapter.scorer
+    def __init__(self, adapter: ModelAdapter, use_kernel: bool) -> None:
+        """Without `use_kernel`, a booster is scored by its own library, and needs no LLVM."""
+        self._adapter = adapter
+        self._use_kernel = use_kernel
 
-    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> Any:
-        scorer, rows = self._scorer, model_input.copy()
-        spec = scorer.spec
-        for name in spec.times:  # JSON has only text for them.
-            rows[name] = pd.to_datetime(rows[name], utc=True, format="ISO8601")
-        for name, values in spec.categories.items():
-            if values and type(values[0]) is date:
-                rows[name] = pd.to_datetime(rows[name], format="ISO8601").dt.date
-        margins = scorer.margins(scorer.encoder.encode_pandas(rows), route=None)
-        return scorer.outputs.to_pandas(margins, rows.index)
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """A dict gives several inputs by name. One output comes back bare; several as a dict."""
+        adapter, kinds = self._adapter, self._adapter.api()[0]
+        by_name = isinstance(model_input, dict) and model_input.keys() <= kinds.keys()
+        given = model_input if by_name else {main_input(kinds): model_input}
+        inputs = {
+            name: self._restored(value, kinds.get(name))
+            for name, value in {**given, **(params or {})}.items()
+        }
+        if type(adapter) is BoosterModelAdapter and not self._use_kernel and len(inputs) == 1:
+            [rows], scorer = inputs.values(), adapter.scorer
+            return scorer.predict_pandas(scorer.encoder.encode_pandas(rows), None, rows.index)
+        outputs = adapter.transform(**inputs)
+        return next(iter(outputs.values())) if len(outputs) == 1 else dict(outputs)
+
+    def get_raw_model(self) -> ModelAdapter:
+        return self._adapter
+
+    def _restored(self, value: Any, kind: ApiType | None) -> Any:
+        if isinstance(kind, Parameter):
+            if isinstance(value, str) and kind.type in (date, datetime):
+                return kind.type.fromisoformat(value)
+            is_from_json = isinstance(value, np.ndarray) and kind.type is not np.ndarray
+            return value.tolist() if is_from_json else value
+        if not isinstance(kind, Pandas | Spark):
+            return value
+        rows = _as_frame(value)
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        parsers = {name: _parser(type_) for name, type_ in declared_columns(kind).items()}
+        if isinstance(self._adapter, BoosterModelAdapter):
+            parsers |= _booster_parsers(self._adapter.scorer.spec)
+        rows = rows.copy(deep=False)
+        for name, parse in parsers.items():
+            if parse and name in rows and isinstance(rows[name], pd.Series):
+                rows[name] = parse(rows[name])
+        return rows
 
 
-def _load_pyfunc(data_path: str) -> ServedModel:
-    return ServedModel(BoosterModelAdapter.load_from(data_path))
+def load(folder: str, use_kernel: bool) -> ServedModel:
+    return ServedModel(ModelAdapter.load_from(folder), use_kernel)
+
+
+def main_input(kinds: dict[str, ApiType]) -> str:
+    """Return the name of the input that a bare table is given as."""
+    return min(kinds, key=lambda name: isinstance(kinds[name], Parameter))
+
+
+def declared_columns(table: ApiType) -> dict[str, Any]:
+    columns = getattr(table, "columns", None) or ()
+    return dict((column, Any) if isinstance(column, str) else column for column in columns)
+
+
+def _as_frame(value: Any) -> Any:
+    """Make a frame of a dict of columns, a list of records or one record. The rest pass through."""
+
+    def plain(item: Any) -> Any:
+        return item.tolist() if isinstance(item, np.ndarray) and item.ndim != 1 else item
+
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, dict):
+        columns = {name: plain(item) for name, item in value.items()}
+        is_one_record = not any(map(pd.api.types.is_list_like, columns.values()))
+        return pd.DataFrame([columns] if is_one_record else columns)
+    if isinstance(value, list) and all(isinstance(record, dict) for record in value):
+        return pd.DataFrame([{name: plain(item) for name, item in row.items()} for row in value])
+    return value
+
+
+Parser = Callable[[pd.Series], pd.Series]
+
+
+def _booster_parsers(spec: ModelSpec) -> dict[str, Parser | None]:
+    parsers: dict[str, Parser | None] = dict.fromkeys(spec.times, _parser(datetime))
+    for name, values in spec.categories.items():
+        parsers[name] = _parser(type(values[0])) if values else None
+    if spec.vector:
+        parsers[spec.vector] = _from_text(lambda text: text.map(json.loads, na_action="ignore"))
+    return parsers
+
+
+def _parser(kind: Any) -> Parser | None:
+    """Return what restores a column of a type that JSON and CSV lack."""
+    if kind is date:
+        return _from_text(lambda text: _timestamps(text).dt.date)
+    if kind is Decimal:
+        return lambda values: values.map(lambda v: None if pd.isna(v) else Decimal(str(v)))
+    if isinstance(kind, type) and issubclass(kind, datetime):
+        return _from_text(_timestamps)
+    return None
+
+
+def _from_text(parse: Parser) -> Parser:
+    def parse_if_text(values: pd.Series) -> pd.Series:
+        is_null = values.dtype == object and values.isna().all()
+        return parse(values) if is_null or pd.api.types.infer_dtype(values) == "string" else values
+
+    return parse_if_text
+
+
+def _timestamps(text: pd.Series) -> pd.Series:
+    """Parse ISO 8601. If any value names a zone, the result is in UTC; otherwise it has none."""
+    times = pd.to_datetime(text, utc=True, format="ISO8601")
+    has_zone = text.dropna().astype(str).str.contains(r"[T ]\d.*[Z+-]").any()
+    return times if has_zone else times.dt.tz_localize(None)

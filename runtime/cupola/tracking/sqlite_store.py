@@ -3,10 +3,10 @@
 import re
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
@@ -23,6 +23,22 @@ _LOCATIONS = {
 def sqlite_uri(file: Path) -> str:
     """Only what SQLAlchemy would misread is escaped, so that the URI stays readable."""
     return "sqlite:///" + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda sign: quote(sign[0]), str(file))
+
+
+def sqlite_file(uri: str) -> Path | None:
+    name = uri.partition("sqlite:///")[2].partition("?")[0]
+    return Path(unquote(name)) if name and name != ":memory:" else None
+
+
+def aliased_versions(file: Path, alias: str) -> set[str]:
+    """Return `models:/NAME/NUMBER` for each holder of an alias. Importing MLflow takes seconds."""
+    query = "SELECT name, version FROM registered_model_aliases WHERE alias = ?"
+    with (
+        suppress(sqlite3.Error),  # Then there are none, and MLflow will say what is wrong.
+        closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", 60, uri=True)) as database,
+    ):
+        return {f"models:/{name}/{number}" for name, number in database.execute(query, [alias])}
+    return set()
 
 
 def create_whole(file: Path, create: Callable[[str], object]) -> None:

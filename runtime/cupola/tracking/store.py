@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
 
 from cupola.core.redaction import redact
-from cupola.tracking.sqlite_store import follow_move, sqlite_uri
+from cupola.tracking.sqlite_store import follow_move, sqlite_file, sqlite_uri
 
 _OWN = "workspace"
 # Catalogs hold digests of URIs without these parts, so this must not follow the rule for secrets.
@@ -34,11 +33,12 @@ class TrackingStore:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
         key = _OWN if uri == own else _digest(uri)
         registry = os.environ.get("MLFLOW_REGISTRY_URI")
+        if not registry and uri.partition(":")[0] == "databricks":  # As MLflow 3 chooses.
+            registry = uri.replace("databricks", "databricks-uc", 1)
         if registry and registry != uri:
             key += f"+{_digest(registry)}"
         # A database store would otherwise put them under the current folder.
-        is_server = uri.startswith(("http", "databricks"))
-        return cls(uri, None if is_server else folder / "artifacts", key, registry)
+        return cls(uri, folder / "artifacts" if is_database(uri) else None, key, registry)
 
     @classmethod
     def of_caller(cls) -> Self:
@@ -52,8 +52,15 @@ class TrackingStore:
     @property
     def file(self) -> Path | None:
         """Of a SQLite store."""
-        name = self.uri.partition("sqlite:///")[2].partition("?")[0]
-        return Path(unquote(name)) if name and name != ":memory:" else None
+        return sqlite_file(self.uri)
+
+    @property
+    def registry(self) -> str:
+        return self.registry_uri or self.uri
+
+    @property
+    def is_unity_catalog(self) -> bool:
+        return self.registry.partition(":")[0] in ("databricks-uc", "uc")
 
     def follow_move(self) -> None:
         if self.key.startswith(_OWN) and self.file and self.artifacts:
@@ -61,6 +68,11 @@ class TrackingStore:
 
     def __str__(self) -> str:
         return redact(self.uri)
+
+
+def is_database(uri: str) -> bool:
+    """Tell whether MLflow opens this store itself, as opposed to asking a service."""
+    return bool(re.match(r"(sqlite|postgresql|mysql|mssql)[+:]", uri))
 
 
 def _digest(uri: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cupola.catalog.entries import Staged, Version
 from cupola.catalog.loading import load_version
+from cupola.catalog.registered_names import with_registered_name
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
@@ -18,7 +19,14 @@ from palantir_models.experiments import ErrorHandlerType, Experiment
 
 
 class PublishableModel:
-    def __init__(self, path: str, area: StagingArea, champion: tuple[Version, Path] | None) -> None:
+    def __init__(
+        self,
+        path: str,
+        area: StagingArea,
+        champion: tuple[Version, Path] | None,
+        registered_name: str | None = None,
+    ) -> None:
+        self._registered_name = registered_name
         self._champion = champion
         self.path = path
         self._area = area
@@ -47,9 +55,8 @@ class PublishableModel:
             params={name: str(note) for name, note in redact_settings(notes).items()}
         )
         record = record.updated_by(experiment.record) if experiment else record
-        self._staged = replace(
-            self._area.write_model(model_adapter, record), promotes=bool(promote)
-        )
+        staged = replace(self._area.write_model(model_adapter, record), promotes=bool(promote))
+        self._staged = with_registered_name(staged, self._registered_name)
 
     def finish(self) -> Staged | None:
         """A job may decide not to publish; the model then keeps its version."""
