@@ -20,6 +20,7 @@ from cupola.catalog.commit import commit
 from cupola.catalog.database import URL_VARIABLE, Database, ServerDatabase
 from cupola.catalog.entries import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
 from cupola.catalog.loading import load_version
+from cupola.catalog.registered_names import with_registered_name
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.catalog.staging import StagingArea
 from cupola.core.durable import sync, write_durably
@@ -76,13 +77,17 @@ class Workspace:
         found = self.catalog.version(alias, version, "model")
         return load_version(found, self.catalog.folder(found))
 
-    def publish(self, alias: str, adapter: Any, promote: bool = False) -> Version:
+    def publish(
+        self, alias: str, adapter: Any, promote: bool = False, registered_name: str | None = None
+    ) -> Version:
         """Store a model from outside a build, and register it in MLflow."""
         from cupola.catalog.mirror import try_to_mirror
 
-        version = self.add_version(
-            alias, "model", lambda area: replace(area.write_model(adapter), promotes=promote)
-        )
+        def write(area: StagingArea) -> Staged:
+            staged = replace(area.write_model(adapter), promotes=promote)
+            return with_registered_name(staged, registered_name)
+
+        version = self.add_version(alias, "model", write)
         if problem := try_to_mirror(self):
             warnings.warn(problem, stacklevel=2)
         return version

@@ -46,11 +46,13 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
         else:
             plain[name] = column
     frame = (pa.table(plain) if plain else table.select([])).to_pandas()
-    if not converted:
-        return frame
-    # A column in a block of its own keeps its memory, and so its type, when it is selected.
-    apart = pd.DataFrame(converted, copy=len(converted) > _MAX_SEPARATE_BLOCKS)
-    return pd.concat([frame, apart], axis=1)[names]
+    if converted:
+        # A column in a block of its own keeps its memory, and so its type, when it is selected.
+        apart = pd.DataFrame(converted, copy=len(converted) > _MAX_SEPARATE_BLOCKS)
+        frame = pd.concat([frame, apart], axis=1)[names]
+    if zoned := [f.name for f in table.schema if pa.types.is_timestamp(f.type) and f.type.tz]:
+        frame.attrs["utc_columns"] = zoned  # Models tell these from times on the session's clock.
+    return frame
 
 
 def from_pandas(

@@ -169,15 +169,20 @@ def _cast(column: pa.Array, field: pa.Field) -> pa.Array:
 
 def _fill_required_fields(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """Put zeros under a null vector. Arrow refuses a null in a required field even there."""
-    if not (column.null_count and pa.types.is_struct(column.type) and pa.types.is_struct(kind)):
+    if not (pa.types.is_struct(column.type) and pa.types.is_struct(kind)):
         return column
     required = {f.name for f in kind if not f.nullable and pa.types.is_primitive(f.type)}
-    names, is_null = [field.name for field in column.type], column.is_null()
-    fields = [
-        pc.if_else(is_null, pa.scalar(0).cast(values.type), values) if name in required else values
-        for name, values in zip(names, column.flatten(), strict=True)
-    ]
-    return pa.StructArray.from_arrays(fields, names, mask=is_null) if required else column
+    if not required:
+        return column
+    fields, children, is_null = [], [], column.is_null()
+    for field, values in zip(column.type, column.flatten(), strict=True):
+        if field.name in required:
+            values = pc.if_else(is_null, pa.scalar(0).cast(values.type), values)
+            # PyArrow 19 does not cast a nullable field to a required one, even with no nulls.
+            field = field.with_nullable(values.null_count > 0)
+        fields.append(field)
+        children.append(values)
+    return pa.StructArray.from_arrays(children, fields=fields, mask=is_null)
 
 
 def _sampled_row_bytes(parquet: pq.ParquetFile, group: int, names: list[str]) -> int:
@@ -192,7 +197,7 @@ def _sampled_row_bytes(parquet: pq.ParquetFile, group: int, names: list[str]) ->
     ]
     sample = parquet.iter_batches(_SAMPLE_ROWS, [group], varying, use_threads=False)
     first = next(sample, None) if varying else None
-    return int(first.nbytes // len(first)) if first else 0
+    return int(_size(first) // len(first)) if first else 0
 
 
 def _pieces(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[tuple[pa.RecordBatch, int]]:
@@ -200,12 +205,19 @@ def _pieces(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[tuple[pa.R
     for batch in batches:
         for start in range(0, len(batch), rows):
             piece = batch[start : start + rows]
-            size = piece.nbytes
+            size = _size(piece)
             # Slices of a dictionary or a view all count the same bytes, so halving gains nothing.
-            if size > MAX_BYTES_PER_BATCH and len(piece) > 1 and piece[:0].nbytes < size // 2:
+            if size > MAX_BYTES_PER_BATCH and len(piece) > 1 and _size(piece[:0]) < size // 2:
                 yield from _pieces([piece], -(-len(piece) // 2))
             else:
                 yield piece, size
+
+
+def _size(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # Older PyArrow cannot measure a slice of a string view.
+        return int(batch.get_total_buffer_size())
 
 
 def _compact(piece: pa.RecordBatch) -> pa.RecordBatch:

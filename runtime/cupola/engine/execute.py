@@ -50,7 +50,12 @@ def execute(transform: Transform, order: Order, spark: Any) -> Outcome:
                 param, order.datasets[name], order, order.outputs[name], transform.incremental
             )
             if param.kind == "dataset"
-            else PublishableModel(str(param.alias), order.outputs[name], order.champions.get(name))
+            else PublishableModel(
+                str(param.alias),
+                order.outputs[name],
+                order.champions.get(name),
+                getattr(param, "registered_name", None),
+            )
             for name, param in transform.outputs.items()
         }
         values = {name: ParamValueInput(value) for name, value in order.parameters.items()}

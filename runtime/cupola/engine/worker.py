@@ -31,7 +31,7 @@ from cupola.core.conf import is_one_jvm
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.core.sources import OWN_PACKAGES, use_source_roots
-from cupola.engine.dependencies.values import user_modules
+from cupola.core.value_digest import user_modules
 from cupola.engine.orders import Outcome, Request, Signal, as_job_failure, ended
 from cupola.engine.repository import Repository
 

@@ -140,7 +140,10 @@ class Logic:
     def _declaration(self) -> list[object]:
         params = {**self.transform.inputs, **self.transform.outputs}
         declared = {name: (p.alias, p.version, repr(p.checks)) for name, p in params.items()}
-        return [declared, repr(self.transform.incremental)]
+        declaration: list[object] = [declared, repr(self.transform.incremental)]
+        names = {name: getattr(p, "registered_name", None) for name, p in params.items()}
+        # Without a chosen name the digest must stay as it is stored, or every job would rebuild.
+        return [*declaration, names] if any(names.values()) else declaration
 
 
 def _files_that_may_be_read(root: Path, with_code: bool) -> list[Read]:

@@ -26,8 +26,9 @@ from cupola.core.statements import (
     syntax_of,
     whole_module_digest,
 )
+from cupola.core.value_digest import closure_of, is_user_module, user_modules
 from cupola.engine.dependencies.import_effects import Module, changed_objects, has_effects, is_setup
-from cupola.engine.dependencies.values import ValueDigest, closure_of, is_user_module, user_modules
+from cupola.engine.dependencies.values import ValueDigest
 from transforms.api import Transform
 
 DEFINITION = "its definition"

@@ -8,13 +8,13 @@ from pathlib import PurePath
 from cupola.core.errors import CupolaError
 from cupola.core.sources import SourceModule
 from cupola.core.statements import syntax_of, whole_module_digest
+from cupola.core.value_digest import user_modules
 from cupola.engine.dependencies.callers import Origin
 from cupola.engine.dependencies.fingerprint import Fingerprint, Logic
 from cupola.engine.dependencies.import_effects import Module, may_keep_state
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
 from cupola.engine.dependencies.reads import Read
 from cupola.engine.dependencies.recorder import Observation, Recorder
-from cupola.engine.dependencies.values import user_modules
 
 _INTERPOLATED = re.compile(rb"\$\{(\w+)")
 _TIMES_AND_SIZES = {"getmtime", "getsize", "st_mtime", "st_mtime_ns", "st_size"}

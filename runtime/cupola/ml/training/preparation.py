@@ -17,7 +17,7 @@ from cupola.ml.tables import active_session, session
 from cupola.ml.training.advice import advise
 from cupola.ml.training.boosting import Assignment, History
 from cupola.ml.training.chunks import Chunk
-from cupola.ml.training.columns import choose_columns, columns_of
+from cupola.ml.training.columns import choose_columns, columns_of, validation_columns
 from cupola.ml.training.holdout import Holdout
 from cupola.ml.training.links import Alone, OnRound
 from cupola.ml.training.placement import Placement, Resources
@@ -127,9 +127,9 @@ def prepare(
         columns = choose_columns(
             sources[0], roles, options.features, options.exclude, options.categorical
         )
-    for other in sources[1:]:
-        other.require("training", columns.read)
-        other.check_like(sources[0], columns.read)
+    columns_in = {sources[0]: columns} | {
+        other: validation_columns(columns, other, sources[0]) for other in sources[1:]
+    }
     task = options.task
     check_task(task, roles)
     for recipe in recipes:
@@ -140,10 +140,12 @@ def prepare(
     spark = session() if (options.workers or 1) != 1 else active_session()
     resources = Resources(spark, options.workers, on_gpu, options.memory)
     dtype = np.result_type(*(recipe.learner.dtype for recipe in recipes)).type
-    inputs = {s: Reader(columns, recipes[0].seed, dtype, s is not sources[0]) for s in sources}
+    inputs = {
+        s: Reader(columns_in[s], recipes[0].seed, dtype, s is not sources[0]) for s in sources
+    }
     rows, survey = _read(inputs, resources, recipes[0])
 
-    notes = [*columns.notes]
+    notes = columns.all_notes
     problem = pose_problem(
         columns, survey, task, options.positive, options.max_categories, earlier, notes
     )

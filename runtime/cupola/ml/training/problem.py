@@ -85,7 +85,7 @@ class Problem:
             self.classes,
             offset=columns.roles.get("offset"),
             times=columns.times,
-            vector=columns.vector,
+            vector=columns.training_input,
             threshold=self.threshold,
         )
         adapter.profile = dict(self.profile)
