@@ -14,10 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from cupola import BoosterModelAdapter, CupolaError
+from cupola_adapters.native.versions import parse_version
 from support import ABC, noisy_rows, run_python
 
 ROWS = noisy_rows()
 X = ROWS[ABC]
+XGBOOST = parse_version(xgboost.__version__)
 
 
 def xgb(kind=xgboost.XGBRegressor, **params):
@@ -145,7 +147,9 @@ def test_a_category_scores_the_same_in_any_batch(model, tmp_path):
     model.fit(pd.DataFrame({"kind": pd.Categorical(kinds)}), [0, 5, 10, -5] * 30)
     a, b, c, null = model.predict(pd.DataFrame({"kind": pd.Categorical(kinds[:4])}))
     assert len({a, b, c, null}) == 4
-    adapter = reloaded(BoosterModelAdapter(model), tmp_path)
+    keeps_lists = isinstance(model, lightgbm.LGBMModel) or XGBOOST >= (3, 1)
+    lists = None if keeps_lists else {"kind": ["a", "b", "c"]}
+    adapter = reloaded(BoosterModelAdapter(model, categories=lists), tmp_path)
     for dtype in (object, "string", "category"):
         scored = adapter.predict(pd.DataFrame({"kind": ["c", "z", None, "z"]}, dtype=dtype))
         assert_allclose(scored["prediction"], [c, null, null, null], atol=1e-6)
@@ -157,6 +161,7 @@ def test_a_category_scores_the_same_in_any_batch(model, tmp_path):
 def test_categories_that_xgboost_garbles_are_asked_for():
     rows = pd.DataFrame({"city": pd.Categorical(["Zürich", "Bern", "Genève"] * 20)})
     model = xgb(enable_categorical=True).fit(rows, [0, 5, 10] * 20)
+    model.get_booster().set_attr(cupola_fit=None)  # As if an unknown version had trained it.
     with pytest.raises(CupolaError, match="categories for 'city'"):
         BoosterModelAdapter(model)
     adapter = BoosterModelAdapter(model, categories={"city": rows["city"].cat.categories})

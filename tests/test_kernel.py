@@ -3,7 +3,6 @@
 import json
 import platform
 import textwrap
-from dataclasses import replace
 
 import lightgbm
 import numpy as np
@@ -227,9 +226,9 @@ def test_an_offset_replaces_the_base_margin(model):
         else model.booster_.predict(x) * np.exp(offset)
     )
     scorer = BoosterModelAdapter(model, features=NAMES, offset="offset").scorer
-    del scorer.native
+    scorer = Scorer(scorer.spec, scorer.model_file)
     [scored], _ = scorer.score(dict(zip(NAMES, x.T, strict=True)) | {"offset": offset})
-    assert "native" not in vars(scorer)
+    assert "native" not in vars(scorer.oracle)
     assert_allclose(scored, expected, rtol=1e-6)
 
 
@@ -269,13 +268,6 @@ def test_a_damaged_model_never_reaches_the_kernel(adapter, damage):
     damage(document["learner"]["gradient_booster"]["model"])
     with pytest.raises(CupolaError, match="damaged"):
         Scorer(adapter.scorer.spec, json.dumps(document).encode()).router.prepare()
-
-
-def test_publishing_refuses_a_model_that_the_kernel_scores_differently(adapter, tmp_path):
-    wrong = BoosterModelAdapter(adapter.booster, features=NAMES)
-    wrong.scorer = Scorer(replace(wrong.scorer.spec, base_margins=(9.0,)), wrong.scorer.model_file)
-    with pytest.raises(CupolaError, match="kernel and xgboost score this model differently"):
-        wrong.save_to(tmp_path)
 
 
 def test_a_small_call_compiles_nothing_and_a_large_one_does(adapter, tmp_path):

@@ -1,6 +1,5 @@
-"""From margins to the named columns that a reader expects."""
+"""From predictions to the named columns that a reader expects."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,27 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cupola_adapters.links import apply_link
 from cupola_adapters.native.base import Floats
-from cupola_adapters.spec import Link, ModelSpec
+from cupola_adapters.spec import ModelSpec
 
 PREDICTION = "prediction"
-
-
-def _softmax(margins: Floats) -> Floats:
-    powers = np.exp(margins - margins.max(axis=0))
-    shares: Floats = powers / powers.sum(axis=0)
-    return shares
-
-
-_LINKS: dict[Link, Callable[[Floats], Floats]] = {
-    "identity": lambda margins: margins,
-    "exp": np.exp,
-    "sigmoid": lambda margins: 1 / (1 + np.exp(-margins)),
-    "softmax": _softmax,
-    "step": lambda margins: (margins > 0).astype(np.float64),
-    "softplus": lambda margins: np.logaddexp(0, margins),
-    "signed_square": lambda margins: margins * np.abs(margins),
-}
 
 
 class Outputs:
@@ -47,15 +30,21 @@ class Outputs:
         self.names: list[str] = self.schema.names
 
     def to_arrow(self, margins: Floats) -> list[pa.Array]:
-        """`margins` has shape (margins, rows)."""
-        winners, numbers = self._compute(margins)
+        return self.arrow_columns(apply_link(self._objective, margins))
+
+    def to_pandas(self, margins: Floats, index: Any) -> Any:
+        return self.pandas_frame(apply_link(self._objective, margins), index)
+
+    def arrow_columns(self, predictions: Floats) -> list[pa.Array]:
+        """`predictions` has shape (margins, rows), and has been through the link."""
+        winners, numbers = self._compute(predictions)
         label = [] if winners is None else [self._classes.take(winners)]
         return label + [pa.array(column) for column in numbers]
 
-    def to_pandas(self, margins: Floats, index: Any) -> Any:
+    def pandas_frame(self, predictions: Floats, index: Any) -> Any:
         import pandas as pd
 
-        winners, numbers = self._compute(margins)
+        winners, numbers = self._compute(predictions)
         label = [] if winners is None else [self._pandas_classes.take(winners)]
         scored = pd.DataFrame(dict(enumerate(label + numbers)), index=index, copy=False)
         scored.columns = self._pandas_names.view()
@@ -72,10 +61,8 @@ class Outputs:
 
         return pd.Index(self.names)
 
-    def _compute(self, margins: Floats) -> tuple[NDArray[np.intp] | None, list[Floats]]:
+    def _compute(self, values: Floats) -> tuple[NDArray[np.intp] | None, list[Floats]]:
         objective = self._objective
-        with np.errstate(over="ignore"):
-            values = _LINKS[objective.link](np.multiply(margins, objective.scale, dtype=np.float64))
         if not objective.is_classifier:
             return None, list(values)
         if objective.margins == 1:

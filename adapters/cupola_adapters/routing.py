@@ -5,6 +5,7 @@ The figures are rough costs on one core. They need only be right to within a fac
 
 from __future__ import annotations
 
+import warnings
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from cupola_adapters.kernel.forest import damaged
 from cupola_adapters.kernel.lanes import TooLargeError
 from cupola_adapters.kernel.tables import BLOCK, Tables, lay_out
 from cupola_adapters.native import LEARNERS
+from cupola_adapters.oracle import Oracle
 from cupola_adapters.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -27,9 +29,10 @@ _SECONDS_PER_LANE = 0.5e-9
 
 
 class Router:
-    def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
+    def __init__(self, spec: ModelSpec, model_file: bytes, oracle: Oracle) -> None:
         self._spec = spec
         self._model_file = model_file
+        self._oracle = oracle
         self._lock = Lock()
         self._is_prepared = False
         self._kernel: Kernel | None = None
@@ -38,6 +41,8 @@ class Router:
 
     def kernel_for_call(self, rows: int) -> Kernel | None:
         """Waits for the kernel only if this one call repays it; many small ones start it aside."""
+        if not self._oracle.link_agrees:
+            return None
         if not self._is_prepared:
             cost = _SECONDS_TO_COMPILE + len(self._model_file) * _SECONDS_PER_MODEL_BYTE
             seconds = self._native_cost(rows) / task_threads()
@@ -51,19 +56,33 @@ class Router:
 
     def kernel_for_batches(self) -> Kernel | None:
         """On a worker, the kernel is ready sooner than the native library is imported."""
+        if not self._oracle.link_agrees:
+            return None
         self.prepare()
         return self._if_faster(100 * BLOCK)
 
     def prepare(self) -> Kernel | None:
-        """The kernel for this model, or None if it does not cover it."""
+        """The kernel for this model, or None if it does not cover it or disagrees."""
         with self._lock:
             if not self._is_prepared:
-                if tables := self._tables():
-                    from cupola_adapters.kernel.runner import Kernel
-
-                    self._kernel = Kernel(tables)
+                self._kernel = self._checked_kernel()
                 self._is_prepared = True
         return self._kernel
+
+    def _checked_kernel(self) -> Kernel | None:
+        if not (tables := self._tables()):
+            return None
+        from cupola_adapters.kernel.runner import Kernel
+
+        kernel = Kernel(tables)
+        if self._oracle.agrees_with(kernel):
+            return kernel
+        warnings.warn(
+            f"Cupola's kernel and {self._spec.learner} disagree on this model, so the library "
+            "scores it, more slowly. Please report this, with the library's version.",
+            stacklevel=1,
+        )
+        return None
 
     def _tables(self) -> Tables | None:
         spec = self._spec

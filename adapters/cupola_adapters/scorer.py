@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ import pyarrow as pa
 from cupola.core.conf import gpu_of_task
 from cupola.core.errors import CupolaError
 from cupola_adapters.encoder import Column, Encoded, FeatureEncoder
-from cupola_adapters.native import LEARNERS
+from cupola_adapters.links import apply_link
 from cupola_adapters.native.base import Floats, NativeModel
 from cupola_adapters.native.xgboost_model import XGBoostModel, why_no_gpu
+from cupola_adapters.oracle import Oracle
 from cupola_adapters.outputs import Outputs
 from cupola_adapters.routing import Router
 from cupola_adapters.spec import ModelSpec
@@ -38,15 +40,18 @@ class Scorer:
         self.model_file = model_file
         self.encoder = FeatureEncoder(spec)
         self.outputs = Outputs(spec)
-        self.router = Router(spec, model_file)
+        self.oracle = Oracle(spec, model_file)
+        self.router = Router(spec, model_file, self.oracle)
         self._on_gpu: dict[int, NativeModel | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _shared_scorer, (self.spec.to_json(), self.model_file)
+        # With the library's answers in hand, a worker need not import the library.
+        spec = replace(self.spec, probe=self.oracle.probe)
+        return _shared_scorer, (spec.to_json(), self.model_file)
 
     @cached_property
     def native(self) -> NativeModel:
-        return LEARNERS[self.spec.learner](self.model_file, self.spec)
+        return self.oracle.native
 
     def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], Encoded]:
         """One of many batches: its output columns, and what the model was given."""
@@ -59,11 +64,21 @@ class Scorer:
         self, encoded: Encoded, route: "Kernel | NativeModel | None"
     ) -> list[pa.Array]:
         """Return the output columns. With no route, the native library scores on the CPU."""
-        return self.outputs.to_arrow(self.margins(encoded, route))
+        return self.outputs.arrow_columns(self.predictions(encoded, route))
 
     def predict_pandas(self, encoded: Encoded, route: "Kernel | None", index: Any) -> Any:
         """Return the output columns as a pandas frame on this index."""
-        return self.outputs.to_pandas(self.margins(encoded, route), index)
+        return self.outputs.pandas_frame(self.predictions(encoded, route), index)
+
+    def predictions(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
+        """Return the margins after the link, with shape (margins, rows)."""
+        if self.oracle.link_agrees:
+            return apply_link(self.spec.objective, self.margins(encoded, route))
+        if not encoded.rows:
+            return np.empty((self.spec.objective.margins, 0))
+        library = route if isinstance(route, NativeModel) else self.native
+        predicted = library.predictions(encoded.matrix(self.spec.dtype), encoded.offset)
+        return np.ascontiguousarray(predicted.T, np.float64)
 
     def margins(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
         """Shape (margins, rows). With no route, the native library scores on the CPU."""

@@ -1,53 +1,67 @@
-"""Before a model is stored: the reloaded copy and the kernel must both score as the original."""
+"""Checking that a model scores as the object it was made from, and as itself once stored."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from cupola.core.errors import CupolaError
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.kernel.tables import SOURCE_FIELDS, Tables
-from cupola_adapters.native.base import Recovered
+from cupola_adapters.native.base import Answers, Floats, Recovered
+from cupola_adapters.oracle import are_close
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
 
-_ROWS = 512
+_TOLERANCE = 1e-4  # The object may add up its trees in another order, as on a GPU.
 
 
 def verified_scorer(found: Recovered, spec: ModelSpec) -> Scorer:
-    """Open a recovered model, so that the first small call does not wait for the library."""
+    """Open a recovered model, and refuse it unless it predicts what the given object does."""
     scorer = Scorer(spec, found.model_file)
-    _ = scorer.native
+    rows = scorer.oracle.rows
+    if found.missing is not None:
+        with np.errstate(over="ignore"):
+            rows = np.where(rows == spec.dtype(found.missing), np.nan, rows)
+    ours = scorer.predictions(Encoded(rows.T, None, {}), None).T
+    try:
+        expected = found.predict(rows)
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise CupolaError(
+            f"The fitted model's own predict() fails on an array of numbers ({reason}), so an "
+            "adapter cannot be checked against it. Pass its booster instead."
+        ) from error
+    if ours.shape[1] != spec.objective.margins or not _matches(ours, expected, found):
+        raise CupolaError(
+            f"BoosterModelAdapter cannot reproduce this model's own predictions (objective "
+            f"{spec.objective.name}). Wrap it in a ModelAdapter of your own, or pass its booster "
+            "to score the trees alone."
+        )
+    scorer.spec = replace(spec, probe=scorer.oracle.probe)
     return scorer
 
 
+def _matches(ours: Floats, expected: Answers, found: Recovered) -> bool:
+    """`ours` has a row per row, and for two classes with one margin only the second's column."""
+    if expected.values is not None:
+        values = expected.values.reshape(len(ours), -1)
+        if found.objective.is_classifier and ours.shape[1] == 1:
+            values = values[:, -1:]
+        if not are_close(ours, values, _TOLERANCE):
+            return False
+    if expected.class_codes is None:
+        return True
+    if ours.shape[1] == 1:
+        ours = np.column_stack([np.full(len(ours), found.threshold), ours])
+    chosen = np.take_along_axis(ours, expected.class_codes[:, None], axis=1)[:, 0]
+    return not (chosen < ours.max(axis=1) - _TOLERANCE).any()  # A near tie may fall either way.
+
+
 def check_stored(original: Scorer, reloaded: Scorer) -> None:
-    kernel = reloaded.router.prepare()
-    sample = _sample(reloaded, kernel.tables if kernel else None)
-    expected = original.margins(sample, None)
+    rows = original.oracle.rows
     if reloaded.spec != original.spec or not np.array_equal(
-        reloaded.margins(sample, None), expected
+        reloaded.native.margins(rows, None), original.native.margins(rows, None), equal_nan=True
     ):
         raise CupolaError(
             "The model scores differently once saved and loaded, so it was not stored. "
             "If .booster was changed in place, make a new adapter from it."
         )
-    if kernel and not np.allclose(reloaded.margins(sample, kernel), expected, rtol=1e-6, atol=1e-6):
-        raise CupolaError(
-            f"Cupola's kernel and {original.spec.learner} score this model differently, so it was "
-            "not stored. This is a fault in Cupola: report it, with the library's version."
-        )
-
-
-def _sample(scorer: Scorer, tables: Tables | None) -> Encoded:
-    """Values on and just below the model's own cuts, some of them missing."""
-    random = np.random.default_rng(0)
-    values = random.normal(size=(len(scorer.spec.features), _ROWS)).astype(scorer.spec.dtype)
-    if tables and len(tables.sources):
-        sources = dict(zip(SOURCE_FIELDS, tables.sources.T, strict=True))
-        searches = np.split(tables.cuts, sources["cuts"][1:])
-        for feature, keys in zip(sources["feature"], searches, strict=True):
-            cuts = random.choice(np.append(keys[np.isfinite(keys)], keys.dtype.type(0)), _ROWS)
-            values[feature] = np.where(
-                random.random(_ROWS) < 0.5, cuts, np.nextafter(cuts, -np.inf)
-            )
-    values[random.random(values.shape) < 0.05] = np.nan
-    return Encoded(list(values), random.normal(size=_ROWS) if scorer.spec.offset else None, {})

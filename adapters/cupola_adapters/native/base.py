@@ -1,17 +1,25 @@
 """What Cupola needs from a boosting library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from numpy.typing import NDArray
 
-from cupola.core.errors import CupolaError
-from cupola_adapters.kernel.forest import Forest
+from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import ModelSpec, Objective
 
 Floats = NDArray[Any]
+
+
+class Answers(NamedTuple):
+    """What a fitted object predicts for some rows. A part that it does not give is None."""
+
+    values: Floats | None
+    """Its predictions or, from a classifier, its probabilities."""
+    class_codes: Ints | None = None
 
 
 @dataclass
@@ -25,10 +33,12 @@ class Recovered:
     rounds: int
     features: Sequence[str] | None
     base_margins: Sequence[float]
+    predict: Callable[[Floats], Answers]
+    """Asks the given object itself. Categories are codes in the matrix, and NaN is missing."""
     categories: dict[int, Sequence[Any] | None] = field(default_factory=dict)
     """By feature position; None where the feature has categories that cannot be read back."""
-    unplaced_categories: int = 0
-    """How many category lists the booster holds without saying whose they are."""
+    pandas_categories: PandasCategories | None = None
+    """The lists that LightGBM keeps without saying whose they are."""
     classes: Sequence[Any] | None = None
     threshold: float = 0.5
     """For two classes, the probability above which the wrapper predicts the second."""
@@ -42,19 +52,28 @@ class Recovered:
     def categories_with(
         self, given: Mapping[int, Sequence[Any]]
     ) -> dict[int, Sequence[Any] | None]:
-        """Join the user's category lists with the booster's own, by feature position."""
-        if len(given) < self.unplaced_categories:
-            raise CupolaError(
-                "The booster does not keep usable categories for its features. Pass "
-                "categories={name: df[name].cat.categories} for each, from the training frame."
-            )
-        return {**self.categories, **given}
+        """Join the user's category lists with the booster's own, by feature position.
+
+        Where both list the same values, the booster's order is the one that it was trained on.
+        """
+        lists = dict(self.categories)
+        if self.pandas_categories:
+            lists |= self.pandas_categories.by_position(given)
+        for position, values in given.items():
+            own = lists.get(position)
+            if own is None or set(own) != set(values):
+                lists[position] = values
+        return lists
 
 
 class NativeModel(ABC):
     """A model file, opened by its own library. Matrices have a row per row, NaN for missing."""
 
     file_name: ClassVar[str]
+    version_file: ClassVar[str]
+    """The file in the library's package that holds its version."""
+    takes_offset: ClassVar[bool]
+    """Whether the library can add an offset before it applies the link."""
     booster: Any
 
     @abstractmethod
@@ -62,16 +81,30 @@ class NativeModel(ABC):
 
     @staticmethod
     @abstractmethod
-    def recover(booster: Any) -> Recovered: ...
+    def recover(fitted: Any, as_classifier: bool) -> Recovered: ...
 
     @staticmethod
     @abstractmethod
     def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
-        """The trees in use, without importing the library; None for other kinds of model."""
+        """Read the trees in use, without the library; None if the kernel does not cover them."""
+
+    @staticmethod
+    @abstractmethod
+    def split_points(model_file: bytes) -> tuple[Ints, Floats]:
+        """Read, without the library, the features and the thresholds or codes of all splits."""
+
+    @property
+    def has_link(self) -> bool:
+        """Whether `predictions` gives what the link is meant to give."""
+        return True
 
     @abstractmethod
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
-        """Shape (rows, margins)."""
+        """Shape (rows, margins). An offset has shape (rows,) or (rows, margins)."""
+
+    @abstractmethod
+    def predictions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return the margins after the library's own link, with a row per row."""
 
     @abstractmethod
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:

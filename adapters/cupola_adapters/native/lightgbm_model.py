@@ -1,79 +1,102 @@
 """LightGBM boosters and their scikit-learn wrappers."""
 
 import re
+import warnings
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from cupola.core.errors import CupolaError
-from cupola_adapters.kernel.forest import Forest
-from cupola_adapters.native.base import Floats, NativeModel, Recovered
-from cupola_adapters.native.lightgbm_trees import read_forest
+from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.native import lightgbm_trees
+from cupola_adapters.native.base import Answers, Floats, NativeModel, Recovered
+from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import Link, ModelSpec, Objective
 
-_LINKS: dict[str, Link] = {
-    "binary": "sigmoid",
-    "cross_entropy": "sigmoid",
-    "cross_entropy_lambda": "softplus",
-    "gamma": "exp",
-    "multiclass": "softmax",
-    "multiclassova": "sigmoid",
-    "poisson": "exp",
-    "tweedie": "exp",
-}
+_CLASSIFYING = ("binary", "multiclass", "multiclassova")
 
 
 class LightGBMModel(NativeModel):
     file_name = "booster.txt"
+    version_file = "VERSION.txt"
+    takes_offset = False
 
     def __init__(self, model_file: bytes, spec: ModelSpec) -> None:
         import lightgbm
 
         self.booster = lightgbm.Booster(model_str=model_file.decode())
+        self._model_file = model_file
         self._spec = spec
 
     @staticmethod
-    def recover(booster: Any) -> Recovered:
+    def recover(fitted: Any, as_classifier: bool) -> Recovered:
         import lightgbm
 
-        classes = getattr(booster, "classes_", None)
-        if not isinstance(booster, lightgbm.Booster):
-            if not getattr(booster, "fitted_", False):
-                raise CupolaError(f"This {type(booster).__name__} is not fitted. Call fit() first.")
-            booster = booster.booster_
-        text = booster.model_to_string()  # Ends at the best round.
-        rounds = len(re.findall(r"^Tree=", text, re.MULTILINE)) // booster.num_model_per_iteration()
-        names = booster.feature_name()
+        booster = _booster_of(fitted)
+        model_file = booster.model_to_string().encode()  # Ends at the best round.
+        header, margins = lightgbm_trees.read_header(model_file), booster.num_model_per_iteration()
+        rounds = model_file.count(b"\nTree=") // margins
+        name, options = lightgbm_trees.objective_in(header)
+        link: Link = "native"
+        if lightgbm_trees.is_recognised(model_file):
+            link = "signed_square" if "sqrt" in options else lightgbm_trees.LINKS[name]
 
-        # pandas' category lists are kept in column order, but without their columns.
-        lists = booster.pandas_categorical or []
-        declared = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
-        positions = sorted(map(int, declared[1].split(","))) if declared else []
-        placed = len(positions) == len(lists)
+        # With a loss function of the user's, a classifier's predict() gives raw scores.
+        has_labels = isinstance(fitted, lightgbm.LGBMClassifier) and not callable(fitted.objective_)
+        if has_labels and len(fitted.classes_) < 2:
+            raise CupolaError("This LGBMClassifier saw only one class. Fit it on two or more.")
+        follows_objective = as_classifier or fitted is booster
+        names = booster.feature_name()
         return Recovered(
             learner="lightgbm",
-            model_file=text.encode(),
-            objective=_objective(text.partition("\nTree=")[0], rounds),
+            model_file=model_file,
+            objective=Objective(
+                name=name,
+                link=link,
+                margins=margins,
+                is_classifier=has_labels or (follows_objective and name in _CLASSIFYING),
+                scale=float(options.get("sigmoid", 1)) / _averaged_over(header, rounds),
+            ),
             width=len(names),
             rounds=rounds,
             features=None if names == [f"Column_{i}" for i in range(len(names))] else names,
-            base_margins=[0.0] * booster.num_model_per_iteration(),  # The first trees hold them.
-            categories=dict(zip(positions, lists, strict=True)) if placed else {},
-            unplaced_categories=0 if placed else len(lists),
-            classes=classes,
+            base_margins=[0.0] * margins,  # The first trees hold them.
+            predict=partial(_ask, fitted, has_labels),
+            pandas_categories=_pandas_categories(booster, model_file, header),
+            classes=fitted.classes_ if has_labels else None,
         )
 
     @staticmethod
     def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
-        return read_forest(model_file, spec.objective.margins)
+        return lightgbm_trees.read_forest(model_file, spec.objective.margins)
+
+    @staticmethod
+    def split_points(model_file: bytes) -> tuple[Ints, Floats]:
+        return lightgbm_trees.split_points(model_file)
 
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
         raw: Floats = self.booster.predict(matrix, raw_score=True).reshape(len(matrix), -1)
-        return raw if offset is None else raw + offset[:, None]
+        return raw if offset is None else raw + offset.reshape(len(matrix), -1)
+
+    def predictions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        if offset is not None:
+            raise CupolaError(
+                f"Only LightGBM can apply this model's objective, {self._spec.objective.name}, and "
+                "it takes no offset. Add the offset in a ModelAdapter of your own."
+            )
+        predictions: Floats = self.booster.predict(matrix).reshape(len(matrix), -1)
+        return predictions
 
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        if lightgbm_trees.has_linear_trees(self._model_file):
+            raise CupolaError("LightGBM cannot explain linear trees. Train without linear_tree.")
         shape = (len(matrix), self._spec.objective.margins, -1)
         contributions: Floats = self.booster.predict(matrix, pred_contrib=True).reshape(shape)
         if offset is not None:
             contributions[:, :, -1] += offset[:, None]
+        header = lightgbm_trees.read_header(self._model_file)
+        contributions /= _averaged_over(header, self._spec.rounds)
         return contributions
 
     def gains(self) -> Floats:
@@ -81,15 +104,42 @@ class LightGBMModel(NativeModel):
         return gains
 
 
-def _objective(header: str, rounds: int) -> Objective:
-    fields = dict(line.partition("=")[::2] for line in header.splitlines())
-    name, *options = fields.get("objective", "custom").split()
-    settings = dict(option.partition(":")[::2] for option in options)
-    averaged_over = rounds if "average_output" in fields else 1
-    return Objective(
-        name=name,
-        link="signed_square" if "sqrt" in settings else _LINKS.get(name, "identity"),
-        margins=int(fields["num_tree_per_iteration"]),
-        is_classifier=name in ("binary", "multiclass", "multiclassova"),
-        scale=float(settings.get("sigmoid", 1)) / averaged_over,
+def _booster_of(fitted: Any) -> Any:
+    import lightgbm
+
+    if isinstance(fitted, lightgbm.Booster):
+        return fitted
+    if isinstance(fitted, lightgbm.LGBMModel) and fitted.__sklearn_is_fitted__():
+        return fitted.booster_
+    raise CupolaError(
+        f"This {type(fitted).__name__} is not fitted, or is not one model. "
+        "Pass what fit() or train() returns."
     )
+
+
+def _averaged_over(header: dict[str, str], rounds: int) -> int:
+    """A random forest predicts its trees' mean, but its raw scores and contributions are sums."""
+    return rounds if "average_output" in header else 1
+
+
+def _pandas_categories(
+    booster: Any, model_file: bytes, header: dict[str, str]
+) -> PandasCategories | None:
+    if not booster.pandas_categorical:
+        return None
+    declared = re.search(rb"\n\[categorical_feature: ([\d,]+)\]", model_file)
+    positions = sorted(map(int, declared[1].split(b","))) if declared else []
+    return PandasCategories(booster.pandas_categorical, positions, header["feature_infos"].split())
+
+
+def _ask(fitted: Any, has_labels: bool, matrix: Floats) -> Answers:
+    import lightgbm
+
+    if isinstance(fitted, lightgbm.Booster):
+        return Answers(fitted.predict(matrix))
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn misses the column names.
+        if has_labels:
+            codes = np.searchsorted(fitted.classes_, fitted.predict(matrix))
+            return Answers(fitted.predict_proba(matrix), codes)
+        # A custom loss gives raw scores either way, but logs a warning unless they are asked for.
+        return Answers(fitted.predict(matrix, raw_score=callable(fitted.objective_)))

@@ -1,25 +1,100 @@
-"""Reading LightGBM's text model file into a Forest, without LightGBM."""
+"""Reading LightGBM's text model file, without LightGBM."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cupola_adapters.kernel.forest import NEARLY_ZERO, CategorySplits, Forest, Ints
+from cupola_adapters.spec import Link
+
+LINKS: dict[str, Link] = {
+    "binary": "sigmoid",
+    "cross_entropy": "sigmoid",
+    "cross_entropy_lambda": "softplus",
+    "custom": "identity",
+    "fair": "identity",
+    "gamma": "exp",
+    "huber": "identity",
+    "lambdarank": "identity",
+    "mape": "identity",
+    "multiclass": "softmax",
+    "multiclassova": "sigmoid",
+    "poisson": "exp",
+    "quantile": "identity",
+    "rank_xendcg": "identity",
+    "regression": "identity",
+    "regression_l1": "identity",
+    "tweedie": "exp",
+}
+_OBJECTIVE_OPTIONS = {"num_class", "sigmoid", "sqrt"}
+_FORMATS = ("v3", "v4")
+_BOOSTERS = (b"gbdt", b"dart", b"goss", b"rf")
+_FIELDS = frozenset(
+    b"""
+    version num_class num_tree_per_iteration label_index max_feature_idx objective average_output
+    feature_names monotone_constraints feature_infos tree_sizes
+    Tree num_leaves num_cat split_feature split_gain threshold decision_type left_child right_child
+    leaf_value leaf_weight leaf_count internal_value internal_weight internal_count cat_boundaries
+    cat_threshold is_linear leaf_const num_features leaf_features leaf_coeff shrinkage
+    """.split()
+)
 
 # Parts of a node's decision_type.
 _CATEGORICAL, _DEFAULT_LEFT, _MISSING_SHIFT = 1, 2, 2
 _NONE_IS_MISSING, _ZERO_IS_MISSING = 0, 1
+_FIRST_UNKNOWN_DECISION = 3 << _MISSING_SHIFT
+
+
+def read_header(model_file: bytes) -> dict[str, str]:
+    lines = model_file[: model_file.find(b"\n\n")].decode().split("\n")
+    return dict(line.partition("=")[::2] for line in lines)
+
+
+def objective_in(header: dict[str, str]) -> tuple[str, dict[str, str]]:
+    """Return the objective's name and its options."""
+    name, *options = header.get("objective", "custom").split()
+    return name, dict(option.partition(":")[::2] for option in options)
+
+
+def is_recognised(model_file: bytes) -> bool:
+    """Whether the file's format, booster, objective and fields are all ones that we know."""
+    header = read_header(model_file)
+    name, options = objective_in(header)
+    booster = re.search(rb"\n\[boosting: (.*)\]", model_file)
+    fields = set(re.findall(rb"\n([^=\n]+)", _trees(model_file)))
+    return (
+        header.get("version") in _FORMATS
+        and (booster is None or booster[1] in _BOOSTERS)
+        and name in LINKS
+        and options.keys() <= _OBJECTIVE_OPTIONS
+        and fields <= _FIELDS
+    )
+
+
+def has_linear_trees(model_file: bytes) -> bool:
+    return b"\nis_linear=1" in model_file
+
+
+def split_points(model_file: bytes) -> tuple[Ints, NDArray[Any]]:
+    joined = partial(_joined, _trees(model_file))
+    is_numeric = joined("decision_type") & _CATEGORICAL == 0
+    features = [joined("split_feature")[is_numeric]]
+    points = [joined("threshold", np.float64)[is_numeric]]
+    for feature, info in enumerate(read_header(model_file)["feature_infos"].split()):
+        if info != "none" and not info.startswith("["):
+            points.append(np.array(info.split(":"), np.float64))
+            features.append(np.full(len(points[-1]), feature))
+    return np.concatenate(features), np.concatenate(points)
 
 
 def read_forest(model_file: bytes, margins: int) -> Forest | None:
-    text = model_file.partition(b"\nend of trees")[0]
-    if b"\nis_linear=1" in text or b"\nTree=" not in text:
+    text = _trees(model_file)
+    if has_linear_trees(text) or b"\nTree=" not in text or not is_recognised(model_file):
         return None
-
-    def joined(key: str, dtype: type[Any] = np.int64) -> NDArray[Any]:
-        return np.array(b" ".join(re.findall(rf"\n{key}=(.*)".encode(), text)).split(), dtype)
+    joined = partial(_joined, text)
 
     # All trees' splits come first, then all their leaves.
     leaves = joined("num_leaves")
@@ -40,6 +115,8 @@ def read_forest(model_file: bytes, margins: int) -> Forest | None:
     decision, threshold = joined("decision_type"), joined("threshold", np.float64)
     is_categorical = (decision & _CATEGORICAL) > 0
     missing = decision >> _MISSING_SHIFT & 3
+    if (decision >= _FIRST_UNKNOWN_DECISION).any():
+        return None
     # Where nothing was missing in training, NaN is read as zero.
     missing_right = np.where(
         missing == _NONE_IS_MISSING, threshold < 0, decision & _DEFAULT_LEFT == 0
@@ -66,6 +143,15 @@ def read_forest(model_file: bytes, margins: int) -> Forest | None:
             words=joined("cat_threshold").astype("<u4"),
         ),
     )
+
+
+def _trees(model_file: bytes) -> bytes:
+    """Return the header and the trees, without the parameters that follow them."""
+    return model_file.partition(b"\nend of trees")[0]
+
+
+def _joined(text: bytes, key: str, dtype: type[Any] = np.int64) -> NDArray[Any]:
+    return np.array(b" ".join(re.findall(rf"\n{key}=(.*)".encode(), text)).split(), dtype)
 
 
 def _cuts(threshold: NDArray[Any]) -> NDArray[Any]:

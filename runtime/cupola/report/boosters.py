@@ -48,6 +48,8 @@ def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None
 def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift | str:
     """The drift, or why there is none to measure."""
     from cupola.ml.evaluation.drift import drift
+    from cupola_adapters.resolving import resolve_columns
+    from cupola_adapters.table_schema import TableSchema
 
     booster, view = load_booster(catalog, model), catalog.view(dataset)
     if not booster:
@@ -55,7 +57,7 @@ def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift |
     if not booster.profile:
         return f"{model} has no profile of its training data. Give its adapter a reference=."
     try:
-        read = booster.scorer.encoder.columns_read(view.schema.types)
+        read = resolve_columns(booster.scorer.spec, TableSchema.of(view.schema))
     except CupolaError:
         return f"{dataset.alias} does not hold the features of v{model.number}."
     sample = _spread_sample(view, min(_MOST_ROWS, _MOST_VALUES // len(booster.features)))

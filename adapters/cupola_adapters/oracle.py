@@ -1,0 +1,120 @@
+"""Checking our kernel and our link against the library that trained the model.
+
+Importing the library takes longer than most tasks do. So its answers on made-up rows are kept in
+the spec, and a process that agrees with them never opens it.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cupola_adapters.links import apply_link
+from cupola_adapters.native import LEARNERS
+from cupola_adapters.native.base import Floats, NativeModel
+from cupola_adapters.native.versions import installed_version
+from cupola_adapters.spec import ModelSpec, Probe
+
+if TYPE_CHECKING:
+    from cupola_adapters.kernel.runner import Kernel
+
+_MAX_PROBE_ROWS, _MIN_PROBE_ROWS = 512, 16
+_MAX_PROBE_VALUES = 1 << 20
+_SHARE_MISSING = 0.05
+_MARGIN_TOLERANCE, _LINK_TOLERANCE = 1e-6, 1e-5
+
+
+class Oracle:
+    """The library's view of one model. The library is opened only when it has to be asked."""
+
+    def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
+        self._spec = spec
+        self._model_file = model_file
+        self._learner = LEARNERS[spec.learner]
+
+    @cached_property
+    def native(self) -> NativeModel:
+        return self._learner(self._model_file, self._spec)
+
+    @cached_property
+    def probe(self) -> Probe:
+        """The answers that the spec holds or, if it has none that are current, new ones."""
+        if stored := self._stored_probe():
+            return stored
+        checksums = _checksums(self.native.margins(self.rows, None))
+        return Probe(self._library_version(), self.link_agrees, tuple(checksums.tolist()))
+
+    @cached_property
+    def link_agrees(self) -> bool:
+        """Whether our link gives the library's predictions. If not, the library must score."""
+        if stored := self._stored_probe():
+            return stored.link_agrees
+        objective = self._spec.objective
+        if objective.link == "native":
+            return False
+        if not self.native.has_link:
+            return True
+        # Offsets reach margins that the trees seldom give, such as quantiles that cross.
+        random = np.random.RandomState(0)
+        rows = random.normal(size=(_MIN_PROBE_ROWS, len(self._spec.features)))
+        offsets = random.normal(scale=2, size=(len(rows), objective.margins))
+        offset = offsets if self._learner.takes_offset else None
+        ours = apply_link(objective, self.native.margins(rows, offset).T).T
+        return are_close(ours, self.native.predictions(rows, offset), _LINK_TOLERANCE)
+
+    def agrees_with(self, kernel: Kernel) -> bool:
+        """Whether the kernel gives the library's margins."""
+        rows = self.rows
+        margins = np.array(self._spec.base_margins, rows.dtype)[:, None].repeat(len(rows), axis=1)
+        kernel.add_trees(rows.T, margins)
+        stored = self._stored_probe()
+        if stored and are_close(
+            _checksums(margins.T), np.array(stored.checksums), _MARGIN_TOLERANCE
+        ):
+            return True
+        return are_close(margins.T, self.native.margins(rows, None), _MARGIN_TOLERANCE)
+
+    @cached_property
+    def rows(self) -> Floats:
+        """Made-up rows on and beside the model's own split points, the same in every process."""
+        width, dtype = len(self._spec.features), self._spec.dtype
+        shape = min(_MAX_PROBE_ROWS, max(_MIN_PROBE_ROWS, _MAX_PROBE_VALUES // width)), width
+        features, points = self._learner.split_points(self._model_file)
+        is_usable = np.abs(points) < np.finfo(dtype).max
+        # Zero is a point of every feature, since LightGBM can read it as missing.
+        features = np.append(features[is_usable], np.arange(width))
+        points = np.append(points[is_usable], np.zeros(width)).astype(dtype)
+        points, counts = points[np.argsort(features, kind="stable")], np.bincount(features)
+
+        random = np.random.RandomState(0)  # Its stream is the same in every version of NumPy.
+        rows = points[counts.cumsum() - counts + (random.rand(*shape) * counts).astype(np.int64)]
+        towards = np.choose(random.randint(3, size=shape), [rows, -np.inf, np.inf])
+        rows = np.nextafter(rows, towards.astype(dtype))
+        rows[random.rand(*shape) < _SHARE_MISSING] = np.nan
+        return np.asarray(rows)
+
+    def _stored_probe(self) -> Probe | None:
+        """Return the spec's answers, unless a newer library, which may differ, is installed."""
+        probe = self._spec.probe
+        return probe if probe and self._library_version() <= probe.library_version else None
+
+    def _library_version(self) -> tuple[int, ...]:
+        return installed_version(self._spec.learner, self._learner.version_file)
+
+
+def are_close(ours: Floats, expected: Floats, tolerance: float) -> bool:
+    """Compare in the library's precision. The absolute tolerance shrinks with tiny predictions."""
+    if ours.shape != expected.shape:
+        return False
+    scale = min(1.0, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
+    with np.errstate(over="ignore"):
+        rounded = ours.astype(expected.dtype)
+    return np.allclose(rounded, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+
+
+def _checksums(margins: Floats) -> Floats:
+    """Reduce each row's margins to one number, which changes if two of them trade places."""
+    sums: Floats = (margins * np.linspace(1, 2, margins.shape[1])).sum(axis=1)
+    return sums
