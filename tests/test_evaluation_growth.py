@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, roc_auc_score
 
 from cupola import CupolaError, compare, evaluate, train
-from cupola.ml.evaluation import histograms
-from cupola.ml.evaluation.histograms import Histograms
+from cupola.ml.metrics import histograms
+from cupola.ml.metrics.histograms import Histograms
 from cupola_adapters.scorer import Scorer
 from support import ABC, noisy_rows, queries
 

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from cupola import BoosterModelAdapter, CupolaError, train
-from support import ABC, ndcg, noisy_rows, queries, run_python
+from support import ABC, noisy_rows, queries, run_python
 
 ROWS = noisy_rows(2000)
 both_learners = pytest.mark.parametrize("learner", ["xgboost", "lightgbm"])
@@ -213,7 +213,8 @@ def test_ranking_reports_the_ndcg_of_its_scores(learner):
         learner=learner,
         rounds=10,
     )
-    expected = ndcg(held_out, predicted(adapter, held_out), 5)
+    ranked = held_out.assign(score=predicted(adapter, held_out)).groupby("query")
+    expected = np.mean([ndcg_score([2 ** q["grade"] - 1], [q["score"]], k=5) for _, q in ranked])
     assert adapter.training.last_metrics["validation_ndcg@5"] == pytest.approx(expected, abs=1e-6)
     by_fraction = train(rows, "grade", group="query", validation=0.25, learner=learner, rounds=1)
     assert by_fraction.training.params["validation_rows"] == str(15 * 8)
@@ -244,7 +245,7 @@ def test_the_last_stretch_of_time_is_held_out(validation):
     late = rows[rows["late"]]
     loss = log_loss(late["level"], adapter.predict(late).iloc[:, 1:])
     assert adapter.training.params["validation_rows"] == "200"
-    assert adapter.training.last_metrics["validation_mlogloss"] == pytest.approx(loss, abs=1e-5)
+    assert adapter.training.last_metrics["validation_logloss"] == pytest.approx(loss, abs=1e-5)
 
 
 def test_a_fraction_is_stratified_even_among_equal_rows():

@@ -25,12 +25,17 @@ def promote(
     label: Annotated[
         str | None, typer.Option(help="For a model that does not know its label.")
     ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Which of two classes is the event.")
+    ] = None,
     repo: Repo = Path(),
     branch: Branches = None,
 ) -> None:
     """Make a model version the champion. Exits with 3 if it is not better."""
     if bool(if_better) != bool(on):
         raise typer.BadParameter("Give --if-better and --on together.")
+    if positive is not None and not if_better:
+        raise typer.BadParameter("--positive goes with --if-better.")
     workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, model, "model")
     champion = workspace.catalog.heads([version.alias])[version.alias].champion
@@ -39,7 +44,9 @@ def promote(
         from cupola import compare
 
         models = [workspace.model(each.alias, each.number) for each in (version, champion)]
-        comparison = compare(rows, models[0], models[1], if_better, label=label)
+        spelt = {str(each): each for each in getattr(models[0], "classes", ())}
+        event = None if positive is None else spelt.get(positive, positive)
+        comparison = compare(rows, models[0], models[1], if_better, label=label, positive=event)
         output.print(f"{version}: {comparison}")
         if not comparison.is_better:
             output.print(f"Not promoted. {champion} stays the champion.", style="yellow")

@@ -1,79 +1,112 @@
 """`evaluate` and `compare`."""
 
+import html
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cupola.core.errors import CupolaError, did_you_mean
-from cupola.core.names import as_names
-from cupola.core.terminal import printable_lines
+from cupola.core.errors import CupolaError, listed
+from cupola.core.names import Names, as_names
+from cupola.core.positive_class import find_positive
+from cupola.core.terminal import printable, printable_lines
+from cupola.ml.evaluation import choices, plots
 from cupola.ml.evaluation.measuring import Roles, measure
 from cupola.ml.evaluation.passes import booster_of
-from cupola.ml.evaluation.sums import Sums
-from cupola.ml.metrics import direction_of
+from cupola.ml.metrics import Metric, Target, direction_for, find_metric, library_metric
+from cupola.ml.metrics.histograms import Histograms
+from cupola.ml.metrics.sums import Sums
 from cupola_adapters import BoosterModelAdapter
 
 
 class Evaluation:
-    """
+    """A model's metrics on some rows.
+
     Attributes:
-        metrics: Of all rows together. `evaluation["auc"]` is one of them.
+        metrics: Of all rows together. `evaluation["auc"]` is one of them, under any spelling.
         rows: How many had a label.
         segments: A pandas row of metrics for each value of `by`.
+        positive: Of two classes, the one that precision, recall, lift and the like are about.
     """
 
-    def __init__(self, sums: Sums, by: tuple[str, ...], classes: list[Any]) -> None:
-        self._sums, self._classes = sums, classes
-        self.metrics, self.rows = sums.metrics(), sums.rows
-        segments = [
-            dict(zip(by, json.loads(str(key)) if by else (), strict=True)) | metrics
-            for key, metrics in zip(sums.segments, sums.metrics_by_segment(), strict=True)
-        ]
-        self.segments = pd.DataFrame(segments).sort_values(list(by), ignore_index=True)
+    def __init__(
+        self,
+        sums: Sums,
+        metrics: Sequence[Metric],
+        target: Target,
+        by: tuple[str, ...],
+        classes: list[Any],
+    ) -> None:
+        self._sums, self._measured, self._target, self._classes = sums, metrics, target, classes
+        self.positive = classes[1] if len(classes) == 2 else None
+        self.rows = sums.rows
+        self.metrics = {metric.name: metric.value(sums.whole()) for metric in metrics}
+        keys = [json.loads(str(key)) if by else () for key in sums.segments]
+        columns = {name: [key[position] for key in keys] for position, name in enumerate(by)}
+        figures = {metric.name: metric.values(sums) for metric in metrics}
+        rows = {"rows": sums.totals["rows"].astype(int)}
+        segments = pd.DataFrame(columns | rows | figures)
+        self.segments = segments.sort_values(list(by), ignore_index=True)
 
     def __getitem__(self, metric: str) -> float:
-        return self.metrics[metric]
+        wanted = library_metric(metric, self._target)
+        for measured in self._measured:
+            if measured.is_same_as(wanted):
+                return self.metrics[measured.name]
+        raise KeyError(f"{metric!r} was not measured. Name it in evaluate's metrics=.")
 
     def __repr__(self) -> str:
-        return printable_lines(self.segments.to_string(index=False, float_format="{:.4g}".format))
+        table = self.segments.to_string(index=False, float_format="{:.4g}".format)
+        return printable_lines("\n".join([table, *self._footnotes]))
 
     def _repr_html_(self) -> str:
-        return str(self.segments.to_html(index=False, float_format="{:.4g}".format))
+        table = self.segments.to_html(index=False, float_format="{:.4g}".format)
+        return "".join([table, *(f"<p>{html.escape(note)}</p>" for note in self._footnotes)])
 
     @property
     def roc(self) -> pd.DataFrame:
-        return self._with_classes(self._sums.roc() if self._classes else None)
+        return plots.roc(self._probability_bins(), self._classes)
 
     @property
     def calibration(self) -> pd.DataFrame:
         """Mean `predicted` probability and `actual` share, in bins of equal weight."""
-        return self._with_classes(self._sums.reliability() if self._classes else None)
+        return plots.reliability(self._probability_bins(), self._classes)
 
     @property
     def residuals(self) -> pd.DataFrame:
         """Mean `predicted`, `actual` and their difference, in bins of equal weight."""
-        if self._classes or "ndcg" in self.metrics:
-            raise CupolaError("Only a regression has residuals.")
-        bins = self._sums.reliability().drop(columns="class")
+        if not self._sums.residual_bins:
+            raise CupolaError("Only a regression with one output has residuals.")
+        bins = plots.reliability(self._sums.residual_bins, [None]).drop(columns="class")
         return bins.assign(residual=bins["actual"] - bins["predicted"])
 
-    def _with_classes(self, frame: pd.DataFrame | None) -> pd.DataFrame:
-        if frame is None:
+    @property
+    def _footnotes(self) -> list[str]:
+        if self._target.levels:
+            return [f"Quantile level: {listed(self._target.levels)}"]
+        return [] if self.positive is None else [f"Positive class: {self.positive!r}"]
+
+    def _probability_bins(self) -> Histograms:
+        if not (self._classes and self._sums.bins):
             raise CupolaError("Only a classifier has this curve. For a regression, see residuals.")
-        return frame.assign(**{"class": [self._classes[code] for code in frame["class"]]})
+        return self._sums.bins
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two models' figures on the same rows."""
+
     metric: str
     challenger: float
     champion: float
     interval: tuple[float, float]
     """Of 95%, for the challenger's figure less the champion's."""
     rows: int
+    positive: Any = None
+    """Of two classes, the one that both models were judged on."""
 
     @property
     def difference(self) -> float:
@@ -83,12 +116,14 @@ class Comparison:
     def is_better(self) -> bool:
         """The challenger wins by more than chance explains."""
         low, high = self.interval
-        return low > 0 if direction_of(self.metric) == "maximize" else high < 0
+        return low > 0 if direction_for(self.metric, None) == "maximize" else high < 0
 
     def __repr__(self) -> str:
-        return (
+        positive = "" if self.positive is None else f"; positive class {self.positive!r}"
+        return printable(
             f"{self.metric} {self.challenger:.4g} against the champion's {self.champion:.4g} on "
             f"{self.rows:,} rows (difference {self.interval[0]:+.3g} to {self.interval[1]:+.3g})"
+            f"{positive}"
         )
 
 
@@ -100,16 +135,27 @@ def evaluate(
     label: str | None = None,
     weight: str | None = None,
     group: str | None = None,
+    positive: Any = None,
+    metrics: Names = None,
 ) -> Evaluation:
-    """The task's usual metrics. Rows with no label are left out.
+    """Measure the metrics that suit a model's objective. Rows with no label are left out.
 
     Args:
         by: Columns whose values divide the rows into segments.
         label: Needed only if the model did not come from `train` or `tune`; so too `group`.
+        positive: Which of two classes is the event. By default, the one that `train` chose; for
+            a wrapped model with sorted classes, the conventional label or else the rarer.
+        metrics: More to measure, such as "lift@0.01" or "ndcg@5".
     """
-    segments = tuple(as_names(by))
-    [sums] = measure(data, [booster_of(model)], _roles([model], label, weight, group, segments))
-    return Evaluation(sums, segments, model.classes)
+    segments, models = tuple(as_names(by)), [booster_of(model)]
+    roles = _roles(models, label, weight, group, segments)
+    target = choices.target_of(model, bool(roles.group))
+    wanted = choices.usual_metrics(target)
+    for name in as_names(metrics):
+        wanted.append(find_metric(str(name), target))
+        choices.check_suits(wanted[-1], target)
+    [sums], classes = _measure_alike(data, models, roles, wanted, positive)
+    return Evaluation(sums, wanted, target, segments, classes)
 
 
 def compare(
@@ -121,33 +167,65 @@ def compare(
     label: str | None = None,
     weight: str | None = None,
     group: str | None = None,
+    positive: Any = None,
 ) -> Comparison:
-    """Two models on the same rows. The interval is a jackknife over random blocks of them."""
+    """Judge two models on the same rows, labels and positive class.
+
+    The interval is a jackknife over random blocks of the rows.
+
+    Args:
+        metric: By default `auc` for classifiers, and otherwise the one that suits the objective.
+        positive: As in `evaluate`. By default, the challenger's comes before the champion's.
+    """
     from scipy.stats import t
 
     models = [booster_of(challenger), booster_of(champion)]
     if bool(challenger.classes) != bool(champion.classes):
         raise CupolaError("One of these models classifies and the other does not.")
-    both = measure(data, models, _roles(models, label, weight, group, None))
-    whole = [sums.metrics() for sums in both]
-    known = [name for name in whole[0] if name != "bias"]
-    if (metric := metric or known[0]) not in known:
+    sizes = len(challenger.classes), len(champion.classes)
+    if 2 in sizes and set(challenger.classes) != set(champion.classes):
         raise CupolaError(
-            f"Cannot compare on {metric!r}.{did_you_mean(metric, known)} Use one of {known}."
+            f"The challenger's classes are {listed(challenger.classes)} and the champion's "
+            f"{listed(champion.classes)}. Only models of the same labels compare."
         )
+    roles = _roles(models, label, weight, group, None)
+    chosen = choices.shared_metric(
+        metric, *(choices.target_of(m, bool(roles.group)) for m in models)
+    )
+    both, classes = _measure_alike(data, models, roles, [chosen], positive)
 
     def difference_without(block: Any) -> float:
-        ours, theirs = (sums.metrics_without(block)[metric] for sums in both)
+        ours, theirs = (chosen.value(sums.without(block)) for sums in both)
         return ours - theirs
 
-    blocks = both[0].segments
-    margin = np.inf
+    ours, theirs = (chosen.value(sums.whole()) for sums in both)
+    blocks, margin = both[0].segments, np.inf
     if len(blocks) > 1:
         spread = np.std([difference_without(block) for block in blocks]) * np.sqrt(len(blocks) - 1)
-        margin = t.ppf(0.975, len(blocks) - 1) * spread
-    ours, theirs = (float(metrics[metric]) for metrics in whole)
+        # Where the metric is undefined without one block, chance could explain anything.
+        margin = np.inf if np.isnan(spread) else t.ppf(0.975, len(blocks) - 1) * spread
     interval = float(ours - theirs - margin), float(ours - theirs + margin)
-    return Comparison(metric, ours, theirs, interval, both[0].rows)
+    positive = classes[1] if len(classes) == 2 else None
+    return Comparison(chosen.name, ours, theirs, interval, both[0].rows, positive)
+
+
+def _measure_alike(
+    data: Any, models: list[BoosterModelAdapter], roles: Roles, metrics: list[Metric], positive: Any
+) -> tuple[list[Sums], list[Any]]:
+    """Return each model's sums, and the classes. Of two, all have the positive one second."""
+    classes = models[0].classes
+    if positive is not None:
+        positive = find_positive(positive, classes)
+    found = measure(data, models, roles, metrics)
+    if len(classes) != 2:
+        return found, classes
+    if positive is None:
+        positive = choices.positive_class(models, found[0])
+    alike = [
+        sums if model.classes[1] == positive else sums.with_classes_swapped()
+        for model, sums in zip(models, found, strict=True)
+    ]
+    return alike, classes if classes[1] == positive else classes[::-1]
 
 
 def _roles(
@@ -161,9 +239,6 @@ def _roles(
     if not (label := label or trained.get("label")):
         raise CupolaError("This model does not know its label's name. Pass label.")
     group = group or trained.get("group")
-    objective = models[0].scorer.spec.objective
-    if "rank" in objective.name and not group:
-        raise CupolaError("A ranking is judged query by query. Pass group.")
-    if (objective.margins > 1 and not objective.is_classifier) or (group and weight):
-        raise CupolaError("Neither several targets nor weighted rankings can be evaluated.")
+    if group and weight:
+        raise CupolaError("A ranking takes no weight=, since each query counts once.")
     return Roles(label, weight, group, by)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError, listed
 from cupola.core.schema import quoted
-from cupola.ml.evaluation import sums
 from cupola.ml.evaluation.passes import add_up
-from cupola.ml.evaluation.sums import Segments, Sums, check_segment_count
+from cupola.ml.metrics import Metric, sums_for
+from cupola.ml.metrics.scored import Scored, Segments
+from cupola.ml.metrics.sums import Sums, check_segment_count, residual_bins
 from cupola.ml.training.chunks import of_role, plain
 from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
@@ -24,6 +25,7 @@ from cupola_adapters.scorer import Scorer
 BLOCKS = 20
 """Rows are dealt into this many, to see how much a figure owes to chance."""
 _ARRAYS_PER_CLASS = 2
+_VALUES_PER_QUERY = 1000
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Roles:
     """None deals the rows into blocks. Otherwise a segment is these columns' values, as JSON."""
 
 
-def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> list[Sums]:
+def measure(
+    data: Any, models: Sequence[BoosterModelAdapter], roles: Roles, metrics: Sequence[Metric]
+) -> list[Sums]:
     for model in (model for model in models if model.has_own_predict):
         raise CupolaError(
             f"{type(model).__name__} has its own predict, and these metrics would skip it. "
@@ -49,13 +53,16 @@ def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> l
     if roles.group:
         if roles.by:
             _check_segments(source, roles)
-        return [_of_rankings(source.table, model, roles) for model in models]
+        return [_of_rankings(source.table, model, roles, metrics) for model in models]
 
     def of_batch(batch: pa.RecordBatch) -> list[Sums]:
         if not len(batch := _labelled(batch, roles)):
             return []
         segments = _segments(batch, roles.by)
-        return [_of_batch(batch, segments, scorer, roles) for scorer in scorers]
+        return [
+            _sums(_scored(batch, segments, scorer, roles), metrics, bool(scorer.spec.classes))
+            for scorer in scorers
+        ]
 
     def add(first: list[Sums], second: list[Sums]) -> list[Sums]:
         return (
@@ -70,6 +77,14 @@ def measure(data: Any, models: Sequence[BoosterModelAdapter], roles: Roles) -> l
     return found
 
 
+def _sums(rows: Scored, metrics: Sequence[Metric], has_classes: bool) -> Sums:
+    sums = sums_for(metrics, rows)
+    if has_classes and "labelled" not in sums.totals:  # The rarer class may be the positive one.
+        sums.totals["labelled"] = rows.total_by_class(rows.codes, None)
+    has_residuals = any(metric.key == "bias" for metric in metrics)
+    return replace(sums, residual_bins=residual_bins(rows)) if has_residuals else sums
+
+
 def _labelled(batch: pa.RecordBatch, roles: Roles) -> pa.RecordBatch:
     return batch.filter(pc.is_valid(plain(batch[roles.label])))
 
@@ -78,7 +93,8 @@ def _check_segments(source: Source, roles: Roles) -> None:
     """Refuse too many segments before anything is scored, at the first batch that shows them."""
 
     def names(batch: pa.RecordBatch) -> set[Any]:
-        return set(_segments(_labelled(batch, roles), roles.by).names)
+        segments = _segments(_labelled(batch, roles), roles.by)
+        return set(segments.names if segments else ())
 
     def united(first: set[Any], second: set[Any]) -> set[Any]:
         check_segment_count(len(both := first | second))
@@ -87,27 +103,31 @@ def _check_segments(source: Source, roles: Roles) -> None:
     add_up(source, [roles.label, *(roles.by or ())], names, united)
 
 
-def _of_batch(batch: pa.RecordBatch, segments: Segments, scorer: Scorer, roles: Roles) -> Sums:
+def _scored(
+    batch: pa.RecordBatch, segments: Segments | None, scorer: Scorer, roles: Roles
+) -> Scored:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     outputs, _ = scorer.score(columns)
-    weight = np.ones(len(batch))
+    weight = None
     if roles.weight:
         weight = of_role("weight", roles.weight, batch[roles.weight]).to_numpy()
     labels, spec = plain(batch[roles.label]), scorer.spec
     if not spec.classes:
         label = to_numbers(roles.label, labels).astype(np.float64)
-        return sums.of_quantities(segments, label, outputs[0].to_numpy(), weight, _centre(scorer))
+        return Scored(label, np.array(outputs), weight, None, segments, centre=_centre(scorer))
     classes = pa.array(spec.classes)
     if pa.types.is_boolean(labels.type) and pa.types.is_integer(classes.type):
         labels = labels.cast(classes.type)
+    elif pa.types.is_boolean(classes.type) and pa.types.is_integer(labels.type):
+        classes = classes.cast(labels.type)
     if (codes := to_codes(roles.label, labels, classes)).null_count:
         strange = labels.filter(codes.is_null()).unique().to_pylist()
         raise CupolaError(
             f"{roles.label!r} holds {listed(strange)}, and the model knows only "
             f"{listed(spec.classes)}. Leave those rows out, or train with them."
         )
-    winners = pc.index_in(outputs[0], classes).to_numpy()
-    return sums.of_classes(segments, codes.to_numpy(), np.array(outputs[1:]), winners, weight)
+    probabilities = np.array(outputs[-spec.objective.margins :])
+    return Scored(codes.to_numpy(), probabilities, weight, None, segments, spec.threshold)
 
 
 def _centre(scorer: Scorer) -> float:
@@ -115,18 +135,17 @@ def _centre(scorer: Scorer) -> float:
     from cupola_adapters.encoder import Encoded
 
     blank = Encoded(np.full((len(scorer.spec.features), 1), np.nan), None, {})
-    margins = scorer.margins(blank, scorer.router.kernel_for_batches())
-    return float(scorer.outputs.to_arrow(margins)[0][0].as_py())
+    return float(scorer.predict_arrow(blank, scorer.router.kernel_for_batches())[0][0].as_py())
 
 
-def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments:
+def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments | None:
     if by is None:
         dealt = np.random.default_rng(len(batch)).integers(BLOCKS, size=len(batch))
         of_row, blocks = pd.factorize(dealt, sort=True)
         return Segments(tuple(blocks.tolist()), of_row)
     of_row, columns = np.zeros(len(batch), np.int64), [plain(batch[name]) for name in by]
     if not by:
-        return Segments(("[]",), of_row)
+        return None
     for column in columns:
         coded = column.dictionary_encode(null_encoding="encode")
         of_row, seen = pd.factorize(of_row * len(coded.dictionary) + coded.indices.to_numpy())
@@ -137,34 +156,33 @@ def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments:
     return Segments(tuple(json.dumps(each, default=str) for each in values), of_row)
 
 
-def _of_rankings(data: Any, model: BoosterModelAdapter, roles: Roles) -> Sums:
-    """Whole queries must meet, so Spark ranks them. Rows that tie share their places."""
-    from pyspark.sql import Window
+def _of_rankings(
+    data: Any, model: BoosterModelAdapter, roles: Roles, metrics: Sequence[Metric]
+) -> Sums:
+    """Whole queries must meet, so Spark gathers each into one row."""
     from pyspark.sql import functions as F
 
     from cupola.ml.scoring import score
 
-    label, query, by = (F.col(quoted(roles.label)), F.col(quoted(str(roles.group))), roles.by)
-    scored = score(data, model, [roles.label, str(roles.group), *(by or ())], on_drift="ignore")
-    segment = F.pmod(F.xxhash64(query), F.lit(BLOCKS)) if by is None else F.lit(0)
-    if by:
-        segment = F.to_json(F.array(*(F.col(quoted(name)).cast("string") for name in by)))
-    rows = scored.where(label.isNotNull() & ~F.isnan(label)).select(
-        segment.alias("segment"), query.alias("query"), (2**label - 1).alias("gain"), "prediction"
+    label, query = F.col(quoted(roles.label)).cast("double"), F.col(quoted(str(roles.group)))
+    kept = list(dict.fromkeys([roles.label, str(roles.group), *(roles.by or ())]))
+    scored = score(data, model, kept, on_drift="ignore")
+    by = [F.col(quoted(name)) for name in roles.by or ()]
+    if roles.by is None:
+        by = [F.pmod(F.xxhash64(query), F.lit(BLOCKS))]
+    keys = {f"segment_{position}": column for position, column in enumerate(by)}
+    queries = (
+        scored.where(label.isNotNull() & ~F.isnan(label))
+        .groupBy(query.alias("query"), *(column.alias(name) for name, column in keys.items()))
+        .agg(F.flatten(F.collect_list(F.array(label, F.col("prediction")))).alias("pairs"))
     )
-    queries = Window.partitionBy("segment", "query")
+    names = tuple(keys)
 
-    def discounted(gain: Any, order: str) -> Any:
-        return gain / F.log2(1 + F.row_number().over(queries.orderBy(F.desc(order))))
+    def of_batch(batch: pa.RecordBatch) -> Sums:
+        grades, predicted = batch["pairs"].flatten().to_numpy().reshape(-1, 2).T
+        sizes = batch["pairs"].value_lengths().to_numpy().astype(np.int64) // 2
+        rows = Scored(grades, predicted[None], None, sizes, _segments(batch, names))
+        return sums_for(metrics, rows)
 
-    tied = F.avg("gain").over(Window.partitionBy("segment", "query", "prediction"))
-    gains = rows.withColumns(
-        {"got": discounted(tied, "prediction"), "ideal": discounted(F.col("gain"), "gain")}
-    )
-    ndcg = F.when(F.sum("ideal") > 0, F.sum("got") / F.sum("ideal")).otherwise(1.0)
-    each = gains.groupBy("segment", "query").agg(ndcg.alias("ndcg"), F.count("*").alias("rows"))
-    totals: Any = each.groupBy("segment").agg(
-        *(F.sum(c).alias(c) for c in ("rows", "ndcg")), F.count("*").alias("weight")
-    )
-    found = totals.toPandas().set_index("segment")
-    return Sums(tuple(found.index), {name: each.to_numpy(float) for name, each in found.items()})
+    source = Source(queries, may_be_partial=True)
+    return add_up(source, ["pairs", *names], of_batch, Sums.__add__, _VALUES_PER_QUERY)

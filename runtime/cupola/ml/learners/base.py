@@ -1,20 +1,30 @@
 """What training needs from a boosting library."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
 from cupola.core.conf import gpu_of_task
 from cupola.core.errors import CupolaError
+from cupola.ml.metrics import Target
 from cupola_adapters.native.base import Floats
 
 Params = dict[str, Any]
 Task = Literal["regression", "quantile", "count", "binary", "multiclass", "ranking"]
 Part = Literal["training", "validation"]
+Checkpoint = Callable[[Part], Floats]
+"""Gives a part's predictions after one round, with the shape (outputs, rows)."""
+
+_MEANS = re.compile(
+    r".*(nloglik|logloss|error|entropy).*|(ndcg|map|pre)(@\d+)?-?"
+    r"|mphe|huber|fair|quantile|expectile|xentlambda|kldiv|kullback_leibler"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.label)
 
-    @property
+    @cached_property
     def mass(self) -> float:
         """How much these rows count in a mean over workers."""
         if self.group_sizes is not None:
@@ -78,11 +88,11 @@ class Growth(Protocol):
     def grow(self) -> None:
         """Add one round."""
 
-    def measure(self, part: Part) -> dict[str, float]:
-        """The learner's own metrics. Early stopping watches the first."""
+    def library_figures(self, part: Part) -> list[float]:
+        """Return the metrics that the params name, in their order, as the library computes them."""
 
-    def predictions(self, rounds: int) -> Floats:
-        """For the validation rows, after this many of the new rounds. Later ones may be lost."""
+    def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
+        """Keep these parts' present predictions. Reading them may undo any later rounds."""
 
     def booster(self, rounds: int) -> Any:
         """A copy with only this many of the new rounds, and no hold on the data."""
@@ -101,6 +111,10 @@ class Learner(ABC):
     metric_key: ClassVar[str]
     device_key: ClassVar[str]
     quantile_key: ClassVar[str]
+    default_metrics: ClassVar[dict[str, str]]
+    """For each objective that predicts a quantity, the metric that suits it."""
+    logloss_names: ClassVar[dict[str, str]]
+    """For each objective under which the library's log loss is ours, that metric's name."""
 
     @abstractmethod
     def canonical(self, name: str) -> str:
@@ -109,9 +123,32 @@ class Learner(ABC):
     @abstractmethod
     def task_of(self, objective: str) -> Task: ...
 
+    def target(self, params: Params, family: str) -> Target:
+        """Return what a model with these params predicts. `family` is that of its task."""
+        objective = str(params["objective"]).lower()
+        default = self.default_metrics.get(objective)
+        if family != "regression":
+            hard = objective == "binary:hinge"  # It gives no probabilities.
+            default = "ndcg" if family == "ranking" else "error" if hard else "logloss"
+        levels: tuple[float, ...] = ()
+        if default == "pinball":
+            levels = _numbers(params.get(self.quantile_key, 0.5))
+        power = _numbers(params.get("tweedie_variance_power", 1.5)) or (1.5,)
+        return Target(
+            "survival" if default == "cox" else family, objective, default, levels, power[0]
+        )
+
     @abstractmethod
-    def metric_name(self, name: str, task: Task) -> str:
-        """The library's name for one of our metrics."""
+    def objective_params(self, model_file: bytes) -> Params:
+        """Return the quantile level and the variance power that a saved model holds."""
+
+    @abstractmethod
+    def metric_names(self, params: Params) -> list[str]:
+        """Return the metrics that the params name. The first is the one for early stopping."""
+
+    @abstractmethod
+    def with_metrics(self, params: Params, names: list[str]) -> Params:
+        """Return params under which the library computes just these metrics."""
 
     @abstractmethod
     def completed(self, params: Params, task: Task, classes: int) -> Params:
@@ -125,9 +162,15 @@ class Learner(ABC):
             ParamsRefusedError: The library failed, perhaps without naming the parameter.
         """
 
-    @abstractmethod
     def why_not_distributed(self, params: Params) -> str | None:
         """Return why these parameters need all the rows on one worker, if they do."""
+        if unmergeable := [n for n in self.metric_names(params) if not _MEANS.fullmatch(n)]:
+            return f"{self.title}'s {unmergeable[0]} cannot be added up across workers"
+        return None
+
+    def predicts_training_rows(self, params: Params) -> bool:
+        """Tell whether a fit can give its predictions for the rows that it trains on."""
+        return True
 
     @abstractmethod
     def has_dropout(self, params: Params) -> bool:
@@ -177,3 +220,9 @@ def refused_rows(library: str, objective: str, reason: str) -> CupolaError:
         f"{library} cannot train on these rows with objective={objective!r}: {reason.rstrip('.')}. "
         "Check the labels and weights, or choose another objective."
     )
+
+
+def _numbers(setting: Any) -> tuple[float, ...]:
+    """Read a number or a list of them, perhaps as text, to the digits that 32 bits keep."""
+    found = re.findall(r"\d*\.?\d+(?:[eE][-+]?\d+)?", str(setting))
+    return tuple(float(f"{float(number):.6g}") for number in found)

@@ -2,9 +2,9 @@
 
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.ml.learners.base import (
     COMMON,
+    Checkpoint,
     Learner,
     Params,
     ParamsRefusedError,
@@ -25,8 +26,19 @@ from cupola.ml.learners.base import (
 )
 from cupola_adapters.native.base import Floats
 
-_METRICS = {"pinball": "quantile", "mae": "l1", "logloss": "binary_logloss"}
-_MULTICLASS_METRICS = {"logloss": "multi_logloss", "auc": "auc_mu"}
+_DEFAULT_METRICS = {
+    "rmse": "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error "
+    "rmse",
+    "mae": "regression_l1 l1 mean_absolute_error mae huber fair",
+    "mape@1": "mape mean_absolute_percentage_error",  # This objective divides by at least 1.
+    "pinball": "quantile",
+    "poisson": "poisson",
+    "gamma": "gamma",
+    "tweedie": "tweedie",
+    "cross_entropy": "cross_entropy xentropy",
+    "cross_entropy_lambda": "cross_entropy_lambda xentlambda",
+}
+_NO_METRIC = ("", "none", "null", "custom", "na")
 _TASKS: list[tuple[str, Task]] = [
     ("binary", "binary"),
     ("multiclass|softmax|multiclassova|multiclass_ova|ova|ovr", "multiclass"),
@@ -70,6 +82,15 @@ class LightGBM(Learner):
         "multiclass": "multiclass",
         "ranking": "lambdarank",
     }
+    default_metrics: ClassVar[dict[str, str]] = {
+        objective: metric
+        for metric, names in _DEFAULT_METRICS.items()
+        for objective in names.split()
+    }
+    logloss_names: ClassVar[dict[str, str]] = {
+        "binary": "binary_logloss",
+        "multiclass": "multi_logloss",
+    }
 
     def canonical(self, name: str) -> str:
         """SynapseML's names are LightGBM's own in camel case."""
@@ -80,8 +101,22 @@ class LightGBM(Learner):
         tasks = (task for names, task in _TASKS if re.fullmatch(names, objective.lower()))
         return next(tasks, "regression")
 
-    def metric_name(self, name: str, task: Task) -> str:
-        return (_METRICS | (_MULTICLASS_METRICS if task == "multiclass" else {})).get(name, name)
+    def objective_params(self, model_file: bytes) -> Params:
+        settings = model_file.rpartition(b"\nparameters:")[2].decode()
+        found = re.findall(r"^\[(alpha|tweedie_variance_power): (.*)\]", settings, re.MULTILINE)
+        return {"alpha": None} | dict(found)
+
+    def metric_names(self, params: Params) -> list[str]:
+        depths = _items(params.get("eval_at", ""))
+        names = []
+        for name in _items(params.get(self.metric_key, "ndcg" if depths else "")):
+            is_cut = depths and name in ("ndcg", "lambdarank", "map", "mean_average_precision")
+            names += [f"{name}@{depth}" for depth in depths] if is_cut else [name]
+        return names
+
+    def with_metrics(self, params: Params, names: list[str]) -> Params:
+        others = {name: value for name, value in params.items() if name != "eval_at"}
+        return others | {self.metric_key: names or "None"}
 
     def completed(self, params: Params, task: Task, classes: int) -> Params:
         for name in params:
@@ -93,11 +128,6 @@ class LightGBM(Learner):
             params.setdefault("alpha", 0.5)
         if any(name.endswith("bagging_fraction") and params[name] != 1 for name in params):
             params.setdefault("bagging_freq", 1)  # Without it, no rows are sampled.
-        metric, _, depth = str(params.get("metric", "")).partition("@")
-        if depth:
-            params |= {"metric": metric, "eval_at": [int(depth)]}
-        elif task == "ranking":
-            params.setdefault("eval_at", [10_000])  # Whole groups, as XGBoost's ndcg.
         return params
 
     def rehearse(self, params: Params, width: int) -> None:
@@ -107,9 +137,12 @@ class LightGBM(Learner):
         rows = np.zeros((_REHEARSED_ROWS, width), np.float32)
         data = lightgbm.Dataset(rows, labels, group=[_REHEARSED_ROWS], params=settings)
         try:
-            lightgbm.Booster(settings, data).update()
+            booster = lightgbm.Booster(settings, data)
+            booster.update()
         except (lightgbm.basic.LightGBMError, ValueError, TypeError) as error:
             raise ParamsRefusedError(_reason(error)) from None
+        if len(booster.eval_train()) != len(self.metric_names(params)):  # It skips unknown ones.
+            raise ParamsRefusedError("It has no such metric for this task.")
 
     def why_not_distributed(self, params: Params) -> str | None:
         if str(params.get("linear_tree")).lower() in ("true", "+"):
@@ -118,7 +151,11 @@ class LightGBM(Learner):
             return "LightGBM cannot force splits across workers"
         if str(params.get("monotone_constraints_method", "basic")).lower() != "basic":
             return "across workers, LightGBM has only the basic monotone_constraints_method"
-        return None
+        return super().why_not_distributed(params)
+
+    def predicts_training_rows(self, params: Params) -> bool:
+        """Asked for them, LightGBM drops the next round's trees from the model."""
+        return not self.has_dropout(params)
 
     def has_dropout(self, params: Params) -> bool:
         return str(params.get("boosting")).lower() == "dart"
@@ -161,7 +198,7 @@ class LightGBM(Learner):
 
     @contextmanager
     def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
-        from lightgbm.libpath import _LIB
+        from lightgbm.basic import _LIB
 
         with socket.create_server((peers.host, 0)) as reserved:
             port = reserved.getsockname()[1]
@@ -181,13 +218,18 @@ class LightGBM(Learner):
 class _Growth:
     def __init__(self, datasets: dict[Part, Any], params: Params, earlier: Any) -> None:
         self._datasets, self._params, self._earlier = datasets, params, earlier
-        self._before = earlier.current_iteration() if earlier else 0
         self._booster: Any = None
+        self._iterations: list[int] = []
+        """The model's size after each round. A round that finds no split adds nothing."""
 
     def grow(self) -> None:
         if self._booster:
             self._booster.update()
-            return
+        else:
+            self._grow_first()
+        self._iterations.append(self._booster.current_iteration())
+
+    def _grow_first(self) -> None:
         from lightgbm.basic import LightGBMError
         from lightgbm.engine import train  # MLflow's autologging replaces `lightgbm.train`.
 
@@ -211,25 +253,38 @@ class _Growth:
                 "Pass workers=1."
             )
 
-    def measure(self, part: Part) -> dict[str, float]:
-        results = self._booster.eval_train() if part == "training" else self._booster.eval_valid()
-        return {result[1].removesuffix("@10000"): float(result[2]) for result in results}
+    def library_figures(self, part: Part) -> list[float]:
+        return [float(result[2]) for result in self._evaluate(part)]
 
-    def predictions(self, rounds: int) -> Floats:
-        """Undoing rounds is quicker than predicting. Only a metric is handed the scores."""
-        while self._booster.current_iteration() > self._before + rounds:
-            self._booster.rollback_one_iter()
-        seen = []
-
-        def keep(predictions: Floats, _: Any) -> list[Any]:
-            seen.append(predictions.copy())
-            return []
-
-        self._booster.eval_valid(keep)
-        return seen[0]
+    def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
+        return partial(self._predictions, self._iterations[-1])
 
     def booster(self, rounds: int) -> Any:
-        return _first_rounds(self._booster, self._before + rounds)
+        return _first_rounds(self._booster, self._iterations[rounds - 1])
+
+    def _predictions(self, iterations: int, part: Part) -> Floats:
+        """Undoing rounds is quicker than predicting. Only a metric is handed the scores."""
+        while self._booster.current_iteration() > iterations:
+            self._booster.rollback_one_iter()
+        seen: list[Floats] = []
+
+        def keep(predictions: Floats, _: Any) -> list[Any]:
+            seen.append(np.atleast_2d(predictions.T).copy())
+            return []
+
+        self._evaluate(part, keep)
+        return seen[0]
+
+    def _evaluate(self, part: Part, metric: Any = None) -> Any:
+        booster = self._booster
+        return booster.eval_train(metric) if part == "training" else booster.eval_valid(metric)
+
+
+def _items(setting: Any) -> list[str]:
+    """Read a setting that is one value, a list, or text with commas."""
+    values = setting if isinstance(setting, list | tuple | set) else str(setting).split(",")
+    items = (str(value).strip().lower() for value in values)
+    return [item for item in items if item not in _NO_METRIC]
 
 
 def _reason(error: Exception) -> str:

@@ -7,16 +7,18 @@ import re
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.names import as_names
 from cupola.ml.learners.base import (
     COMMON,
+    Checkpoint,
     Learner,
     Params,
     ParamsRefusedError,
@@ -35,7 +37,6 @@ _ALIASES = {
     "alpha": "reg_alpha",
     "min_split_loss": "gamma",
 }
-_METRICS = {"pinball": "quantile", "poisson": "poisson-nloglik"}
 # XGBoost accepts these without a word, under objectives or growth policies that ignore them.
 _NEEDS = {"scale_pos_weight": ("binary",), "num_class": ("multiclass",)}
 # One cannot read binned data, and the other needs two label columns.
@@ -61,6 +62,24 @@ class XGBoost(Learner):
         "multiclass": "multi:softprob",
         "ranking": "rank:ndcg",
     }
+    default_metrics: ClassVar[dict[str, str]] = {
+        "reg:squarederror": "rmse",
+        "reg:linear": "rmse",
+        "reg:squaredlogerror": "rmsle",
+        "reg:absoluteerror": "mae",
+        "reg:pseudohubererror": "mae",
+        "reg:quantileerror": "pinball",
+        "reg:logistic": "cross_entropy",
+        "binary:logistic": "cross_entropy",
+        "reg:gamma": "gamma",
+        "reg:tweedie": "tweedie",
+        "count:poisson": "poisson",
+        "survival:cox": "cox",
+    }
+    logloss_names: ClassVar[dict[str, str]] = {
+        "binary:logistic": "logloss",
+        "multi:softprob": "mlogloss",
+    }
 
     def canonical(self, name: str) -> str:
         return COMMON.get(name) or _ALIASES.get(name, name)
@@ -70,8 +89,17 @@ class XGBoost(Learner):
         tasks = {name: task for task, name in self.objectives.items()}
         return tasks.get(objective) or families.get(objective.partition(":")[0], "regression")
 
-    def metric_name(self, name: str, task: Task) -> str:
-        return "mlogloss" if (name, task) == ("logloss", "multiclass") else _METRICS.get(name, name)
+    def objective_params(self, model_file: bytes) -> Params:
+        found = re.findall(rb'"(quantile_alpha|tweedie_variance_power)":"(.*?)"', model_file)
+        return {name.decode(): value.decode() for name, value in found}
+
+    def metric_names(self, params: Params) -> list[str]:
+        """XGBoost stops by the last of several."""
+        return [str(name) for name in reversed(as_names(params.get(self.metric_key)))]
+
+    def with_metrics(self, params: Params, names: list[str]) -> Params:
+        others = {name: value for name, value in params.items() if name != self.metric_key}
+        return others | {self.metric_key: names} if names else others
 
     def completed(self, params: Params, task: Task, classes: int) -> Params:
         for name in params.keys() & _NEEDS.keys():
@@ -119,7 +147,7 @@ class XGBoost(Learner):
     def why_not_distributed(self, params: Params) -> str | None:
         if params.get("objective") == "survival:cox":
             return "Cox's likelihood compares each row with all the others"
-        return None
+        return super().why_not_distributed(params)
 
     def has_dropout(self, params: Params) -> bool:
         # Since XGBoost 3.3, these turn dropout on without the booster's name.
@@ -183,8 +211,10 @@ class _Growth:
         self._booster = xgboost.Booster(params, list(matrices.values()), model_file=earlier)
         self._before = self._round = earlier.num_boosted_rounds() if earlier else 0
         self._device, self._objective = params["device"], params["objective"]
+        self._outputs: dict[Part, Floats] = {}
 
     def grow(self) -> None:
+        self._outputs = {}
         if self._round == self._before:
             self._grow_first()
         else:
@@ -203,16 +233,29 @@ class _Growth:
             if used != self._device:
                 raise CupolaError(f"XGBoost finds no device {self._device}. Use device='cpu'.")
 
-    def measure(self, part: Part) -> dict[str, float]:
+    def library_figures(self, part: Part) -> list[float]:
         line = self._booster.eval_set([(self._matrices[part], "")], output_margin=False)
-        pairs = (field[1:].rpartition(":") for field in line.split("\t")[1:])
-        return {
-            name: float(value) for name, _, value in reversed(list(pairs))
-        }  # It goes by the last.
+        return [float(field.rpartition(":")[2]) for field in line.split("\t")[1:]]
 
-    def predictions(self, rounds: int) -> Floats:
-        held_out, kept = self._matrices["validation"], (0, self._before + rounds)
-        return self._booster.predict(held_out, iteration_range=kept, validate_features=False)
+    def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
+        """XGBoost caches the margins of these matrices, so it applies only the newest trees."""
+        from scipy.special import expit, softmax
+
+        # In 32 bits, probabilities near 1 would tie.
+        link = {
+            "binary:logistic": expit,
+            "binary:logitraw": expit,
+            "multi:softprob": partial(softmax, axis=0),
+        }.get(self._objective, np.asarray)
+        outputs = self._outputs
+        for part in set(parts) - outputs.keys():
+            outputs[part] = self._booster.predict(
+                self._matrices[part],
+                output_margin=link is not np.asarray,
+                validate_features=False,
+                strict_shape=True,
+            )
+        return lambda part: link(outputs[part].T.astype(np.float64, order="C"))
 
     def booster(self, rounds: int) -> Any:
         kept = self._booster[: self._before + rounds]

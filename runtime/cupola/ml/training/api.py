@@ -72,8 +72,8 @@ def train(
         group: The column that names the query, for ranking.
         validation: A fraction, a frame, or the name of a boolean column. With `time`, the last
             stretch of that column: a fraction, a timedelta or a first date.
-        metric: What to measure on the validation rows: a short name, or a function of the labels
-            and predictions.
+        metric: What to measure on the validation rows: a name, or a function of the labels and
+            predictions. By default, the metric in `params`, or the one that suits the objective.
         early_stopping: Keep the best round once this many bring no gain.
         refit: Then train again on all rows, for that many rounds.
         threshold: For two classes, the probability above which the positive one is predicted.
@@ -110,7 +110,7 @@ def train(
     prepared = prepare(data, options, [recipe], earlier)
     # A function is only reported here, so its direction does not matter.
     direction: Direction | None = "minimize" if callable(metric) else None
-    measure = find_metric(metric, prepared.problem.family, direction, threshold) if metric else None
+    measure = find_metric(metric, recipe.target(prepared.problem), direction) if metric else None
     say([f"Training {describe_data(prepared)}.", *prepared.notes] if verbose else ())
     say(prepared.advice)
     recipe = recipe.for_problem(prepared.problem, measure)
@@ -143,10 +143,17 @@ def fit(
         booster, history = data.fit(work, placement, after_round)
     adapter = data.problem.adapter(booster)
     fitted = record_of_fit(recipe, history, placement.workers, placement.site.threads)
-    adapter.training = record_of(adapter, data, replace(fitted, notes=notes))
+    of_refit = []
+    if history.rows_before_refit:
+        of_refit = [
+            "The validation figures are from before the refit: they are those of a model of "
+            f"{history.rows_before_refit:,} rows, on the other {history.validation_rows:,}."
+        ]
+    adapter.training = record_of(adapter, data, replace(fitted, notes=notes + of_refit))
     if verbose:
-        again = ", then refitted on all rows" if history.was_refitted else ""
-        say([f"Kept {history.rounds} round(s){again}: {in_words(adapter.training.last_metrics)}."])
+        again = ", then refitted on all rows" if of_refit else ""
+        figures = in_words(adapter.training.last_metrics)
+        say([f"Kept {history.rounds} round(s){again}{figures and ': '}{figures}.", *of_refit])
     return adapter
 
 

@@ -8,30 +8,43 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cupola.core.errors import CupolaError
-from cupola.ml.learners.base import Growth, Params, Part, Rows, Site, Table
-from cupola.ml.metrics import direction_of
+from cupola.ml.learners.base import Checkpoint, Growth, Params, Part, Rows, Site, Table
 from cupola.ml.training.chunks import Chunk
 from cupola.ml.training.holdout import Holdout
-from cupola.ml.training.links import Link, Report, mean
+from cupola.ml.training.links import Figures, Link, Report
+from cupola.ml.training.measuring import Measurer, curve_name
 from cupola.ml.training.problem import Problem
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.share import Share
 
 Connect = Callable[[int], AbstractContextManager[Params]]
+_CENTRED_ROWS = 100
 
 
 @dataclass
 class History:
     rounds: int = 0
     """Those to keep."""
-    curves: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
-    scores: dict[int, float] = field(default_factory=dict)
-    """The recipe's metric on the validation rows, by number of rounds."""
-    watched: str | None = None
+    curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+    """Each figure by the number of rounds."""
     was_cut_short: bool = False
-    was_refitted: bool = False
     training_rows: int = 0
     validation_rows: int = 0
+    rows_before_refit: int | None = None
+    """The training rows of the model that was validated, if another has taken its place."""
+
+    def note(self, rounds: int, metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
+            self.curves[name][rounds] = value
+
+    def refitted_as(self, refit: "History") -> "History":
+        """Return the refit's history, with the validation figures that chose its rounds."""
+        return replace(
+            refit,
+            curves=self.curves | refit.curves,
+            validation_rows=self.validation_rows,
+            rows_before_refit=self.training_rows,
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,9 @@ class Watch:
     validation_every: int | None = None
     training_every: int | None = None
     scored_at: Collection[int] = ()
+    """The rounds after which it is measured as if they were its last."""
+    scored_every: int | None = None
+    """How often the round's figures include the recipe's metric, where another stands for it."""
 
 
 CURVES = Watch(validation_every=1, training_every=10)
@@ -71,7 +87,7 @@ class Assignment:
             again = replace(self.recipe, rounds=history.rounds, early_stopping=None)
             refitted, second = self._fit(again, share.table(None), link, connect(1))
             if not second.was_cut_short:  # Otherwise the history would describe another model.
-                booster, history.was_refitted = refitted, True
+                booster, history = refitted, history.refitted_as(second)
         return booster, history
 
     def _fit(
@@ -87,74 +103,77 @@ class Assignment:
 
 
 def boost(recipe: Recipe, growth: Growth, table: Table, link: Link, watch: Watch) -> History:
-    history = _counted(table, link)
-    every = 1 if recipe.early_stopping else watch.validation_every or recipe.rounds
-    best = math.nan
+    """Grow the recipe's rounds. The history's figures for the kept round are the final ones."""
+    history, measurer = _begin(recipe, growth, table, link, watch)
+    periods: dict[Part, int | None] = {
+        "validation": 1 if recipe.early_stopping else watch.validation_every,
+        "training": watch.training_every,
+    }
+    parts, best = list(measurer.rows), math.nan
+    checkpoint: Checkpoint | None = None
     for done in range(1, recipe.rounds + 1):
         growth.grow()
         is_last = done == recipe.rounds
-        measured: dict[str, tuple[float, float]] = {}
-        if table.validation is not None and (
-            is_last or done % every == 0 or done in watch.scored_at
-        ):
-            measured |= _measure(growth, "validation", table.validation)
-        if watch.training_every and (is_last or done % watch.training_every == 0):
-            measured |= _measure(growth, "training", table.training)
-        metrics, must_stop = link.report(Report(done, measured))
-        for name, value in metrics.items():
-            history.curves[name].append((done, value))
+        figures: Figures = {}
+        for part in parts:
+            if (period := periods[part]) and (is_last or done % period == 0):
+                is_scored = bool(watch.scored_every and done % watch.scored_every == 0)
+                figures |= measurer.after_round(part, recipe.metrics_of(part, is_scored))
+        metrics, must_stop = link.report(Report(done, figures))
+        history.note(done, metrics)
 
-        history.watched = history.watched or next((n for n in metrics if "validation" in n), None)
-        if not recipe.early_stopping or _improves(history.watched, metrics, best):
-            history.rounds, best = done, metrics.get(history.watched or "", math.nan)
+        if not recipe.early_stopping:
+            history.rounds = done
+        elif (score := _if_better(recipe, metrics, best)) is not None:
+            history.rounds, best, checkpoint = done, score, measurer.checkpoint(parts)
         elif done - history.rounds >= recipe.early_stopping:
             break
         if must_stop and not is_last:
             history.was_cut_short = True
             break
-        if done in watch.scored_at and not recipe.early_stopping:
-            _score(recipe, growth, table.validation, link, history)
-    _score(recipe, growth, table.validation, link, history)
+        if done in watch.scored_at and not (recipe.early_stopping or is_last):
+            _score(measurer, link, history, None)
+    _score(measurer, link, history, None if done == history.rounds else checkpoint)
     return history
 
 
-def _counted(table: Table, link: Link) -> History:
-    training, validation = zip(
-        *link.gather((len(table.training), len(table.validation or ()))), strict=True
-    )
+def _begin(
+    recipe: Recipe, growth: Growth, table: Table, link: Link, watch: Watch
+) -> tuple[History, Measurer]:
+    own = len(table.training), len(table.validation or ()), table.training.label[:_CENTRED_ROWS]
+    training, validation, labels = zip(*link.gather(own), strict=True)
     if not all(training) or (table.validation is not None and not any(validation)):
         raise CupolaError(
             f"validation= leaves {sum(training):,} row(s) for training on {len(training)} "
             f"worker(s) and {sum(validation):,} for validation. Change it, or train on more rows."
         )
-    return History(training_rows=sum(training), validation_rows=sum(validation))
+    rows: dict[Part, Rows] = {} if table.validation is None else {"validation": table.validation}
+    if watch.training_every and recipe.learner.predicts_training_rows(recipe.params):
+        rows["training"] = table.training
+    return (
+        History(training_rows=sum(training), validation_rows=sum(validation)),
+        Measurer(recipe, growth, rows, link, len(training), float(labels[0].mean())),
+    )
 
 
-def _measure(growth: Growth, part: Part, rows: Rows) -> dict[str, tuple[float, float]]:
-    return {f"{part}_{name}": (value, rows.mass) for name, value in growth.measure(part).items()}
-
-
-def _improves(watched: str | None, metrics: dict[str, float], best: float) -> bool:
-    if not watched:
-        raise CupolaError("Early stopping needs a metric to watch. Pass metric=.")
-    rises = direction_of(watched.removeprefix("validation_")) == "maximize"
-    return math.isnan(best) or (metrics[watched] > best if rises else metrics[watched] < best)
-
-
-def _score(recipe: Recipe, growth: Growth, rows: Rows | None, link: Link, history: History) -> None:
-    metric = recipe.metric
-    if not metric or rows is None or history.rounds in history.scores:
-        return
-    if metric.formula:
-        own = (
-            metric.formula(rows.label, growth.predictions(history.rounds), rows.weight)
-            if rows
-            else 0
+def _if_better(recipe: Recipe, metrics: dict[str, float], best: float) -> float | None:
+    """Return the watched figure if it is the best so far."""
+    watched = recipe.curves[0]
+    score = metrics[curve_name("validation", watched)]
+    if math.isnan(best) and math.isnan(score):
+        raise CupolaError(
+            f"Early stopping cannot watch {watched.name}: it is undefined on the validation rows, "
+            "as when they lack a class. Hold out other rows, or pass another metric=."
         )
-        score = mean(metric.name, link.gather((own, rows.mass)))
-    elif history.rounds in (curve := dict(history.curves[history.watched or ""])):
-        score = curve[history.rounds]
-    else:  # Cut short between two measurements.
-        metrics, _ = link.report(Report(history.rounds, _measure(growth, "validation", rows)))
-        score = next(iter(metrics.values()))
-    history.scores[history.rounds] = score
+    return score if math.isnan(best) or watched.is_better(score, best) else None
+
+
+def _score(measurer: Measurer, link: Link, history: History, earlier: Checkpoint | None) -> None:
+    """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
+    recipe, figures = measurer.recipe, {}
+    for part in measurer.rows:
+        metrics = recipe.metrics_of(part, is_scored=True)
+        if not earlier and any(metric.is_from_library for metric in metrics):
+            figures |= measurer.by_library(part)
+        figures |= measurer.at(earlier or measurer.checkpoint([part]), part, metrics)
+    history.note(history.rounds, link.report(Report(None, figures))[0])

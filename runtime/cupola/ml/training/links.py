@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cupola.ml.learners.base import Peers
+from cupola.ml.metrics import Metric
+from cupola.ml.metrics.sums import Sums
 
 OnRound = Callable[[int, dict[str, float]], object]
 """Gets the rounds done and the latest metrics. A true result ends the fit there."""
 
 
+Figures = dict[str, tuple[Metric, Sums]]
+"""By a curve's name: its metric, and the sums of one worker's rows."""
+
+
 @dataclass(frozen=True)
 class Report:
-    """One worker's metrics after a round, each with how much its rows count."""
-
-    done: int
-    metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
+    done: int | None
+    """The rounds done, or None where the figures are not those of a new round."""
+    figures: Figures
 
 
 class Link(Peers, Protocol):
@@ -40,17 +44,11 @@ class Alone:
 
 
 def answer(reports: list[Report], on_round: OnRound | None) -> tuple[dict[str, float], bool]:
-    names = dict.fromkeys(name for report in reports for name in report.metrics)
-    metrics = {
-        name: mean(name, [r.metrics[name] for r in reports if name in r.metrics]) for name in names
-    }
-    return metrics, bool(on_round and on_round(reports[0].done, metrics))
-
-
-def mean(metric: str, values_and_masses: list[tuple[float, float]]) -> float:
-    pairs = [(value, mass) for value, mass in values_and_masses if mass and not math.isnan(value)]
-    if len({value for value, _ in pairs}) <= 1:
-        return pairs[0][0] if pairs else math.nan
-    power = 2 if metric.endswith("rmse") else 1
-    total = sum(value**power * mass for value, mass in pairs) / sum(mass for _, mass in pairs)
-    return float(total ** (1 / power))
+    """Add up the workers' sums. Return the metrics of all their rows, and whether to stop."""
+    known = {name: metric for report in reports for name, (metric, _) in report.figures.items()}
+    metrics = {}
+    for name, metric in known.items():
+        first, *others = (report.figures[name][1] for report in reports if name in report.figures)
+        metrics[name] = metric.value(sum(others, first))
+    done = reports[0].done
+    return metrics, bool(on_round and done and on_round(done, metrics))

@@ -10,8 +10,8 @@ import numpy as np
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import as_names
-from cupola.ml.learners.base import Learner, Params, ParamsRefusedError, Task
-from cupola.ml.metrics import Metric
+from cupola.ml.learners.base import Learner, Params, ParamsRefusedError, Part, Task
+from cupola.ml.metrics import Metric, Target, library_metric
 from cupola.ml.training.problem import Problem, family_of
 
 _BY_POSITION = (
@@ -43,6 +43,12 @@ class Recipe:
     seed: int
     on_gpu: bool
     metric: Metric | None = None
+    """What the finished fit is judged by."""
+    curves: tuple[Metric, ...] = ()
+    """What is measured round by round. Early stopping watches the first."""
+    left_to_library: tuple[Metric, ...] = ()
+    """Those of them that the library computes, in the order of its params."""
+    threshold: float = 0.5
     earlier: Any = None
     """A booster to go on from."""
     notes: tuple[str, ...] = ()
@@ -81,13 +87,24 @@ class Recipe:
             )
         return implied
 
+    def target(self, problem: Problem) -> Target:
+        params = {"objective": self.learner.objectives[problem.task]} | self.params
+        return self.learner.target(params, problem.family)
+
+    def named_metrics(self, target: Target) -> list[Metric]:
+        """Return the metrics that the params name."""
+        names = dict.fromkeys(self.learner.metric_names(self.params))
+        return [library_metric(name, target) for name in names]
+
+    def metrics_of(self, part: Part, is_scored: bool) -> tuple[Metric, ...]:
+        """Return the curves' metrics, and for scored validation rows the fit's own too."""
+        if is_scored and part == "validation" and self.metric and self.metric not in self.curves:
+            return *self.curves, self.metric
+        return self.curves
+
     def for_problem(self, problem: Problem, metric: Metric | None) -> Self:
         learner, features = self.learner, problem.columns.features
         params = {"objective": learner.objectives[problem.task], "seed": self.seed} | self.params
-        if metric and metric.watched:
-            watched = learner.metric_name(metric.watched, problem.task)
-            if params.setdefault(learner.metric_key, watched) != watched:
-                raise CupolaError(f"metric= and the params' {learner.metric_key} differ. Keep one.")
         by_position = set(_BY_POSITION)
         if _names_features(groups := params.get("interaction_constraints")):
             params["interaction_constraints"] = _positions_of(groups, features)
@@ -109,6 +126,12 @@ class Recipe:
                 raise CupolaError(f"A monotone constraint is 1, -1 or 0; got {wrong[0]!r}.")
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
         params = learner.completed(params, problem.task, len(problem.classes))
+        curves = self._curves(self.target(problem), metric)
+        left = {each.name: each for each in curves if each.is_from_library}
+        own_logloss = learner.logloss_names.get(params["objective"])
+        if own_logloss and [each.key for each in curves] == ["logloss"]:
+            left = {own_logloss: curves[0]}  # The library takes the logarithms on all its threads.
+        params = learner.with_metrics(params, list(left))
         try:
             learner.rehearse(params, len(features))
         except ParamsRefusedError as error:
@@ -116,7 +139,31 @@ class Recipe:
                 f"{name}={self.params[name]!r}" for name in self._refused(params, len(features))
             )
             raise CupolaError(f"{learner.title} refuses {causes}: {error}") from None
-        return replace(self, params=params, metric=metric)
+        return replace(
+            self,
+            params=params,
+            metric=metric,
+            curves=curves,
+            left_to_library=(*left.values(),),
+            threshold=problem.threshold or 0.5,
+        )
+
+    def _curves(self, target: Target, metric: Metric | None) -> tuple[Metric, ...]:
+        stand_in = metric.watched if metric else target.default
+        watched = library_metric(stand_in, target) if stand_in else metric
+        curves = self.named_metrics(target)
+        # A function, like a metric with no direction, goes with whatever the params watch.
+        allowed = (metric, watched) if metric and metric.key and metric.direction else ()
+        if curves and allowed and not any(each and curves[0].is_same_as(each) for each in allowed):
+            key = self.learner.metric_key
+            raise CupolaError(f"metric= and the params' {key} differ. Keep one.")
+        if not curves and watched and not watched.function:
+            curves = [watched]
+        if self.early_stopping:
+            if not curves:
+                raise target.no_default()
+            curves[0].check_can_choose()
+        return tuple(curves)
 
     def _refused(self, params: Params, width: int) -> list[str]:
         """Return the user's parameters without which the library trains, or else all of them."""

@@ -45,33 +45,33 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, str]:
 def record_of_fit(recipe: Recipe, history: History, workers: int, threads: int) -> RunRecord:
     """Return a fit's settings and curves."""
     settings = {
-        **recipe.params,
+        **{k: value for k, value in recipe.params.items() if k != recipe.learner.metric_key},
+        "metric": recipe.metric and recipe.metric.name,
+        "watched_metric": recipe.curves[0].name if recipe.early_stopping else None,
         "early_stopping": recipe.early_stopping,
         "workers": workers,
         "threads": threads,
         "device": "cuda" if recipe.on_gpu else "cpu",
         "training_rows": history.training_rows,
         "validation_rows": history.validation_rows,
+        "rows_before_refit": history.rows_before_refit,
     }
     # The rounds after the best were measured but are not in the model, so the curves end there.
+    # One that has no figure for the kept round would end on another model's.
     metrics = {
-        name: [point for point in curve if point[0] <= history.rounds]
+        name: sorted(point for point in curve.items() if point[0] <= history.rounds)
         for name, curve in history.curves.items()
+        if history.rounds in curve
     }
-    if recipe.metric and history.scores:
-        curve = metrics.setdefault(f"validation_{recipe.metric.name}", [])
-        if not curve or curve[-1][0] < history.rounds:
-            curve.append((history.rounds, history.scores[history.rounds]))
     return RunRecord(
         params=as_stored({name: value for name, value in settings.items() if value is not None}),
-        metrics={name: curve for name, curve in metrics.items() if curve},
+        metrics=metrics,
     )
 
 
 def record_of(adapter: BoosterModelAdapter, data: Prepared, fitted: RunRecord) -> RunRecord:
     """Return a model's whole record: that of its fit, with what is known of its data."""
     task, roles = data.problem.task, data.problem.columns.roles
-    is_linear = fitted.params.get("booster") == "gblinear"
     return RunRecord(
         params={
             "task": task,
@@ -81,5 +81,5 @@ def record_of(adapter: BoosterModelAdapter, data: Prepared, fitted: RunRecord) -
         },
         metrics=fitted.metrics,
         notes=[*data.notes, *fitted.notes, *data.advice],
-        documents={} if is_linear else {"importance": adapter.importance().to_dict()},
+        documents={"importance": adapter.importance().to_dict()},
     )

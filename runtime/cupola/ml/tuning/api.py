@@ -15,13 +15,14 @@ from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON
-from cupola.ml.metrics import Direction, find_metric
+from cupola.ml.metrics import Direction
 from cupola.ml.tables import session
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.summary import describe_data, say
 from cupola.ml.tuning.arrangement import Where, arrange
 from cupola.ml.tuning.automl import OPENINGS, AutoML
 from cupola.ml.tuning.finish import Finish
+from cupola.ml.tuning.judging import Judge, constants_in, values_in
 from cupola.ml.tuning.ledger import Ledger
 from cupola.ml.tuning.options import SearchOptions
 from cupola.ml.tuning.orders import Evaluator, Order
@@ -29,16 +30,10 @@ from cupola.ml.tuning.results import TuneResult
 from cupola.ml.tuning.runners import in_tasks
 from cupola.ml.tuning.spaces import Proposer, Space, proposer_for
 from cupola.ml.tuning.studies import open_study
-from cupola.ml.tuning.trials import BoosterTrials, Settings
+from cupola.ml.tuning.trials import BoosterTrials, Settings, read_recipe
 from cupola.tracking.live import LiveRun
 
 _AUTOML_SECONDS = 60
-_USUAL_METRICS = {
-    "quantile": "pinball",
-    "count": "poisson",
-    "ranking": "ndcg",
-    "regression": "rmse",
-}
 
 
 def tune(
@@ -76,6 +71,7 @@ def tune(
         space: Over the learner's parameters and `rounds`. With none, it is AutoML: both learners
             and a built-in space, for 60 seconds unless `time_budget` or `trials` says otherwise.
         metric: A short name, or a function of labels and predictions together with `direction`.
+            By default, the metric in `params`, or the one that suits the objective.
         learner: One, or a list to choose among.
         params: Fixed for every trial, as are `rounds`, `early_stopping` and `monotone`.
         folds: Cross-validate. With neither this nor `validation`, a small table gets five folds,
@@ -111,11 +107,13 @@ def tune(
         recipes = [Recipe.read(find_learner(name), fixed) for name in learners]
         arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
         prepared, problem = arrangement.data, arrangement.data.problem
-        metric = metric or _USUAL_METRICS.get(problem.task, "logloss")
-        measure = find_metric(metric, problem.family, direction, problem.threshold)
-        if space is None and measure.watched == "auc":  # It would take as long as the round itself.
-            measure = replace(measure, watched="logloss")
-        settings = Settings(problem, measure, learners[0], fixed)
+        known = read_recipe(learners[0], fixed, constants_in(space))
+        judge = Judge.of(metric, direction, known, problem)
+        judge.check_levels(values_in(space, known.learner.quantile_key))
+        if space is None and judge.metric.key in ("auc", "average_precision"):
+            # Sorting the rows would take as long as the round itself.
+            judge = replace(judge, metric=replace(judge.metric, watched="logloss"))
+        settings = Settings(problem, judge, learners[0], fixed)
         options.say(
             f"Tuning {describe_data(prepared)}.\nJudging {settings.metric.name} {arrangement}."
         )
@@ -145,7 +143,7 @@ def _search(
     }
     is_automl = isinstance(proposer, AutoML)
     # A fit is given up by what it measures each round, so that must rank fits as the metric does.
-    is_watched = settings.metric.watched in (settings.metric.name, "rmse")
+    is_watched = not settings.metric.function and settings.metric.watched in (None, "rmse")
     gives_up_early = options.pruner is None and proposer.learns and is_watched and not is_automl
     evaluate: Evaluator = BoosterTrials(
         settings, arrangement.fit, options.log_models, gives_up_early
@@ -161,6 +159,9 @@ def _search(
             max_trial_seconds=finish.max_trial_seconds,
         )  # fmt: skip
     assert ledger.best
+    if settings.judge.follows_level:  # A space that is a function shows its levels only now.
+        tried = (read_recipe(settings.learner, settings.fixed, e.drawn) for e in ledger.ranked())
+        settings.judge.check_levels(recipe.target(data.problem).levels for recipe in tried)
     untuned = BoosterTrials(settings, arrangement.fit, False, False)
     best = ledger.best
     return TuneResult(ledger, finish.params(best), finish.adapter(best), lambda: _baseline(untuned))

@@ -33,8 +33,11 @@ class Arrangement:
     fit: Fit
 
     def __str__(self) -> str:
-        judged = f"{self.folds} folds" if self.folds else "held-out rows"
-        return f"on {judged}; trials run {_PLACES[self.where]}, {self.at_once} at once"
+        return f"on {self.judged_on}; trials run {_PLACES[self.where]}, {self.at_once} at once"
+
+    @property
+    def judged_on(self) -> str:
+        return f"{self.folds} folds" if self.folds else "held-out rows"
 
     @property
     def folds(self) -> int:

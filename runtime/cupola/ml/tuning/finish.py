@@ -88,8 +88,14 @@ class Finish:
     def _final_fit(self, best: Entry, on_round: OnRound | None) -> BoosterModelAdapter:
         data = self.arrangement.data
         recipe = replace(self.settings, fixed={}).recipe(self.params(best))
-        rows = replace(data, holdout=None) if self.refit or self.arrangement.folds else data
-        return fit(rows, recipe, False, on_round, False, Watch())
+        if not (self.refit or self.arrangement.folds):
+            return fit(data, recipe, False, on_round, False, Watch())
+        adapter = fit(replace(data, holdout=None), recipe, False, on_round, False, Watch())
+        adapter.training.notes.append(
+            f"best_{self.settings.metric.name} is the winning trial's, on "
+            f"{self.arrangement.judged_on}. This model was then trained on all the rows."
+        )
+        return adapter
 
     def _is_late(self) -> bool:
         return time.monotonic() > self.end + _SECONDS_OF_GRACE

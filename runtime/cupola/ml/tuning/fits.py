@@ -1,14 +1,14 @@
 """The ways to fit one trial: on a whole table in one process, or across the workers."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from cupola.ml.learners.base import Growth, Learner, Part, Rows, Site, Table
+from cupola.ml.learners.base import Checkpoint, Growth, Learner, Part, Rows, Site, Table
 from cupola.ml.training.boosting import Assignment, History, Watch, boost
 from cupola.ml.training.chunks import Chunk
 from cupola.ml.training.holdout import Holdout
@@ -17,7 +17,6 @@ from cupola.ml.training.preparation import Prepared
 from cupola.ml.training.problem import Problem
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.share import Share
-from cupola_adapters.native.base import Floats
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class WholeTable:
             binned = idle.pop() if idle else None
         binned = binned or [learner.bin(table, recipe.params, site) for table in tables]
         growths = [learner.start(data, recipe.params, site) for data in binned]
-        growth = growths[0] if len(growths) == 1 else _Folds(growths)
+        growth = growths[0] if len(growths) == 1 else _Folds(growths, tables)
         history = boost(recipe, growth, _pooled(tables), Alone(on_round), watch)
         idle.append(binned)
         return (Later(growth.booster, 1, site.threads) if len(growths) == 1 else None), history
@@ -86,28 +85,34 @@ class _Folds:
     """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
 
     growths: list[Growth]
+    tables: list[Table]
 
     def grow(self) -> None:
         for growth in self.growths:
             growth.grow()
 
-    def measure(self, part: Part) -> dict[str, float]:
-        each = [growth.measure(part) for growth in self.growths]
-        return {name: float(np.mean([metrics[name] for metrics in each])) for name in each[0]}
+    def library_figures(self, part: Part) -> list[float]:
+        each = [growth.library_figures(part) for growth in self.growths]
+        masses = [getattr(table, part).mass for table in self.tables]
+        return list(np.average(each, axis=0, weights=masses))
 
-    def predictions(self, rounds: int) -> Floats:
-        return np.concatenate([growth.predictions(rounds) for growth in self.growths])
+    def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
+        each = [growth.checkpoint(parts) for growth in self.growths]
+        return lambda part: np.concatenate([checkpoint(part) for checkpoint in each], axis=1)
 
     def booster(self, rounds: int) -> Any:
         return self.growths[0].booster(rounds)
 
 
 def _pooled(tables: list[Table]) -> Table:
-    """With the labels and weights of all the validation rows, in the order of the folds."""
+    """Return a table with the labels, weights and queries of all the folds, in their order."""
     parts = [table.validation for table in tables if table.validation is not None]
     if len(parts) == 1:
         return tables[0]
-    weights = [part.weight for part in parts if part.weight is not None]
-    labels = np.concatenate([part.label for part in parts])
-    rows = Rows(np.empty((0, 0)), labels, np.concatenate(weights) if weights else None)
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    rows = Rows(np.empty((0, 0)), joined("label"), joined("weight"), None, joined("group_sizes"))
     return replace(tables[0], validation=rows)

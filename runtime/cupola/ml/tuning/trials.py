@@ -12,12 +12,14 @@ from typing import Any
 from cupola.core.record import RunRecord
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import Params
-from cupola.ml.metrics import Metric, direction_of
+from cupola.ml.metrics import Metric
 from cupola.ml.training.boosting import Watch
+from cupola.ml.training.measuring import curve_name
 from cupola.ml.training.problem import Problem
 from cupola.ml.training.recipe import Recipe, canonical
 from cupola.ml.training.summary import record_of_fit
 from cupola.ml.tuning.fits import Fit
+from cupola.ml.tuning.judging import Judge
 from cupola.ml.tuning.orders import Order, Outcome, ShouldPrune, failure
 
 _ROUNDS_BETWEEN_LOOKS = 10
@@ -29,15 +31,24 @@ class Settings:
     """What all trials share."""
 
     problem: Problem
-    metric: Metric
+    judge: Judge
     learner: str
     fixed: Params
 
+    @property
+    def metric(self) -> Metric:
+        return self.judge.metric
+
     def recipe(self, drawn: Params) -> Recipe:
-        learner = find_learner(drawn.get("learner", self.learner))
-        own = {name: value for name, value in drawn.items() if name != "learner"}
-        params = canonical(learner, [*self.fixed.items()]) | canonical(learner, [*own.items()])
-        return Recipe.read(learner, params).for_problem(self.problem, self.metric)
+        recipe = read_recipe(self.learner, self.fixed, drawn)
+        return recipe.for_problem(self.problem, self.judge.metric_for(recipe.target(self.problem)))
+
+
+def read_recipe(default_learner: str, fixed: Params, drawn: Params) -> Recipe:
+    learner = find_learner(drawn.get("learner", default_learner))
+    own = {name: value for name, value in drawn.items() if name != "learner"}
+    params = canonical(learner, [*fixed.items()]) | canonical(learner, [*own.items()])
+    return Recipe.read(learner, params)
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,8 @@ class BoosterTrials:
                 raise ValueError("These trials need a fit each.")
             referee = _Referee(orders[0], longest, deadline, should_prune, self.gives_up_early)
             every = _ROUNDS_BETWEEN_LOOKS if should_prune or self.gives_up_early else None
-            watch = Watch(every, scored_at={recipe.rounds for recipe in recipes})
+            scored_at = {recipe.rounds for recipe in recipes}
+            watch = Watch(every, None, scored_at, every if should_prune else None)
             booster, history = self.fit(longest, watch, referee)
         except Exception as error:
             if len(orders) == 1:
@@ -77,8 +89,10 @@ class BoosterTrials:
         seconds = time.time() - started
         for order, recipe in zip(orders, recipes, strict=True):
             rounds = min(recipe.rounds, history.rounds)
-            score = history.scores[rounds]
-            watched = dict(history.curves[history.watched or ""]).get(rounds)
+            score, watched = (
+                history.curves[curve_name("validation", metric)][rounds]
+                for metric in (self.settings.metric, [*longest.curves, self.settings.metric][0])
+            )
             outcome = Outcome(
                 order.number,
                 "pruned" if referee.has_pruned else "complete",
@@ -120,14 +134,13 @@ class _Referee:
 
     def __call__(self, done: int, metrics: dict[str, float]) -> bool:
         if metrics and done % _ROUNDS_BETWEEN_LOOKS == 0 and done < self.recipe.rounds:
-            name, value = next(iter(metrics.items()))
-            sign = -1 if direction_of(name.removeprefix("validation_")) == "maximize" else 1
-            self._losses.append(sign * value)
-            if self.should_prune:
-                rises = self.recipe.metric and self.recipe.metric.direction == "maximize"
-                oriented = -sign * value if rises else sign * value
-                self.has_pruned = self.should_prune(self.order.number, done, oriented)
+            if self.should_prune and self.recipe.metric:
+                score = metrics[curve_name("validation", self.recipe.metric)]
+                self.has_pruned = self.should_prune(self.order.number, done, score)
             elif self.gives_up_early:
+                watched = self.recipe.curves[0]
+                sign = -1 if watched.direction == "maximize" else 1
+                self._losses.append(sign * metrics[curve_name("validation", watched)])
                 self.has_pruned = self._cannot_catch_up(done, sign)
         return self.has_pruned or time.monotonic() > self.deadline
 

@@ -1,0 +1,77 @@
+"""Rows with their labels and predictions, as every metric takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cupola_adapters.native.base import Floats
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The segments that a batch's rows, or its queries, fall in."""
+
+    names: tuple[Hashable, ...]
+    of_row: Floats
+    """Positions in `names`."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    label: Floats
+    """A classifier's labels are positions in its classes."""
+    predicted: Floats
+    """Of shape (outputs, rows). Two classes may have one output, the second's probability."""
+    weight: Floats | None = None
+    group_sizes: Floats | None = None
+    """For a ranking, the rows of each query in turn."""
+    segments: Segments | None = None
+    threshold: float = 0.5
+    centre: float = 0.0
+    """A value near the labels, so that their squares keep their digits. Parts must share it."""
+
+    @property
+    def segment_names(self) -> tuple[Hashable, ...]:
+        return self.segments.names if self.segments else ((),)
+
+    @cached_property
+    def error(self) -> Floats:
+        error: Floats = self.predicted - self.label
+        return error
+
+    @cached_property
+    def codes(self) -> Floats:
+        return self.label.astype(np.intp)
+
+    @property
+    def classes(self) -> int:
+        return max(2, len(self.predicted))
+
+    @property
+    def winners(self) -> Floats:
+        """The class that the model predicts for each row."""
+        if self.classes == 2 and (len(self.predicted) == 1 or self.threshold != 0.5):
+            return np.asarray(self.predicted[-1] > self.threshold, np.intp)
+        return np.asarray(self.predicted.argmax(axis=0))
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weight is None else values * self.weight
+
+    def total(self, values: Floats) -> Floats:
+        """Sum values by segment. Where a row has one for each output, their mean counts."""
+        if values.ndim == 2:
+            values = values[0] if len(values) == 1 else values.mean(axis=0)
+        values = self.weighted(values)
+        if self.segments:
+            return np.bincount(self.segments.of_row, values, len(self.segments.names))
+        return np.array([values.sum(dtype=np.float64)])
+
+    def total_by_class(self, codes: Floats, values: Floats | None) -> Floats:
+        """Sum values, or count rows, with a row for each segment and a column for each class."""
+        count = len(self.segment_names)
+        cells = self.segments.of_row * self.classes + codes if self.segments else codes
+        return np.bincount(cells, values, count * self.classes).reshape(count, self.classes)

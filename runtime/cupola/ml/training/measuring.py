@@ -1,0 +1,89 @@
+"""Measuring a growing booster on one worker's rows, as sums that the workers add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cupola.ml.learners.base import Checkpoint, Growth, Part, Peers, Rows
+from cupola.ml.metrics import Metric, sums_for
+from cupola.ml.metrics.histograms import MAX_BINS_EACH
+from cupola.ml.metrics.scored import Scored
+from cupola.ml.training.links import Figures
+from cupola.ml.training.recipe import Recipe
+
+_MIN_BINS_OF_A_WORKER = 4096
+
+
+def curve_name(part: Part, metric: Metric) -> str:
+    return f"{part}_{metric.name}"
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """Every worker must make the same calls, since some of them reach the others."""
+
+    recipe: Recipe
+    growth: Growth
+    rows: dict[Part, Rows]
+    peers: Peers
+    workers: int
+    centre: float
+
+    def after_round(self, part: Part, metrics: Sequence[Metric]) -> Figures:
+        """Measure the latest round, in a way that is cheap enough for every round."""
+        ours = [metric for metric in metrics if metric not in self.recipe.left_to_library]
+        figures = self.by_library(part)
+        if ours:
+            # What reaches the driver each round should not grow with the number of workers.
+            max_bins = max(_MIN_BINS_OF_A_WORKER, MAX_BINS_EACH // self.workers)
+            figures |= self.at(self.checkpoint([part]), part, ours, max_bins)
+        return figures
+
+    def checkpoint(self, parts: Sequence[Part]) -> Checkpoint:
+        return self.growth.checkpoint([part for part in parts if self.rows[part]])
+
+    def by_library(self, part: Part) -> Figures:
+        """Return the latest round's figures of the metrics that the library computes."""
+        if not (metrics := self.recipe.left_to_library):
+            return {}
+        values, rows = self.growth.library_figures(part), self.rows[part]
+        if not rows:
+            return {}
+        return {
+            curve_name(part, metric): (metric, metric.sums_behind(value, rows.mass))
+            for metric, value in zip(metrics, values, strict=True)
+        }
+
+    def at(
+        self,
+        checkpoint: Checkpoint,
+        part: Part,
+        metrics: Sequence[Metric],
+        max_bins: int = MAX_BINS_EACH,
+    ) -> Figures:
+        """Compute the table's metrics and a user's function from a checkpoint's predictions."""
+        rows, scored, figures = self.rows[part], None, {}
+        if rows:
+            scored = Scored(
+                rows.label,
+                checkpoint(part),
+                rows.weight,
+                rows.group_sizes,
+                threshold=self.recipe.threshold,
+                centre=self.centre,
+            )
+            of_table = [metric for metric in metrics if metric.key]
+            sums = sums_for(of_table, scored, max_bins)
+            figures = {curve_name(part, metric): (metric, sums) for metric in of_table}
+        for metric in metrics:
+            if metric.function:
+                # A function has no sums to add up, so every worker shows it all the rows.
+                parts = filter(None, self.peers.gather(scored and (scored.label, scored.predicted)))
+                label, predicted = (
+                    np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
+                )
+                value = metric.function(label, predicted[0] if len(predicted) == 1 else predicted.T)
+                own = metric.sums_behind(float(value), 0.0 if self.peers.rank else 1.0)
+                figures[curve_name(part, metric)] = replace(metric, function=None), own
+        return figures

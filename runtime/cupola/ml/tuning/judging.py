@@ -1,0 +1,76 @@
+"""The one metric that judges all the trials of a search."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from cupola.core.errors import CupolaError, listed
+from cupola.ml.metrics import Direction, Metric, Target, direction_for, find_metric, library_metric
+from cupola.ml.training.problem import Problem
+from cupola.ml.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Judge:
+    metric: Metric
+    target: Target
+    """What the trials predict, as far as it is known before any is drawn."""
+    is_default: bool
+
+    @classmethod
+    def of(cls, asked: Any, direction: Direction | None, recipe: Recipe, problem: Problem) -> Self:
+        """Take the metric that is asked for, or the one in the params, or the objective's."""
+        target = recipe.target(problem)
+        named = recipe.named_metrics(target)
+        if asked:
+            metric = find_metric(asked, target, direction)
+        elif named or target.default:
+            metric = named[0] if named else library_metric(str(target.default), target)
+            if direction not in (None, metric.direction):
+                direction_for(metric.name, direction)
+                metric = replace(metric, direction=direction)
+        else:
+            raise target.no_default()
+        metric.check_can_choose()
+        return cls(metric, target, not (asked or named))
+
+    @property
+    def follows_level(self) -> bool:
+        """Whether the metric is pinball at each trial's own level."""
+        return self.metric.key == "pinball" and "@" not in self.metric.name
+
+    def metric_for(self, trial: Target) -> Metric:
+        """Return the metric for a trial, whose drawn settings may have changed its target."""
+        is_other_kind = bool(trial.levels) != bool(self.target.levels)
+        needs_same_kind = self.is_default or self.follows_level
+        if trial.family != self.target.family or (is_other_kind and needs_same_kind):
+            raise CupolaError(
+                f"{self.metric.name} cannot judge the objective {trial.objective!r}. Move the "
+                "objective from the space to params=."
+            )
+        return (
+            replace(self.metric, arguments=(trial.levels,)) if self.follows_level else self.metric
+        )
+
+    def check_levels(self, levels: Iterable[Any]) -> None:
+        """Refuse to compare pinball losses at different levels."""
+        if self.follows_level and len(distinct := set(map(str, levels))) > 1:
+            raise CupolaError(
+                f"The trials predict different quantiles ({listed(sorted(distinct))}), whose "
+                "pinball losses do not compare. Fix the level in params=, or judge all at one "
+                "level, as with metric='pinball@0.9'."
+            )
+
+
+def values_in(space: Any, name: str) -> list[Any]:
+    """Return the values that a space lists for a setting, or the ends of their range."""
+    values = space.get(name, ()) if isinstance(space, Mapping) else ()
+    if hasattr(values, "low"):
+        return [values.low, values.high]
+    return list(getattr(values, "choices", values))
+
+
+def constants_in(space: Any) -> dict[str, Any]:
+    """Return the settings for which a space has only one value."""
+    each = {name: values_in(space, name) for name in space} if isinstance(space, Mapping) else {}
+    return {name: values[0] for name, values in each.items() if len(values) == 1}
