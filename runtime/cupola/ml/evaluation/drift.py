@@ -27,7 +27,7 @@ def drift(data: Any, model: BoosterModelAdapter) -> pd.DataFrame:
             "otherwise give BoosterModelAdapter a sample as reference=."
         )
     source = Source(data, may_be_partial=True)
-    read = encoder.columns_read(source.names)
+    read = source.resolve(model.scorer.spec)
 
     def count(batch: pa.RecordBatch) -> list[Floats]:
         encoded = encoder.encode_arrow({name: batch[name] for name in read})

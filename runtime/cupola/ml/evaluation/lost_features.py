@@ -15,7 +15,7 @@ _SCREENED_ROWS = 10_000
 
 
 def judge_before_scoring(table: Any, model: BoosterModelAdapter, on_drift: OnDrift) -> None:
-    """Raise if scoring this table in a build would fail the job.
+    """Raise if scoring this table in a build would fail the job. It has only the model's columns.
 
     Outside a build, nothing knows when a returned frame has been read. By default, the whole table
     is counted only where its first rows give cause.
@@ -23,11 +23,7 @@ def judge_before_scoring(table: Any, model: BoosterModelAdapter, on_drift: OnDri
     if on_drift == "ignore" or (on_drift == "report" and not model.profile):
         return
     source, encoder = Source(table, may_be_partial=True), model.scorer.encoder
-    read, features, monitor = (
-        encoder.columns_read(source.names),
-        model.features,
-        model.monitor(on_drift),
-    )
+    read, features, monitor = source.names, model.features, model.monitor(on_drift)
 
     def count(rows: pa.RecordBatch | pa.Table) -> Counter[Any]:
         return count_missing(features, encoder.encode_arrow({name: rows[name] for name in read}))

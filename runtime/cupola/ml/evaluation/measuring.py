@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,16 +41,16 @@ class Roles:
 def measure(
     data: Any, models: Sequence[BoosterModelAdapter], roles: Roles, metrics: Sequence[Metric]
 ) -> list[Sums]:
-    for model in (model for model in models if model.has_own_predict):
+    if own := [model for model in models if model.has_own_predict]:
         raise CupolaError(
-            f"{type(model).__name__} has its own predict, and these metrics would skip it. "
+            f"{type(own[0]).__name__} has its own predict, and these metrics would skip it. "
             "Run score, and measure what it returns."
         )
     source = Source(data, may_be_partial=True)
     named = [*filter(None, [roles.label, roles.weight, roles.group]), *(roles.by or ())]
     source.require("the evaluation", named)
     scorers = [model.scorer for model in models]
-    read = [name for scorer in scorers for name in scorer.encoder.columns_read(source.names)]
+    reads = [source.resolve(scorer.spec) for scorer in scorers]
     if roles.group:
         if roles.by:
             _check_segments(source, roles)
@@ -60,8 +61,8 @@ def measure(
             return []
         segments = _segments(batch, roles.by)
         return [
-            _sums(_scored(batch, segments, scorer, roles), metrics, bool(scorer.spec.classes))
-            for scorer in scorers
+            _sums(_scored(batch, read, segments, scorer, roles), metrics, bool(scorer.spec.classes))
+            for scorer, read in zip(scorers, reads, strict=True)
         ]
 
     def add(first: list[Sums], second: list[Sums]) -> list[Sums]:
@@ -72,7 +73,7 @@ def measure(
         )
 
     width = max(len(s.spec.features) + _ARRAYS_PER_CLASS * len(s.spec.classes) for s in scorers)
-    if not (found := add_up(source, [*read, *named], of_batch, add, width)):
+    if not (found := add_up(source, [*chain(*reads), *named], of_batch, add, width)):
         raise CupolaError(f"There are no rows with a label in {roles.label!r}. Check the input.")
     return found
 
@@ -104,10 +105,9 @@ def _check_segments(source: Source, roles: Roles) -> None:
 
 
 def _scored(
-    batch: pa.RecordBatch, segments: Segments | None, scorer: Scorer, roles: Roles
+    batch: pa.RecordBatch, read: list[str], segments: Segments | None, scorer: Scorer, roles: Roles
 ) -> Scored:
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    outputs, _ = scorer.score(columns)
+    outputs, _ = scorer.score({name: batch[name] for name in read})
     weight = None
     if roles.weight:
         weight = of_role("weight", roles.weight, batch[roles.weight]).to_numpy()

@@ -12,14 +12,13 @@ import cloudpickle
 from cupola.core.errors import CupolaError
 from cupola.core.names import as_names
 from cupola.core.record import RunRecord
-from cupola.core.redaction import redact_settings
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON
 from cupola.ml.metrics import Direction
 from cupola.ml.tables import session
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.summary import describe_data, say
-from cupola.ml.tuning.arrangement import Where, arrange
+from cupola.ml.tuning.arrangement import Arrangement, Where, arrange
 from cupola.ml.tuning.automl import OPENINGS, AutoML
 from cupola.ml.tuning.finish import Finish
 from cupola.ml.tuning.judging import Judge, constants_in, values_in
@@ -28,6 +27,7 @@ from cupola.ml.tuning.options import SearchOptions
 from cupola.ml.tuning.orders import Evaluator, Order
 from cupola.ml.tuning.results import TuneResult
 from cupola.ml.tuning.runners import in_tasks
+from cupola.ml.tuning.signatures import Signature, tuning_signature
 from cupola.ml.tuning.spaces import Proposer, Space, proposer_for
 from cupola.ml.tuning.studies import open_study
 from cupola.ml.tuning.trials import BoosterTrials, Settings, read_recipe
@@ -101,7 +101,7 @@ def tune(
     learners = _learners(learner, space, fixed)
     if isinstance(space, Mapping) and len(learners) > 1:
         space = {"learner": learners, **space}
-    proposer = None if space is None else proposer_for(space, trials, bool(time_budget), seed)
+    proposer = None if space is None else proposer_for(space, options)
 
     with options.tracked("tune") as (run, results):
         recipes = [Recipe.read(find_learner(name), fixed) for name in learners]
@@ -122,9 +122,11 @@ def tune(
         finish = Finish(arrangement, settings, refit, options.end)
         automl = AutoML(learners, trials, finish)
         is_grid = proposer and not proposer.learns
-        results.append(
-            _search(proposer or automl, finish, options, run, _rounds_in(space) if is_grid else 1)
-        )
+        proposer = proposer or automl
+        signature = tuning_signature(proposer, space, metric, settings, arrangement)
+        signature = _with_metric_version(signature, judge, arrangement, known)
+        batch_size = _rounds_in(space) if is_grid else 1
+        results.append(_search(proposer, signature, finish, options, run, batch_size))
     result: TuneResult = results[0]
     logged_as = RunRecord(params={"run_id": run.run_id} if run.run_id else {})
     result.adapter.training = result.record.updated_by(logged_as)
@@ -132,15 +134,14 @@ def tune(
 
 
 def _search(
-    proposer: Proposer, finish: Finish, options: SearchOptions, run: LiveRun, batch_size: int
+    proposer: Proposer,
+    signature: Signature,
+    finish: Finish,
+    options: SearchOptions,
+    run: LiveRun,
+    batch_size: int,
 ) -> TuneResult:
     arrangement, settings, data = finish.arrangement, finish.settings, finish.arrangement.data
-    signature = {
-        "space": f"{proposer.signature} {sorted(redact_settings(settings.fixed).items())}",
-        "metric": settings.metric.name,
-        "direction": settings.metric.direction,
-        "data": f"{data.survey.fingerprint} {data.problem.columns_read} {arrangement.holdouts}",
-    }
     is_automl = isinstance(proposer, AutoML)
     # A fit is given up by what it measures each round, so that must rank fits as the metric does.
     is_watched = not settings.metric.function and settings.metric.watched in (None, "rmse")
@@ -165,6 +166,23 @@ def _search(
     untuned = BoosterTrials(settings, arrangement.fit, False, False)
     best = ledger.best
     return TuneResult(ledger, finish.params(best), finish.adapter(best), lambda: _baseline(untuned))
+
+
+def _with_metric_version(
+    signature: Signature, judge: Judge, arrangement: Arrangement, recipe: Recipe
+) -> Signature:
+    """Refuse a file from before the metrics had a version, if its scores meant something else."""
+    is_shared = (
+        arrangement.where == "distributed" and arrangement.data.place(recipe, []).workers > 1
+    )
+    has_changed = (
+        judge.metric.key == "poisson"  # It was each library's own likelihood.
+        or "binary:logitraw" in signature.parts["space"]  # Margins were taken for probabilities.
+        or (is_shared and judge.metric.function)  # It was the mean of the workers' figures.
+    )
+    part = "definition of its metric"
+    implied = signature.implied | ({part: "1"} if has_changed else {})
+    return replace(signature, parts=signature.parts | {part: "2"}, implied=implied)
 
 
 def _learners(
