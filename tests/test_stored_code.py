@@ -1,7 +1,10 @@
 """A model stores the code that it can reach, no secret, and answers as it did when published."""
 
 import json
+import os
 import shutil
+import signal
+import subprocess
 import sys
 import textwrap
 from hashlib import sha256
@@ -161,6 +164,50 @@ CASES = {
         "STARTED and CACHE.setdefault(x, 7)",
         {},
     ),
+    "the module's name as data": (
+        "import sys\nLENGTHS = {'shop.adapter': 3, 'shop': 4}",
+        "sys.modules.get(__name__) and LENGTHS[__name__] + LENGTHS[__package__]"
+        " if type(self).__module__ == getattr(Adapter, '__module__') == __name__ else 0",
+        {},
+    ),
+    "caches that predicting fills": (
+        """
+import functools
+TABLE = None
+def table():
+    global TABLE
+    TABLE = TABLE or {1: 2}
+    return TABLE
+def remembered(f):
+    seen = {}
+    return functools.wraps(f)(lambda x: seen.setdefault(x, f(x)))
+@remembered
+def double(x): return 2 * x
+def one(x, known={}): return known.setdefault(x, 1)
+class Store:
+    shared = {}
+    def __init__(self): self.items = {}
+    def get(self, x):
+        self.items[x] = self.shared[x] = 1
+        return 2
+STORE = Store()
+""",
+        "table()[x] + double(x) + one(x) + STORE.get(x)",
+        {},
+    ),
+    "objects of libraries, made on import and used since": (
+        """
+import logging, numpy, pandas, threading, xgboost
+from sklearn.tree import DecisionTreeRegressor
+LOG, LOCK, NOISE = logging.getLogger(__name__), threading.Lock(), numpy.random.default_rng()
+RATES = pandas.DataFrame({'kind': ['a', 'b'], 'n': [1, 2]}).set_index('kind')
+TREE = DecisionTreeRegressor(random_state=0).fit([[0], [1]], [0, 2])
+BOOSTED = xgboost.XGBRegressor(n_estimators=1, n_jobs=1).fit([[0], [1]], [3, 3])
+""",
+        "LOG and LOCK and NOISE.random() < 2 and "
+        "RATES.loc['b', 'n'] + TREE.predict([[x]])[0] + BOOSTED.predict([[x]])[0]",
+        {},
+    ),
     "an unused login": (
         "from shop.settings import CUT",
         "CUT",
@@ -270,6 +317,71 @@ def test_what_cannot_be_stored_is_refused(project, tmp_path):
     kind = project.write("from shop.rates import N", "N", rates=rates)
     with pytest.raises(CupolaError, match=r"\.N would have another value"):
         kind().save_to(tmp_path / "model")
+
+
+SETS_CUT = "def train():\n global CUT\n CUT = 7\n"
+SET_BY_THE_JOB = {
+    "a global": ("CUT = 0\n" + SETS_CUT, "CUT"),
+    "a global that only a function binds": (SETS_CUT, "CUT"),
+    "an item": ("CUTS = {}\ndef train(): CUTS['x'] = 7", "CUTS['x']"),
+    "another module's": ("from shop import rates\ndef train(): rates.CUT = 7", "rates.CUT"),
+    "a new one of another module": ("from shop import rates\ndef train(): rates.N = 7", "rates.N"),
+    "a class's": ("class C: cut = None\ndef train(): C.cut = range(7)", "len(C.cut)"),
+    "a closure": (
+        "def make(n): return lambda: n\nF = make(0)\ndef train():\n global F\n F = make(7)",
+        "F()",
+    ),
+    "set by a method": (
+        "CUT = 0\nclass M:\n def fit(self):\n  global CUT\n  CUT = 7\n"
+        " def predict(self): return CUT\ndef train(): M().fit()",
+        "M().predict()",
+    ),
+    "an estimator": (
+        "from sklearn.dummy import DummyRegressor\nMODEL = DummyRegressor()\n"
+        "def train(): MODEL.fit([[0]], [7])",
+        "MODEL.predict([[x]])[0]",
+    ),
+    "a default that was replaced": (
+        f"CUT = None\n{SETS_CUT}def cut():\n global CUT\n CUT = CUT or 1\n return CUT",
+        "cut()",
+    ),
+    "drawn at random": (
+        "import numpy\nW = numpy.random.default_rng().random()\ndef train(): ...",
+        "W and 7",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SET_BY_THE_JOB)
+def test_a_global_that_the_job_set_is_refused(project, tmp_path, case):
+    kind = project.write(*SET_BY_THE_JOB[case], rates="CUT = 0")
+    import_module("shop.adapter").train()
+    assert kind().predict(1) == 7
+    with pytest.raises(CupolaError, match=r"uses shop\..*to the adapter's constructor"):
+        kind().save_to(tmp_path / "model")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the archive goes at a normal exit")
+def test_a_killed_process_leaves_no_archive_and_its_children_import_the_code(project, tmp_path):
+    project.write("", "7")().save_to(tmp_path / "model")
+    project.remove()
+    (scratch := tmp_path / "scratch").mkdir()
+    code = """
+        import multiprocessing, os, palantir_models as pm
+        model = pm.ModelAdapter.load_from("model")
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(pool.apply(model.predict, [1]), flush=True)
+        os.kill(os.getpid(), 9)
+    """
+    ended = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        capture_output=True,
+        timeout=60,
+    )
+    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, b"7\n")
+    assert list(scratch.iterdir()) == []
 
 
 def test_a_model_whose_code_has_changed_is_saved_again(project, tmp_path):

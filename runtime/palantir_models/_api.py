@@ -15,6 +15,11 @@ class ApiType:
 class _Table(ApiType):
     columns: Sequence[str | tuple[str, Any]] | None = None
 
+    @property
+    def column_types(self) -> dict[str, Any]:
+        """The declared columns. One that was declared by its name alone has the type `Any`."""
+        return dict((c, Any) if isinstance(c, str) else c for c in self.columns or ())
+
 
 class Pandas(_Table):
     """A pandas DataFrame. Its columns are documentation; batch inference does not enforce them."""

@@ -7,7 +7,7 @@ batch is then checked against it, and a value or a column that does not fit is a
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Any, get_args, get_origin
+from typing import Any, cast, get_args, get_origin
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +21,7 @@ from cupola.core.schema import Schema, cast_if_lossless, check_column_names
 from cupola.core.spark_arrow import to_arrow
 from cupola.core.view import DatasetView
 from palantir_models._adapter import ModelAdapter
-from palantir_models._api import ApiType, Pandas, Parameter
+from palantir_models._api import Pandas, Parameter
 from palantir_models._stored_code import ship_stored_code
 
 _SAMPLE_ROWS = 1000
@@ -62,7 +62,7 @@ class PandasInference:
         self._parameters = dict(parameters)
         self._keeps_index = keeps_index
         self._table = tables[0]
-        declared_inputs, self._declared = map(_declared_columns, kinds)
+        declared_inputs, self._declared = (cast(Pandas, kind).column_types for kind in kinds)
         self._declared_as_new = self._declared.keys() - declared_inputs.keys()
 
     def run(self, rows: pa.RecordBatch | pa.Table) -> pd.DataFrame:
@@ -144,8 +144,8 @@ def in_input_order(result: pd.DataFrame, rows: int) -> pd.DataFrame | None:
 
 
 def is_unchanged(values: pd.Series, given: pa.Array | pa.ChunkedArray) -> bool:
-    cast = _cast(series_to_arrow(values, given.type), given.type)
-    return cast is not None and same_values(pa.chunked_array(cast), pa.chunked_array(given))
+    column = _cast(series_to_arrow(values, given.type), given.type)
+    return column is not None and same_values(pa.chunked_array(column), pa.chunked_array(given))
 
 
 def to_columns(result: pd.DataFrame, schema: pa.Schema) -> list[pa.Array]:
@@ -181,15 +181,10 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
         for tests in _COMPARABLE_TYPES
     ):
         with suppress(pa.ArrowException):
-            cast = values.cast(kind)
-            if same_values(cast.cast(values.type), values):
-                return cast
+            converted = values.cast(kind)
+            if same_values(converted.cast(values.type), values):
+                return converted
     return None
-
-
-def _declared_columns(table: ApiType) -> dict[str, Any]:
-    columns = getattr(table, "columns", None) or ()
-    return dict((column, Any) if isinstance(column, str) else column for column in columns)
 
 
 def _arrow_type(declared: Any) -> pa.DataType | None:

@@ -6,18 +6,20 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from importlib import import_module
 from io import BytesIO, StringIO
 from pathlib import PurePath
-from pickle import Pickler
+from pickle import Pickler, dumps
 from typing import Any
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line
 from cupola.core.sources import SourceModule, module_name
+from cupola.core.value_digest import closure_of
+from palantir_models._global_writes import GlobalWrites
 from palantir_models._reachable_code import ReachableCode
 from palantir_models._statements import Dotted
 from palantir_models._stored_code import Sources, by_package, on_trial, packages_of, sources_of
@@ -26,6 +28,8 @@ Variable = tuple[str, str]
 """A module, and a name in it."""
 
 _PRIVATE_PREFIX = re.compile(r"_cupola_stored_\w+\.")
+_GENERATORS = ("Generator", "Random", "RandomState")
+_DRAWS_AT_RANDOM = {"default_rng", "Generator", "Random", "RandomState", "urandom"}
 
 
 @dataclass
@@ -72,7 +76,7 @@ def _checked(best: _Cut, roots: set[Dotted], prefix: str) -> _Cut:
     """Return the smallest cut whose values are as near the live ones as any can be."""
     stored = best.code.sources()
     modules = {".".join(root[:length]) for root in roots for length in range(1, len(root) + 1)}
-    trial = _Trial(sorted(modules & set(map(module_name, stored))), best.code.variables(), prefix)
+    trial = _Trial(sorted(modules & set(map(module_name, stored))), best.code, prefix)
     if not (wrong := trial.differences(stored)):
         return best
     # A cache or a reading of the clock differs even in whole files, and is not the cut's fault.
@@ -91,7 +95,35 @@ def _checked(best: _Cut, roots: set[Dotted], prefix: str) -> _Cut:
                 "or a file, which is not stored. Compute the value in the job, and pass it to the "
                 "adapter."
             )
+    if wrong:
+        _refuse_values_of_the_job(set(wrong), trial, best, roots, prefix)
     return best
+
+
+def _refuse_values_of_the_job(
+    differing: set[Variable], trial: "_Trial", cut: _Cut, roots: set[Dotted], prefix: str
+) -> None:
+    """Refuse a global that no import would give again, unless it is a cache or a clock's time."""
+    sources = cut.originals
+    if not prefix:
+        sources = sources | sources_of(_loaded_modules(sources, prefix))
+    code = ReachableCode(sources, roots | _importing(cut.imports))
+    writes = GlobalWrites(*code.statements(), in_state=(root[-1] for root in roots))
+    varying = trial.varying(cut.originals)
+    for variable in sorted(differing):
+        value = trial.values[variable]
+        names = {name for module, name in differing if trial.values[module, name] is value}
+        is_drawn = _DRAWS_AT_RANDOM & code.words_behind(*variable)
+        is_made_anew = variable in varying and not is_drawn
+        if not (
+            is_made_anew or type(value).__name__ in _GENERATORS or writes.is_cache(names, value)
+        ):
+            raise CupolaError(
+                f"The model's code uses {'.'.join(variable)}, whose value is not the one that "
+                "importing its module gives: it was set while the program ran, or drawn at random. "
+                "Only code is stored, so the model would answer differently once loaded. Pass the "
+                "value to the adapter's constructor instead."
+            )
 
 
 def _severity(differences: Mapping[Variable, str]) -> tuple[bool, int]:
@@ -139,30 +171,46 @@ def _importing(modules: Iterable[str]) -> set[Dotted]:
 
 
 class _Trial:
-    def __init__(self, modules: list[str], variables: set[Variable], prefix: str) -> None:
+    def __init__(self, modules: list[str], code: ReachableCode, prefix: str) -> None:
         self._modules = modules
-        self._live = {
-            (module, name): _digest(vars(sys.modules[prefix + module])[name])
-            for module, name in sorted(variables)
-            if name in getattr(sys.modules.get(prefix + module), "__dict__", ())
-        }
+        self.values: dict[Variable, object] = {}
+        """The live value of each variable that the code uses."""
+        bound = code.variables()
+        for module, name in sorted(bound | code.unbound_variables()):
+            namespace = getattr(sys.modules.get(prefix + module), "__dict__", {})
+            # A package also holds those of its modules that anything has imported.
+            if name in namespace and (
+                (module, name) in bound or not inspect.ismodule(namespace[name])
+            ):
+                self.values[module, name] = namespace[name]
+        self._live = {variable: _digest(value) for variable, value in self.values.items()}
 
     def differences(self, sources: Sources, imports: Iterable[str] = ()) -> dict[Variable, str]:
         """Import the sources, and return the variables that differ, each with any error."""
         if not self._live:
             return {}
+        try:
+            copies = self._digests_on_import(sources, imports)
+        except Exception as error:  # The user's code may raise anything.
+            problem = f"importing it raises {type(error).__name__}: {first_line(error)}"
+            return dict.fromkeys(self._live, _PRIVATE_PREFIX.sub("", problem))
+        return {variable: "" for variable, live in self._live.items() if copies[variable] != live}
+
+    def varying(self, sources: Sources) -> set[Variable]:
+        """Return the variables that differ from one import to the next."""
+        with suppress(Exception):  # The user's code may raise anything.
+            first, second = (self._digests_on_import(sources, ()) for _ in range(2))
+            return {variable for variable in first if first[variable] != second[variable]}
+        return set()
+
+    def _digests_on_import(self, sources: Sources, imports: Iterable[str]) -> dict[Variable, str]:
         with on_trial(sources) as private, _quietly():
-            try:
-                for module in [*self._modules, *imports]:
-                    import_module(f"{private}.{module}")
-                copies = {module: import_module(f"{private}.{module}") for module, _ in self._live}
-            except Exception as error:  # The user's code may raise anything.
-                problem = f"importing it raises {type(error).__name__}: {first_line(error)}"
-                return dict.fromkeys(self._live, _PRIVATE_PREFIX.sub("", problem))
+            for module in [*self._modules, *imports]:
+                import_module(f"{private}.{module}")
+            copies = {module: import_module(f"{private}.{module}") for module, _ in self._live}
             return {
-                (module, name): ""
-                for (module, name), live in self._live.items()
-                if _digest(vars(copies[module]).get(name, NotImplemented)) != live
+                (module, name): _digest(vars(copies[module]).get(name, NotImplemented))
+                for module, name in self._live
             }
 
 
@@ -207,19 +255,34 @@ class _Describer(Pickler):
         if not inspect.isclass(value) and not inspect.isfunction(value):
             return None
         namespace = getattr(sys.modules.get(value.__module__), "__dict__", {})
-        is_own = value.__module__.startswith("_cupola_stored_") or SourceModule.of_variables(
-            namespace
-        )
-        if not is_own or id(value) in self._seen:
+        if not _is_users(namespace) or id(value) in self._seen:
             return [value.__qualname__]
         self._seen[id(value)] = value
-        return [value.__qualname__, _data_in(vars(value)), getattr(value, "__defaults__", None)]
+        held = dict(vars(value))
+        if inspect.isfunction(value) and _is_users(value.__globals__):
+            held |= closure_of(value)
+        return [value.__qualname__, _data_in(held), getattr(value, "__defaults__", None)]
+
+
+def _is_users(namespace: Mapping[str, Any]) -> bool:
+    is_stored = namespace.get("__name__", "").startswith("_cupola_stored_")
+    return is_stored or bool(SourceModule.of_variables(namespace))
 
 
 def _data_in(attributes: Mapping[str, object]) -> dict[str, object]:
+    """Leave out methods, and any lock or connection, which would keep the rest from a digest."""
     kinds = (str, int, float, list, tuple, dict, set)
     return {
         name: value
         for name, value in attributes.items()
-        if isinstance(value, kinds) and not name.startswith("__")
+        if not name.startswith("__")
+        and (isinstance(value, kinds) or (not hasattr(type(value), "__get__") and _pickles(value)))
     }
+
+
+def _pickles(value: object) -> bool:
+    try:
+        dumps(value)
+    except Exception:  # An object may raise anything on being pickled.
+        return False
+    return True

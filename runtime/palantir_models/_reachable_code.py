@@ -50,6 +50,29 @@ class ReachableCode:
         """Return the module and name of each global that the model needs."""
         return {(".".join(s.module.name), name) for s in self._needed for name in s.binds}
 
+    def unbound_variables(self) -> set[tuple[str, str]]:
+        """Return the globals that the model may use, though no top-level statement binds them."""
+        words = {word for s in self._needed for word in s.words if not word.startswith("__")}
+        found = set()
+        for module in self._imported():
+            nodes = (node for s in module.statements for node in ast.walk(s.node))
+            declared = {
+                name for node in nodes if isinstance(node, ast.Global) for name in node.names
+            }
+            names = words & declared if module.bindings.get("*") else words
+            found |= {(".".join(module.name), n) for n in names if not module.bindings.get(n)}
+        return found
+
+    def words_behind(self, module: str, name: str) -> set[str]:
+        """Return the names and attributes in the statements that a global is computed from."""
+        statements = self._closure([(*module.split("."), name)], set())
+        return {word for statement in statements for word in statement.words}
+
+    def statements(self) -> tuple[list[Statement], list[Statement]]:
+        """Return the statements that the model needs, and all the others."""
+        every = [statement for module in self._modules.values() for statement in module.statements]
+        return [s for s in every if s in self._needed], [s for s in every if s not in self._needed]
+
     def refuse_files_beside_the_code(self) -> None:
         places = [(s.module.file, s.node.lineno) for s in self._needed if "__file__" in s.words]
         if places and any(_READS_FILES.fullmatch(word) for s in self._needed for word in s.words):

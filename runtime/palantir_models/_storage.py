@@ -68,6 +68,12 @@ def load_model(folder: Path) -> Any:
         raise
 
 
+def load_class(folder: Path) -> Any:
+    """Import a stored model's adapter class, without loading its state."""
+    manifest = read_manifest(folder)
+    return _load_class(manifest, folder, StoredCode(folder / "code", manifest.get("originals")))
+
+
 def copy_model(folder: Path, target: Path) -> None:
     """Copy a model to send it elsewhere, without the secrets that earlier releases stored in it."""
     manifest = verified_manifest(folder)

@@ -6,23 +6,25 @@ Once they differ or are gone, the stored ones are imported under a private packa
 
 import ast
 import atexit
+import os
 import pkgutil
 import shutil
 import sys
+import zipimport
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryFile
 from types import ModuleType
-from typing import TypedDict
+from typing import IO, TypedDict
 from uuid import uuid4
 from zipfile import ZipFile
 
 from cupola.core.sources import SourceIndex, SourceModule, module_name
-from cupola.core.statements import dotted_name
+from palantir_models._relocation import Relocate
 
 _PRIVATE = "_cupola_stored_"
 
@@ -30,6 +32,9 @@ Sources = dict[Path, bytes]
 """By path under a source root. Those of a private package are in a folder of its name."""
 
 _installed: dict[str, Sources] = {}
+_archives: dict[str, str] = {}
+"""The path of each installed package's archive, by the file name under which Spark gets it."""
+_until_exit = ExitStack()
 
 
 class Originals(TypedDict):
@@ -81,13 +86,10 @@ def originals_of(sources: Sources) -> Originals:
 def on_trial(sources: Sources) -> Iterator[str]:
     """Make the sources importable for a while, under the private package whose name is given."""
     private = f"{_PRIVATE}trial_{uuid4().hex}"
-    archive = _add_to_path(sources, private)
     try:
-        yield private
+        with _on_path(sources, private):
+            yield private
     finally:
-        sys.path.remove(archive)
-        sys.path_importer_cache.pop(archive, None)
-        Path(archive).unlink()
         for name in [name for name in sys.modules if name.startswith(private)]:
             del sys.modules[name]
 
@@ -117,12 +119,12 @@ def ship_stored_code() -> None:
     """Let Spark's workers import the private packages that this process has loaded."""
     spark = sys.modules.get("pyspark")
     if context := spark and spark.SparkContext._active_spark_context:
-        for archive in [entry for entry in sys.path if Path(entry).name.startswith(_PRIVATE)]:
-            if Path(archive).name not in context._python_includes:
+        for name, archive in _archives.items():
+            if name not in context._python_includes:
                 from cupola.core.executors import lasting_folder
 
                 path = list(sys.path)
-                context.addPyFile(shutil.copy(archive, lasting_folder(context)))
+                context.addPyFile(str(shutil.copyfile(archive, lasting_folder(context) / name)))
                 sys.path[:] = path
 
 
@@ -155,68 +157,47 @@ def _install(sources: Sources) -> str:
     """Make the sources importable under a package named after their contents."""
     private = _PRIVATE + _digest(sources)[:16]
     if private not in _installed:
-        atexit.register(Path(_add_to_path(sources, private)).unlink, missing_ok=True)
+        archive = _until_exit.enter_context(_on_path(sources, private))
+        atexit.register(_until_exit.close)  # Here, since a forked job drops earlier handlers.
+        _archives[f"{private}_{uuid4().hex[:8]}.zip"] = archive
         _installed[private] = sources
     return private
 
 
-def _add_to_path(sources: Sources, private: str) -> str:
+@contextmanager
+def _on_path(sources: Sources, private: str) -> Iterator[str]:
+    """Put an archive of the sources on `sys.path`, where child processes find it too."""
     packages = packages_of(sources)
     files = {folder / "__init__.py": "" for file in sources for folder in file.parents}
     for file, source in sources.items():
-        files[file] = ast.unparse(_Relocate(packages, private).visit(ast.parse(source, file)))
-    with (
-        NamedTemporaryFile(prefix=private, suffix=".zip", delete=False) as archive,
-        ZipFile(archive, "w") as zipped,
-    ):
-        for file, text in files.items():
-            zipped.writestr(f"{private}/{file.as_posix()}", text)
-    sys.path.append(archive.name)
-    return archive.name
+        files[file] = ast.unparse(Relocate(packages, private).visit(ast.parse(source, file)))
+    with _temporary_file() as (archive, path):
+        with ZipFile(archive, "w") as zipped:
+            for file, text in files.items():
+                zipped.writestr(f"{private}/{file.as_posix()}", text)
+        archive.flush()
+        sys.path.append(path)
+        try:
+            yield path
+        finally:
+            sys.path[:] = [entry for entry in sys.path if entry != path]
+            # The next archive may get the same path.
+            zipimport._zip_directory_cache.pop(path, None)  # type: ignore[attr-defined]
+            for entry in [e for e in sys.path_importer_cache if f"{e}/".startswith(f"{path}/")]:
+                del sys.path_importer_cache[entry]
 
 
-class _Relocate(ast.NodeTransformer):
-    """Points absolute imports of the stored packages at their private copies."""
+@contextmanager
+def _temporary_file() -> Iterator[tuple[IO[bytes], str]]:
+    """Open a file and give its path.
 
-    def __init__(self, packages: set[str], private: str) -> None:
-        self._packages = packages
-        self._private = private
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        if not isinstance(node.func, ast.Call) and dotted_name(node.func)[-1] == "import_module":
-            node.args = [self._relocated(argument) for argument in node.args]
-            for keyword in node.keywords:
-                keyword.value = self._relocated(keyword.value)
-        return node
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.value, ast.Attribute) and ast.unparse(node.value) == "sys.modules":
-            node.slice = self._relocated(node.slice)
-        return node
-
-    def _relocated(self, name: ast.expr) -> ast.expr:
-        """Wrap an expression that computes a module's name."""
-        if isinstance(name, ast.Starred):
-            return name
-        is_stored = f"f'{{name}}'.partition('.')[0] in {sorted(self._packages)}"
-        rename = f"lambda name: '{self._private}.' + name if {is_stored} else name"
-        return ast.Call(ast.parse(rename, mode="eval").body, [name], [])
-
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
-        if node.level == 0 and (node.module or "").partition(".")[0] in self._packages:
-            node.module = f"{self._private}.{node.module}"
-        return node
-
-    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
-        lines = []
-        for alias in node.names:
-            package = alias.name.partition(".")[0]
-            if package not in self._packages:
-                lines.append(f"import {ast.unparse(alias)}")
-                continue
-            lines.append(f"import {self._private}.{ast.unparse(alias)}")
-            if not alias.asname:
-                lines.append(f"from {self._private} import {package}")
-        return ast.parse("\n".join(lines)).body
+    Spark's workers and killed processes run no clean-up. So where /proc can reach it, the file is
+    in no folder, and ends with the process.
+    """
+    descriptors = Path(f"/proc/{os.getpid()}/fd")
+    if descriptors.is_dir():
+        with TemporaryFile() as file:
+            yield file, f"{descriptors}/{file.fileno()}"
+    else:
+        with NamedTemporaryFile(prefix=_PRIVATE, suffix=".zip") as named:
+            yield named, named.name
