@@ -113,7 +113,7 @@ def _refuse_values_of_the_job(
     for variable in sorted(differing):
         value = trial.values[variable]
         names = {name for module, name in differing if trial.values[module, name] is value}
-        is_drawn = _DRAWS_AT_RANDOM & code.words_behind(*variable)
+        is_drawn = _DRAWS_AT_RANDOM & cut.code.words_behind(*variable)
         is_made_anew = variable in varying and not is_drawn
         if not (
             is_made_anew or type(value).__name__ in _GENERATORS or writes.is_cache(names, value)
