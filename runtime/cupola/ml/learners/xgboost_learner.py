@@ -131,7 +131,9 @@ class XGBoost(Learner):
         import xgboost
 
         data = xgboost.DMatrix(np.zeros((2, width)), label=[1, 1], group=[2], nthread=1)
-        settings = params | {"validate_parameters": True, "nthread": 1, "verbosity": 1}
+        # XGBoost 3.0 refuses the base score that it would estimate from these labels.
+        settings = {"base_score": 0.5} | params
+        settings |= {"validate_parameters": True, "nthread": 1, "verbosity": 1}
         try:
             with _messages() as caught:
                 xgboost.Booster(settings, [data]).update(data, 0)
