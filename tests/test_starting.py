@@ -42,13 +42,12 @@ def test_no_file_is_overwritten(tmp_path):
 
 
 class Outside:
-    """An environment of its own, with no sight of the checkout."""
+    """A folder with no sight of the checkout, and the environment whose programs run there."""
 
-    def __init__(self, folder):
-        venv.create(folder / "venv", with_pip=True)
+    def __init__(self, folder, environment):
         self.folder = folder
         self._env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-        self._env["PATH"] = f"{folder}/venv/bin:{os.environ['PATH']}"
+        self._env["PATH"] = f"{environment}/bin:{os.environ['PATH']}"
 
     def run(self, command, cwd="."):
         done = subprocess.run(
@@ -61,18 +60,6 @@ class Outside:
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
-
-    def install(self, source):
-        """With the dependencies that the package declares, at the pinned versions."""
-        self.run("pip uninstall -qy cupola")
-        self.run(f"pip install -q --constraint '{ROOT}/requirements.txt' '{source}' pytest")
-        home = self.run("python -c 'import cupola; print(cupola.__file__)'")
-        assert home.startswith(str(self.folder))
-
-
-@pytest.fixture(scope="module")
-def outside(tmp_path_factory):
-    return Outside(tmp_path_factory.mktemp("outside"))
 
 
 def customers(count, seed):
@@ -91,10 +78,9 @@ def customers(count, seed):
 
 
 @pytest.mark.slow
-def test_the_readme_from_a_wheel_and_a_semicolon_csv(outside):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", outside.folder]
-    subprocess.run(build, cwd=ROOT, check=True)
-    outside.install(next(outside.folder.glob("*.whl")))
+def test_the_readme_as_written(tmp_path):
+    """The short suite runs this on what `pip install .` gives."""
+    outside = Outside(tmp_path, sys.prefix)
     guide = (ROOT / "README.md").read_text().partition("## Your own")[2].partition("\n## ")[0]
     (_, start), (_, imports), (_, settings), (_, rest) = re.findall(
         r"```(\w+)\n(.*?)```", guide, re.S
@@ -116,8 +102,15 @@ def test_the_readme_from_a_wheel_and_a_semicolon_csv(outside):
 
 
 @pytest.mark.slow
-def test_a_new_repository_from_a_git_url(outside):
-    outside.install(f"git+{ROOT.as_uri()}")
+def test_a_new_repository_from_a_git_url_with_no_extras(tmp_path):
+    venv.create(tmp_path / "venv", with_pip=True)
+    outside = Outside(tmp_path, tmp_path / "venv")
+    source, pins = f"git+{ROOT.as_uri()}", ROOT / "requirements.txt"
+    outside.run(f"pip install -q --no-compile --constraint '{pins}' '{source}' pytest")
+    assert "nvidia" not in outside.run("pip freeze")
+    assert outside.run("python -c 'import cupola; print(cupola.__file__)'").startswith(
+        str(tmp_path)
+    )
     outside.run("cupola new shop")
     jobs = json.loads(outside.run("cupola build --json", "shop"))["jobs"]
     assert [job["status"] for job in jobs] == ["built"] * 4
