@@ -1,11 +1,16 @@
 """`train`, `tune`, `evaluate`, `compare` and `promote` give one figure for one model."""
 
+import re
+from contextlib import nullcontext
+
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from cupola.cli import app
 from sklearn import metrics as sk
+from typer.testing import CliRunner
 
 from cupola import BoosterModelAdapter, CupolaError, compare, evaluate, train, tune
 
@@ -52,6 +57,7 @@ def search(label, space, **options):
         (XGB, "y", {}, "rmse"),
         (LGB, "y", {}, "rmse"),
         (LGB, "y", {"objective": "huber"}, "mae"),
+        (LGB, "y", {"linear_tree": True}, "rmse"),
         (LGB, "y", {"boosting": "rf", "bagging_fraction": 0.6}, "rmse"),
         (XGB, "y", {"objective": "reg:quantileerror", "quantile_alpha": 0.9}, "pinball"),
         (XGB, "y", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}, "pinball"),
@@ -147,9 +153,35 @@ def test_counts_are_tuned_by_one_deviance_for_both_learners():
     assert result.best_params["learning_rate"] == 0.3
 
 
+@pytest.mark.parametrize(("task", "resumes"), [("regression", True), ("count", False)])
+def test_an_older_journal_resumes_only_if_its_scores_mean_the_same(tmp_path, task, resumes):
+    journal, space = tmp_path / "journal", {"max_depth": [1]}
+    first = search("count", space, task=task, storage=journal)
+    assert search("count", space, task=task, storage=journal).best_score == first.best_score
+    older, removed = re.subn(r', ?"definition of its metric": ?"2"', "", journal.read_text())
+    assert removed
+    journal.write_text(older)
+    with nullcontext() if resumes else pytest.raises(CupolaError, match="definition of its metric"):
+        assert search("count", space, task=task, storage=journal).best_score == first.best_score
+
+
+def test_a_search_takes_its_metric_from_the_params_and_says_what_was_measured():
+    result = search("event", {"max_depth": [2]}, params={"eval_metric": "aucpr"}, refit=True)
+    unrefitted = fit("event", params={"max_depth": 2})
+    assert result.best_score == pytest.approx(evaluate(HELD_OUT, unrefitted)["average_precision"])
+    assert "best_aucpr is the winning trial's, on held-out rows" in result.record.notes[-1]
+
+
+@pytest.mark.parametrize("learner", [XGB, LGB])
+def test_a_table_with_fewer_rows_than_folds_is_judged_on_those_that_it_has(learner):
+    rows = pd.DataFrame({"a": range(4), "y": [0.5, 0.5, 0.5, 0.5]})
+    result = tune(rows, "y", {"max_depth": [1]}, learner=learner, rounds=1, verbose=False)
+    assert result.best_score == pytest.approx(0)
+
+
 def test_cox_models_are_tuned_by_their_partial_likelihood():
-    params = {"objective": "survival:cox", "max_depth": 2}
-    result = search("time", {"eta": [1e-4, 0.3]}, params=params)
+    params = {"objective": "survival:cox"}
+    result = search("time", {"eta": [1e-4, 0.3], "max_depth": 2, **params})
     booster = result.adapter.booster.copy()
     own = booster.eval(xgboost.DMatrix(HELD_OUT[FEATURES], HELD_OUT["time"]))
     assert (result.metric, result.best_params["eta"]) == ("cox", 0.3)
@@ -225,3 +257,17 @@ def test_models_with_classes_in_either_order_are_compared_on_one_class(asked, po
     )
     with pytest.raises(CupolaError, match="same labels"):
         compare(HELD_OUT, models[0], fit("event"))
+
+
+def test_promote_takes_the_tables_names_and_a_positive_class(workspace, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUPOLA_WORKSPACE", str(workspace.path))
+    monkeypatch.chdir(tmp_path)
+    workspace.put("/rows", HELD_OUT)
+    model = fit("event")
+    workspace.put("/model", model)
+    workspace.put("/model", model.with_threshold(0.05))
+    CliRunner().invoke(app, ["promote", "/model@1"])
+    line = ["promote", "/model@2", "--if-better", "recall_score", "--on", "/rows"]
+    refused = CliRunner().invoke(app, [*line, "--positive", "0"])
+    assert (refused.exit_code, "positive class 0" in " ".join(refused.output.split())) == (3, True)
+    assert CliRunner().invoke(app, line).exit_code == 0

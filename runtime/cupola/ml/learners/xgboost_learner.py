@@ -95,7 +95,13 @@ class XGBoost(Learner):
 
     def metric_names(self, params: Params) -> list[str]:
         """XGBoost stops by the last of several."""
-        return [str(name) for name in reversed(as_names(params.get(self.metric_key)))]
+        names = params.get(self.metric_key, [])
+        if not isinstance(names, str | list | tuple):
+            raise CupolaError(
+                f"eval_metric is a name or a list of names; got a {type(names).__name__}. "
+                "Pass a function as metric=."
+            )
+        return [str(name) for name in reversed(as_names(names))]
 
     def with_metrics(self, params: Params, names: list[str]) -> Params:
         others = {name: value for name, value in params.items() if name != self.metric_key}

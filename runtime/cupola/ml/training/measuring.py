@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cupola.core.errors import CupolaError
 from cupola.ml.learners.base import Checkpoint, Growth, Part, Peers, Rows
 from cupola.ml.metrics import Metric, sums_for
 from cupola.ml.metrics.histograms import MAX_BINS_EACH
@@ -78,12 +79,21 @@ class Measurer:
             figures = {curve_name(part, metric): (metric, sums) for metric in of_table}
         for metric in metrics:
             if metric.function:
-                # A function has no sums to add up, so every worker shows it all the rows.
-                parts = filter(None, self.peers.gather(scored and (scored.label, scored.predicted)))
-                label, predicted = (
-                    np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
+                own = metric.sums_behind(
+                    self._call(metric, scored), 0.0 if self.peers.rank else 1.0
                 )
-                value = metric.function(label, predicted[0] if len(predicted) == 1 else predicted.T)
-                own = metric.sums_behind(float(value), 0.0 if self.peers.rank else 1.0)
                 figures[curve_name(part, metric)] = replace(metric, function=None), own
         return figures
+
+    def _call(self, metric: Metric, own: Scored | None) -> float:
+        """Show a user's function all the workers' rows, since it has no sums to add up."""
+        assert metric.function
+        parts = filter(None, self.peers.gather(own and (own.label, own.predicted)))
+        label, predicted = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        value = metric.function(label, predicted[0] if len(predicted) == 1 else predicted.T)
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise CupolaError(
+                f"The metric {metric.name} returned a {type(value).__name__}. Return one number."
+            ) from None

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class WholeTable:
             binned = idle.pop() if idle else None
         binned = binned or [learner.bin(table, recipe.params, site) for table in tables]
         growths = [learner.start(data, recipe.params, site) for data in binned]
-        growth = growths[0] if len(growths) == 1 else _Folds(growths, tables)
+        growth = growths[0] if len(growths) == 1 else _Folds.of(growths, tables)
         history = boost(recipe, growth, _pooled(tables), Alone(on_round), watch)
         idle.append(binned)
         return (Later(growth.booster, 1, site.threads) if len(growths) == 1 else None), history
@@ -85,7 +85,16 @@ class _Folds:
     """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
 
     growths: list[Growth]
-    tables: list[Table]
+    masses: list[float]
+    """Of each fold's validation rows, which are the only ones measured."""
+
+    @classmethod
+    def of(cls, growths: list[Growth], tables: list[Table]) -> Self:
+        """Leave out the folds that a tiny table leaves with no rows to validate on."""
+        used = [
+            (g, t.validation.mass) for g, t in zip(growths, tables, strict=True) if t.validation
+        ]
+        return cls([growth for growth, _ in used], [mass for _, mass in used])
 
     def grow(self) -> None:
         for growth in self.growths:
@@ -93,8 +102,7 @@ class _Folds:
 
     def library_figures(self, part: Part) -> list[float]:
         each = [growth.library_figures(part) for growth in self.growths]
-        masses = [getattr(table, part).mass for table in self.tables]
-        return list(np.average(each, axis=0, weights=masses))
+        return list(np.average(each, axis=0, weights=self.masses))
 
     def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
         each = [growth.checkpoint(parts) for growth in self.growths]

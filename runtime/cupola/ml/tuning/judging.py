@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from cupola.core.errors import CupolaError, listed
 from cupola.ml.metrics import Direction, Metric, Target, direction_for, find_metric, library_metric
 from cupola.ml.training.problem import Problem
@@ -67,7 +69,8 @@ def values_in(space: Any, name: str) -> list[Any]:
     values = space.get(name, ()) if isinstance(space, Mapping) else ()
     if hasattr(values, "low"):
         return [values.low, values.high]
-    return list(getattr(values, "choices", values))
+    values = getattr(values, "choices", values)
+    return list(values) if isinstance(values, list | tuple | range | np.ndarray) else [values]
 
 
 def constants_in(space: Any) -> dict[str, Any]:
