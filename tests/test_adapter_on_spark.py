@@ -78,7 +78,7 @@ def test_dense_and_sparse_vectors_score_the_same(spark_session, adapter):
     vectors = [Vectors.dense([0, 1.5, 0]), Vectors.sparse(3, {1: 1.5}), Vectors.sparse(3, {})]
     frame = spark_session.createDataFrame(list(enumerate(vectors)), ["id", "features"])
     expected = adapter.predict(pd.DataFrame({"a": 0, "b": [1.5, 1.5, 0], "c": 0}))
-    assert_frame_equal(through_udf(adapter, frame, "features"), expected)
+    assert_frame_equal(through_udf(adapter, frame, frame), expected)
     assert_frame_equal(adapter.predict(pd.DataFrame({"features": vectors})), expected)
     with pytest.raises(CupolaError, match="has a vector of 2"):
         adapter.predict(pd.DataFrame({"features": [Vectors.dense([1, 2])]}))

@@ -121,9 +121,7 @@ def test_a_query_is_never_cut_across_workers(spark_session, learner):
 def test_any_placement_of_rows_trains(spark_session, learner):
     lone = fit(ROWS.assign(flag=ROWS["id"] == 0), "y", validation="flag", learner=learner, rounds=2)
     error = abs(predicted(lone, ROWS)[0] - ROWS["y"][0])
-    assert next(iter(lone.training.last_metrics.values())) == pytest.approx(
-        error ** (1 + (learner == "lightgbm")), abs=1e-5
-    )
+    assert next(iter(lone.training.last_metrics.values())) == pytest.approx(error, abs=1e-5)
     tiny = fit(spark_session.createDataFrame(ROWS[:3]), "y", workers=4, learner=learner, rounds=2)
     assert "too few rows differ" in tiny.training.notes[0]
 

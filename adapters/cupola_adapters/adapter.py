@@ -130,7 +130,7 @@ class BoosterModelAdapter(ModelAdapter):
 
     @property
     def positive(self) -> Any:
-        """Of two classes, the one that `threshold` and the metrics refer to; otherwise None."""
+        """Of two classes, the second, to which `threshold` refers; otherwise None."""
         classes = self.scorer.spec.classes
         return classes[1] if len(classes) == 2 else None
 

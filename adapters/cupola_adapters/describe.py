@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -98,7 +99,10 @@ def _is_assembly(
     elif not is_stated:
         return False
     columns = fit.slots.names if fit.slots else names
-    is_equal = None if fit.frame is None else holds_columns(fit.frame, vector, columns)
+    is_equal = None
+    if fit.frame is not None:
+        with suppress(Exception):  # Its session or its files may be gone by now.
+            is_equal = holds_columns(fit.frame, vector, columns)
     if is_equal is None:
         return is_stated and not (fit.slots and any(fit.slots.labels))
     return is_equal

@@ -49,9 +49,6 @@ class FeatureEncoder:
         self._spec, self._times = spec, set(spec.times)
         self._categories = {name: pa.array(values) for name, values in spec.categories.items()}
 
-    def columns_read(self, available: Collection[str]) -> list[str]:
-        return resolve_columns(self._spec, TableSchema.of_names(available))
-
     def encode_arrow(self, columns: Mapping[str, Column]) -> Encoded:
         """Encode the columns that `resolve_columns` chose, given without any others."""
         return self._encode(columns, columns.__getitem__)

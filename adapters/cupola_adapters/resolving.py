@@ -1,6 +1,7 @@
 """Finding a model's input in a table, and checking it against what the model was trained on."""
 
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
@@ -17,6 +18,11 @@ _USE_THE_FITTED_STAGES = (
 def resolve_columns(spec: ModelSpec, table: TableSchema) -> list[str]:
     """Return the columns that scoring reads, or refuse a table that would be scored wrongly."""
     vector = resolve_vector(spec.features, spec.training_input, table)
+    if vector and not spec.vector and (converted := _converted_features(spec)):
+        raise CupolaError(
+            f"The model needs {listed(converted)} as columns, since it turns their values into "
+            f"numbers itself, and the input has only the vector {vector!r}. Pass the columns."
+        )
     if spec.offset and spec.offset not in table.columns:
         raise _absent("its offset column", [spec.offset], table.columns.keys() - {*spec.features})
     features = [vector] if vector else spec.features
@@ -64,6 +70,17 @@ def vector_among(
     if trained.by_name and vectors.COLUMN in columns and set(features).isdisjoint(columns):
         return vectors.COLUMN
     return None
+
+
+def _converted_features(spec: ModelSpec) -> list[str]:
+    """Return the features for which a vector's number might be taken for what it is not."""
+    if spec.training_input.slot_names:
+        return [*spec.categories, *spec.times]
+    return [
+        name
+        for name, values in spec.categories.items()
+        if values and isinstance(values[0], Number) and values != tuple(range(len(values)))
+    ]
 
 
 def _vector_problem(

@@ -32,8 +32,6 @@ def watch_fits(xgboost_spark_core: ModuleType) -> None:
     """Make each fit note its vector's slots on the booster. No rows are read for that."""
     estimator = xgboost_spark_core._SparkXGBEstimator
     plain_fit = estimator._fit
-    if getattr(plain_fit, "is_watched", False):
-        return
 
     @wraps(plain_fit)
     def fit(self: Any, dataset: DataFrame) -> Any:
@@ -45,7 +43,6 @@ def watch_fits(xgboost_spark_core: ModuleType) -> None:
             _TRAINING_FRAMES[booster] = dataset
         return fitted
 
-    fit.is_watched = True  # type: ignore[attr-defined]
     estimator._fit = fit
 
 

@@ -66,6 +66,8 @@ class ScoringUdf:
         spec, score = self._spec, self._score_function()
         special = {*spec.categories, *spec.times, *spec.training_input.labels, spec.offset}
         plain = [name for name in spec.features if name not in special]
+        if not (spec.training_input.labels or spec.training_input.time_kinds):
+            check = None  # The names were all that there was to check.
         if not _HAS_ARROW_UDFS or not plain:
             return self._of_struct(names, check)
 

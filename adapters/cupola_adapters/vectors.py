@@ -101,11 +101,8 @@ def unpack(name: str, column: Any, width: int, absent: float = 0.0) -> list[Floa
     """Return one array per slot, with `absent` for an entry that a sparse vector leaves out."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    slots = np.zeros((width, len(column)))
-    if absent:
-        slots.fill(absent)
     if not len(column):
-        return list(slots)
+        return list(np.zeros((width, 0)))
     kind = getattr(column, "type", pa.null())
     if not is_vector(kind) or column.null_count:
         raise CupolaError(f"Column {name!r} must hold a vector in every row. Assemble it first.")
@@ -123,10 +120,13 @@ def unpack(name: str, column: Any, width: int, absent: float = 0.0) -> list[Floa
             f"The model has {width} features, and column {name!r} has a vector of "
             f"{sizes[sizes != width][0]}. Assemble the columns that it was trained on."
         )
+    entries = values.flatten().cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if not is_sparse.any():
+        return list(entries.reshape(-1, width).T)
     rows = np.arange(len(column)).repeat(lengths)
-    positions = np.arange(len(rows)) - (lengths.cumsum() - lengths).repeat(lengths)
-    if is_sparse.any():
-        indices = column.field("indices").filter(is_sparse).flatten()
-        positions[is_sparse[rows]] = indices.cast(pa.int32()).to_numpy()
-    slots[positions, rows] = values.flatten().to_numpy(zero_copy_only=False)
-    return list(slots)
+    indices = column.field("indices").filter(is_sparse).flatten().cast(pa.int32()).to_numpy()
+    slots = np.full((len(column), width), absent)
+    is_entry_sparse = is_sparse[rows]
+    slots[~is_sparse] = entries[~is_entry_sparse].reshape(-1, width)
+    slots[rows[is_entry_sparse], indices] = entries[is_entry_sparse]
+    return list(slots.T)

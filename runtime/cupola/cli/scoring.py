@@ -158,6 +158,8 @@ def _wanted_by(adapter: Any) -> dict[str, Literal["numbers", "dates", "text"]]:
     is_plain = type(adapter).predict is BoosterModelAdapter.predict
     wanted: dict[str, Literal["numbers", "dates", "text"]] = {}
     for name in spec.inputs:
+        if name == spec.vector:
+            continue
         example = next(iter(spec.categories.get(name, (0,))), "")
         if isinstance(example, str):
             wanted[name] = "text"

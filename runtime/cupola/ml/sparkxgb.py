@@ -23,11 +23,9 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         if not is_xgboost or isinstance(params, list | tuple):  # A list comes back one at a time.
             return plain_fit(estimator, dataset, params)
 
-        import xgboost.spark.core
+        # Once this is imported, a fit notes its vector and its settings on the booster.
+        import cupola_adapters  # noqa: F401
 
-        from cupola_adapters.spark_fits import watch_fits
-
-        watch_fits(xgboost.spark.core)
         settings = {param.name: v for param, v in estimator.extractParamMap(params).items()}
         on_gpu = str(settings["device"]).startswith(("gpu", "cuda"))
         check_fit(spark, settings["num_workers"], on_gpu)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cupola.ml.evaluation.passes import add_up
+from cupola.ml.task_errors import plain_task_errors
 from cupola.ml.training.sources import Source
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, to_numbers
@@ -16,7 +17,8 @@ from cupola_adapters.spark_fits import holds_columns
 def is_assembly(source: Source, vector: str, names: Sequence[str]) -> bool:
     """Compare every row, since a stage may keep the slots' names and change a few values."""
     if source.rows is None:
-        return bool(holds_columns(source.table, vector, names))
+        with plain_task_errors():
+            return bool(holds_columns(source.table, vector, names))
     columns = source.table_schema.columns
     if not source.rows or vectors.is_recoded(columns[vector], columns):
         return False

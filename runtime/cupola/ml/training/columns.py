@@ -45,7 +45,7 @@ class Columns:
         return [
             *self.notes,
             f"Left out {listed(self.beside_vector)}: only the vector {self.vector!r} is read. To "
-            "use them too, assemble them into it, or give its values as columns of their own.",
+            "use a column that it was not made from, assemble it into the vector.",
         ]
 
     @cached_property
@@ -155,7 +155,7 @@ def _as_held_by(source: Source, columns: Columns) -> Columns:
         vector = resolve_vector(columns.features, columns.training_input, source.table_schema)
     except CupolaError as error:
         raise CupolaError(f"{source.what} does not suit the model. {error}") from None
-    if vector and columns.categorical:  # Their codes are not what a vector holds.
+    if vector and (columns.categorical or columns.training_input.time_kinds):  # Not plain numbers.
         source.require("training", columns.features)
         vector = None
     return replace(columns, vector=vector)
