@@ -11,6 +11,7 @@ import pandas as pd
 
 from cupola.core.errors import CupolaError
 from cupola.tracking.saving import save_mlflow_model
+from cupola.tracking.signature import takes_vector
 from cupola_adapters import BoosterModelAdapter
 from palantir_models import ModelAdapter
 from palantir_models._storage import read_manifest
@@ -56,9 +57,10 @@ def _sample(adapter: BoosterModelAdapter) -> pd.DataFrame:
         columns[name] = [*values, 0.0 if name == spec.offset else None]
         if name in spec.times:
             days = pd.Series(columns[name], dtype=float)
-            columns[name] = pd.to_datetime(days, unit="D").dt.round("s")
+            is_zoned = spec.training_input.time_kinds.get(name) == "zoned"
+            columns[name] = pd.to_datetime(days, unit="D", utc=is_zoned).dt.round("s")
     rows = pd.DataFrame(columns)
-    if spec.vector not in spec.inputs:
+    if not spec.vector or not takes_vector(spec):
         return rows
     vectors = rows[list(spec.features)].fillna(0).to_numpy().tolist()
     return rows.filter([spec.offset]).assign(**{spec.vector: vectors})

@@ -1,14 +1,18 @@
 """An adapter behind MLflow's `predict`, which also takes what JSON and CSV make of its input."""
 
 import json
+import sys
+import time
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cupola.core.errors import CupolaError
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.spec import ModelSpec
 from palantir_models import ModelAdapter, Pandas, Parameter, Spark
@@ -96,6 +100,8 @@ Parser = Callable[[pd.Series], pd.Series]
 
 def _booster_parsers(spec: ModelSpec) -> dict[str, Parser | None]:
     parsers: dict[str, Parser | None] = dict.fromkeys(spec.times, _parser(datetime))
+    zoned = [name for name, kind in spec.training_input.time_kinds.items() if kind == "zoned"]
+    parsers |= dict.fromkeys(zoned, _instants)
     for name, values in spec.categories.items():
         parsers[name] = _parser(type(values[0])) if values else None
     if spec.vector:
@@ -120,6 +126,26 @@ def _from_text(parse: Parser) -> Parser:
         return parse(values) if is_null or pd.api.types.infer_dtype(values) == "string" else values
 
     return parse_if_text
+
+
+def _instants(values: pd.Series) -> pd.Series:
+    """Restore timestamps that had a zone in training. Text that names none is in UTC.
+
+    `spark_udf` hands timestamps over on the clock of the Spark session, without their zone.
+    """
+    spark = sys.modules.get("pyspark")
+    task = spark.TaskContext.get() if spark else None
+    if not task or not pd.api.types.is_datetime64_dtype(values):
+        return _from_text(partial(pd.to_datetime, utc=True, format="ISO8601"))(values)
+    zone = task.getLocalProperty("spark.sql.session.timeZone")  # Absent if it is the machine's.
+    if zone or not (time.timezone or time.daylight):
+        instants = values.dt.tz_localize(zone or "UTC", ambiguous="NaT", nonexistent="NaT")
+        if instants.count() == values.count():
+            return instants
+    raise CupolaError(
+        f"spark_udf gave column {values.name!r} in local time, which does not tell the instant. "
+        'Set spark.sql.session.timeZone to "UTC" while you score.'
+    )
 
 
 def _timestamps(text: pd.Series) -> pd.Series:

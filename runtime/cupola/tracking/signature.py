@@ -20,6 +20,7 @@ from cupola.tracking.served import declared_columns, main_input
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.outputs import Outputs
 from cupola_adapters.spec import ModelSpec
+from cupola_adapters.vectors import feature_names
 from palantir_models import ModelAdapter, Parameter
 from palantir_models._api import ApiType
 
@@ -67,11 +68,17 @@ def _schema(types: Mapping[str, Any]) -> Schema | None:
     return Schema([ColSpec(type_, name) for name, type_ in types.items()]) if types else None
 
 
+def takes_vector(spec: ModelSpec) -> bool:
+    """Tell whether to ask for a vector: only it serves, or its slots have no names of their own."""
+    numbered = feature_names(str(spec.vector), None, len(spec.features))
+    return spec.vector in spec.inputs or spec.features == numbered
+
+
 def _booster_inputs(spec: ModelSpec) -> dict[str, Any]:
+    if spec.vector and takes_vector(spec):
+        offset = {spec.offset: DataType.double} if spec.offset else {}
+        return {spec.vector: Array(AnyType()), **offset}  # As doubles, MLflow refuses [1, 2].
     types: dict[str, Any] = dict.fromkeys(spec.inputs, DataType.double)
-    if spec.vector in types:
-        types[spec.vector] = Array(AnyType())  # MLflow would refuse [1, 2] as an array of doubles.
-        return types
     types |= dict.fromkeys(spec.times, DataType.string)
     return types | {name: _category_type(values) for name, values in spec.categories.items()}
 
