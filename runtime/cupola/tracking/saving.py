@@ -23,16 +23,14 @@ from cupola.tracking.requirements import adapter_requirements, booster_requireme
 from cupola.tracking.signature import signature_of
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.spec import ModelSpec
-from palantir_models._storage import _load_class, copy_model, read_manifest
-from palantir_models._stored_code import StoredCode
+from palantir_models._storage import copy_model, load_class, read_manifest
 
 
 def save_mlflow_model(stored: Path, target: Path) -> None:
     """Convert the folder that `save_to` wrote. The adapter's state is not loaded."""
     with TemporaryDirectory() as scratch:
         copy_model(stored, data := Path(scratch, "model"))
-        manifest = read_manifest(stored)
-        kind = _load_class(manifest, stored, StoredCode(stored / "code", manifest.get("originals")))
+        kind = load_class(stored)
         spec, spec_file = None, data / "state/spec.json"
         if issubclass(kind, BoosterModelAdapter) and spec_file.is_file():
             spec = ModelSpec.from_json(spec_file.read_bytes())

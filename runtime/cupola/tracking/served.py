@@ -29,7 +29,7 @@ class ServedModel:
         """A dict gives several inputs by name. One output comes back bare; several as a dict."""
         adapter, kinds = self._adapter, self._adapter.api()[0]
         by_name = isinstance(model_input, dict) and model_input.keys() <= kinds.keys()
-        given = model_input if by_name else {main_input(kinds): model_input}
+        given = model_input if by_name else {_main_input(kinds): model_input}
         inputs = {
             name: self._restored(value, kinds.get(name))
             for name, value in {**given, **(params or {})}.items()
@@ -54,7 +54,7 @@ class ServedModel:
         rows = _as_frame(value)
         if not isinstance(rows, pd.DataFrame):
             return rows
-        parsers = {name: _parser(type_) for name, type_ in declared_columns(kind).items()}
+        parsers = {name: _parser(type_) for name, type_ in kind.column_types.items()}
         if isinstance(self._adapter, BoosterModelAdapter):
             parsers |= _booster_parsers(self._adapter.scorer.spec)
         rows = rows.copy(deep=False)
@@ -68,14 +68,9 @@ def load(folder: str, use_kernel: bool) -> ServedModel:
     return ServedModel(ModelAdapter.load_from(folder), use_kernel)
 
 
-def main_input(kinds: dict[str, ApiType]) -> str:
+def _main_input(kinds: dict[str, ApiType]) -> str:
     """Return the name of the input that a bare table is given as."""
     return min(kinds, key=lambda name: isinstance(kinds[name], Parameter))
-
-
-def declared_columns(table: ApiType) -> dict[str, Any]:
-    columns = getattr(table, "columns", None) or ()
-    return dict((column, Any) if isinstance(column, str) else column for column in columns)
 
 
 def _as_frame(value: Any) -> Any:

@@ -16,7 +16,6 @@ from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
-from cupola.tracking.served import declared_columns, main_input
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.outputs import Outputs
 from cupola_adapters.spec import ModelSpec
@@ -47,12 +46,12 @@ def signature_of(kind: type[ModelAdapter], spec: ModelSpec | None) -> ModelSigna
     tables = [each for each in inputs.values() if not isinstance(each, Parameter)]
     input_types, output_types = {}, {}
     if len(tables) == 1:
-        declared = declared_columns(inputs[main_input(inputs)])
+        declared = getattr(tables[0], "column_types", {})
         input_types = {name: _INPUT_TYPES.get(type_, AnyType()) for name, type_ in declared.items()}
         input_types = input_types or (_booster_inputs(spec) if spec else {})
     if spec and kind.predict is BoosterModelAdapter.predict:
         output_types = {field.name: _booster_output(field.type) for field in Outputs(spec).schema}
-    elif len(outputs) == 1 and (declared := declared_columns(*outputs.values())):
+    elif len(outputs) == 1 and (declared := getattr(outputs[min(outputs)], "column_types", {})):
         output_types = {name: _output_type(type_) for name, type_ in declared.items()}
     else:
         output_types = {name: _output_type(getattr(o, "type", Any)) for name, o in outputs.items()}
