@@ -177,8 +177,29 @@ def test_a_model_of_a_vector_takes_lists(tmp_path):
     assert types_in(model.metadata.get_input_schema()) == {"features": "array"}
     for body in (json_body(rows), json_body(rows, "instances"), csv_body(rows)):
         assert_same(request(model, *body), adapter.predict(rows))
+    fields = {
+        "type": [0, 1],
+        "size": [2, np.nan],
+        "indices": [[0], None],
+        "values": [[6.0], [1, 2.0]],
+    }
+    same = pd.DataFrame({"features": [[6, 0], [1, 2]]})
+    assert_same(model.predict(pd.DataFrame(fields)), adapter.predict(same))  # As from spark_udf.
     sample, scores = (tmp_path / f"model/sample_{name}.json" for name in ("input", "predictions"))
     assert_same(model.predict(json.loads(sample.read_text())), pd.read_json(scores))
+
+
+def test_categories_that_a_float_cannot_hold_keep_their_digits(tmp_path):
+    codes = pd.array([2**60 + 1, 2**60 + 2, None] * 20, "Int64")
+    rows = pd.DataFrame({"code": pd.Categorical(codes), "x": 1.0, "y": [1.5, 5.5, 9.5] * 20})
+    adapter = train(rows, "y", features=["code", "x"], rounds=5, verbose=False)
+    export_model(adapter, tmp_path / "model")
+    model, expected = mlflow.pyfunc.load_model(str(tmp_path / "model")), adapter.predict(rows)
+    assert expected["prediction"].nunique() == 3
+    assert_same(model.predict(rows), expected)
+    assert_same(request(model, *csv_body(rows.assign(code=codes))), expected)
+    with pytest.raises(CupolaError, match="Pass them as text"):
+        model.predict(rows.assign(code=codes.astype(float)))
 
 
 def own_adapter():

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -13,10 +13,13 @@ import numpy as np
 import pandas as pd
 
 from cupola.core.errors import CupolaError
-from cupola_adapters import BoosterModelAdapter
+from cupola_adapters import BoosterModelAdapter, vectors
 from cupola_adapters.spec import ModelSpec
 from palantir_models import ModelAdapter, Pandas, Parameter, Spark
 from palantir_models._api import ApiType
+
+_MAX_EXACT_INTEGER = 2**53
+_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 class ServedModel:
@@ -56,7 +59,10 @@ class ServedModel:
             return rows
         parsers = {name: _parser(type_) for name, type_ in kind.column_types.items()}
         if isinstance(self._adapter, BoosterModelAdapter):
-            parsers |= _booster_parsers(self._adapter.scorer.spec)
+            parsers |= _booster_parsers(spec := self._adapter.scorer.spec)
+            if list(rows) == _VECTOR_FIELDS:  # spark_udf takes a lone vector for a struct.
+                fields = rows.astype(object).where(rows.notna(), None).to_dict("records")
+                rows = pd.DataFrame({spec.vector or vectors.COLUMN: fields}, rows.index)
         rows = rows.copy(deep=False)
         for name, parse in parsers.items():
             if parse and name in rows and isinstance(rows[name], pd.Series):
@@ -66,6 +72,11 @@ class ServedModel:
 
 def load(folder: str, use_kernel: bool) -> ServedModel:
     return ServedModel(ModelAdapter.load_from(folder), use_kernel)
+
+
+def has_long_integers(categories: Sequence[Any]) -> bool:
+    """Tell whether these are integers that a float cannot hold."""
+    return any(type(value) is int and abs(value) >= _MAX_EXACT_INTEGER for value in categories)
 
 
 def _main_input(kinds: dict[str, ApiType]) -> str:
@@ -98,7 +109,10 @@ def _booster_parsers(spec: ModelSpec) -> dict[str, Parser | None]:
     zoned = [name for name, kind in spec.training_input.time_kinds.items() if kind == "zoned"]
     parsers |= dict.fromkeys(zoned, _instants)
     for name, values in spec.categories.items():
-        parsers[name] = _parser(type(values[0])) if values else None
+        if has_long_integers(values):
+            parsers[name] = _long_integers
+        elif values:
+            parsers[name] = _parser(type(values[0]))
     if spec.vector:
         parsers[spec.vector] = _from_text(lambda text: text.map(json.loads, na_action="ignore"))
     return parsers
@@ -121,6 +135,18 @@ def _from_text(parse: Parser) -> Parser:
         return parse(values) if is_null or pd.api.types.infer_dtype(values) == "string" else values
 
     return parse_if_text
+
+
+def _long_integers(values: pd.Series) -> pd.Series:
+    """Read integers or text. MLflow makes floats of integers that have nulls among them."""
+    given = values.astype(object)
+    if any(isinstance(value, float) and abs(value) >= _MAX_EXACT_INTEGER for value in given):
+        raise CupolaError(
+            f"Column {values.name!r} arrived as floats, which lose digits of its categories. "
+            "Pass them as text."
+        )
+    parsed = [int(v) if isinstance(v, str) else None if pd.isna(v) else v for v in given]
+    return pd.Series(parsed, values.index, object)
 
 
 def _instants(values: pd.Series) -> pd.Series:

@@ -16,6 +16,7 @@ from mlflow import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
+from cupola.tracking.served import has_long_integers
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.outputs import Outputs
 from cupola_adapters.spec import ModelSpec
@@ -23,7 +24,6 @@ from cupola_adapters.vectors import feature_names
 from palantir_models import ModelAdapter, Parameter
 from palantir_models._api import ApiType
 
-_MAX_EXACT_INTEGER = 2**53
 _INPUT_TYPES = {float: DataType.double} | dict.fromkeys(
     [str, date, datetime, Decimal], DataType.string
 )
@@ -84,8 +84,8 @@ def _booster_inputs(spec: ModelSpec) -> dict[str, Any]:
 
 def _category_type(values: Sequence[Any]) -> Any:
     kind = type(values[0]) if values else Any
-    if kind is int and max(map(abs, values)) < _MAX_EXACT_INTEGER:
-        return DataType.double
+    if kind is int:
+        return DataType.string if has_long_integers(values) else DataType.double
     return _INPUT_TYPES.get(kind, AnyType())
 
 
