@@ -60,6 +60,7 @@ def since(*version):
     return pytest.mark.skipif(version > XGBOOST, reason="needs a newer XGBoost")
 
 
+@pytest.mark.filterwarnings("ignore:Cannot compute class probabilities")
 @pytest.mark.parametrize(
     ("model", "label"),
     [
@@ -211,6 +212,13 @@ def test_linear_trees_cannot_be_explained():
         BoosterModelAdapter(lgb(linear_tree=True).fit(X, Y)).explain(X)
 
 
+@pytest.mark.skipif(XGBOOST >= (3, 3), reason="later versions may explain vector leaves")
+def test_vector_leaves_cannot_be_explained():
+    model = xgb(multi_strategy="multi_output_tree").fit(X, np.column_stack([Y, -Y]))
+    with pytest.raises(CupolaError, match="cannot explain the model"):
+        BoosterModelAdapter(model).explain(X)
+
+
 def test_an_unknown_objective_is_left_to_the_library_with_its_link(monkeypatch):
     monkeypatch.delitem(xgboost_trees.LINKS, "reg:gamma")
     model = xgb(objective="reg:gamma").fit(X, SHARE)
@@ -297,6 +305,15 @@ def test_categories_that_an_xgboost_file_lacks_are_asked_for(cleared):
         BoosterModelAdapter(booster, list(STORES))
     adapter = BoosterModelAdapter(booster, list(STORES), {"store": [101, 205, 309]})
     assert_predicts(adapter, model.predict(STORES), STORES)
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_a_feature_that_was_trained_as_codes_needs_no_list(container):
+    rows = X.assign(store=LEVEL)
+    described = {"feature_names": list(rows), "feature_types": ["q", "q", "q", "c"]}
+    data = xgboost.DMatrix(container(rows), LEVEL % 2, enable_categorical=True, **described)
+    booster = xgboost.train({}, data, 3)
+    assert_predicts(BoosterModelAdapter(booster), booster.predict(data), rows)
 
 
 @since(3, 1)

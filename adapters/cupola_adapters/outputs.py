@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cupola_adapters.links import apply_link
 from cupola_adapters.native.base import Floats
 from cupola_adapters.spec import ModelSpec
 
@@ -28,12 +27,6 @@ class Outputs:
         label = [(PREDICTION, self._classes.type)] if spec.classes else []
         self.schema = pa.schema(label + [(name, pa.float64()) for name in numbers])
         self.names: list[str] = self.schema.names
-
-    def to_arrow(self, margins: Floats) -> list[pa.Array]:
-        return self.arrow_columns(apply_link(self._objective, margins))
-
-    def to_pandas(self, margins: Floats, index: Any) -> Any:
-        return self.pandas_frame(apply_link(self._objective, margins), index)
 
     def arrow_columns(self, predictions: Floats) -> list[pa.Array]:
         """`predictions` has shape (margins, rows), and has been through the link."""

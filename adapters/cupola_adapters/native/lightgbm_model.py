@@ -136,7 +136,7 @@ def _ask(fitted: Any, has_labels: bool, matrix: Floats) -> Answers:
     import lightgbm
 
     if isinstance(fitted, lightgbm.Booster):
-        return Answers(fitted.predict(matrix))
+        return Answers(np.asarray(fitted.predict(matrix)))
     with warnings.catch_warnings(action="ignore"):  # scikit-learn misses the column names.
         if has_labels:
             codes = np.searchsorted(fitted.classes_, fitted.predict(matrix))

@@ -1,7 +1,7 @@
 """Making XGBoost note on a booster what decides its predictions and would otherwise be lost.
 
-A bare booster shows no sign of its missing marker, of its offset column, of having been fitted on
-sparse rows, or of having been trained further after an early stop. By the time that an adapter is
+A bare booster shows no sign of its missing marker, of its offset column, of the form of its
+training data, or of having been trained further after an early stop. By the time that an adapter is
 given the booster, its estimator and its data may be gone.
 """
 
@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cupola_adapters.native.versions import parse_version
 from cupola_adapters.native.xgboost_notes import missing_marker, remember_fit, write_notes
@@ -26,22 +28,24 @@ def _after_get_booster(booster: Any, fitted: Any) -> None:
 def _after_making_matrix(_: None, matrix: Any, data: Any = None, *args: Any, **kwargs: Any) -> None:
     from scipy.sparse import issparse
 
+    notes: dict[str, bool] = {}
     # Where the matrix stores zeros too, a zero was a number, and only NaN can mean missing.
     if issparse(data) and data.tocsr().data.all():
-        matrix._cupola_is_sparse = True
-    elif hasattr(data, "columns"):
-        version = parse_version(sys.modules["xgboost"].__version__)
-        if version >= _FIRST_TO_KEEP_UNICODE and "c" in (matrix.feature_types or ()):
-            matrix._cupola_keeps_unicode = True
+        notes["is_sparse"] = True
+    if data is not None and "c" in (matrix.feature_types or ()) and matrix.feature_names:
+        dtypes = getattr(data, "dtypes", [getattr(data, "dtype", None)])
+        if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            notes["trained_on_codes"] = True
+        elif parse_version(sys.modules["xgboost"].__version__) >= _FIRST_TO_KEEP_UNICODE:
+            notes["keeps_unicode"] = True
+    matrix._cupola_notes = notes
 
 
 def _after_update(_: None, booster: Any, dtrain: Any, *args: Any, **kwargs: Any) -> None:
-    write_notes(
-        booster,
-        missing=missing_marker(getattr(dtrain, "missing", None)),
-        is_sparse=getattr(dtrain, "_cupola_is_sparse", None),
-        keeps_unicode=getattr(dtrain, "_cupola_keeps_unicode", None),
-    )
+    """Note what the training data was like, in place of what earlier data was like."""
+    notes = dict.fromkeys(("is_sparse", "trained_on_codes", "keeps_unicode"))
+    notes |= getattr(dtrain, "_cupola_notes", {})
+    write_notes(booster, missing=missing_marker(getattr(dtrain, "missing", None)), **notes)
 
 
 def _after_early_stopping(booster: Any, *args: Any, **kwargs: Any) -> None:
@@ -49,16 +53,22 @@ def _after_early_stopping(booster: Any, *args: Any, **kwargs: Any) -> None:
         write_notes(booster, stopped_at=booster.num_boosted_rounds())
 
 
-# By module: a class, its method, and what to call with that method's result and arguments.
-_HOOKS: dict[str, list[tuple[str, str, Callable[..., None]]]] = {
+class _Hook(NamedTuple):
+    class_name: str
+    method: str
+    call: Callable[..., None]
+    """Is given the method's result, then its arguments."""
+
+
+_HOOKS = {
     "xgboost.core": [
-        ("DMatrix", "__init__", _after_making_matrix),
-        ("QuantileDMatrix", "__init__", _after_making_matrix),
-        ("Booster", "update", _after_update),
+        _Hook("DMatrix", "__init__", _after_making_matrix),
+        _Hook("QuantileDMatrix", "__init__", _after_making_matrix),
+        _Hook("Booster", "update", _after_update),
     ],
-    "xgboost.callback": [("EarlyStopping", "after_training", _after_early_stopping)],
-    "xgboost.sklearn": [("XGBModel", "get_booster", _after_get_booster)],
-    "xgboost.spark.core": [("_SparkXGBModel", "get_booster", _after_get_booster)],
+    "xgboost.callback": [_Hook("EarlyStopping", "after_training", _after_early_stopping)],
+    "xgboost.sklearn": [_Hook("XGBModel", "get_booster", _after_get_booster)],
+    "xgboost.spark.core": [_Hook("_SparkXGBModel", "get_booster", _after_get_booster)],
 }
 
 

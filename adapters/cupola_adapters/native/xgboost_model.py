@@ -1,6 +1,7 @@
 """An XGBoost model file, opened by XGBoost."""
 
 import json
+import re
 import warnings
 from typing import Any
 
@@ -65,11 +66,12 @@ class XGBoostModel(NativeModel):
 
         try:
             return self._predict(matrix, offset, pred_contribs=True)
-        except XGBoostError as error:  # As for vector leaves, in most versions.
-            reason = str(error).partition("\n")[0].rpartition(": ")[2]
+        except XGBoostError as error:
+            if not re.search("multi-?target", str(error), re.IGNORECASE):
+                raise
             raise CupolaError(
-                f"XGBoost cannot explain this model ({reason}). Use importance(), or train "
-                "ordinary trees."
+                "This XGBoost cannot explain the model. Train it with ordinary trees, without "
+                "multi_strategy, or upgrade XGBoost."
             ) from error
 
     def gains(self) -> Floats:
