@@ -5,7 +5,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError
-from cupola.core.frames import to_pandas
+from cupola.core.frames import series_to_arrow, to_pandas
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from palantir_models._adapter import ModelAdapter
@@ -58,7 +58,7 @@ class RowScorer:
 
     def _refuse_reordering(self, values: pd.Series, given: pa.RecordBatch) -> None:
         """Refuse the input's values in another order, as after a merge or `reset_index`."""
-        if pa.types.is_nested(given.schema.types[0]):
+        if any(map(pa.types.is_nested, [*given.schema.types, series_to_arrow(values).type])):
             return
         counts = to_pandas(pa.table(given))[values.name].value_counts().to_dict()
         # A flag that is set in as many rows as it is cleared in would look the same.
