@@ -5,7 +5,6 @@ import math
 import random
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
@@ -31,6 +30,7 @@ from cupola.ml.tuning.stand_ins import (
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.ledger import Ledger
+    from cupola.ml.tuning.options import SearchOptions
 
 MOST_GRID_POINTS = 100_000
 REPEAT = "repeat"
@@ -83,12 +83,7 @@ class Proposer(Protocol):
         """Return the settings of a trial that was drawn, secrets included."""
 
 
-def proposer_for(space: Space, options: Any, *budget_and_seed: Any) -> Proposer:
-    if budget_and_seed:  # As `tune` still calls it.
-        budget, seed = budget_and_seed
-        options = SimpleNamespace(
-            trials=options, time_budget=budget, seed=seed, sampler=None, storage=None
-        )
+def proposer_for(space: Space, options: "SearchOptions") -> Proposer:
     trials, sampler, is_stored = options.trials, options.sampler, bool(options.storage)
     _check_sampler_values(sampler, is_stored)
     if callable(space):

@@ -14,20 +14,18 @@ from optuna.storages import InMemoryStorage, JournalStorage
 
 from cupola.core.errors import CupolaError
 from cupola.ml.tuning.samplers import StoppableStudy
-from cupola.ml.tuning.signatures import Signature
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.options import SearchOptions
+    from cupola.ml.tuning.signatures import Signature
 
 _STUDY_NAME = "search"
 
 
 @contextmanager
 def open_study(
-    options: "SearchOptions", signature: Any, random_trials: int = 10
+    options: "SearchOptions", signature: "Signature", random_trials: int = 10
 ) -> Iterator[StoppableStudy]:
-    if isinstance(signature, dict):  # As `tune` still calls it.
-        signature = Signature(signature, {})
     file, sampler, seed = options.storage, options.sampler, options.seed
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
