@@ -31,9 +31,9 @@ def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
     shipped: Any = context.broadcast(_Unpickled(pickled))
 
     def evaluate(orders: list[Order], should_prune: ShouldPrune | None) -> Iterator[Outcome]:
-        def hear(step: int, values: dict[str, float]) -> bool:
+        def hear(steps_done: int, values: dict[str, float]) -> bool:
             [(number, value)] = values.items()
-            return bool(should_prune and should_prune(int(number), step, value))
+            return bool(should_prune and should_prune(int(number), steps_done - 1, value))
 
         started = time.time()
         try:
@@ -60,9 +60,19 @@ def _in_task(evaluator: Evaluator, orders: list[Order], address: Address | None)
         line = address and stack.enter_context(closing(Line(address, 0)))
 
         def should_prune(number: int, step: int, value: float) -> bool:
-            return bool(line and line.report(Report(step, {str(number): (value, 1)}))[1])
+            figures: Any = {str(number): (_Score, value)}
+            # The hub passes over a report of no rounds, and steps may start at 0.
+            return bool(line and line.report(Report(step + 1, figures))[1])
 
         return bytes(cloudpickle.dumps(list(evaluator(orders, should_prune if line else None))))
+
+
+class _Score:
+    """Takes a metric's place in a report to the hub, for a score that is already computed."""
+
+    @staticmethod
+    def value(score: float) -> float:
+        return score
 
 
 class _Unpickled:

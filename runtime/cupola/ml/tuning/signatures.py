@@ -90,7 +90,7 @@ def tuning_signature(
     parts = {
         "space": f"{proposer.signature} {fixed_text}",
         "metric": settings.metric.name,
-        "direction": settings.metric.direction,
+        "direction": str(settings.metric.direction),
         "data": f"{rows} {problem.columns_read} {arrangement.holdouts}",
         "learner": settings.learner,
         "task": problem.task,

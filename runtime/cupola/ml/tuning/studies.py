@@ -30,7 +30,7 @@ def open_study(
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
         storage = _journal(Path(file), stack) if file else InMemoryStorage()
-        direction = signature.parts["direction"]
+        direction = optuna.study.StudyDirection[signature.parts["direction"].upper()]
         optuna.create_study(
             storage=storage, study_name=_STUDY_NAME, direction=direction, load_if_exists=True
         )
