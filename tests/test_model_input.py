@@ -14,9 +14,11 @@ from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml import feature as stages
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
+from typer.testing import CliRunner
 from xgboost.spark import SparkXGBRegressor
 
 from cupola import BoosterModelAdapter, CupolaError, compare, drift, evaluate, score, train
+from cupola.cli import app
 from cupola.core.schema import Schema
 from cupola.core.view import DatasetView
 from cupola_adapters.scorer import _shared_scorer
@@ -157,6 +159,21 @@ def test_every_caller_refuses_what_was_made_otherwise(trained, given, message, v
     ):
         with pytest.raises(CupolaError, match=message):
             use()
+
+
+def test_the_command_checks_the_vector_in_a_file(frame, view, collected, tmp_path):
+    model = fit(view, features="indexed")
+    model.save_to(tmp_path / "model")
+    frame.select(F.col("plain").alias("indexed")).write.parquet(f"file://{tmp_path}/wrong")
+
+    def run(source):
+        names = [tmp_path / "model", source, tmp_path / "out.parquet", "--repo", tmp_path]
+        return CliRunner().invoke(app, ["score", *map(str, names)])
+
+    assert "coded otherwise" in str(run(tmp_path / "wrong").exception)
+    assert run(view.files[0]).exit_code == 0
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert_allclose(written["prediction"], on_vector(model, collected, "indexed"), rtol=1e-6)
 
 
 def test_the_labels_of_an_indexer_are_not_stored(view):

@@ -72,7 +72,7 @@ class BoosterModelAdapter(ModelAdapter):
         threshold: float | None = None,
         reference: pd.DataFrame | None = None,
     ) -> None:
-        if hasattr(booster, "stages") or hasattr(booster, "bestModel"):
+        if type(booster).__module__ in ("pyspark.ml.pipeline", "pyspark.ml.tuning"):
             raise CupolaError(
                 f"BoosterModelAdapter cannot run the stages of a {type(booster).__name__}. Give it "
                 "the SparkXGB model alone, such as stages[-1] or bestModel, and score the frame "

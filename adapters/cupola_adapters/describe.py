@@ -47,9 +47,7 @@ def describe(
             # Of a bare booster there is only the user's word. A Spark model had stages before it.
             assembled = not column or (is_stated and not hasattr(booster, "extractParamMap"))
         trained = _training_input(found, fit, names, column, assembled)
-        trained = replace(
-            trained, time_kinds=dict.fromkeys(times, "zoned"), is_sparse=found.is_sparse
-        )
+        trained = replace(trained, time_kinds=dict.fromkeys(times, "zoned"))
     missing = found.missing if missing is None else missing
     labels = _classes(found, found.classes if classes is None else classes)
     check_threshold(threshold, len(labels))

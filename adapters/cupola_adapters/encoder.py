@@ -80,8 +80,7 @@ class FeatureEncoder:
         spec = self._spec
         unseen: dict[str, int] = {}
         if vector := vector_among(available, spec.features, spec.training_input):
-            absent = np.nan if spec.training_input.is_sparse else 0.0
-            columns = vectors.unpack(vector, read(vector), len(spec.features), absent)
+            columns = vectors.unpack(vector, read(vector), len(spec.features))
         else:
             columns = [
                 self._codes(name, read(name), unseen)
@@ -126,7 +125,7 @@ def from_pandas_column(values: pd.Series) -> Column:
 
 
 def arrow_compatible(values: pd.Series) -> pd.Series:
-    """Make a sparse column dense, the bins of `pandas.cut` text, and Spark's vectors structs."""
+    """Make a sparse column dense, the bins of `pandas.cut` text, and Spark's vectors arrays."""
     import pandas as pd
 
     if isinstance(values.dtype, pd.SparseDtype):
@@ -137,7 +136,7 @@ def arrow_compatible(values: pd.Series) -> pd.Series:
         is_binned = isinstance(values.cat.categories, pd.IntervalIndex)
         return values.cat.rename_categories(str) if is_binned else values
     if values.dtype == object and len(values) and hasattr(values.iloc[0], "toArray"):
-        return values.map(vectors.as_struct, na_action="ignore")
+        return values.map(lambda vector: vector.toArray(), na_action="ignore")
     return values
 
 

@@ -66,8 +66,6 @@ class TrainingInput:
     labels: dict[str, str] = field(default_factory=dict)
     """For each feature that a Spark ML stage coded, a digest of what the codes stand for."""
     time_kinds: dict[str, TimeKind] = field(default_factory=dict)
-    is_sparse: bool = False
-    """Whether XGBoost was given sparse rows, whose absent entries it reads as missing."""
 
 
 @dataclass(frozen=True)

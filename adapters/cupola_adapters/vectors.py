@@ -90,15 +90,8 @@ def width_of(column: pa.Array) -> int:
     return first["size"] or len(first["values"]) if isinstance(first, dict) else len(first or ())
 
 
-def as_struct(vector: Any) -> dict[str, Any]:
-    """Give a Spark vector in the form in which Spark stores it."""
-    if hasattr(vector, "indices"):
-        return {"type": 0, "size": vector.size, "indices": vector.indices, "values": vector.values}
-    return {"type": 1, "size": None, "indices": None, "values": vector.toArray()}
-
-
-def unpack(name: str, column: Any, width: int, absent: float = 0.0) -> list[Floats]:
-    """Return one array per slot, with `absent` for an entry that a sparse vector leaves out."""
+def unpack(name: str, column: Any, width: int) -> list[Floats]:
+    """Return one array per slot. An entry that a sparse vector leaves out is zero, as in Spark."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if not len(column):
@@ -125,7 +118,7 @@ def unpack(name: str, column: Any, width: int, absent: float = 0.0) -> list[Floa
         return list(entries.reshape(-1, width).T)
     rows = np.arange(len(column)).repeat(lengths)
     indices = column.field("indices").filter(is_sparse).flatten().cast(pa.int32()).to_numpy()
-    slots = np.full((len(column), width), absent)
+    slots = np.zeros((len(column), width))
     is_entry_sparse = is_sparse[rows]
     slots[~is_sparse] = entries[~is_entry_sparse].reshape(-1, width)
     slots[rows[is_entry_sparse], indices] = entries[is_entry_sparse]
