@@ -57,13 +57,13 @@ def test_an_exhaustive_sampler_runs_each_point_once(case, options):
 @pytest.mark.parametrize("case", ["a grid in a range", "all of a function"])
 def test_an_exhaustive_sampler_resumes_with_its_cancelled_points(case, tmp_path):
     def objective(params):
-        time.sleep(2 if params == {"x": 1, "k": 1} and (tmp_path / "slow").exists() else 0)
+        time.sleep(9 if params == {"x": 1, "k": 1} and (tmp_path / "slow").exists() else 0)
         return 0
 
     sampler, space = EXHAUSTIVE[case]
     options = {"storage": tmp_path / "trials.log", "concurrency": 2}
     (tmp_path / "slow").touch()
-    first = here(objective, space, sampler=sampler(), time_budget=0.4, **options)
+    first = here(objective, space, sampler=sampler(), time_budget=1, **options)
     assert "cancelled" in set(first.trials["state"])
     (tmp_path / "slow").unlink()
     for _ in range(2):
