@@ -46,8 +46,6 @@ class Recovered:
     offset: str | None = None
     vector: str | None = None
     """The vector column that a SparkXGB model was fitted on; None if it read `features_cols`."""
-    is_sparse: bool = False
-    """Whether it was fitted on sparse rows, whose absent entries XGBoost reads as missing."""
 
     def categories_with(
         self, given: Mapping[int, Sequence[Any]]

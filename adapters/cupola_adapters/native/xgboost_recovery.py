@@ -49,7 +49,6 @@ def recover(fitted: Any, as_classifier: bool) -> Recovered:
         missing=_missing(notes),
         offset=notes.get("offset"),
         vector=notes.get("vector"),
-        is_sparse=bool(notes.get("is_sparse")),
     )
 
 
