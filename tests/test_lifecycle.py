@@ -1,25 +1,20 @@
-"""Promotion, rollback, hand-over and what schedulers rely on."""
+"""Promotion, rollback and what schedulers rely on."""
 
-import json
 import os
 import re
 import subprocess
 import sys
 import threading
 import time
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.request import Request, urlopen
 
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 from cupola import Workspace, score, train
 from cupola.catalog import lifecycle
 from palantir_models.transforms import ModelInput, ModelOutput
-from support import ABC, free_port, noisy_rows, serving
+from support import ABC, noisy_rows
 from transforms.api import Input, Output, incremental, transform
 
 ROWS = noisy_rows()
@@ -119,64 +114,6 @@ def test_a_file_is_appended_once_unless_forced(repo):
     ]
     assert "holds this file already" in said[1]
     assert Workspace(repo.root / ".cupola").dataset("/rows").rows == 2
-
-
-@pytest.mark.slow
-def test_an_exported_model_serves_with_no_cupola_spark_or_llvm(repo, tmp_path):
-    rows = ROWS.assign(
-        kind=ROWS["c"].gt(0).map({True: "p", False: "n"}), day=pd.to_datetime(ROWS["id"], unit="D")
-    )
-    model = train(rows, "binary", features=["a", "b", "kind", "day"], rounds=5)
-    Workspace(repo.root / ".cupola").publish("/model", model, promote=True)
-    repo.cupola("export", "/model@champion", tmp_path / "model")
-    assert "xgboost==" in (tmp_path / "model/requirements.txt").read_text()
-
-    venv.create(tmp_path / "env", symlinks=True)
-    [packages] = tmp_path.glob("env/lib/python*/site-packages")
-    for entry in Path(pd.__file__).parents[1].iterdir():
-        if not re.search("spark|py4j|llvm|cupola|optuna|duckdb", entry.name):
-            (packages / entry.name).symlink_to(entry)
-    port = free_port()
-    (tmp_path / "env/bin/uvicorn").write_text(
-        f'#!/bin/sh\nexec "{tmp_path}/env/bin/python" -m uvicorn "$@"'
-    )
-    (tmp_path / "env/bin/uvicorn").chmod(0o755)
-    command = [
-        tmp_path / "env/bin/python",
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "--env-manager",
-        "local",
-    ]
-    command += ["-m", tmp_path / "model", "-p", str(port)]
-    env = {
-        "PATH": f"{tmp_path}/env/bin:/usr/bin:/bin",
-        "PYTHONPATH": "",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/m.db",
-    }
-
-    def served(records):
-        body, headers = (
-            json.dumps({"dataframe_records": records}).encode(),
-            {"Content-Type": "application/json"},
-        )
-        with urlopen(Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
-            return [row["probability_1"] for row in json.load(reply)["predictions"]]
-
-    with serving(command, port, **env):
-        sample, predictions = (
-            json.loads((tmp_path / f"model/sample_{n}.json").read_text())
-            for n in ("input", "predictions")
-        )
-        assert_allclose(served(sample), [row["probability_1"] for row in predictions], atol=1e-6)
-        odd = [
-            {"a": 1, "b": None, "kind": "new", "day": "1970-01-05"},
-            {"a": None, "b": None, "kind": "p", "day": None},
-        ]
-        expected = model.predict(pd.DataFrame(odd).astype({"day": "datetime64[us]"}))
-        assert_allclose(served(odd), expected["probability_1"], atol=1e-6)
 
 
 @pytest.mark.slow

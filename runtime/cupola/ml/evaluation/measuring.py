@@ -79,7 +79,7 @@ def measure(
 
 
 def _sums(rows: Scored, metrics: Sequence[Metric], has_classes: bool) -> Sums:
-    sums = sums_for(metrics, rows)
+    sums = sums_for(metrics, replace(rows, is_plotted=True))
     if has_classes and "labelled" not in sums.totals:  # The rarer class may be the positive one.
         sums.totals["labelled"] = rows.total_by_class(rows.codes, None)
     has_residuals = any(metric.key == "bias" for metric in metrics)

@@ -46,7 +46,9 @@ class Histograms:
     ) -> Histograms:
         """Sum the terms by histogram and bin. A bin is a signed number of up to 32 bits."""
         keys = bins + ((numbers.astype(np.int64) << _BIN_BITS) + (1 << _BIN_BITS - 1))
-        flat = [np.broadcast_to(term, keys.shape).ravel() for term in terms]
+        flat = [
+            t if isinstance(t, float) else np.broadcast_to(t, keys.shape).ravel() for t in terms
+        ]
         return cls._merged(keys.ravel(), flat, np.zeros(count, np.int64), False, max_bins)
 
     def __add__(self, other: Histograms) -> Histograms:
@@ -121,7 +123,7 @@ class Histograms:
     def _merged(
         cls,
         keys: Floats,
-        sums: Sequence[Floats],
+        sums: Sequence[Floats | float],
         doublings: Floats,
         is_in_runs: bool = True,
         max_bins: int = MAX_BINS_EACH,
@@ -133,10 +135,14 @@ class Histograms:
             doublings = np.maximum(doublings, _doublings_to_fit(keys, len(doublings), max_bins))
             keys, kept = _widened(keys, doublings)
             starts = starts[kept]
-        ordered = (each[order] for each in sums)
-        if len(keys) == len(order):
-            return cls(keys, tuple(ordered), doublings)
-        return cls(keys, tuple(np.add.reduceat(each, starts) for each in ordered), doublings)
+        sizes = np.diff(starts, append=len(order))
+        bin_of = np.empty(len(order), np.intp)
+        bin_of[order] = np.repeat(np.arange(len(keys)), sizes)
+        summed = tuple(
+            sizes * each if isinstance(each, float) else np.bincount(bin_of, each, len(keys))
+            for each in sums
+        )
+        return cls(keys, summed, doublings)
 
 
 def ratio(above: Floats, below: Floats, otherwise: float = np.nan) -> Floats:
@@ -150,7 +156,8 @@ def ratio(above: Floats, below: Floats, otherwise: float = np.nan) -> Floats:
 def _widened(keys: Floats, doublings: Floats) -> tuple[Floats, Floats]:
     """Return the distinct bins of sorted keys at these widths, and where each starts."""
     if doublings.any():
-        keys = keys & (-1 << doublings)[keys >> _BIN_BITS]
+        masks = -1 << doublings
+        keys = keys & (masks if len(masks) == 1 else masks[keys >> _BIN_BITS])
     is_first = np.ones(len(keys), bool)
     is_first[1:] = keys[1:] != keys[:-1]
     starts = np.flatnonzero(is_first)

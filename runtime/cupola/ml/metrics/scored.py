@@ -33,6 +33,7 @@ class Scored:
     threshold: float = 0.5
     centre: float = 0.0
     """A value near the labels, so that their squares keep their digits. Parts must share it."""
+    is_plotted: bool = False
 
     @property
     def segment_names(self) -> tuple[Hashable, ...]:

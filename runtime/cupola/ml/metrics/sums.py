@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -124,13 +124,19 @@ def decisions(rows: Scored) -> dict[str, Floats]:
 
 
 def probability_bins(rows: Scored, max_bins: int) -> tuple[Histograms, Histograms | None]:
-    """Bin each class, or the second of two, by probability: weight, actual and predicted."""
+    """Bin each class, or the second of two: weight, actual and, for plots, predicted."""
     probabilities = rows.predicted[-1:] if rows.classes == 2 else rows.predicted
     codes = np.arange(rows.classes)[-len(probabilities) :, None]
-    clipped = probabilities.clip(EPSILON, 1 - EPSILON)
-    fine = np.rint(np.log(clipped / (1 - clipped)) * _STEPS_PER_LOGIT).astype(np.int64)
-    terms = np.ones(len(rows.label)), (rows.label == codes).astype(np.float64), probabilities
-    return _bins(rows, fine, [rows.weighted(term) for term in terms], max_bins)
+    # This runs after every round of a fit, so it works in place.
+    steps = probabilities.clip(EPSILON, 1 - EPSILON)
+    steps /= 1 - steps
+    np.log(steps, out=steps)
+    steps *= _STEPS_PER_LOGIT
+    weight = 1.0 if rows.weight is None else rows.weight
+    terms = [weight, rows.weighted(rows.label == codes)]
+    if rows.is_plotted:
+        terms.append(rows.weighted(probabilities))
+    return _bins(rows, np.floor(steps, out=steps).astype(np.int32), terms, max_bins)
 
 
 def time_bins(rows: Scored, max_bins: int) -> tuple[Histograms, Histograms | None]:
@@ -148,7 +154,7 @@ def residual_bins(rows: Scored) -> Histograms:
 
 
 def _bins(
-    rows: Scored, fine: Floats, terms: list[Floats], max_bins: int
+    rows: Scored, fine: Floats, terms: Sequence[Floats | float], max_bins: int
 ) -> tuple[Histograms, Histograms | None]:
     """Return a histogram for each row of `fine`, and with segments, one for each of those too."""
     curves = np.arange(len(fine))[:, None]

@@ -68,24 +68,25 @@ def _probability_of_label(rows: Scored) -> Floats:
 def ndcg(rows: Scored, depth: float) -> Floats:
     """Return each query's NDCG, with gains of 2^grade - 1. With nothing relevant, it is 1."""
     ranking, gain = _Ranking(rows), np.exp2(rows.label) - 1
-    discount = np.where(ranking.place < depth, 1 / np.log2(ranking.place + 2), 0)
-    got = ranking.by_query(discount * ranking.total_of_tie(gain[ranking.order]) / ranking.tied)
-    ideal = gain[np.argsort(ranking.keys(gain))]
-    return ratio(got, ranking.by_query(discount * ideal), otherwise=1)
+    places = np.arange(ranking.place.max() + 1)
+    discount = np.where(places < depth, 1 / np.log2(places + 2), 0)[ranking.place]
+    got = ranking.by_query(discount * ranking.mean_of_tie(gain[ranking.order]))
+    return ratio(got, ranking.by_query(discount * ranking.best_first(gain)), otherwise=1)
 
 
 def average_precision_of_queries(rows: Scored, depth: float) -> Floats:
     """Return each query's average precision. A grade above 0 is relevant."""
     ranking = _Ranking(rows)
     is_relevant = rows.label[ranking.order] > 0
-    in_tie, seen = ranking.total_of_tie(is_relevant), is_relevant.cumsum() - is_relevant
+    chance, seen = ranking.mean_of_tie(is_relevant), is_relevant.cumsum() - is_relevant
+    tie_start, tied = ranking.ties()
     # These are expected values, over all the orders of the rows that tie.
-    above = seen[ranking.tie_start] - seen[ranking.query_start]
-    tied_above = np.arange(len(seen)) - ranking.tie_start
-    found = above + tied_above * (in_tie - 1) / np.maximum(ranking.tied - 1, 1) + 1
+    above = seen[tie_start] - seen[ranking.query_start]
+    tied_above = np.arange(len(seen)) - tie_start
+    found = above + tied_above * (chance * tied - 1) / np.maximum(tied - 1, 1) + 1
     precision = np.where(ranking.place < depth, found / (ranking.place + 1), 0)
     possible = np.minimum(ranking.by_query(is_relevant), depth)
-    return ratio(ranking.by_query(precision * in_tie / ranking.tied), possible, otherwise=1)
+    return ratio(ranking.by_query(precision * chance), possible, otherwise=1)
 
 
 def float_order(values: Floats) -> Floats:
@@ -103,21 +104,23 @@ class _Ranking:
         self._query_starts = sizes.cumsum() - sizes
         self.query_start = np.repeat(self._query_starts, sizes)
         self.place = np.arange(len(rows.label)) - self.query_start
-        keys = self.keys(rows.predicted[0])
+        keys = (self.query_start << 32) - float_order(rows.predicted[0])
         self.order = np.argsort(keys)
         keys = keys[self.order]
-        self._tie_starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        self._tie_sizes = np.diff(self._tie_starts, append=len(keys))
-        self.tie_start = np.repeat(self._tie_starts, self._tie_sizes)
-        self.tied = np.repeat(self._tie_sizes, self._tie_sizes)
+        self._tie_of = np.append(False, keys[1:] != keys[:-1]).cumsum()
+        self._tie_sizes = np.bincount(self._tie_of)
 
-    def keys(self, values: Floats) -> Floats:
-        """Return keys that sort by query, and then by falling value."""
-        return np.asarray((self.query_start << 32) - float_order(values))
+    def ties(self) -> tuple[Floats, Floats]:
+        """Return, for each place, where its tie starts and how many rows it has."""
+        sizes = self._tie_sizes
+        return (sizes.cumsum() - sizes)[self._tie_of], sizes[self._tie_of]
+
+    def mean_of_tie(self, values: Floats) -> Floats:
+        return np.asarray((np.bincount(self._tie_of, values) / self._tie_sizes)[self._tie_of])
 
     def by_query(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self._query_starts, dtype=np.float64)
 
-    def total_of_tie(self, values: Floats) -> Floats:
-        totals = np.add.reduceat(values, self._tie_starts, dtype=np.float64)
-        return np.repeat(totals, self._tie_sizes)
+    def best_first(self, values: Floats) -> Floats:
+        """Sort each query's values from the highest down."""
+        return np.asarray(values[np.argsort((self.query_start << 32) - float_order(values))])

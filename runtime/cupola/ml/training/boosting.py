@@ -172,8 +172,14 @@ def _score(measurer: Measurer, link: Link, history: History, earlier: Checkpoint
     """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
     recipe, figures = measurer.recipe, {}
     for part in measurer.rows:
-        metrics = recipe.metrics_of(part, is_scored=True)
-        if not earlier and any(metric.is_from_library for metric in metrics):
+        wanted = [
+            metric
+            for metric in recipe.metrics_of(part, is_scored=True)
+            if history.rounds not in history.curves.get(curve_name(part, metric), ())
+            or not measurer.is_final_after_round(metric)
+        ]
+        if not earlier and any(metric.is_from_library for metric in wanted):
             figures |= measurer.by_library(part)
-        figures |= measurer.at(earlier or measurer.checkpoint([part]), part, metrics)
+        if ours := [metric for metric in wanted if not metric.is_from_library]:
+            figures |= measurer.at(earlier or measurer.checkpoint([part]), part, ours)
     history.note(history.rounds, link.report(Report(None, figures))[0])

@@ -41,6 +41,13 @@ class Measurer:
             figures |= self.at(self.checkpoint([part]), part, ours, max_bins)
         return figures
 
+    def is_final_after_round(self, metric: Metric) -> bool:
+        """Tell whether `after_round` gives this metric as exactly as `at` does."""
+        if not metric.definition:
+            return metric.is_from_library
+        is_coarse = self.workers > 1 and metric.definition.bins
+        return not is_coarse and metric not in self.recipe.left_to_library
+
     def checkpoint(self, parts: Sequence[Part]) -> Checkpoint:
         return self.growth.checkpoint([part for part in parts if self.rows[part]])
 
