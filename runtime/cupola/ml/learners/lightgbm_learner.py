@@ -198,7 +198,7 @@ class LightGBM(Learner):
 
     @contextmanager
     def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
-        from lightgbm.basic import _LIB
+        from lightgbm.basic import _LIB  # type: ignore[attr-defined]
 
         with socket.create_server((peers.host, 0)) as reserved:
             port = reserved.getsockname()[1]

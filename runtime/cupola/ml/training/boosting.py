@@ -170,7 +170,8 @@ def _if_better(recipe: Recipe, metrics: dict[str, float], best: float) -> float 
 
 def _score(measurer: Measurer, link: Link, history: History, earlier: Checkpoint | None) -> None:
     """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
-    recipe, figures = measurer.recipe, {}
+    recipe = measurer.recipe
+    figures: Figures = {}
     for part in measurer.rows:
         wanted = [
             metric

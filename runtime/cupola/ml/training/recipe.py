@@ -128,7 +128,7 @@ class Recipe:
         params = learner.completed(params, problem.task, len(problem.classes))
         curves = self._curves(self.target(problem), metric)
         left = {each.name: each for each in curves if each.is_from_library}
-        own_logloss = learner.logloss_names.get(params["objective"])
+        own_logloss = learner.logloss_names.get(str(params["objective"]))
         if own_logloss and [each.key for each in curves] == ["logloss"]:
             left = {own_logloss: curves[0]}  # The library takes the logarithms on all its threads.
         params = learner.with_metrics(params, list(left))

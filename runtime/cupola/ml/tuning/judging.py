@@ -66,7 +66,7 @@ class Judge:
 
 def values_in(space: Any, name: str) -> list[Any]:
     """Return the values that a space lists for a setting, or the ends of their range."""
-    values = space.get(name, ()) if isinstance(space, Mapping) else ()
+    values: Any = space.get(name, ()) if isinstance(space, Mapping) else ()
     if hasattr(values, "low"):
         return [values.low, values.high]
     values = getattr(values, "choices", values)
