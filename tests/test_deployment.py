@@ -56,6 +56,8 @@ def mixed_rows(count=400):
 
 TRAINING = mixed_rows()
 ROWS = TRAINING.drop(columns="left").head(22)
+# Its server reads no CSV for an array, and in `inputs` and `instances` makes "None" of null text.
+IS_OLD_MLFLOW = mlflow.__version__.startswith("3.0.")
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +136,8 @@ def test_mlflow_takes_each_frame_that_the_adapter_takes(booster, exported):
 
 def test_json_and_csv_requests_are_read_as_the_rows_that_they_hold(booster, exported):
     model = mlflow.pyfunc.load_model(str(exported))
-    forms = ("dataframe_records", "dataframe_split", "inputs", "instances")
+    forms = ["dataframe_records", "dataframe_split"]
+    forms += [] if IS_OLD_MLFLOW else ["inputs", "instances"]
     # Each of the single rows has another column that is all null.
     for rows in [ROWS.assign(extra="e"), *(ROWS.iloc[[n]].reset_index() for n in range(9))]:
         for body in [csv_body(rows), *(json_body(rows, form) for form in forms)]:
@@ -175,7 +178,8 @@ def test_a_model_of_a_vector_takes_lists(tmp_path):
     export_model(adapter, tmp_path / "model")
     model = mlflow.pyfunc.load_model(str(tmp_path / "model"))
     assert types_in(model.metadata.get_input_schema()) == {"features": "array"}
-    for body in (json_body(rows), json_body(rows, "instances"), csv_body(rows)):
+    bodies = [json_body(rows), json_body(rows, "instances")]
+    for body in bodies if IS_OLD_MLFLOW else [*bodies, csv_body(rows)]:
         assert_same(request(model, *body), adapter.predict(rows))
     fields = {
         "type": [0, 1],

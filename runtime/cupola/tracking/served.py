@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -157,7 +156,7 @@ def _instants(values: pd.Series) -> pd.Series:
     spark = sys.modules.get("pyspark")
     task = spark.TaskContext.get() if spark else None
     if not task or not pd.api.types.is_datetime64_dtype(values):
-        return _from_text(partial(pd.to_datetime, utc=True, format="ISO8601"))(values)
+        return _from_text(lambda text: pd.to_datetime(_timestamps(text), utc=True))(values)
     zone = task.getLocalProperty("spark.sql.session.timeZone")  # Absent if it is the machine's.
     if zone or not (time.timezone or time.daylight):
         instants = values.dt.tz_localize(zone or "UTC", ambiguous="NaT", nonexistent="NaT")
@@ -171,6 +170,10 @@ def _instants(values: pd.Series) -> pd.Series:
 
 def _timestamps(text: pd.Series) -> pd.Series:
     """Parse ISO 8601. If any value names a zone, the result is in UTC; otherwise it has none."""
-    times = pd.to_datetime(text, utc=True, format="ISO8601")
-    has_zone = text.dropna().astype(str).str.contains(r"[T ]\d.*[Z+-]").any()
-    return times if has_zone else times.dt.tz_localize(None)
+    has_zone = text.astype("string").str.contains(r"[T ]\d.*[Z+-]", na=False).to_numpy(bool)
+    # They are parsed apart, since pandas 2 gives a value without a zone that of the one before.
+    zoned, naive = (
+        pd.to_datetime(text.where(chosen), utc=True, format="ISO8601").dt.as_unit("us")
+        for chosen in (has_zone, ~has_zone)
+    )
+    return zoned.where(has_zone, naive) if has_zone.any() else naive.dt.tz_localize(None)

@@ -32,7 +32,10 @@ def sqlite_file(uri: str) -> Path | None:
 
 def aliased_versions(file: Path, alias: str) -> set[str]:
     """Return `models:/NAME/NUMBER` for each holder of an alias. Importing MLflow takes seconds."""
-    query = "SELECT name, version FROM registered_model_aliases WHERE alias = ?"
+    query = (  # MLflow 3.0 can leave the alias of a deleted version behind.
+        "SELECT name, version FROM registered_model_aliases JOIN model_versions "
+        "USING (name, version) WHERE alias = ? AND current_stage != 'Deleted_Internal'"
+    )
     with (
         suppress(sqlite3.Error),  # Then there are none, and MLflow will say what is wrong.
         closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", 60, uri=True)) as database,
