@@ -9,6 +9,7 @@ import textwrap
 import venv
 from datetime import date
 from decimal import Decimal
+from importlib.metadata import distributions
 from pathlib import Path
 from urllib.request import Request, urlopen
 from zipfile import ZipFile
@@ -115,7 +116,8 @@ def test_a_boosters_signature_is_typed_and_its_requirements_are_few(exported):
         "probability_yes": "double",
     }
     UcModelRegistryStore._validate_model_signature(None, str(exported))
-    expected = ["mlflow", "numpy", "pandas", "pyarrow", "xgboost-cpu", "xgboost"]
+    xgboosts = ["xgboost-cpu", "xgboost"] if any(distributions(name="xgboost-cpu")) else ["xgboost"]
+    expected = ["mlflow", "numpy", "pandas", "pyarrow", *xgboosts]
     assert requirements_of(exported) == expected
 
 

@@ -1,6 +1,5 @@
 """MLflow's registry follows the catalog, whatever happens on either side."""
 
-import logging
 import os
 import shutil
 from contextlib import chdir
@@ -152,9 +151,9 @@ def test_what_a_user_deleted_stays_deleted(client, master, model):
 def test_a_dead_server_fails_quickly_and_the_callers_settings_stay(master, model, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     master.add_version("/m", "model", lambda area: area.write_model(model))
-    before = dict(os.environ), logging.getLogger("mlflow").level
+    before = dict(os.environ)
     assert "/health" in try_to_mirror(master)
-    assert (dict(os.environ), logging.getLogger("mlflow").level) == before
+    assert dict(os.environ) == before
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
@@ -53,7 +53,9 @@ def mirror_models(workspace: Workspace) -> None:
         runs = Runs(store)
         with workspace.catalog.database.reading() as connection:
             champions = read_versions(connection, versions.c.id.in_(_CHAMPION_IDS))
-        work = [(version, _register_on_its_branch) for version in _unregistered(workspace, store)]
+        work: list[tuple[Version, Callable[..., None]]] = [
+            (version, _register_on_its_branch) for version in _unregistered(workspace, store)
+        ]
         # Every champion is checked, since something may have been deleted in MLflow.
         work += [(version, _set_champion) for version in champions]
         names = RegisteredNames(workspace.catalog)
@@ -72,13 +74,13 @@ def mirror_models(workspace: Workspace) -> None:
 
 @contextmanager
 def _mlflow_warnings_only() -> Iterator[None]:
-    logger = logging.getLogger("mlflow")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
+    # A level would not last: older versions of MLflow reset logging when they open a SQL store.
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.INFO))
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logging.disable(disabled)
 
 
 def _register_on_its_branch(

@@ -42,7 +42,7 @@ def write_bundle(parent: Path, is_booster: bool) -> Path:
 @cache
 def _archive(patterns: tuple[str, ...]) -> bytes:
     """Zip the source files, since an artifact store takes one request for each file."""
-    files = {}
+    files: dict[str, Path] = {}
     for pattern in patterns:
         spec = find_spec(pattern.partition("/")[0])
         root = Path(str(spec and spec.origin)).parents[1]

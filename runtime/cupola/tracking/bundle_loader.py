@@ -18,8 +18,6 @@ from types import ModuleType
 from typing import Any
 from zipfile import ZipFile
 
-import mlflow.pyfunc
-
 ARCHIVE = "runtime.zip"
 _ENTRY_POINT = "cupola.tracking.served"
 
@@ -44,7 +42,8 @@ def _leave_input_checks_to_the_model() -> None:
     It would refuse integers for a double, pandas' categories for a string and all-null columns,
     and drop extra ones. No signature allows them all, and the adapter checks its own input.
     """
-    enforce = mlflow.pyfunc._validate_prediction_input
+    pyfunc: Any = import_module("mlflow.pyfunc")
+    enforce = pyfunc._validate_prediction_input
 
     def validate(
         data: Any, params: Any, input_schema: Any, params_schema: Any, flavor: Any = None
@@ -53,10 +52,10 @@ def _leave_input_checks_to_the_model() -> None:
             return data, params
         return enforce(data, params, input_schema, params_schema, flavor)
 
-    mlflow.pyfunc._validate_prediction_input = validate
+    pyfunc._validate_prediction_input = validate
 
 
-class _Bundle(MetaPathFinder, SourceLoader):
+class _Bundle(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """Imports the stored modules under this package, from memory: the folder may be temporary."""
 
     package = __name__

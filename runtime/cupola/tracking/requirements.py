@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions as installed
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
@@ -91,7 +92,8 @@ def _pinned(distributions: Mapping[str, str], recorded: Mapping[str, str]) -> li
             import_module(module).__version__ if module in LEARNERS else version(name)
         )
         number = number.partition("+")[0]  # No index has a local build.
-        if name == "xgboost":  # On Linux, the plain package brings 400 MB of GPU libraries.
+        # xgboost-cpu spares 400 MB of GPU libraries, but does not have every version.
+        if name == "xgboost" and any(d.version == number for d in installed(name="xgboost-cpu")):
             lines.append(f'xgboost-cpu=={number}; sys_platform == "linux"')
             lines.append(f'xgboost=={number}; sys_platform != "linux"')
         else:

@@ -59,7 +59,7 @@ def signature_of(kind: type[ModelAdapter], spec: ModelSpec | None) -> ModelSigna
     return ModelSignature(
         _schema(input_types),
         _schema(output_types) or Schema([ColSpec(AnyType())]),  # Unity Catalog demands outputs.
-        ParamSchema(params) if params else None,
+        ParamSchema(params) if params else None,  # type: ignore[arg-type]
     )
 
 
