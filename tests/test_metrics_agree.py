@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from cupola.cli import app
 from sklearn import metrics as sk
 from typer.testing import CliRunner
 
 from cupola import BoosterModelAdapter, CupolaError, compare, evaluate, train, tune
+from cupola.cli import app
 
 XGB, LGB = "xgboost", "lightgbm"
 FEATURES = ["a", "b"]
