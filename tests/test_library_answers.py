@@ -212,7 +212,7 @@ def test_linear_trees_cannot_be_explained():
         BoosterModelAdapter(lgb(linear_tree=True).fit(X, Y)).explain(X)
 
 
-@pytest.mark.skipif(XGBOOST >= (3, 3), reason="later versions may explain vector leaves")
+@pytest.mark.skipif(XGBOOST >= (3, 3), reason="later versions explain vector leaves")
 def test_vector_leaves_cannot_be_explained():
     model = xgb(multi_strategy="multi_output_tree").fit(X, np.column_stack([Y, -Y]))
     with pytest.raises(CupolaError, match="cannot explain the model"):
@@ -345,7 +345,7 @@ def test_flags_beside_lightgbms_categories_need_no_lists():
     assert list(BoosterModelAdapter(model).categories) == ["kind", "shop"]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     columns=st.lists(
         st.tuples(

@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from cupola.core.errors import CupolaError
 from cupola_adapters.kernel.forest import Forest, Ints
 from cupola_adapters.native import xgboost_recovery, xgboost_trees
 from cupola_adapters.native.base import Floats, NativeModel, Recovered
+from cupola_adapters.native.versions import parse_version
 from cupola_adapters.spec import ModelSpec
 
 
@@ -30,6 +32,7 @@ class XGBoostModel(NativeModel):
                 f"XGBoost {xgboost.__version__}. Upgrade XGBoost to load it."
             )
         self.booster = xgboost.Booster(model_file=bytearray(model_file))
+        self._model_file = model_file
         self._spec = spec
         self._on_gpu = gpu is not None
         if self._on_gpu:
@@ -62,17 +65,20 @@ class XGBoostModel(NativeModel):
         return self._score(matrix, offset, as_margins=False)
 
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
-        from xgboost.core import XGBoostError
-
-        try:
-            return self._predict(matrix, offset, pred_contribs=True)
-        except XGBoostError as error:
-            if not re.search("multi-?target", str(error), re.IGNORECASE):
-                raise
+        if not self._can_explain:
             raise CupolaError(
-                "This XGBoost cannot explain the model. Train it with ordinary trees, without "
-                "multi_strategy, or upgrade XGBoost."
-            ) from error
+                "This XGBoost cannot explain the model's vector leaves. Upgrade it to 3.3 or "
+                "later, or train without multi_strategy."
+            )
+        return self._predict(matrix, offset, pred_contribs=True)
+
+    @cached_property
+    def _can_explain(self) -> bool:
+        """Before 3.3, XGBoost fails on vector leaves, or gives wrong values for them."""
+        import xgboost
+
+        has_vector_leaves = re.search(rb'"size_leaf_vector":"(?![01]")', self._model_file)
+        return not has_vector_leaves or parse_version(xgboost.__version__) >= (3, 3)
 
     def gains(self) -> Floats:
         if self._is_linear:
