@@ -112,10 +112,7 @@ class ScoringUdf:
                 if micros.notna().any():
                     whole = pa.array(micros, from_pandas=True).cast(pa.int64(), safe=False)
                     values[name] = whole.cast(pa.timestamp("us", "UTC"))
-            fields = [
-                pa.field(name, column.type if _has_times(column) else pa.null())
-                for name, column in values.items()
-            ]
+            fields = [pa.field(name, _timestamp_type(column)) for name, column in values.items()]
             return pa.RecordBatch.from_struct_array(checked(values, fields)).to_pandas()
 
         return self._udf(from_pandas)(row, *(_instants(row[name]) for name in timestamps))
@@ -174,9 +171,10 @@ def _instants(column: Column) -> Column:
     return F.when(F.typeof(column) == "timestamp", F.unix_micros(column.cast(TimestampType())))
 
 
-def _has_times(column: Any) -> bool:
+def _timestamp_type(column: Any) -> pa.DataType:
+    """Return the type of a column that holds some timestamp, and the null type for any other."""
     is_timestamp = isinstance(column, pa.Array) and pa.types.is_timestamp(column.type)
-    return is_timestamp and column.null_count < len(column)
+    return column.type if is_timestamp and column.null_count < len(column) else pa.null()
 
 
 def _if_not_numbers(name: str) -> Column:

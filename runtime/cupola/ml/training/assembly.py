@@ -32,4 +32,4 @@ def is_assembly(source: Source, vector: str, names: Sequence[str]) -> bool:
             for name, slot in zip(names, slots, strict=True)
         )
 
-    return add_up(source, [vector, *names], is_equal, and_)
+    return bool(add_up(source, [vector, *names], is_equal, and_))
