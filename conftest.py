@@ -4,3 +4,4 @@ pytest_plugins = ["cupola.testing.plugin"]
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=30, help="builds to kill at random moments")
+    parser.addoption("--seeds", type=int, default=5, help="models of each kind to generate")

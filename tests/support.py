@@ -14,6 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 from pyspark.ml.feature import VectorAssembler
+from sklearn.metrics import ndcg_score
 
 ABC = ["a", "b", "c"]
 
@@ -55,12 +56,12 @@ def queries(count, seed=0):
 
 
 def ndcg(rows, scores, depth):
-    def gain(grades):
-        return ((2.0 ** grades[:depth] - 1) / np.log2(np.arange(depth) + 2)).sum()
+    def of_query(query):
+        if not query["grade"].any():
+            return 1
+        return ndcg_score([2 ** query["grade"] - 1], [query["score"]], k=depth)
 
-    ranked = rows.assign(score=scores).sort_values("score", ascending=False, kind="stable")
-    grades = [group.to_numpy() for _, group in ranked.groupby("query")["grade"]]
-    return np.mean([gain(g) / gain(np.sort(g)[::-1]) if g.any() else 1 for g in grades])
+    return np.mean([of_query(query) for _, query in rows.assign(score=scores).groupby("query")])
 
 
 def lacks(program):

@@ -60,7 +60,10 @@ class Run:
         count = params.get(f"{part}_rows", "")
         if part not in ("training", "validation") or not count.isdecimal() or count == "0":
             return "as logged; its rows are not recorded"
-        return f"on {int(count):,} {part} rows{latest if part == 'validation' else ''}"
+        if part == "training":
+            return f"on {int(count):,} training rows"
+        refit = ", before the refit on all rows" if "rows_before_refit" in params else ""
+        return f"on {int(count):,} validation rows{latest}{refit}"
 
     def _is_best_score(self, metric: str) -> bool:
         return bool(self.tuning and metric == f"best_{self.tuning.metric}")
