@@ -12,7 +12,7 @@ import pytest
 from pyarrow import feather
 
 from cupola import CupolaError
-from files_support import cupola_command  # noqa: F401
+from files_support import cupola_command, imported  # noqa: F401
 
 
 @pytest.mark.parametrize("name", ["in.parquet", "in.feather"])
@@ -80,3 +80,22 @@ def test_a_folder_whose_numbers_fit_no_one_type_names_the_column(cupola):
     pq.write_table(pa.table({"n": [0.5]}), "parts/b.parquet")
     with pytest.raises(CupolaError, match=r"'n' is int64 in .*a.parquet, .* do not fit double"):
         cupola("import parts /rows")
+
+
+def test_spark_ml_attributes_are_imported_and_files_must_agree_on_them(tmp_path):
+    def written(name, labels):
+        metadata = {"ml_attr": {"type": "nominal", "vals": labels}}
+        field = {"name": "code", "type": "double", "nullable": True, "metadata": metadata}
+        footer = {"org.apache.spark.sql.parquet.row.metadata": json.dumps({"fields": [field]})}
+        pq.write_table(pa.table({"code": [0.0, 1.0]}, metadata=footer), tmp_path / name)
+        return metadata
+
+    written("a.parquet", ["Bern", "Oslo"])
+    metadata = written("b.parquet", ["Bern", "Oslo"])
+    rows = imported(tmp_path, rename=["code=city"])
+    assert rows.schema.to_spark()["city"].metadata == metadata
+    assert rows.values == {"city": [0, 1, 0, 1]}
+
+    written("c.parquet", ["Oslo", "Bern"])
+    with pytest.raises(CupolaError, match=r"other slots or labels in .*c\.parquet"):
+        imported(tmp_path)

@@ -1,10 +1,8 @@
 """`cupola score`. It starts no JVM."""
 
-import json
 import re
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -146,24 +144,7 @@ def _view_of_file(file: Path, scratch: Path, adapter: Any, options: ReadOptions)
     reader = Reader(file, options)
     view = reader.view(StagingArea(scratch), _wanted_by(adapter))
     print_notes(reader.notes)
-    if reader.files and reader.files[0].suffix == ".parquet":
-        return replace(view, schema=_with_spark_metadata(view.schema, reader.files[0]))
     return view
-
-
-def _with_spark_metadata(schema: Schema, file: Path) -> Schema:
-    """Restore what Spark ML noted of vectors and codes, so that the model can check them."""
-    from cupola.catalog.formats.columnar import SPARK_SCHEMA
-    from cupola.core.parquet import open_parquet
-
-    with open_parquet(file) as parquet:
-        written = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
-    noted = {field["name"]: field.get("metadata", {}) for field in written.get("fields", ())}
-    restored = json.loads(schema.json)
-    for field in restored["fields"]:
-        if attributes := noted.get(field["name"], {}).get("ml_attr"):
-            field["metadata"] = {"ml_attr": attributes}
-    return Schema(json.dumps(restored))
 
 
 def _wanted_by(adapter: Any) -> dict[str, Literal["numbers", "dates", "text"]]:

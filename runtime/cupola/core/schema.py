@@ -85,6 +85,14 @@ class Schema:
         """Split into a schema for each column, without its metadata."""
         return {field["name"]: self._of([field | {"metadata": {}}]) for field in self._fields}
 
+    def with_ml_attributes(self, attributes: Mapping[str, Any]) -> Schema:
+        """Return this schema with Spark ML's metadata on the columns that are named."""
+        fields = self._fields
+        for field in fields:
+            if field["name"] in attributes:
+                field["metadata"] = {"ml_attr": attributes[field["name"]]}
+        return self._of(fields)
+
     def is_read_as(self, field: pa.Field) -> bool:
         """Tell whether this one column, be it a vector or an interval, has that type in Arrow."""
         import pyarrow as pa

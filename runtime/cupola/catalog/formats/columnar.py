@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from cupola.catalog.formats.options import ReadOptions
-from cupola.catalog.formats.source import Chunk, Notes, Source, at_lines
+from cupola.catalog.formats.source import Chunk, Notes, Source, at_lines, with_ml_attributes
 from cupola.catalog.formats.streams import blaming, seekable
 from cupola.core.errors import CupolaError
 from cupola.core.parquet import (
@@ -27,7 +27,9 @@ SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> Source:
     with blaming(file), open_parquet(seekable(file)) as parquet:
         schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
-        _refuse_spark_intervals(parquet.metadata.metadata or {}, file)
+        spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
+        spark_fields = spark_schema.get("fields", ())
+        _refuse_spark_intervals(spark_fields, file)
         index = pandas_range_index(schema, row_count)
 
     def chunks() -> Iterator[Chunk]:
@@ -35,7 +37,9 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> Source:
         ordered = (batch.select(schema.names) for batch in batches)
         return numbered(with_range_index(ordered, index), file)
 
-    return Source(file, _fields(schema, index), chunks)
+    attributes = {field["name"]: field.get("metadata", {}).get("ml_attr") for field in spark_fields}
+    fields = [with_ml_attributes(f, attributes.get(f.name)) for f in _fields(schema, index)]
+    return Source(file, fields, chunks)
 
 
 def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> Source:
@@ -81,7 +85,7 @@ def numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[Chunk]:
         row += len(batch)
 
 
-def _refuse_spark_intervals(metadata: dict[bytes, bytes], file: Path) -> None:
+def _refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path) -> None:
     """Arrow would read one as a bare count of microseconds or months."""
 
     def has_interval(kind: Any) -> bool:
@@ -90,9 +94,7 @@ def _refuse_spark_intervals(metadata: dict[bytes, bytes], file: Path) -> None:
             return any(map(has_interval, [*map(kind.get, inner), *kind.get("fields", ())]))
         return str(kind).startswith("interval")
 
-    for column in filter(
-        has_interval, json.loads(metadata.get(SPARK_SCHEMA, "{}")).get("fields", ())
-    ):
+    for column in filter(has_interval, spark_fields):
         raise CupolaError(
             f"Column {column['name']!r} of {file} is a Spark interval, which only Spark can read. "
             "Convert it to text or a number first."

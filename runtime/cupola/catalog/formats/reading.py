@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from cupola.catalog.formats.delta import DeltaSnapshot
 from cupola.catalog.formats.folders import data_files, joined
 from cupola.catalog.formats.naming import Format, is_compressed, is_delta_table
 from cupola.catalog.formats.options import ReadOptions
-from cupola.catalog.formats.source import Chunk, Notes, Source, check_width
+from cupola.catalog.formats.source import Chunk, Notes, Source, check_width, shared_ml_attributes
 from cupola.catalog.formats.streams import format_of
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
@@ -39,6 +40,7 @@ class Reader:
         """How many rows each file gave."""
         self._format: Format = "delta"
         self._unnamed: set[str] = set()
+        self._ml_attributes: dict[str, Any] = {}
         if is_delta_table(path):
             self.delta = DeltaSnapshot(path)
         elif path.is_dir():
@@ -88,14 +90,17 @@ class Reader:
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
                 in_place = DatasetView.of_files([path])
                 if len(in_place.schema.types) == len(source.fields):  # Else pandas kept an index.
-                    return in_place
+                    schema = in_place.schema.with_ml_attributes(self._ml_attributes)
+                    return replace(in_place, schema=schema)
         return scratch.view(self._write(scratch, source, wanted))
 
     def _write(self, area: StagingArea, source: Source, wanted: Mapping[str, Wanted]) -> Staged:
         conversion = Conversion(source, wanted, self._unnamed, self.options, self.notes)
         while True:
             try:
-                return area.write_arrow(conversion.rows())
+                staged = area.write_arrow(conversion.rows())
+                assert staged.schema
+                return replace(staged, schema=staged.schema.with_ml_attributes(self._ml_attributes))
             except TypesChanged:
                 area.discard()
             except pa.ArrowException as error:
@@ -108,6 +113,7 @@ class Reader:
     ) -> Source:
         parts = self._named([delta.source()] if delta else self._read_files(files, wanted))
         parts = list(map(self._counted, parts))
+        self._ml_attributes = shared_ml_attributes(parts)
         is_folder = self.path.is_dir() and not delta
         source = joined(self.path, parts, self.notes) if is_folder else parts[0]
         check_width(len(source.fields), self.path)

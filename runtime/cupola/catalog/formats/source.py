@@ -1,5 +1,7 @@
 """What every format's reader gives: columns in chunks, and where in the file each row is."""
 
+import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -117,3 +119,30 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = thread.submit(next, items, None)
             yield item
+
+
+def with_ml_attributes(column: pa.Field, attributes: dict[str, Any] | None) -> pa.Field:
+    """Attach what Spark ML noted of a vector's slots or an indexed column's labels."""
+    if not attributes:
+        return column
+    return column.with_metadata({"ml_attr": json.dumps(attributes, sort_keys=True)})
+
+
+def shared_ml_attributes(sources: Sequence[Source]) -> dict[str, Any]:
+    """Return the Spark ML attributes of each column that has them in every file.
+
+    Raises:
+        CupolaError: Two files differ, so that a slot or a code would have two meanings.
+    """
+    noted: dict[str, list[tuple[Path, bytes]]] = defaultdict(list)
+    for source in sources:
+        for column in source.fields:
+            if attributes := (column.metadata or {}).get(b"ml_attr"):
+                noted[column.name].append((source.path, attributes))
+    for name, [(first, attributes), *others] in noted.items():
+        if differing := [path for path, theirs in others if theirs != attributes]:
+            raise CupolaError(
+                f"Spark ML gave column {name!r} other slots or labels in {differing[0]} than in "
+                f"{first}. Write both with one fitted pipeline, or import them apart."
+            )
+    return {name: json.loads(f[0][1]) for name, f in noted.items() if len(f) == len(sources)}
