@@ -75,6 +75,15 @@ def test_the_champion_is_mended_after_any_change_in_mlflow(client, master, model
     assert model_uri(master, master.catalog.version("/m", 1)) == "models:/m/1"
 
 
+def test_a_deleted_version_loses_the_address_that_another_takes(client, master, model):
+    first, second = master.publish("/m", model), master.publish("/m", model, promote=True)
+    client.delete_registered_model("m")
+    for _ in range(2):
+        mirror_models(master)
+    assert [model_uri(master, version) for version in (first, second)] == [None, "models:/m/1"]
+    assert len(client.search_model_versions()) == 1
+
+
 def test_the_champion_follows_rollbacks_and_a_change_of_registry(
     client, master, model, empty_store, tmp_path, monkeypatch
 ):

@@ -140,6 +140,10 @@ def _record(
     replaced = registrations.c.version_id.in_(select(versions.c.id).where(replacing))
     with workspace.catalog.database.writing() as connection:
         connection.execute(registrations.delete().filter_by(store=key).where(replaced))
+        # MLflow's numbers start again when a name is deleted. The version that had this address
+        # keeps its row, so that it stays deleted.
+        reused = registrations.update().filter_by(store=key, model_uri=uri)
+        connection.execute(reused.values(model_uri=""))
         connection.execute(registrations.insert().values(row))
 
 
@@ -149,7 +153,7 @@ def model_uri(workspace: Workspace, version: Version) -> str | None:
     query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
     with workspace.catalog.database.reading() as connection:
         uri: str | None = connection.scalar(query)
-    return uri
+    return uri or None
 
 
 def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
