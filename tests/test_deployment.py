@@ -23,6 +23,7 @@ import pytest
 from mlflow.pyfunc.scoring_server import invocations
 from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
 from pandas.testing import assert_frame_equal
+from pyspark.errors import PythonException
 from sklearn.linear_model import LinearRegression
 
 import palantir_models as pm
@@ -250,6 +251,69 @@ def test_a_users_adapter_has_a_signature_parameters_and_requirements(tmp_path):
     body = json_body(rows, params={"factor": 10, "since": "2024-02-01"})
     assert_same(request(model, *body), expected)
     assert_same(request(model, *csv_body(rows)), adapter.transform(rows).out)
+
+
+def echo(inputs, outputs):
+    class Echo(pm.ModelAdapter):
+        @pm.auto_serialize
+        def __init__(self):
+            pass
+
+        @classmethod
+        def api(cls):
+            kinds = {"rows": pm.Pandas(inputs), "sort_by": pm.Parameter(str, "")}
+            return kinds, {"out": pm.Pandas(outputs)}
+
+        def predict(self, rows, sort_by):
+            return rows.sort_values(sort_by) if sort_by else rows
+
+    return Echo()
+
+
+def test_a_users_adapter_gets_exact_values_or_none(tmp_path):
+    columns = [("id", int), ("day", date)]
+    export_model(echo(columns, columns), tmp_path / "model")
+    model, ids = mlflow.pyfunc.load_model(str(tmp_path / "model")), [2**60 + 1, None]
+    records = [{"id": each, "day": "2024-01-02", "x": each and 1.5} for each in ids]
+    assert model.predict(records)["id"].tolist() == ids
+    assert model.predict({"id": [str(ids[0]), None]})["id"].dropna().tolist() == ids[:1]
+    wrapped = np.array([np.array(1.5), np.array(None)])  # As the server gives `instances`.
+    assert model.predict({"x": wrapped})["x"].dtype == float
+    for rows, cause in [
+        (pd.DataFrame(records), "lose digits"),
+        ({"day": [1704153600000]}, "holds numbers"),
+        ({"day": ["2024-01-02T00:00:00+09:00"]}, "offset from UTC"),
+    ]:
+        with pytest.raises(CupolaError, match=cause):
+            model.predict(rows)
+
+
+def test_an_offset_is_refused_where_training_had_no_zone(tmp_path):
+    rows = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=24, freq="h"), "y": range(24)})
+    export_model(adapter := train(rows, "y", rounds=3, verbose=False), tmp_path / "model")
+    model = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+    for ending in ("", "Z", "+00:00"):
+        assert_same(model.predict({"at": rows["at"].astype(str) + ending}), adapter.predict(rows))
+    with pytest.raises(CupolaError, match="offset from UTC"):
+        model.predict({"at": ["2024-01-01T10:00:00+09:00"]})
+
+
+@pytest.mark.slow
+def test_spark_udf_neither_misplaces_rows_nor_fills_nulls(spark_session, tmp_path):
+    columns = [("x", float), ("city", str), ("day", date)]
+    export_model(echo(columns, columns), tmp_path / "model")
+    values = [(2.0, "Oslo", date(2024, 1, 2)), (1.0, "Bern", date(2024, 1, 1))]
+
+    def scored(rows, **params):
+        udf = mlflow.pyfunc.spark_udf(spark_session, str(tmp_path / "model"), params=params)
+        frame = spark_session.createDataFrame(rows, "x double, city string, day date")
+        return [tuple(row[0]) for row in frame.coalesce(1).select(udf()).collect()]
+
+    assert scored(values) == [(2.0, "Oslo", "2024-01-02"), (1.0, "Bern", "2024-01-01")]
+    with pytest.raises(PythonException, match="reordered the rows"):
+        scored(values, sort_by="x")
+    with pytest.raises(PythonException, match="'city' has nulls"):
+        scored([*values, (3.0, None, date(2024, 1, 3))])
 
 
 def as_another_version(folder, factor):

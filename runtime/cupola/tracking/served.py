@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -18,6 +19,7 @@ from palantir_models import ModelAdapter, Pandas, Parameter, Spark
 from palantir_models._api import ApiType
 
 _MAX_EXACT_INTEGER = 2**53
+_CAST_WITHOUT_NULLS = (bool, int, str, date, datetime)
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
@@ -40,7 +42,12 @@ class ServedModel:
             [rows], scorer = inputs.values(), adapter.scorer
             return scorer.predict_pandas(scorer.encoder.encode_pandas(rows), None, rows.index)
         outputs = adapter.transform(**inputs)
-        return next(iter(outputs.values())) if len(outputs) == 1 else dict(outputs)
+        if len(outputs) != 1:
+            return dict(outputs)
+        [(name, result)] = outputs.items()
+        if isinstance(result, pd.DataFrame | pd.Series) and _is_called_by_spark_udf():
+            _check_for_spark_udf(result, getattr(adapter.api()[1][name], "column_types", {}))
+        return result
 
     def get_raw_model(self) -> ModelAdapter:
         return self._adapter
@@ -83,21 +90,56 @@ def _main_input(kinds: dict[str, ApiType]) -> str:
     return min(kinds, key=lambda name: isinstance(kinds[name], Parameter))
 
 
+def _is_called_by_spark_udf() -> bool:
+    """MLflow does not say. Being in a task is no sign, since `mapInPandas` may call a model too."""
+    stack = traceback.walk_stack(None) if "pyspark" in sys.modules else ()
+    return any(frame.f_code.co_name == "_predict_row_batch" for frame, _ in stack)
+
+
+def _check_for_spark_udf(result: pd.DataFrame | pd.Series, declared: dict[str, Any]) -> None:
+    """Refuse a result whose rows `spark_udf` would misplace, or whose nulls it would fill."""
+    in_order = pd.RangeIndex(len(result))  # The index that it gives the input.
+    is_numbered = pd.api.types.is_integer_dtype(result.index)
+    if is_numbered and not result.index.equals(in_order) and set(result.index) == set(in_order):
+        raise CupolaError(
+            "The adapter's index shows that it reordered the rows, and spark_udf matches them by "
+            "position. End its predict with .sort_index(), or with .reset_index(drop=True) if "
+            "the rows are in their first order."
+        )
+    for name, values in pd.DataFrame(result).items():
+        if declared.get(str(name)) in _CAST_WITHOUT_NULLS and 0 < values.count() < len(values):
+            raise CupolaError(
+                f"The output {name!r} has nulls, which spark_udf would turn into values such as "
+                "'nan' or False. Fill them in the adapter's predict, or call the model in "
+                "mapInPandas."
+            )
+
+
 def _as_frame(value: Any) -> Any:
     """Make a frame of a dict of columns, a list of records or one record. The rest pass through."""
-
-    def plain(item: Any) -> Any:
-        return item.tolist() if isinstance(item, np.ndarray) and item.ndim != 1 else item
-
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == object:
         value = value.tolist()
+    if isinstance(value, list) and all(isinstance(record, dict) for record in value):
+        names = dict.fromkeys(name for record in value for name in record)
+        return pd.DataFrame({name: _column([row.get(name) for row in value]) for name in names})
     if isinstance(value, dict):
-        columns = {name: plain(item) for name, item in value.items()}
+        columns = {name: _column(item) for name, item in value.items()}
         is_one_record = not any(map(pd.api.types.is_list_like, columns.values()))
         return pd.DataFrame([columns] if is_one_record else columns)
-    if isinstance(value, list) and all(isinstance(record, dict) for record in value):
-        return pd.DataFrame([{name: plain(item) for name, item in row.items()} for row in value])
     return value
+
+
+def _column(values: Any) -> Any:
+    """Take values out of the arrays that MLflow's server wraps them in, and keep all digits."""
+
+    def unwrapped(item: Any) -> Any:
+        is_wrapper = isinstance(item, np.ndarray) and (item.ndim != 1 or item.dtype == object)
+        return item.tolist() if is_wrapper else item
+
+    if not isinstance(values := unwrapped(values), list):
+        return values
+    cells = [unwrapped(cell) for cell in values]
+    return np.array(cells, object) if has_long_integers(cells) and None in cells else cells
 
 
 Parser = Callable[[pd.Series], pd.Series]
@@ -105,12 +147,10 @@ Parser = Callable[[pd.Series], pd.Series]
 
 def _booster_parsers(spec: ModelSpec) -> dict[str, Parser | None]:
     parsers: dict[str, Parser | None] = dict.fromkeys(spec.times, _parser(datetime))
-    zoned = [name for name, kind in spec.training_input.time_kinds.items() if kind == "zoned"]
-    parsers |= dict.fromkeys(zoned, _instants)
+    for name, kind in spec.training_input.time_kinds.items():
+        parsers[name] = _instants if kind == "zoned" else _from_time_text(_clock_times)
     for name, values in spec.categories.items():
-        if has_long_integers(values):
-            parsers[name] = _long_integers
-        elif values:
+        if values and (type(values[0]) is not int or has_long_integers(values)):
             parsers[name] = _parser(type(values[0]))
     if spec.vector:
         parsers[spec.vector] = _from_text(lambda text: text.map(json.loads, na_action="ignore"))
@@ -120,11 +160,13 @@ def _booster_parsers(spec: ModelSpec) -> dict[str, Parser | None]:
 def _parser(kind: Any) -> Parser | None:
     """Return what restores a column of a type that JSON and CSV lack."""
     if kind is date:
-        return _from_text(lambda text: _timestamps(text).dt.date)
+        return _from_time_text(lambda text: _clock_times(text).dt.date)
+    if kind is int:
+        return _integers
     if kind is Decimal:
         return lambda values: values.map(lambda v: None if pd.isna(v) else Decimal(str(v)))
     if isinstance(kind, type) and issubclass(kind, datetime):
-        return _from_text(_timestamps)
+        return _from_time_text(_timestamps)
     return None
 
 
@@ -136,16 +178,32 @@ def _from_text(parse: Parser) -> Parser:
     return parse_if_text
 
 
-def _long_integers(values: pd.Series) -> pd.Series:
-    """Read integers or text. MLflow makes floats of integers that have nulls among them."""
+def _from_time_text(parse: Parser) -> Parser:
+    def parse_unless_numbers(values: pd.Series) -> pd.Series:
+        if values.count() and pd.api.types.infer_dtype(values) in ("integer", "floating"):
+            raise CupolaError(
+                f"Column {values.name!r} holds numbers, where dates or timestamps are needed. "
+                'Send ISO 8601 text, as to_json(date_format="iso") writes.'
+            )
+        return _from_text(parse)(values)
+
+    return parse_unless_numbers
+
+
+def _integers(values: pd.Series) -> pd.Series:
+    """Read integers or their digits. MLflow makes floats of integers with nulls among them."""
+    if pd.api.types.is_integer_dtype(values):
+        return values
     given = values.astype(object)
     if any(isinstance(value, float) and abs(value) >= _MAX_EXACT_INTEGER for value in given):
         raise CupolaError(
-            f"Column {values.name!r} arrived as floats, which lose digits of its categories. "
-            "Pass them as text."
+            f"Column {values.name!r} arrived as floats, which lose digits of its integers. "
+            "Pass them as text, in JSON or with cast('string') in Spark."
         )
-    parsed = [int(v) if isinstance(v, str) else None if pd.isna(v) else v for v in given]
-    return pd.Series(parsed, values.index, object)
+    texts = [value for value in given if isinstance(value, str)]
+    if not texts or not all(text.removeprefix("-").isdecimal() for text in texts):
+        return values
+    return pd.Series(pd.array([None if pd.isna(v) else int(v) for v in given]), values.index)
 
 
 def _instants(values: pd.Series) -> pd.Series:
@@ -166,6 +224,16 @@ def _instants(values: pd.Series) -> pd.Series:
         f"spark_udf gave column {values.name!r} in local time, which does not tell the instant. "
         'Set spark.sql.session.timeZone to "UTC" while you score.'
     )
+
+
+def _clock_times(text: pd.Series) -> pd.Series:
+    """Parse dates, or times that had no zone in training. Converting to UTC would shift them."""
+    if text.astype("string").str.contains(r"[T ]\d.*[+-][0:]*[1-9]", na=False).any():
+        raise CupolaError(
+            f"Column {text.name!r} has an offset from UTC, and the model takes dates or times "
+            "without one. Send them on the clock of training, with no offset."
+        )
+    return _timestamps(text)
 
 
 def _timestamps(text: pd.Series) -> pd.Series:

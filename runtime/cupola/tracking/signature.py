@@ -100,6 +100,8 @@ def _booster_output(kind: pa.DataType) -> DataType:
 def _output_type(declared: Any) -> Any:
     if item := _item_type(declared):
         return Array(_output_type(item))
+    if declared in (date, datetime):  # spark_udf refuses a timestamp among a model's outputs.
+        return DataType.string
     return _VALUE_TYPES.get(declared, AnyType()) if isinstance(declared, type) else AnyType()
 
 
