@@ -143,6 +143,7 @@ def evaluate(
     Args:
         by: Columns whose values divide the rows into segments.
         label: Needed only if the model did not come from `train` or `tune`; so too `group`.
+        weight: A column of row weights. Without it, each row counts once, whatever training did.
         positive: Which of two classes is the event. By default, the one that `train` chose; for
             a wrapped model with sorted classes, the conventional label or else the rarer.
         metrics: More to measure, such as "lift@0.01" or "ndcg@5".
@@ -236,6 +237,12 @@ def _roles(
     by: tuple[str, ...] | None,
 ) -> Roles:
     trained = {k: v for model in reversed(models) for k, v in model.training.params.items()}
+    names = [model.training.params.get("label") for model in models]
+    if not label and all(names) and len(set(names)) > 1:
+        raise CupolaError(
+            f"The challenger predicts {names[0]!r} and the champion {names[1]!r}. If those are "
+            "the same quantity, name its column with label=, or --label."
+        )
     if not (label := label or trained.get("label")):
         raise CupolaError("This model does not know its label's name. Pass label.")
     group = group or trained.get("group")

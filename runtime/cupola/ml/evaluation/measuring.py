@@ -164,9 +164,9 @@ def _of_rankings(
 
     from cupola.ml.scoring import score
 
-    label, query = F.col(quoted(roles.label)).cast("double"), F.col(quoted(str(roles.group)))
     kept = list(dict.fromkeys([roles.label, str(roles.group), *(roles.by or ())]))
-    scored = score(data, model, kept, on_drift="ignore")
+    scored = score(data, model, kept, on_drift="ignore")  # It starts a session, which F needs.
+    label, query = F.col(quoted(roles.label)).cast("double"), F.col(quoted(str(roles.group)))
     by = [F.col(quoted(name)) for name in roles.by or ()]
     if roles.by is None:
         by = [F.pmod(F.xxhash64(query), F.lit(BLOCKS))]

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import as_names
 from cupola.ml.learners.base import (
     COMMON,
@@ -219,6 +219,7 @@ class _Growth:
         self._booster = xgboost.Booster(params, list(matrices.values()), model_file=earlier)
         self._before = self._round = earlier.num_boosted_rounds() if earlier else 0
         self._device, self._objective = params["device"], params["objective"]
+        self._metrics = params.get(XGBoost.metric_key, [])
         self._outputs: dict[Part, Floats] = {}
 
     def grow(self) -> None:
@@ -242,7 +243,15 @@ class _Growth:
                 raise CupolaError(f"XGBoost finds no device {self._device}. Use device='cpu'.")
 
     def library_figures(self, part: Part) -> list[float]:
-        line = self._booster.eval_set([(self._matrices[part], "")], output_margin=False)
+        from xgboost.core import XGBoostError
+
+        try:
+            line = self._booster.eval_set([(self._matrices[part], "")], output_margin=False)
+        except XGBoostError as error:
+            raise CupolaError(
+                f"XGBoost cannot measure eval_metric={listed(self._metrics)} on the {part} rows: "
+                f"{_reason(error).rstrip('.')}. Choose a metric that suits the labels."
+            ) from error
         return [float(field.rpartition(":")[2]) for field in line.split("\t")[1:]]
 
     def checkpoint(self, parts: Collection[Part]) -> Checkpoint:

@@ -163,7 +163,8 @@ def _if_better(recipe: Recipe, metrics: dict[str, float], best: float) -> float 
     if math.isnan(best) and math.isnan(score):
         raise CupolaError(
             f"Early stopping cannot watch {watched.name}: it is undefined on the validation rows, "
-            "as when they lack a class. Hold out other rows, or pass another metric=."
+            "as when they lack a class or hold values outside its range. Hold out other rows, or "
+            "pass another metric=."
         )
     return score if math.isnan(best) or watched.is_better(score, best) else None
 

@@ -1,6 +1,7 @@
 """The user's settings, checked and put in the learner's own terms."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -102,13 +103,26 @@ class Recipe:
             return *self.curves, self.metric
         return self.curves
 
+    def level_from(self, metric: Metric | None, problem: Problem) -> Params:
+        """Return the level that a metric such as pinball@0.9 names, if the params leave it open."""
+        key = self.learner.quantile_key
+        if key in self.params or not (metric and metric.key == "pinball" and "@" in metric.name):
+            return {}
+        [[level]] = metric.arguments
+        return {key: level} if self.target(problem).levels else {}
+
     def for_problem(self, problem: Problem, metric: Metric | None) -> Self:
+        self._check_objective(problem)
+        if level := self.level_from(metric, problem):
+            return replace(self, params=self.params | level).for_problem(problem, metric)
         learner, features = self.learner, problem.columns.features
         params = {"objective": learner.objectives[problem.task], "seed": self.seed} | self.params
         by_position = set(_BY_POSITION)
         if _names_features(groups := params.get("interaction_constraints")):
             params["interaction_constraints"] = _positions_of(groups, features)
             by_position.remove("interaction_constraints")
+        elif groups is not None:
+            _check_positions(groups, len(features))
         for name in sorted(by_position):
             if problem.left_out and not isinstance(params.get(name, {}), Mapping):
                 raise CupolaError(
@@ -125,6 +139,8 @@ class Recipe:
             if wrong := [sign for sign in signs.values() if sign not in (-1, 0, 1)]:
                 raise CupolaError(f"A monotone constraint is 1, -1 or 0; got {wrong[0]!r}.")
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
+        elif signs is not None and learner.name == "lightgbm":
+            _check_categories_are_unconstrained(signs, problem)
         params = learner.completed(params, problem.task, len(problem.classes))
         curves = self._curves(self.target(problem), metric)
         left = {each.name: each for each in curves if each.is_from_library}
@@ -147,6 +163,18 @@ class Recipe:
             left_to_library=(*left.values(),),
             threshold=problem.threshold or 0.5,
         )
+
+    def _check_objective(self, problem: Problem) -> None:
+        """Refuse an objective of another task, which a search draws after the task is settled."""
+        if "objective" not in self.params:
+            return
+        implied, objective = family_of(str(self.task(None))), self.params["objective"]
+        is_pointwise_ranker = implied == "regression" and problem.task == "ranking"
+        if implied != problem.family and not is_pointwise_ranker:
+            raise CupolaError(
+                f"The objective {objective!r} is not for {problem.family}. Take it out of the "
+                "space, or pass task=."
+            )
 
     def _curves(self, target: Target, metric: Metric | None) -> tuple[Metric, ...]:
         stand_in = metric.watched if metric else target.default
@@ -191,11 +219,32 @@ def _is_set(name: str, value: Any) -> bool:
     return True
 
 
+def _check_categories_are_unconstrained(signs: Any, problem: Problem) -> None:
+    """Refuse a monotone constraint on a category, at which LightGBM aborts the whole process."""
+    by_position = re.findall(r"[\d.]+", str(signs))
+    for name, sign in zip(problem.columns.features, by_position, strict=False):
+        if name in problem.categories and sign.strip("0."):
+            raise CupolaError(
+                f"monotone_constraints constrains {name!r}, whose categories have no order. "
+                "Put a 0 in its place, or name the features with monotone=."
+            )
+
+
 def _names_features(groups: Any) -> bool:
     return isinstance(groups, list | tuple) and any(
         isinstance(group, list | tuple | set) and any(isinstance(each, str) for each in group)
         for group in groups
     )
+
+
+def _check_positions(groups: Any, width: int) -> None:
+    """Refuse a position past the features, with which LightGBM writes outside its memory."""
+    for position in map(int, re.findall(r"(?<![\w.])-?\d+", str(groups))):
+        if not 0 <= position < width:
+            raise CupolaError(
+                f"interaction_constraints holds the position {position}, and the features are 0 "
+                f"to {width - 1}. List the features by name."
+            )
 
 
 def _positions_of(groups: Any, features: Sequence[str]) -> list[list[int]]:

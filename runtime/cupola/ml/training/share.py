@@ -33,6 +33,9 @@ class Share:
         self._matrix = self._spooled(encoded())
         extras = {name: np.concatenate(values) for name, values in parts.items()}
         self._is_grouped = problem.task == "ranking"
+        if self._is_grouped and "validation" not in problem.columns.roles:
+            # A validation frame's queries are its own, even where training has the same ids.
+            extras["key"] ^= extras["held_out"]
         self._order = (
             np.lexsort([extras["row_key"], extras["key"]])
             if self._is_grouped

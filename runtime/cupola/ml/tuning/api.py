@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,15 +14,16 @@ from cupola.core.errors import CupolaError
 from cupola.core.names import as_names
 from cupola.core.record import RunRecord
 from cupola.ml.learners import find_learner
-from cupola.ml.learners.base import COMMON
+from cupola.ml.learners.base import COMMON, Learner, Params
 from cupola.ml.metrics import Direction
 from cupola.ml.tables import session
+from cupola.ml.training.problem import family_of
 from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.summary import describe_data, say
 from cupola.ml.tuning.arrangement import Arrangement, Where, arrange
 from cupola.ml.tuning.automl import OPENINGS, AutoML
 from cupola.ml.tuning.finish import Finish
-from cupola.ml.tuning.judging import Judge, constants_in, values_in
+from cupola.ml.tuning.judging import Judge, constants_in, outline_of
 from cupola.ml.tuning.ledger import Ledger
 from cupola.ml.tuning.options import SearchOptions
 from cupola.ml.tuning.orders import Evaluator, Order
@@ -105,11 +107,16 @@ def tune(
 
     with options.tracked("tune") as (run, results):
         recipes = [Recipe.read(find_learner(name), fixed) for name in learners]
+        outline = outline_of(space, learners[0])
+        known = read_recipe(learners[0], fixed, constants_in(outline))
+        is_open = not (reading.get("task") or reading.get("group"))
+        if is_open and _predicts_quantities(known.learner, outline.get("objective", [])):
+            reading["task"] = "regression"  # A few whole numbers would be taken for classes.
         arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
         prepared, problem = arrangement.data, arrangement.data.problem
-        known = read_recipe(learners[0], fixed, constants_in(space))
         judge = Judge.of(metric, direction, known, problem)
-        judge.check_levels(values_in(space, known.learner.quantile_key))
+        judge = judge.at_one_power(outline.get("tweedie_variance_power", []))
+        judge.check_levels(outline.get(known.learner.quantile_key, []))
         if space is None and judge.metric.key in ("auc", "average_precision"):
             # Sorting the rows would take as long as the round itself.
             judge = replace(judge, metric=replace(judge.metric, watched="logloss"))
@@ -126,7 +133,8 @@ def tune(
         signature = tuning_signature(proposer, space, metric, settings, arrangement)
         signature = _with_metric_version(signature, judge, arrangement, known)
         batch_size = _rounds_in(space) if is_grid else 1
-        results.append(_search(proposer, signature, finish, options, run, batch_size))
+        untuned = constants_in(outline)
+        results.append(_search(proposer, signature, finish, options, run, batch_size, untuned))
     result: TuneResult = results[0]
     logged_as = RunRecord(params={"run_id": run.run_id} if run.run_id else {})
     result.adapter.training = result.record.updated_by(logged_as)
@@ -140,6 +148,7 @@ def _search(
     options: SearchOptions,
     run: LiveRun,
     batch_size: int,
+    untuned: Params,
 ) -> TuneResult:
     arrangement, settings, data = finish.arrangement, finish.settings, finish.arrangement.data
     is_automl = isinstance(proposer, AutoML)
@@ -160,12 +169,12 @@ def _search(
             max_trial_seconds=finish.max_trial_seconds,
         )  # fmt: skip
     assert ledger.best
-    if settings.judge.follows_level:  # A space that is a function shows its levels only now.
+    if settings.judge.follows_level:  # A function may have drawn levels that its outline lacks.
         tried = (read_recipe(settings.learner, settings.fixed, e.drawn) for e in ledger.ranked())
         settings.judge.check_levels(recipe.target(data.problem).levels for recipe in tried)
-    untuned = BoosterTrials(settings, arrangement.fit, False, False)
+    baseline = partial(_baseline, BoosterTrials(settings, arrangement.fit, False, False), untuned)
     best = ledger.best
-    return TuneResult(ledger, finish.params(best), finish.adapter(best), lambda: _baseline(untuned))
+    return TuneResult(ledger, finish.params(best), finish.adapter(best), baseline)
 
 
 def _with_metric_version(
@@ -198,6 +207,11 @@ def _learners(
     return ["lightgbm", "xgboost"] if space is None and are_shared else ["xgboost"]
 
 
+def _predicts_quantities(learner: Learner, objectives: list[Any]) -> bool:
+    """Tell whether there are objectives, and all of them are for regression."""
+    return {family_of(learner.task_of(str(name))) for name in objectives} == {"regression"}
+
+
 def _doubts(space: Space | None, settings: Settings) -> list[str]:
     level = find_learner(settings.learner).quantile_key
     if settings.problem.task != "quantile" or not isinstance(space, Mapping) or level not in space:
@@ -214,8 +228,8 @@ def _rounds_in(space: Space | None) -> int:
     return len(listed) if isinstance(listed, Sized) else 1
 
 
-def _baseline(trials: BoosterTrials) -> float:
-    [outcome] = trials([Order(0, {}, math.inf, None)], None)
+def _baseline(trials: BoosterTrials, untuned: Params) -> float:
+    [outcome] = trials([Order(0, untuned, math.inf, None)], None)
     if outcome.score is None:
         raise CupolaError(f"The baseline failed: {outcome.error}")
     return outcome.score

@@ -13,7 +13,7 @@ from cupola.ml.training.links import OnRound
 from cupola.ml.training.summary import record_of, say
 from cupola.ml.tuning.arrangement import Arrangement
 from cupola.ml.tuning.ledger import Entry
-from cupola.ml.tuning.trials import Settings
+from cupola.ml.tuning.trials import Settings, read_recipe
 from cupola_adapters import BoosterModelAdapter
 
 _SECONDS_OF_GRACE = 1
@@ -61,7 +61,8 @@ class Finish:
         problem = self.settings.problem
         if problem.family == "regression" and "objective" not in map(learner.canonical, kept):
             kept["objective"] = learner.objectives[problem.task]  # The label does not show it.
-        return kept | best.outcome.found
+        recipe = read_recipe(self.settings.learner, self.settings.fixed, best.drawn)
+        return kept | recipe.level_from(self.settings.metric, problem) | best.outcome.found
 
     def adapter(self, best: Entry) -> BoosterModelAdapter:
         """Return a model with all of the winner's rounds.

@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from cupola.core.errors import CupolaError, listed
+from cupola.ml.learners import find_learner
 from cupola.ml.metrics import Direction, Metric, Target, direction_for, find_metric, library_metric
 from cupola.ml.training.problem import Problem
 from cupola.ml.training.recipe import Recipe
+from cupola.ml.tuning.spaces import Space, examples_of
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,13 @@ class Judge:
             replace(self.metric, arguments=(trial.levels,)) if self.follows_level else self.metric
         )
 
+    def at_one_power(self, powers: list[Any]) -> Self:
+        """Name the variance power that judges all trials, where they may differ in their own."""
+        if self.metric.key != "tweedie" or "@" in self.metric.name or len(powers) < 2:
+            return self
+        name = f"{self.metric.name}@{self.metric.arguments[0]:g}"
+        return replace(self, metric=replace(self.metric, name=name))
+
     def check_levels(self, levels: Iterable[Any]) -> None:
         """Refuse to compare pinball losses at different levels."""
         if self.follows_level and len(distinct := set(map(str, levels))) > 1:
@@ -62,6 +71,28 @@ class Judge:
                 "pinball losses do not compare. Fix the level in params=, or judge all at one "
                 "level, as with metric='pinball@0.9'."
             )
+
+
+def outline_of(space: Space | None, default_learner: str) -> dict[str, list[Any]]:
+    """Return a space's values for the settings that say what trials predict and measure.
+
+    A space that is a function is asked for a few trials, which are never run.
+    """
+    if callable(space):
+        pairs = [pair for drawn in examples_of(space) for pair in drawn.items()]
+    else:
+        pairs = [(name, value) for name in space or () for value in values_in(space, name)]
+    learners = {value for name, value in pairs if name == "learner"} or {default_learner}
+    if len(learners) > 1:
+        return {}  # Their names and objectives differ.
+    learner = find_learner(*learners)
+    wanted = {"objective", "tweedie_variance_power", "eval_at", "learner"}
+    wanted |= {learner.quantile_key, learner.metric_key}
+    by_text: dict[str, dict[str, Any]] = {}
+    for name, value in pairs:
+        if (main := learner.canonical(name)) in wanted:
+            by_text.setdefault(main, {})[repr(value)] = value
+    return {name: list(values.values()) for name, values in by_text.items()}
 
 
 def values_in(space: Any, name: str) -> list[Any]:

@@ -4,17 +4,19 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
-from optuna import Study, Trial
+from optuna import Study, Trial, create_study
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from cupola.core.errors import CupolaError
@@ -27,6 +29,7 @@ from cupola.ml.tuning.stand_ins import (
     stand_ins,
     survives_json,
 )
+from cupola.ml.tuning.studies import quiet_optuna
 
 if TYPE_CHECKING:
     from cupola.ml.tuning.ledger import Ledger
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 MOST_GRID_POINTS = 100_000
 REPEAT = "repeat"
 """Marks a draw that was never run, because it equalled an earlier one."""
+_EXAMPLES = 8
 _NEVER_SCORED = ("cancelled", REPEAT)
 
 Params = dict[str, Any]
@@ -103,6 +107,17 @@ def proposer_for(space: Space, options: "SearchOptions") -> Proposer:
     if trials is None and not options.time_budget:
         raise CupolaError("This space is not a grid, so say when to stop: trials= or time_budget=.")
     return proposer
+
+
+def examples_of(define: Callable[[Trial], Params]) -> list[Params]:
+    """Return a few draws from a space that is a function, the same ones on every call."""
+    space, examples = _Defined(define, None, False), []
+    with quiet_optuna():
+        study = create_study(sampler=RandomSampler(seed=0))
+        for _ in range(_EXAMPLES):
+            with suppress(Exception):  # The search meets the same error, and reports it.
+                examples.append(space.ask(study).params)
+    return examples
 
 
 def objects_in(space: Space | None) -> object:
