@@ -11,6 +11,7 @@ from postgres import postgres_server
 
 STORES = ("CUPOLA_WORKSPACE", "CUPOLA_CATALOG_URL", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # Spinning threads starve the tests that run beside them.
 for name in STORES:  # Before any fixture of a wider scope builds.
     os.environ.pop(name, None)
 

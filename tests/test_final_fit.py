@@ -50,6 +50,7 @@ def test_with_no_trials_model_the_final_fit_runs_to_its_end(monkeypatch, tmp_pat
     assert "ran past time_budget" in late.adapter.training.notes[-1]
 
 
+@pytest.mark.time_budget
 def test_folds_leave_time_for_the_final_fit():
     options = {"rounds": 1_000_000, "time_budget": 1.5, "folds": 2, "concurrency": 1}
     result = tune(ROWS, "y", {"learning_rate": [0.001]}, **options)

@@ -60,6 +60,7 @@ def test_a_wrappers_get_params_serve_as_params(rows, learner, wrapper):
         ("lightgbm", {"objective": "custom"}, "objective='custom'"),
         ("lightgbm", {"max_depth": 3, "num_leaves": 1}, "refuses num_leaves=1"),
         ("lightgbm", {"boosting": "rf"}, "boosting='rf'"),
+        ("lightgbm", {"forcedsplits_filename": "absent.json"}, "Check forcedsplits_filename"),
         ("lightgbm", {"class_weight": "balanced"}, "weight="),
     ],
 )

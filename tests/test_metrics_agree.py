@@ -266,6 +266,8 @@ def test_promote_takes_the_tables_names_and_a_positive_class(workspace, monkeypa
     model = fit("event")
     workspace.put("/model", model)
     workspace.put("/model", model.with_threshold(0.05))
+    typo = CliRunner().invoke(app, ["promote", "/model@1", "--if-better", "acu", "--on", "/rows"])
+    assert "Did you mean 'auc'" in str(typo.exception)
     CliRunner().invoke(app, ["promote", "/model@1"])
     line = ["promote", "/model@2", "--if-better", "recall_score", "--on", "/rows"]
     refused = CliRunner().invoke(app, [*line, "--positive", "0"])

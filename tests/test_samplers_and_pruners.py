@@ -55,6 +55,7 @@ def test_an_exhaustive_sampler_runs_each_point_once(case, options):
 
 
 @pytest.mark.parametrize("case", ["a grid in a range", "all of a function"])
+@pytest.mark.time_budget
 def test_an_exhaustive_sampler_resumes_with_its_cancelled_points(case, tmp_path):
     def objective(params):
         time.sleep(9 if params == {"x": 1, "k": 1} and (tmp_path / "slow").exists() else 0)

@@ -159,6 +159,7 @@ def test_batches_are_tasks_and_a_dead_worker_spoils_only_its_trial(spark_session
     assert trials["state"].eq("failed").tolist() == [x == 7 for x in range(9)]
 
 
+@pytest.mark.time_budget
 def test_the_budget_cancels_its_own_trials_and_no_other_job(spark_session):
     context = spark_session.sparkContext
     level = context._jvm.org.apache.log4j.LogManager.getRootLogger().getLevel().toString

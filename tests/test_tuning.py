@@ -65,6 +65,7 @@ def test_a_table_too_large_for_one_task_gets_distributed_trials(
     assert "across the workers" in capsys.readouterr().out
 
 
+@pytest.mark.time_budget
 def test_automl_keeps_its_budget_and_its_settings_reproduce_its_score():
     started = time.monotonic()
     result = tune(ROWS, "y", time_budget=4, metric="r2")
@@ -77,6 +78,7 @@ def test_automl_keeps_its_budget_and_its_settings_reproduce_its_score():
     assert r2_score(FRESH["y"], result.adapter.predict(FRESH)) > 0.7
 
 
+@pytest.mark.time_budget
 def test_a_trial_that_is_cut_short_is_marked_and_reproducible():
     space = {"learning_rate": [0.001]}
     result = tune(ROWS, "y", space, rounds=1_000_000, time_budget=1, refit=False)

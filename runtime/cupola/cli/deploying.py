@@ -36,6 +36,10 @@ def promote(
         raise typer.BadParameter("Give --if-better and --on together.")
     if positive is not None and not if_better:
         raise typer.BadParameter("--positive goes with --if-better.")
+    if if_better:  # A first model has no champion to be compared with, and a typo would pass.
+        from cupola.ml.metrics import check_metric_name
+
+        check_metric_name(if_better)
     workspace = Workspace.of_repository(repo, branch)
     version = find_version(workspace, model, "model")
     champion = workspace.catalog.heads([version.alias])[version.alias].champion

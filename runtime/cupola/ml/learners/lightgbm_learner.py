@@ -5,6 +5,7 @@ import socket
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -121,6 +122,9 @@ class LightGBM(Learner):
     def completed(self, params: Params, task: Task, classes: int) -> Params:
         for name in params:
             _check_has_effect(name, params)
+        for name in ("forcedsplits_filename", "forcedbins_filename"):
+            if params.get(name) and not Path(params[name]).is_file():  # LightGBM would go on.
+                raise CupolaError(f"There is no file {params[name]}. Check {name}.")
         params = dict(params)
         if task == "multiclass":
             params["num_class"] = classes

@@ -4,6 +4,7 @@ from cupola.ml.metrics.definitions import Direction
 from cupola.ml.metrics.table import (
     Metric,
     Target,
+    check_metric_name,
     direction_for,
     find_metric,
     library_metric,
@@ -14,6 +15,7 @@ __all__ = [
     "Direction",
     "Metric",
     "Target",
+    "check_metric_name",
     "direction_for",
     "find_metric",
     "library_metric",

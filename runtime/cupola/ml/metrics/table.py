@@ -141,6 +141,15 @@ def find_metric(
     return Metric(name, direction_for(name, direction), key, arguments, definition.watched)
 
 
+def check_metric_name(name: str) -> None:
+    """Refuse a name that the table has for no task."""
+    if _parsed(name)[0] not in DEFINITIONS:
+        raise CupolaError(
+            f"There is no metric {name!r}.{did_you_mean(name, DEFINITIONS)} "
+            f"Choose from {', '.join(DEFINITIONS)}."
+        )
+
+
 def library_metric(name: str, target: Target) -> Metric:
     """Return the table's metric that a learner's parameter names, or else the learner's own."""
     try:
