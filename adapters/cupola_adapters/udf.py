@@ -25,6 +25,7 @@ from cupola_adapters.table_schema import SPARK_METADATA_KEY, TableSchema
 
 _HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
 _NUMBER_TYPES = "^((tiny|small|big|)int|float|double|decimal.*|boolean|void)$"
+_COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
 _MARKER = "cupola_marker"
 
 
@@ -32,7 +33,11 @@ class ScoringUdf:
     """Call it with the feature columns, in any order, for a struct column of predictions."""
 
     def __init__(self, scorer: Scorer, monitor: Monitor) -> None:
-        prepare_executors(SparkSession.active())
+        spark = SparkSession.active()
+        prepare_executors(spark)
+        if _HAS_ARROW_UDFS:
+            # With it, Spark fails on any UDF over Parquet files from which a vector is read.
+            spark.conf.set(_COLUMNAR_INPUT, "false")
         self._scorer, self._spec, self.monitor = scorer, scorer.spec, monitor
         monitor.report_to_job()
 
