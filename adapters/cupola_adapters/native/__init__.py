@@ -4,6 +4,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError
 from cupola_adapters.native.base import NativeModel, Recovered
+from cupola_adapters.native.lightgbm_hooks import keep_category_positions_on_boosters
 from cupola_adapters.native.lightgbm_model import LightGBMModel
 from cupola_adapters.native.xgboost_hooks import keep_settings_on_boosters
 from cupola_adapters.native.xgboost_model import XGBoostModel
@@ -20,6 +21,7 @@ _PREDICTING_METHODS = (
 )
 
 keep_settings_on_boosters()
+keep_category_positions_on_boosters()
 
 
 def recover(booster: Any, as_classifier: bool = False) -> Recovered:

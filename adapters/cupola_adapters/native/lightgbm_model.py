@@ -11,6 +11,7 @@ from cupola.core.errors import CupolaError
 from cupola_adapters.kernel.forest import Forest, Ints
 from cupola_adapters.native import lightgbm_trees
 from cupola_adapters.native.base import Answers, Floats, NativeModel, Recovered
+from cupola_adapters.native.lightgbm_hooks import category_positions
 from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import Link, ModelSpec, Objective
 
@@ -129,7 +130,10 @@ def _pandas_categories(
         return None
     declared = re.search(rb"\n\[categorical_feature: ([\d,]+)\]", model_file)
     positions = sorted(map(int, declared[1].split(b","))) if declared else []
-    return PandasCategories(booster.pandas_categorical, positions, header["feature_infos"].split())
+    infos = header["feature_infos"].split()
+    return PandasCategories(
+        booster.pandas_categorical, positions, infos, category_positions(booster)
+    )
 
 
 def _ask(fitted: Any, has_labels: bool, matrix: Floats) -> Answers:

@@ -2,7 +2,8 @@
 
 LightGBM keeps a list for every pandas category column, in column order, without the name of the
 column. They need not be the features that it split as categories: an ordered category is split as a
-number, and an integer column can be declared categorical. Their ranges in training tell them apart.
+number, and an integer column can be declared categorical. Where the training frame was not seen,
+their ranges in training tell them apart.
 """
 
 import math
@@ -20,9 +21,13 @@ class PandasCategories:
     """The features that were split as categories, in order."""
     feature_infos: Sequence[str]
     """For each feature, `[lowest:highest]`, its codes joined by colons, or `none` if unused."""
+    seen_positions: Sequence[int]
+    """The positions of the category columns, if the training frame was seen."""
 
     def by_position(self, given: Mapping[int, Sequence[Any]]) -> dict[int, Sequence[Any]]:
         """Place every list, with the help of those that the user gave, or ask for them."""
+        if len(self.seen_positions) == len(self.lists):
+            return dict(zip(self.seen_positions, self.lists, strict=True))
         highest = [_highest_code(info) for info in self.feature_infos]
         given_at: dict[frozenset[Any], list[int]] = {}
         for position in sorted(given):

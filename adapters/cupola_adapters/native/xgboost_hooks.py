@@ -6,14 +6,12 @@ given the booster, its estimator and its data may be gone.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import wraps
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from cupola_adapters.native.hooks import call_after, on_import
 from cupola_adapters.native.versions import parse_version
 from cupola_adapters.native.xgboost_notes import missing_marker, remember_fit, write_notes
 from cupola_adapters.spark_fits import watch_fits
@@ -41,11 +39,19 @@ def _after_making_matrix(_: None, matrix: Any, data: Any = None, *args: Any, **k
     matrix._cupola_notes = notes
 
 
+def _after_slicing_matrix(part: Any, matrix: Any, *args: Any, **kwargs: Any) -> None:
+    part._cupola_notes = _notes_of(matrix)
+
+
+def _notes_of(matrix: Any) -> dict[str, Any]:
+    missing = missing_marker(getattr(matrix, "missing", None))
+    return {"missing": missing, **getattr(matrix, "_cupola_notes", {})}
+
+
 def _after_update(_: None, booster: Any, dtrain: Any, *args: Any, **kwargs: Any) -> None:
     """Note what the training data was like, in place of what earlier data was like."""
     notes = dict.fromkeys(("is_sparse", "trained_on_codes", "keeps_unicode"))
-    notes |= getattr(dtrain, "_cupola_notes", {})
-    write_notes(booster, missing=missing_marker(getattr(dtrain, "missing", None)), **notes)
+    write_notes(booster, **(notes | _notes_of(dtrain)))
 
 
 def _after_early_stopping(booster: Any, *args: Any, **kwargs: Any) -> None:
@@ -53,62 +59,34 @@ def _after_early_stopping(booster: Any, *args: Any, **kwargs: Any) -> None:
         write_notes(booster, stopped_at=booster.num_boosted_rounds())
 
 
-class _Hook(NamedTuple):
-    class_name: str
-    method: str
-    call: Callable[..., None]
-    """Is given the method's result, then its arguments."""
+def _hook_core(module: ModuleType) -> None:
+    call_after(module.DMatrix, "__init__", _after_making_matrix)
+    call_after(module.QuantileDMatrix, "__init__", _after_making_matrix)
+    call_after(module.DMatrix, "slice", _after_slicing_matrix)
+    call_after(module.Booster, "update", _after_update)
+    call_after(module.Booster, "boost", _after_update)
 
 
-_HOOKS = {
-    "xgboost.core": [
-        _Hook("DMatrix", "__init__", _after_making_matrix),
-        _Hook("QuantileDMatrix", "__init__", _after_making_matrix),
-        _Hook("Booster", "update", _after_update),
-    ],
-    "xgboost.callback": [_Hook("EarlyStopping", "after_training", _after_early_stopping)],
-    "xgboost.sklearn": [_Hook("XGBModel", "get_booster", _after_get_booster)],
-    "xgboost.spark.core": [_Hook("_SparkXGBModel", "get_booster", _after_get_booster)],
-}
+def _hook_callbacks(module: ModuleType) -> None:
+    call_after(module.EarlyStopping, "after_training", _after_early_stopping)
+
+
+def _hook_sklearn(module: ModuleType) -> None:
+    call_after(module.XGBModel, "get_booster", _after_get_booster)
+
+
+def _hook_spark(module: ModuleType) -> None:
+    call_after(module._SparkXGBModel, "get_booster", _after_get_booster)
+    watch_fits(module)
 
 
 def keep_settings_on_boosters() -> None:
     """Add the hooks now, or once XGBoost is imported, which scoring often does without."""
-    for name in _HOOKS.keys() & sys.modules.keys():
-        _add_hooks(sys.modules[name])
-    sys.meta_path.insert(0, _HookOnImport())
-
-
-class _HookOnImport:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in _HOOKS or not (spec := PathFinder.find_spec(name, path)):
-            return None
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_and_hook(module: ModuleType) -> None:
-            execute(module)
-            _add_hooks(module)
-
-        loader.exec_module = execute_and_hook
-        return spec
-
-
-def _add_hooks(module: ModuleType) -> None:
-    for class_name, method, hook in _HOOKS[module.__name__]:
-        owner = getattr(module, class_name)
-        setattr(owner, method, _followed_by(getattr(owner, method), hook))
-    if module.__name__ == "xgboost.spark.core":
-        watch_fits(module)
-
-
-def _followed_by(method: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:
-    @wraps(method)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
-        hook(result, *args, **kwargs)
-        return result
-
-    return hooked
+    on_import(
+        {
+            "xgboost.core": _hook_core,
+            "xgboost.callback": _hook_callbacks,
+            "xgboost.sklearn": _hook_sklearn,
+            "xgboost.spark.core": _hook_spark,
+        }
+    )
