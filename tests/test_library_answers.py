@@ -330,10 +330,15 @@ def test_categories_that_are_not_ascii_are_recovered_where_xgboost_keeps_them():
     assert_allclose(BoosterModelAdapter(model).predict(rows)["prediction"], model.predict(rows))
 
 
+def from_its_file(model):
+    """A model file does not say which columns were categories."""
+    return lightgbm.Booster(model_str=model.booster_.model_to_string())
+
+
 def test_lightgbms_list_goes_to_the_ordered_category_and_not_the_declared_column():
     rows = X.assign(region=np.arange(400) % 6, stars=pd.Categorical(LEVEL + 1, ordered=True))
     model = lgb().fit(rows, rows["region"] % 2 + LEVEL, categorical_feature=["region"])
-    adapter = BoosterModelAdapter(model)
+    adapter = BoosterModelAdapter(from_its_file(model))
     assert adapter.categories == {"stars": [1, 2, 3]}
     assert_predicts(adapter, model.predict(rows), rows)
 
@@ -342,7 +347,7 @@ def test_flags_beside_lightgbms_categories_need_no_lists():
     shops = pd.Categorical(np.arange(400) % 9 * 10)
     rows = X.assign(flag=YES, kind=pd.Categorical(np.where(X["c"] > 0, "x", "y")), shop=shops)
     model = lgb().fit(rows, Y + shops.codes)
-    assert list(BoosterModelAdapter(model).categories) == ["kind", "shop"]
+    assert list(BoosterModelAdapter(from_its_file(model)).categories) == ["kind", "shop"]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -371,10 +376,11 @@ def test_lightgbms_lists_are_placed_rightly_or_asked_for(columns):
     declared = [n for n, column in enumerate(columns) if column[0] in ("declared", "unordered")]
     model = lgb(n_estimators=3).fit(rows, label, categorical_feature=declared)
     lists = {name: rows[name].cat.categories for name in rows.select_dtypes("category")}
-    told = BoosterModelAdapter(model, categories=lists).predict(rows)
+    assert_allclose(BoosterModelAdapter(model).predict(rows)["prediction"], model.predict(rows))
+    told = BoosterModelAdapter(from_its_file(model), categories=lists).predict(rows)
     assert_allclose(told["prediction"], model.predict(rows))
     try:
-        untold = BoosterModelAdapter(model).predict(rows)
+        untold = BoosterModelAdapter(from_its_file(model)).predict(rows)
     except CupolaError as error:
         assert "categories" in str(error)  # noqa: PT017
     else:

@@ -198,6 +198,11 @@ class LightGBM(Learner):
         return _Growth(binned, _FIXED | layout | params | {"num_threads": site.threads}, earlier)
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
+        if "\naverage_output\n" in booster.model_to_string(1):
+            raise CupolaError(
+                "The earlier model is a random forest, whose trees are averaged, so rounds cannot "
+                "be added to it. Train anew."
+            )
         return _first_rounds(booster, rounds)
 
     @contextmanager

@@ -177,7 +177,15 @@ class XGBoost(Learner):
         return _Growth(binned, params | {"nthread": site.threads, "device": device}, earlier)
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
-        kept = booster[:rounds]
+        import xgboost
+
+        if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
+            raise CupolaError("The earlier model is linear, and train adds only trees. Train anew.")
+        document = json.loads(booster[:rounds].save_raw("json"))
+        trees = document["learner"]["gradient_booster"]
+        # The rows come as codes, which XGBoost 3.4 refuses for a model that has category lists.
+        trees.get("gbtree", trees)["model"].pop("cats", None)
+        kept = xgboost.Booster(model_file=bytearray(json.dumps(document).encode()))
         kept.set_attr(best_iteration=None, best_score=None)
         kept.feature_names = None
         return kept

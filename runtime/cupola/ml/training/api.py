@@ -159,12 +159,18 @@ def fit(
 
 def _inherited(model: BoosterModelAdapter, recipe: Recipe) -> dict[str, Any]:
     """The settings that say what the earlier model predicts, which its booster may forget."""
-    objective, recorded = model.scorer.spec.objective.name, model.training.params
+    fitted, recorded = model.scorer.spec.objective, model.training.params
+    objective = fitted.name
     level = recipe.learner.quantile_key
     names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
     if recipe.learner.task_of(objective) == "quantile" and level not in {*names, *recipe.params}:
         raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")
-    return {"objective": objective} | {name: literal_eval(recorded[name]) for name in names}
+    inherited = {name: literal_eval(recorded[name]) for name in names}
+    if fitted.link == "signed_square":
+        inherited["reg_sqrt"] = True
+    if fitted.scale != 1:
+        inherited["sigmoid"] = fitted.scale
+    return {"objective": objective} | inherited
 
 
 def _earlier(model: Any, learner: str | None, offset: str | None) -> Any:
