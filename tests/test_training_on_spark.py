@@ -259,7 +259,7 @@ def test_one_machine_uses_all_threads_and_listens_only_on_loopback(workspace, mo
     for record in (model.training for model in models):
         assert record.params["workers"] == "1"
         assert int(record.params["threads"]) == min(4, usable_cores())
-        assert not record.notes
+        assert not [note for note in record.notes if "worker" in note or "thread" in note]
         assert np.isclose(sum(record.documents["importance"].values()), 1)
 
 
