@@ -80,7 +80,7 @@ def watching(folder: Path) -> None:
     watched, unwatched = [], []
     for _ in range(5):
         watched.append(once())
-        with patch("cupola_adapters.monitor.Monitor.observe"):
+        with patch("cupola_adapters.drift_monitor.Monitor.observe"):
             unwatched.append(once())
     print_heading(["Scoring 4M rows", "Without counting nulls"])
     print_row([f"{min(watched):.2f} s", f"{min(unwatched):.2f} s"])

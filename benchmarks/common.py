@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xgboost
 
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 
 CACHE = Path(tempfile.gettempdir()) / "cupola-benchmarks"
 WIDE = [f"x{i}" for i in range(28)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cupola import BoosterModelAdapter, score
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 
 
 def in_a_new_process(view: DatasetView, model: Path, keep: list[str] | None) -> tuple[float, int]:

@@ -28,7 +28,7 @@ from common import (
 )
 from cupola import BoosterModelAdapter, train
 from cupola.core.conf import usable_cores
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 
 WORKERS = usable_cores()
 SETTINGS = {"n_estimators": 100, "max_depth": 6}

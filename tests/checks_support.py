@@ -2,7 +2,7 @@
 
 import pyarrow.parquet as pq
 
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 from cupola.engine.checks.evaluator import run_checks
 from transforms.api import Check
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
-from cupola.catalog.formats.options import ReadOptions
-from cupola.catalog.formats.reading import Reader
 from cupola.catalog.staging import StagingArea
 from cupola.cli import app
-from cupola.core.schema import Schema
+from cupola.data.schema import Schema
+from cupola.fileio.options import ReadOptions
+from cupola.fileio.read import FileReader
 
 
 @dataclass
@@ -40,7 +40,7 @@ def saved(file, contents):
 
 
 def imported(file, contents=None, appended_to=None, **options):
-    reader = Reader(file if contents is None else saved(file, contents), ReadOptions(**options))
+    reader = FileReader(file if contents is None else saved(file, contents), ReadOptions(**options))
     with TemporaryDirectory() as folder:
         area = StagingArea(Path(folder) / "area")
         view = area.view(reader.stage(area, appended_to))

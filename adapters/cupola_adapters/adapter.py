@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from cupola.core.errors import CupolaError, listed
-from cupola.core.job import current_job
+from cupola.core.job_context import current_job
 from cupola.core.record import RunRecord
-from cupola_adapters.describe import Categories, describe
+from cupola_adapters.build_spec import Categories, build_spec
+from cupola_adapters.drift_monitor import Monitor, OnDrift, count_missing
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.monitor import Monitor, OnDrift, count_missing
 from cupola_adapters.native import LEARNERS, recover
 from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.scorer import Scorer
@@ -79,7 +79,7 @@ class BoosterModelAdapter(ModelAdapter):
                 "that the stages before it return."
             )
         found = recover(booster, as_classifier=classes is not None or threshold is not None)
-        spec = describe(
+        spec = build_spec(
             booster,
             found,
             features=features,

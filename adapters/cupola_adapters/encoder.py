@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from cupola.core.errors import CupolaError
 from cupola.core.terminal import printable
 from cupola_adapters import vectors
+from cupola_adapters.input_check import resolve_columns, vector_among
 from cupola_adapters.native.base import Floats
-from cupola_adapters.resolving import resolve_columns, vector_among
 from cupola_adapters.spec import ModelSpec
 from cupola_adapters.table_schema import TableSchema
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray | np.ndarray[Any, Any]
 
-_MOST_ROWS_READ_TOGETHER = 2000
+_MAX_ROWS_READ_TOGETHER = 2000
 _MICROSECONDS_PER_DAY = 86_400e6
 
 
@@ -55,7 +55,7 @@ class FeatureEncoder:
 
     def encode_pandas(self, frame: pd.DataFrame) -> Encoded:
         labels = {str(label): label for label in frame.columns.tolist()}
-        is_small = len(frame) <= _MOST_ROWS_READ_TOGETHER and len(labels) == len(frame.columns)
+        is_small = len(frame) <= _MAX_ROWS_READ_TOGETHER and len(labels) == len(frame.columns)
         if is_small and self._spec.training_input.by_name and self._spec.vector not in labels:
             numbers = self._plain_numbers(frame, list(labels))
             if numbers is not None:
@@ -119,7 +119,7 @@ def from_pandas_column(values: pd.Series) -> Column:
         raise CupolaError(f"The input has two columns named {values.columns[0]!r}. Drop one.")
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
         return values.to_numpy()
-    from cupola.core.frames import column_to_arrow
+    from cupola.data.pandas_conversion import column_to_arrow
 
     return column_to_arrow(arrow_compatible(values))
 

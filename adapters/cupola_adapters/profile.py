@@ -9,7 +9,7 @@ import numpy as np
 from cupola_adapters.native.base import Floats
 
 _BINS = 10
-_LEAST_SHARE = 1e-4
+_MIN_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class FeatureProfile:
             return float("nan")
         both = np.array([self.shares, counts / counts.sum()])
         is_rare = both[0] < 0.01
-        then, now = np.c_[both[:, ~is_rare], both[:, is_rare].sum(axis=1)].clip(_LEAST_SHARE)
+        then, now = np.c_[both[:, ~is_rare], both[:, is_rare].sum(axis=1)].clip(_MIN_SHARE)
         return float(((now - then) * np.log(now / then)).sum())
 
 

@@ -23,17 +23,17 @@ from cupola_adapters.spec import ModelSpec
 if TYPE_CHECKING:
     from cupola_adapters.kernel.runner import Kernel
 
-MOST_MODEL_BYTES = 2_000_000_000
+MAX_MODEL_BYTES = 2_000_000_000
 
 
 class Scorer:
     """Pickles as its two stored files, and is opened once in each process that receives it."""
 
     def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
-        if len(model_file) > MOST_MODEL_BYTES:
+        if len(model_file) > MAX_MODEL_BYTES:
             raise CupolaError(
                 f"The booster takes {len(model_file) / 1e9:.1f} GB, and the limit is "
-                f"{MOST_MODEL_BYTES / 1e9:g} GB, since every worker holds a copy. "
+                f"{MAX_MODEL_BYTES / 1e9:g} GB, since every worker holds a copy. "
                 "Use fewer rounds or shallower trees."
             )
         self.spec = spec

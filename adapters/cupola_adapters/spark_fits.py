@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from cupola.core.schema import quoted
+from cupola.data.schema import quoted
 from cupola_adapters import vectors
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from cupola.core.active_session import session_zone
-from cupola.core.schema import Schema
+from cupola.data.schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,11 +14,11 @@ from pyspark.sql.types import TimestampType
 
 from cupola.core.active_session import session_zone
 from cupola.core.errors import CupolaError
-from cupola.core.executors import prepare_executors
-from cupola.core.schema import Schema, quoted
+from cupola.data.schema import Schema, quoted
+from cupola.spark.executors import prepare_executors
+from cupola_adapters.drift_monitor import Monitor
 from cupola_adapters.encoder import from_pandas_column, not_numbers
-from cupola_adapters.monitor import Monitor
-from cupola_adapters.resolving import resolve_columns, vector_among
+from cupola_adapters.input_check import resolve_columns, vector_among
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
 from cupola_adapters.table_schema import SPARK_METADATA_KEY, TableSchema

@@ -6,7 +6,7 @@ import numpy as np
 
 from cupola.core.errors import CupolaError
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.native.base import Answers, Floats, Recovered
+from cupola_adapters.native.base import Answers, BoosterInfo, Floats
 from cupola_adapters.oracle import are_close
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
@@ -14,7 +14,7 @@ from cupola_adapters.spec import ModelSpec
 _TOLERANCE = 1e-4  # The object may add up its trees in another order, as on a GPU.
 
 
-def verified_scorer(found: Recovered, spec: ModelSpec) -> Scorer:
+def verified_scorer(found: BoosterInfo, spec: ModelSpec) -> Scorer:
     """Open a recovered model, and refuse it unless it predicts what the given object does."""
     scorer = Scorer(spec, found.model_file)
     rows = scorer.oracle.rows
@@ -40,7 +40,7 @@ def verified_scorer(found: Recovered, spec: ModelSpec) -> Scorer:
     return scorer
 
 
-def _matches(ours: Floats, expected: Answers, found: Recovered) -> bool:
+def _matches(ours: Floats, expected: Answers, found: BoosterInfo) -> bool:
     """`ours` has a row per row, and for two classes with one margin only the second's column."""
     if expected.values is not None:
         values = expected.values.reshape(len(ours), -1)

@@ -31,7 +31,7 @@ class Resolution:
     notes: tuple[str, ...]
 
 
-class Catalogue:
+class ProfileRegistry:
     def __init__(self, repository: Path | None = None) -> None:
         own_files = sorted((repository / "profiles").glob("*.toml")) if repository else []
         self.profiles = {p.name: p for file in [_BUILT_IN, *own_files] for p in _read(file)}

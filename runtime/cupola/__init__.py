@@ -4,38 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cupola.catalog.workspace import Workspace as Workspace
     from cupola.core.errors import CupolaError as CupolaError
-    from cupola.ml.evaluation.api import compare as compare
-    from cupola.ml.evaluation.api import evaluate as evaluate
     from cupola.ml.evaluation.drift import drift as drift
+    from cupola.ml.evaluation.evaluate import compare as compare
+    from cupola.ml.evaluation.evaluate import evaluate as evaluate
     from cupola.ml.scoring import score as score
     from cupola.ml.splitting import split as split
-    from cupola.ml.training.api import train as train
-    from cupola.ml.tuning.api import tune as tune
-    from cupola.ml.tuning.searching import search as search
-    from cupola.ml.tuning.spaces import choice as choice
-    from cupola.ml.tuning.spaces import loguniform as loguniform
-    from cupola.ml.tuning.spaces import randint as randint
-    from cupola.ml.tuning.spaces import uniform as uniform
-    from cupola.tracking.live import register as register
+    from cupola.ml.training.train import train as train
+    from cupola.ml.tuning.boosters.tune import tune as tune
+    from cupola.ml.tuning.search.search import search as search
+    from cupola.ml.tuning.search.spaces import choice as choice
+    from cupola.ml.tuning.search.spaces import loguniform as loguniform
+    from cupola.ml.tuning.search.spaces import randint as randint
+    from cupola.ml.tuning.search.spaces import uniform as uniform
+    from cupola.tracking.run_logger import register as register
+    from cupola.workspace import Workspace as Workspace
     from cupola_adapters import BoosterModelAdapter as BoosterModelAdapter
 
 # Lazy, because `transforms` imports `cupola.core` and most of these import `transforms`.
 _HOMES = {
     "BoosterModelAdapter": "cupola_adapters",
     "CupolaError": "cupola.core.errors",
-    "Workspace": "cupola.catalog.workspace",
-    "compare": "cupola.ml.evaluation.api",
+    "Workspace": "cupola.workspace",
+    "compare": "cupola.ml.evaluation.evaluate",
     "drift": "cupola.ml.evaluation.drift",
-    "evaluate": "cupola.ml.evaluation.api",
-    "register": "cupola.tracking.live",
+    "evaluate": "cupola.ml.evaluation.evaluate",
+    "register": "cupola.tracking.run_logger",
     "score": "cupola.ml.scoring",
-    "search": "cupola.ml.tuning.searching",
+    "search": "cupola.ml.tuning.search.search",
     "split": "cupola.ml.splitting",
-    "train": "cupola.ml.training.api",
-    "tune": "cupola.ml.tuning.api",
-    **dict.fromkeys(["choice", "loguniform", "randint", "uniform"], "cupola.ml.tuning.spaces"),
+    "train": "cupola.ml.training.train",
+    "tune": "cupola.ml.tuning.boosters.tune",
+    **dict.fromkeys(
+        ["choice", "loguniform", "randint", "uniform"], "cupola.ml.tuning.search.spaces"
+    ),
 }
 __all__ = list(_HOMES)
 

@@ -14,12 +14,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError, listed
-from cupola.core.frames import series_to_arrow, to_pandas, with_room_for_later_rows
-from cupola.core.job import running_job
-from cupola.core.nested import nulls, same_values
-from cupola.core.schema import Schema, cast_if_lossless, check_column_names
-from cupola.core.spark_arrow import to_arrow
-from cupola.core.view import DatasetView
+from cupola.core.job_context import running_job
+from cupola.data.dataset_view import DatasetView
+from cupola.data.nested_types import nulls, same_values
+from cupola.data.pandas_conversion import series_to_arrow, to_pandas, with_room_for_later_rows
+from cupola.data.schema import Schema, cast_if_lossless, check_column_names
+from cupola.spark.arrow import to_arrow
 from palantir_models._adapter import ModelAdapter
 from palantir_models._api import Pandas, Parameter
 from palantir_models._stored_code import ship_stored_code

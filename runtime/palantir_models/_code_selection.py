@@ -17,7 +17,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line
-from cupola.core.sources import SourceModule, module_name
+from cupola.core.user_modules import SourceModule, module_name
 from cupola.core.value_digest import closure_of
 from palantir_models._global_writes import GlobalWrites
 from palantir_models._reachable_code import ReachableCode

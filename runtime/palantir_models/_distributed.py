@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.data.schema import Schema
 from palantir_models._adapter import ModelAdapter
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class DistributedInferenceWrapper:
         """The adapter's output for each chunk of rows, as one Spark DataFrame."""
         import pyarrow as pa
 
-        from cupola.core.batches import BatchFunction, map_frame, map_view
+        from cupola.spark.tasks import BatchFunction, map_frame, map_view
         from palantir_models._batch_inference import PandasInference, to_columns
 
         inference = PandasInference(self._model, parameters, keeps_index=True)

@@ -5,9 +5,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError
-from cupola.core.frames import series_to_arrow, to_pandas
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.data.pandas_conversion import series_to_arrow, to_pandas
+from cupola.data.schema import Schema
 from palantir_models._adapter import ModelAdapter
 from palantir_models._batch_inference import (
     PandasInference,

@@ -5,7 +5,7 @@ from types import CodeType
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import certain_secrets_in
-from cupola.core.sources import SourceIndex, is_user_file
+from cupola.core.user_modules import SourceIndex, is_user_file
 
 
 def secret_in_state(place: str) -> CupolaError:

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from cupola.core.redaction import certain_secrets_in, known_secrets, redact, secrets_in
-from cupola.core.sources import OWN_PACKAGES, module_name
 from cupola.core.statements import Statement as StatementSyntax
 from cupola.core.statements import dotted_name, split_statements
+from cupola.core.user_modules import OWN_PACKAGES, module_name
 
 Dotted = tuple[str, ...]
 

@@ -23,7 +23,7 @@ from typing import IO, TypedDict
 from uuid import uuid4
 from zipfile import ZipFile
 
-from cupola.core.sources import SourceIndex, SourceModule, module_name
+from cupola.core.user_modules import SourceIndex, SourceModule, module_name
 from palantir_models._relocation import Relocate
 
 _PRIVATE = "_cupola_stored_"
@@ -121,7 +121,7 @@ def ship_stored_code() -> None:
     if context := spark and spark.SparkContext._active_spark_context:
         for name, archive in _archives.items():
             if name not in context._python_includes:
-                from cupola.core.executors import lasting_folder
+                from cupola.spark.executors import lasting_folder
 
                 path = list(sys.path)
                 context.addPyFile(str(shutil.copyfile(archive, lasting_folder(context) / name)))

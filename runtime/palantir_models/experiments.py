@@ -15,7 +15,7 @@ from cupola.core.record import RunRecord
 from cupola.core.redaction import redact, redact_setting
 from cupola.core.terminal import printable_lines
 
-_MOST_TABLE_ROWS = 100_000
+_MAX_TABLE_ROWS = 100_000
 
 Log = TypeVar("Log", bound=Callable[..., None])
 
@@ -95,8 +95,8 @@ class Experiment:
 
     @_handled
     def log_table(self, table_name: str, table: Any, description: str | None = None) -> None:
-        if len(table) > _MOST_TABLE_ROWS:
-            raise ValueError(f"{table_name!r} has over {_MOST_TABLE_ROWS:,} rows.")
+        if len(table) > _MAX_TABLE_ROWS:
+            raise ValueError(f"{table_name!r} has over {_MAX_TABLE_ROWS:,} rows.")
         frame = table.to_pandas() if hasattr(table, "to_pandas") else table
         rows = json.loads(
             frame.to_json(orient="split", index=False, date_format="iso", double_precision=15)

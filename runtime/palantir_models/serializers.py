@@ -8,7 +8,7 @@ from functools import partial
 from typing import IO, Any, Generic, TypeVar
 
 from cupola.core.errors import CupolaError
-from cupola.core.view import without_globs
+from cupola.data.dataset_view import without_globs
 from palantir_models._state import ModelStateReader, ModelStateWriter
 from palantir_models._state_checks import check_pickled, refuse_nested_secrets
 from transforms.api._platform import placeholder

@@ -16,7 +16,7 @@ from cupola_adapters.kernel.forest import NEARLY_ZERO, Forest, Ints
 
 _CUTS_PER_LANE = 255
 _SIGN = 0x80  # Processors compare bytes as signed, so maps and thresholds are shifted by this.
-_LARGEST_MAP = 32 << 20
+_MAX_MAP = 32 << 20
 
 
 class TooLargeError(Exception):
@@ -89,5 +89,5 @@ def _categorical(forest: Forest, nodes: Ints) -> FeatureLanes:
 
 
 def _check_size(map_bytes: int) -> None:
-    if map_bytes > _LARGEST_MAP:
+    if map_bytes > _MAX_MAP:
         raise TooLargeError

@@ -22,7 +22,7 @@ TREE_FIELDS = ("first_step", "end_step", "first_exit", "is_walked", "output")
 STEP_FIELDS = ("lane", "threshold", "mask", "low", "middle")
 NODE_FIELDS = ("lane", "test", "left", "right")
 
-_MOST_SWEPT_SPLITS = 255  # So that an exit's number fits a byte.
+_MAX_SWEPT_SPLITS = 255  # So that an exit's number fits a byte.
 _SWEPT_LEVELS_OF_A_LARGE_TREE = 6
 _EVERY_BYTE = 0x01010101  # Repeating four bytes across a vector is a plain load; one is not.
 
@@ -98,7 +98,7 @@ class _Sweep:
             for child in (left[splits], right[splits]):
                 tree[child], depth[child] = tree[splits], number + 1
         sizes = np.bincount(tree[np.concatenate(splits_by_level)], minlength=count)
-        self.is_walked = sizes > _MOST_SWEPT_SPLITS
+        self.is_walked = sizes > _MAX_SWEPT_SPLITS
         is_swept = ~self.is_walked[tree] | (depth < _SWEPT_LEVELS_OF_A_LARGE_TREE)
         swept_by_level = [splits[is_swept[splits]] for splits in splits_by_level]
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.native.base import NativeModel, Recovered
+from cupola_adapters.native.base import BoosterInfo, NativeModel
 from cupola_adapters.native.lightgbm_hooks import keep_category_positions_on_boosters
 from cupola_adapters.native.lightgbm_model import LightGBMModel
 from cupola_adapters.native.xgboost_hooks import keep_settings_on_boosters
@@ -24,7 +24,7 @@ keep_settings_on_boosters()
 keep_category_positions_on_boosters()
 
 
-def recover(booster: Any, as_classifier: bool = False) -> Recovered:
+def recover(booster: Any, as_classifier: bool = False) -> BoosterInfo:
     """Read all that can be known from a booster, or from the estimator that holds one.
 
     Args:

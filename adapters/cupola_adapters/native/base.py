@@ -23,7 +23,7 @@ class Answers(NamedTuple):
 
 
 @dataclass
-class Recovered:
+class BoosterInfo:
     """What a booster, and the estimator around it, say about the model."""
 
     learner: str
@@ -79,7 +79,7 @@ class NativeModel(ABC):
 
     @staticmethod
     @abstractmethod
-    def recover(fitted: Any, as_classifier: bool) -> Recovered: ...
+    def recover(fitted: Any, as_classifier: bool) -> BoosterInfo: ...
 
     @staticmethod
     @abstractmethod

@@ -10,7 +10,7 @@ import numpy as np
 from cupola.core.errors import CupolaError
 from cupola_adapters.kernel.forest import Forest, Ints
 from cupola_adapters.native import lightgbm_trees
-from cupola_adapters.native.base import Answers, Floats, NativeModel, Recovered
+from cupola_adapters.native.base import Answers, BoosterInfo, Floats, NativeModel
 from cupola_adapters.native.lightgbm_hooks import category_positions
 from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import Link, ModelSpec, Objective
@@ -31,7 +31,7 @@ class LightGBMModel(NativeModel):
         self._spec = spec
 
     @staticmethod
-    def recover(fitted: Any, as_classifier: bool) -> Recovered:
+    def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
         import lightgbm
 
         booster = _booster_of(fitted)
@@ -49,7 +49,7 @@ class LightGBMModel(NativeModel):
             raise CupolaError("This LGBMClassifier saw only one class. Fit it on two or more.")
         follows_objective = as_classifier or fitted is booster
         names = booster.feature_name()
-        return Recovered(
+        return BoosterInfo(
             learner="lightgbm",
             model_file=model_file,
             objective=Objective(

@@ -11,7 +11,7 @@ import numpy as np
 from cupola.core.errors import CupolaError
 from cupola_adapters.kernel.forest import Forest, Ints
 from cupola_adapters.native import xgboost_recovery, xgboost_trees
-from cupola_adapters.native.base import Floats, NativeModel, Recovered
+from cupola_adapters.native.base import BoosterInfo, Floats, NativeModel
 from cupola_adapters.native.versions import parse_version
 from cupola_adapters.spec import ModelSpec
 
@@ -41,7 +41,7 @@ class XGBoostModel(NativeModel):
         self._rounds = (0, 0 if self._is_linear else spec.rounds)
 
     @staticmethod
-    def recover(fitted: Any, as_classifier: bool) -> Recovered:
+    def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
         return xgboost_recovery.recover(fitted, as_classifier)
 
     @staticmethod

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.native.base import Answers, Floats, Recovered
+from cupola_adapters.native.base import Answers, BoosterInfo, Floats
 from cupola_adapters.native.xgboost_notes import (
     fit_settings,
     is_spark_model,
@@ -22,7 +22,7 @@ from cupola_adapters.native.xgboost_trees import LINKS, is_recognised
 from cupola_adapters.spec import Link, Objective
 
 
-def recover(fitted: Any, as_classifier: bool) -> Recovered:
+def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
     booster = _booster_of(fitted)
     notes = read_notes(booster)
     if fitted is booster:
@@ -35,7 +35,7 @@ def recover(fitted: Any, as_classifier: bool) -> Recovered:
     objective = _objective(fitted, document, as_classifier)
     # XGBClassifier cuts the margin itself at 0.5, even where it reports probabilities.
     cuts_margin = (objective.name, objective.link) == ("binary:logitraw", "sigmoid")
-    return Recovered(
+    return BoosterInfo(
         learner="xgboost",
         model_file=bytes(booster[first:end].save_raw("json")) if first else model_file,
         objective=objective,

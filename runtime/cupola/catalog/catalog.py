@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
 
 from cupola.catalog.database import Database
-from cupola.catalog.entries import (
+from cupola.catalog.records import (
     BRANCH,
     CHAMPION,
     Head,
@@ -23,8 +23,8 @@ from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.record import RunRecord
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView, Span
+from cupola.data.dataset_view import DatasetView, RowRange
+from cupola.data.schema import Schema
 
 _IDS_PER_QUERY = 5000
 
@@ -132,7 +132,9 @@ class Catalog:
 
     def view(self, version: Version) -> DatasetView:
         stored = self.files(version)
-        spans = tuple(Span(file.location, 0, file.rows) for file in stored if file.rows is not None)
+        spans = tuple(
+            RowRange(file.location, 0, file.rows) for file in stored if file.rows is not None
+        )
         entries = tuple((file.path, file.location) for file in stored)
         first = stored[0].folder if stored else version.folder
         checksums = {file.location: file.checksum for file in stored}

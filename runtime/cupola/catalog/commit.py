@@ -9,8 +9,8 @@ from uuid import uuid4
 from sqlalchemy import Connection, Table, func, select
 
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
-from cupola.catalog.entries import SAME_AS, Change, JobRecord, Staged, Version
-from cupola.catalog.sameness import repeats
+from cupola.catalog.early_cutoff import repeats
+from cupola.catalog.records import SAME_AS, Change, JobRecord, Staged, Version
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError
 

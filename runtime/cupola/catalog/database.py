@@ -20,7 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from cupola.catalog import tables
-from cupola.core.durable import sync, write_durably
+from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
 from cupola.core.redaction import first_line, redact
 from cupola.core.strict_json import strict_json
@@ -62,7 +62,7 @@ class Database:
         with self._transaction(self._engine, self._BEGIN_WRITING) as connection:
             yield connection
 
-    def take_folder(self) -> None:
+    def bind_storage(self) -> None:
         """Before any file is written there. A catalog inside the folder need do nothing."""
 
     def _exists(self) -> bool:
@@ -173,7 +173,7 @@ class ServerDatabase(Database):
                 "PostgreSQL needs its driver: pip install 'psycopg[binary]'"
             ) from None
 
-    def take_folder(self) -> None:
+    def bind_storage(self) -> None:
         if not self._is_tied:
             with self.writing() as connection:
                 if not connection.scalar(select(tables.identity)):

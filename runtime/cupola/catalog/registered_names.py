@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from cupola.catalog.catalog import Catalog, read_versions
-from cupola.catalog.entries import BRANCH, Staged, Version
+from cupola.catalog.records import BRANCH, Staged, Version
 from cupola.catalog.tables import resources
 from cupola.core.errors import CupolaError
 

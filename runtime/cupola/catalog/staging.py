@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from cupola.catalog.entries import Staged, StoredFile
-from cupola.core.checksums import checksum_of
-from cupola.core.durable import sync
+from cupola.catalog.records import Staged, StoredFile
+from cupola.core.atomic import sync
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView, Span
+from cupola.data.checksums import checksum_of
+from cupola.data.dataset_view import DatasetView, RowRange
+from cupola.data.schema import Schema
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,7 +32,7 @@ class StagingArea:
     path: Path
 
     def write_arrow(self, batches: pa.RecordBatchReader, schema: Schema | None = None) -> Staged:
-        from cupola.core.parquet import write_as_stored
+        from cupola.data.parquet import write_as_stored
 
         self.path.mkdir(parents=True, exist_ok=True)
         file = self.path / f"part-{uuid4().hex}.parquet"
@@ -79,7 +79,7 @@ class StagingArea:
 
     def view(self, staged: Staged) -> DatasetView:
         entries = {file.path: str(self.path / file.path) for file in staged.files}
-        spans = (Span(entries[f.path], 0, f.rows) for f in staged.files if f.rows is not None)
+        spans = (RowRange(entries[f.path], 0, f.rows) for f in staged.files if f.rows is not None)
         return DatasetView(tuple(spans), staged.schema or Schema(), tuple(entries.items()))
 
     def discard(self) -> None:

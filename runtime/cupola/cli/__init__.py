@@ -9,21 +9,18 @@ from typing import Any
 
 import typer
 
-from cupola.cli import (
-    building,
-    cleaning,
-    deploying,
-    inspecting,
-    scoring,
-    seeing,
-    starting,
-    transferring,
-)
-from cupola.cli.common import errors
+from cupola.cli import build as building
+from cupola.cli import gc as cleaning
+from cupola.cli import import_export, inspect
+from cupola.cli import new as starting
+from cupola.cli import promote as deploying
+from cupola.cli import report as seeing
+from cupola.cli import score as scoring
+from cupola.cli.console import errors
 from cupola.core.errors import CupolaError
-from cupola.core.failures import describe
 from cupola.core.redaction import remember_secrets
 from cupola.core.terminal import PrintableStream
+from cupola.core.tracebacks import describe_error
 
 app = typer.Typer(
     help="Run a Foundry-style transforms repository on a laptop or a Spark cluster.",
@@ -45,14 +42,14 @@ _add("Build", {"new": starting.new, "build": building.build, "check": building.c
 _add(
     "Data in and out",
     {
-        "import": transferring.import_file,
-        "export": transferring.export_file,
+        "import": import_export.import_file,
+        "export": import_export.export_file,
         "score": scoring.score,
     },
 )
-_add("Look", {"ls": inspecting.list_all, "show": inspecting.show, "log": inspecting.log})
+_add("Look", {"ls": inspect.list_all, "show": inspect.show, "log": inspect.log})
 _add("Look", {"graph": seeing.graph, "report": seeing.report, "ui": seeing.ui})
-_add("Look", {"profiles": inspecting.profiles})
+_add("Look", {"profiles": inspect.profiles})
 _add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "gc": cleaning.gc})
 
 
@@ -68,5 +65,5 @@ def run() -> None:
             app(prog_name="cupola")
     except (CupolaError, OSError) as error:
         errors.print("Error: ", style="bold red", end="")
-        errors.print(describe(error))
+        errors.print(describe_error(error))
         sys.exit(1)

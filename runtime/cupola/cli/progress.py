@@ -10,12 +10,12 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from cupola.catalog.mirror import model_uri
-from cupola.catalog.wording import in_words, size_of
-from cupola.catalog.workspace import Workspace
-from cupola.engine.plan import Job
-from cupola.engine.results import JobResult
+from cupola.catalog.formatting import in_words, size_of
+from cupola.engine.execution.results import JobResult
+from cupola.engine.planning.plan import Job
+from cupola.mlflow_sync import model_uri
 from cupola.tracking.store import TrackingStore
+from cupola.workspace import Workspace
 
 _STYLES = {
     "built": "green",
@@ -25,7 +25,7 @@ _STYLES = {
     "stale": "yellow",
 }
 _MARGIN = " " * 8
-_MOST_SUMMARY_LINES = 12
+_MAX_SUMMARY_LINES = 12
 
 
 class Progress:
@@ -113,7 +113,7 @@ class Progress:
             lines.append(
                 ("model", f"{model.alias} version {model.number}" + (f", {uri}" if uri else ""))
             )
-        lines = lines[-_MOST_SUMMARY_LINES:]
+        lines = lines[-_MAX_SUMMARY_LINES:]
         lines.append(("workspace", str(workspace.path)))
         if models:
             lines.append(("mlflow", str(TrackingStore.for_workspace(workspace.path))))

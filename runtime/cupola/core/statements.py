@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from cupola.core.digests import text_digest
-from cupola.core.sources import SourceModule
+from cupola.core.user_modules import SourceModule
 
 Reference = tuple[str, ...]
 """A name and the attributes that follow it, such as `("settings", "TODAY")`."""

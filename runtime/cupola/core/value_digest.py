@@ -19,7 +19,7 @@ from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from cupola.core.sources import is_user_file
+from cupola.core.user_modules import is_user_file
 
 _KNOWN_BY_REPR = (
     type(None),

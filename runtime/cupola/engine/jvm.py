@@ -14,8 +14,8 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
-from cupola.engine.class_archive import ClassArchive, own_settings_files
-from cupola.engine.session import with_defaults
+from cupola.engine.cds_archive import ClassArchive, own_settings_files
+from cupola.engine.spark_settings import with_defaults
 from cupola.engine.submit_settings import submitting_with
 
 _JAVA_OPTIONS = "spark.driver.defaultJavaOptions"

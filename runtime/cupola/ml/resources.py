@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 
 from cupola.core import conf
 from cupola.core.errors import CupolaError
-from cupola.core.executors import is_cluster, on_executors
+from cupola.spark.executors import is_cluster, on_executors
 
 _SECONDS_FOR_EXECUTORS = 60
 _SECONDS_FOR_THE_REST = 10

@@ -12,21 +12,21 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from cupola.core.batches import BatchFunction, map_frame, map_view, write_view
 from cupola.core.errors import CupolaError, did_you_mean, listed
-from cupola.core.executors import is_cluster
-from cupola.core.job import current_job
+from cupola.core.job_context import current_job
 from cupola.core.names import Names, as_names
-from cupola.core.parquet import rows_per_batch
-from cupola.core.schema import Schema, quoted
 from cupola.core.terminal import printable_lines
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.data.parquet import rows_per_batch
+from cupola.data.schema import Schema, quoted
 from cupola.ml.evaluation.lost_features import judge_before_scoring
 from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
+from cupola.spark.executors import is_cluster
+from cupola.spark.tasks import BatchFunction, map_frame, map_view, write_view
 from cupola_adapters import BoosterModelAdapter
-from cupola_adapters.monitor import Monitor, OnDrift
-from cupola_adapters.reasons import reason_schema, reasons
-from cupola_adapters.resolving import resolve_columns
+from cupola_adapters.drift_monitor import Monitor, OnDrift
+from cupola_adapters.explain import reason_schema, reasons
+from cupola_adapters.input_check import resolve_columns
 from cupola_adapters.table_schema import TableSchema
 from cupola_adapters.udf import ScoringUdf
 from palantir_models import ModelAdapter

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
-from cupola.core.frames import column_to_arrow
-from cupola.core.schema import Schema, quoted
+from cupola.data.pandas_conversion import column_to_arrow
+from cupola.data.schema import Schema, quoted
 from cupola_adapters.encoder import family, to_numbers
 from cupola_adapters.native.base import Floats
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 _PLAIN = ("numbers", "bool", "text", "date32", "timestamp", "null")
-_LARGEST_WHOLE = 2.0**62
+_MAX_WHOLE = 2.0**62
 _SPARK_SEED = 42
 _PRIMES = np.array(
     [
@@ -54,7 +54,7 @@ def of_spark(frame: DataFrame, keys: list[str], seed: int) -> Column:
             words.append(F.expr(f"timestampdiff(MICROSECOND, {epoch}, {moment})"))
         elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             number = column.cast("double")
-            is_whole = (F.abs(number) < _LARGEST_WHOLE) & (number == F.rint(number))
+            is_whole = (F.abs(number) < _MAX_WHOLE) & (number == F.rint(number))
             words += [
                 F.when(is_whole, number.cast("long")),
                 F.when(~is_whole & ~F.isnan(number), number),
@@ -105,7 +105,7 @@ def _words(values: pa.Array) -> pa.Array:
         values = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
     elif pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
         numbers = to_numbers("", values).astype(np.float64)
-        is_whole = (np.abs(numbers) < _LARGEST_WHOLE) & (numbers == np.rint(numbers))
+        is_whole = (np.abs(numbers) < _MAX_WHOLE) & (numbers == np.rint(numbers))
         whole = np.where(is_whole, numbers, 0).astype(np.int64)
         return pa.array(np.where(is_whole, whole, numbers.view(np.int64)), mask=np.isnan(numbers))
     return values.cast(pa.int64(), safe=False)

@@ -13,13 +13,13 @@ import pandas as pd
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import as_names
-from cupola.core.schema import quoted
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.data.schema import quoted
 from cupola.ml import split_hash
 from cupola.ml.tables import as_table, is_pandas, is_pandas_on_spark, session
 
 _DEPTH = "_cupola_split_depth"
-_FEWEST_KEYS = 100
+_MIN_KEYS = 100
 _IMPOSSIBLE = 1e-9
 
 Bounds = list[tuple[Any, Any]]
@@ -66,7 +66,7 @@ def split(
         raise CupolaError(
             f"{time!r} is null in {total - placed:,} row(s). Fill or drop them first."
         )
-    if not keys and distinct < min(_FEWEST_KEYS, total / 2):
+    if not keys and distinct < min(_MIN_KEYS, total / 2):
         raise CupolaError(
             f"Only about {distinct} rows differ in their plain columns, and equal rows stay "
             "together. Pass an id as key=, or split before assembling a vector."

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from cupola.core.active_session import active_session as active_session
 from cupola.core.errors import CupolaError
-from cupola.core.frames import from_pandas, series_to_arrow
-from cupola.core.parquet import write_as_stored
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.data.pandas_conversion import from_pandas, series_to_arrow
+from cupola.data.parquet import write_as_stored
+from cupola.data.schema import Schema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -37,7 +37,7 @@ def as_table(
         return view
     from pyspark.sql import DataFrame
 
-    from cupola.core.spark_arrow import from_arrow
+    from cupola.spark.arrow import from_arrow
 
     if isinstance(data, DataFrame):
         return data
@@ -65,7 +65,7 @@ def as_files(frame: pd.DataFrame, folder: Path) -> DatasetView:
 def first_rows(table: DatasetView | DataFrame, rows: int, names: Sequence[str]) -> pa.Table:
     if isinstance(table, DatasetView):
         return DatasetView(table.spans, table.schema.select(names)).head(rows)
-    from cupola.core.spark_arrow import to_arrow
+    from cupola.spark.arrow import to_arrow
 
     return to_arrow(table.limit(rows), names)
 

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cupola.catalog.catalog import Catalog
-from cupola.catalog.entries import Version
+from cupola.catalog.records import Version
 from cupola.core.errors import CupolaError
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 
 if TYPE_CHECKING:
     from cupola_adapters import BoosterModelAdapter
 
-_MOST_ROWS = 100_000
-_MOST_VALUES = 5_000_000
+_MAX_ROWS = 100_000
+_MAX_VALUES = 5_000_000
 _STRETCHES = 25
-_MOST_SPANS = 200
+_MAX_SPANS = 200
 _CHANGED_SHIFT, _MOVING_SHIFT = 0.25, 0.1
 _CHANGED_MISSING_SHARE = 0.1
 _WORST_FIRST = ("changed", "moving", "stable")
@@ -48,7 +48,7 @@ def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None
 def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift | str:
     """The drift, or why there is none to measure."""
     from cupola.ml.evaluation.drift import drift
-    from cupola_adapters.resolving import resolve_columns
+    from cupola_adapters.input_check import resolve_columns
     from cupola_adapters.table_schema import TableSchema
 
     booster, view = load_booster(catalog, model), catalog.view(dataset)
@@ -60,7 +60,7 @@ def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift |
         read = resolve_columns(booster.scorer.spec, TableSchema.of(view.schema))
     except CupolaError:
         return f"{dataset.alias} does not hold the features of v{model.number}."
-    sample = _spread_sample(view, min(_MOST_ROWS, _MOST_VALUES // len(booster.features)))
+    sample = _spread_sample(view, min(_MAX_ROWS, _MAX_VALUES // len(booster.features)))
     found = drift(replace(sample, schema=view.schema.select(read)), booster)
     features = [row | {"verdict": _verdict(row)} for row in found.reset_index().to_dict("records")]
     features.sort(key=lambda feature: _WORST_FIRST.index(feature["verdict"]))
@@ -92,4 +92,4 @@ def _spread_sample(view: DatasetView, rows: int) -> DatasetView:
     stretches = view.divided(max(1, rows // _STRETCHES))
     kept = islice(stretches, 0, None, math.ceil(view.rows / rows))
     spans = view.spans if view.rows <= rows else [span for part in kept for span in part]
-    return replace(view, spans=tuple(spans[:: math.ceil(len(spans) / _MOST_SPANS)]))
+    return replace(view, spans=tuple(spans[:: math.ceil(len(spans) / _MAX_SPANS)]))

@@ -9,7 +9,7 @@ Points = Sequence[tuple[float, float]]
 Mark = Literal["line", "dots", "rings"]
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 408, 10, 186
-_MOST_POINTS = {"line": 150, "dots": 500, "rings": 500}
+_MAX_POINTS = {"line": 150, "dots": 500, "rings": 500}
 _TICKS = 5
 _LARGEST = 1e300
 
@@ -76,7 +76,7 @@ def chart(title: str, x_name: str, series: Iterable[Series]) -> Chart | None:
     up = Axis.over([y for _, y in points])
 
     def placed(each: Series) -> Series:
-        step = math.ceil(len(each.points) / _MOST_POINTS[each.mark])
+        step = math.ceil(len(each.points) / _MAX_POINTS[each.mark])
         kept = [*each.points[:-1:step], each.points[-1]]
         return each._replace(
             points=[(across.place(x, _LEFT, _RIGHT), up.place(y, _BOTTOM, _TOP)) for x, y in kept]

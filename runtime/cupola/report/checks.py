@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cupola.catalog.entries import JobRecord, Version
+from cupola.catalog.records import JobRecord, Version
+from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.failures import Failure
-from cupola.report.stock import Stock
 
 Verdict = Literal["failed", "warned", "passed", "no result"]
 _WORST_FIRST = ("failed", "warned", "no result", "passed")
@@ -24,7 +24,7 @@ class CheckStatus:
 
 
 def read_checks(
-    stock: Stock, failures: Mapping[Failure, Mapping[str, str | None]]
+    stock: CatalogSummary, failures: Mapping[Failure, Mapping[str, str | None]]
 ) -> dict[str, list[CheckStatus]]:
     """Return each dataset's checks, the worst first.
 
@@ -50,7 +50,7 @@ def read_checks(
 
 
 def _of_failure(
-    result: Mapping[str, Any], failure: Failure, stock: Stock, branch: str | None
+    result: Mapping[str, Any], failure: Failure, stock: CatalogSummary, branch: str | None
 ) -> list[CheckStatus]:
     if result["dataset"] in failure.outputs:
         # That discarded rows passed says nothing of the stored ones.
@@ -64,7 +64,7 @@ def _of_failure(
     return [_status(result, failure.transform, f"on v{version.number}" if version else "")]
 
 
-def _on_outputs(stock: Stock) -> Iterator[tuple[str, CheckStatus]]:
+def _on_outputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
     for alias, head in stock.heads.items():
         if (version := head.version) and (job := stock.job_of(version)):
             for result in job.details.get("checks", ()):
@@ -72,7 +72,7 @@ def _on_outputs(stock: Stock) -> Iterator[tuple[str, CheckStatus]]:
                     yield alias, _status(result, job.transform, f"on v{version.number}")
 
 
-def _on_inputs(stock: Stock) -> Iterator[tuple[str, CheckStatus]]:
+def _on_inputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
     """A check on an input is recorded with the job that read it, maybe at another version."""
     runs: dict[str, list[JobRecord]] = defaultdict(list)
     for alias, head in stock.heads.items():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cupola.catalog.wording import cause_of
+from cupola.catalog.formatting import cause_of
 from cupola.core.redaction import redact
 from cupola.core.terminal import printable
 from cupola.report.lineage import Lineage, Node, State
@@ -29,7 +29,7 @@ LOOKS: dict[State, Look] = {
     "unknown": Look("Built by code that is not loaded", "dim", "#eef0f4", "#737b8c"),
 }
 
-_MOST_RAILS = 16
+_MAX_RAILS = 16
 # By whether the rail goes on below, and whether the row goes on to the left and to the right.
 _JOINS = {
     (True, False, True): "├",
@@ -140,7 +140,7 @@ def _rails(lineage: Lineage) -> list[str]:
         # Right under the last node, this one would seem to be made from it.
         free = set(range(len(rails) + 2)) - {*rails, own}
         own = min(joined - rails.keys() or free)
-        if own >= _MOST_RAILS:
+        if own >= _MAX_RAILS:
             return []
         first, last = min({own, *joined}), max({own, *joined})
         row = ""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from cupola.catalog.entries import Version
-from cupola.engine.history import BuildRecord
+from cupola.catalog.records import Version
+from cupola.engine.execution.history import BuildRecord
 
 # Early build records hold a failed check only as these words of the job's error.
 _FAILED_CHECK = re.compile(

@@ -12,9 +12,9 @@ _ROW_GAP = 16
 _LANE_HEIGHT = 2
 _MARGIN = 20
 _SWEEPS = 6
-_LEAST_WIDTH_TO_FILL = 1100
+_MIN_WIDTH_TO_FILL = 1100
 # A longer arrow passes behind the boxes, so that the work follows the graph's size.
-_MOST_COLUMNS_ROUTED = 12
+_MAX_COLUMNS_ROUTED = 12
 
 Slot = tuple[str, int]
 """A node in its own column, or the lane that its arrows share through a later column."""
@@ -35,7 +35,7 @@ def lay_out(inputs: Mapping[str, Sequence[str]], box_width: int) -> Layout:
     """`inputs` is upstream first. Unconnected parts are placed side by side, in rows."""
     layout = Layout(box_width)
     parts = [_Part(part, box_width) for part in _connected_parts(inputs)]
-    room = max([_LEAST_WIDTH_TO_FILL, *(part.width for part in parts)])
+    room = max([_MIN_WIDTH_TO_FILL, *(part.width for part in parts)])
     left = top = bottom = float(_MARGIN)
     for part in parts:
         if left + part.width > room + _MARGIN:
@@ -112,7 +112,7 @@ class _Part:
 
     def _route(self, source: str, reader: str) -> list[Slot]:
         first, last = self._column_of[source], self._column_of[reader]
-        crossed = range(first + 1, last) if last - first <= _MOST_COLUMNS_ROUTED else ()
+        crossed = range(first + 1, last) if last - first <= _MAX_COLUMNS_ROUTED else ()
         return [(source, first), *((source, column) for column in crossed), (reader, last)]
 
     def _height(self, slot: Slot) -> int:

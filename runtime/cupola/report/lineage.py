@@ -8,16 +8,16 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cupola.catalog.entries import BRANCH, Kind, Version
-from cupola.catalog.wording import counted, size_of
+from cupola.catalog.formatting import counted, size_of
+from cupola.catalog.records import BRANCH, Kind, Version
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
-from cupola.engine.plan import Job
-from cupola.engine.results import JobResult
-from cupola.engine.survey import jobs_named, survey
+from cupola.engine.execution.results import JobResult
+from cupola.engine.execution.status import jobs_named, survey
+from cupola.engine.planning.plan import Job
+from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.checks import CheckStatus, Verdict, read_checks
 from cupola.report.failures import Failure
-from cupola.report.stock import Stock
 
 State = Literal["fresh", "stale", "failed", "never built", "imported", "missing", "unknown"]
 _BAD_VERDICTS: tuple[Verdict, ...] = ("failed", "warned")
@@ -111,7 +111,7 @@ class Lineage:
         return {alias: f"n{place}" for place, alias in enumerate(self.nodes)}
 
 
-def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) -> Lineage:
+def read_lineage(repository: Path, stock: CatalogSummary, targets: Sequence[str] = ()) -> Lineage:
     """From the repository, or failing that the catalog. Targets come with their direct inputs."""
     jobs, problem = {}, None
     try:
@@ -153,14 +153,14 @@ def read_lineage(repository: Path, stock: Stock, targets: Sequence[str] = ()) ->
     return Lineage({alias: nodes[alias] for alias in order}, problem, stock.branch)
 
 
-def _declared(alias: str, job: Job, result: JobResult, stock: Stock) -> Node:
+def _declared(alias: str, job: Job, result: JobResult, stock: CatalogSummary) -> Node:
     version = stock.current(alias)
     state: State = "fresh" if result.status == "fresh" else "stale" if version else "never built"
     reads = tuple(Read(str(p.alias), p.version, p.branch) for p in job.transform.inputs.values())
     return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 
 
-def _recorded(read: Read, stock: Stock, why_unknown: str) -> Node:
+def _recorded(read: Read, stock: CatalogSummary, why_unknown: str) -> Node:
     alias, version = read.alias, stock.current(read.alias)
     if job := stock.job_of(version) if version else stock.last_job(alias):
         pins = job.details.get("pins", {})
@@ -190,7 +190,7 @@ def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
     return replace(node, state="failed", reason="its last build failed") if is_due else node
 
 
-def _has_same_inputs(node: Node, failure: Failure, stock: Stock) -> bool:
+def _has_same_inputs(node: Node, failure: Failure, stock: CatalogSummary) -> bool:
     """A forced run can fail on new rows from outside. A rollback of an input undoes a failure."""
     return not any(map(failure.precedes, filter(None, map(stock.current, node.inputs))))
 

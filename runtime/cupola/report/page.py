@@ -14,27 +14,27 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from cupola.catalog import wording
-from cupola.catalog.workspace import Workspace
-from cupola.core.durable import write_durably
+from cupola.catalog import formatting
+from cupola.core.atomic import write_durably
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact_setting
+from cupola.report.catalog_summary import MAX_VERSIONS, CatalogSummary
 from cupola.report.diagrams import LOOKS, shown
 from cupola.report.layout import BOX_HEIGHT, lay_out
 from cupola.report.lineage import Lineage, read_lineage
 from cupola.report.sections import Sections
-from cupola.report.stock import MAX_VERSIONS, Stock
 from cupola.report.timelines import timeline_of
+from cupola.workspace import Workspace
 
-_LONGEST_LABEL = 28
-_LONGEST_MESSAGE = 4000
+_MAX_LABEL_LENGTH = 28
+_MAX_MESSAGE_LENGTH = 4000
 
 
 def write_report(repository: Path, workspace: Workspace, file: Path | None, rows: int) -> Lineage:
     """Whole or not at all. With no `file`, it is `report.html` in the workspace."""
     if file and (file.is_dir() or file.suffix.lower() not in (".html", ".htm")):
         raise CupolaError(f"{file} is not a name for a page. Give a file such as report.html.")
-    stock = Stock(workspace)
+    stock = CatalogSummary(workspace)
     lineage = read_lineage(repository, stock)
     page = _render(repository.name, lineage, stock, rows)
     if not file:
@@ -51,7 +51,7 @@ def default_file(workspace: Workspace) -> Path:
     return workspace.path / "report.html"
 
 
-def _render(title: str, lineage: Lineage, stock: Stock, rows: int) -> str:
+def _render(title: str, lineage: Lineage, stock: CatalogSummary, rows: int) -> str:
     labels = _labels(lineage.nodes)
     widths = [7.6 * len(label) for label in labels.values()]
     widths += [5.8 * len(node.summary) for node in lineage.nodes.values()]
@@ -95,10 +95,10 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(
-        counted=wording.counted,
+        counted=formatting.counted,
         local_time=_local_time,
-        number=wording.number,
-        size_of=wording.size_of,
+        number=formatting.number,
+        size_of=formatting.size_of,
         clipped=_clipped,
         message=_message,
         setting=_setting,
@@ -117,13 +117,13 @@ def _as_text(value: object) -> object:
 
 def _clipped(value: object, longest: int = 60) -> str:
     """Credentials go first: a URL that is cut short no longer looks as if it had any."""
-    return wording.clipped(shown(str(value)), longest)
+    return formatting.clipped(shown(str(value)), longest)
 
 
 def _message(text: str) -> str:
     """A long traceback loses its middle, since its end names the error."""
-    text, half = shown(text, keep="\n\t"), _LONGEST_MESSAGE // 2
-    if len(text) <= _LONGEST_MESSAGE:
+    text, half = shown(text, keep="\n\t"), _MAX_MESSAGE_LENGTH // 2
+    if len(text) <= _MAX_MESSAGE_LENGTH:
         return text
     return f"{text[:half]}\n… {len(text) - 2 * half:,} characters left out …\n{text[-half:]}"
 
@@ -135,7 +135,7 @@ def _setting(value: object, name: str) -> str:
 def _rounded(setting: str) -> str:
     """Shorten a number with more digits than anyone types, as a search draws them."""
     return (
-        wording.number(float(setting))
+        formatting.number(float(setting))
         if re.fullmatch(r"-?\d+\.\d{10,}(e-?\d+)?", setting)
         else setting
     )
@@ -158,7 +158,9 @@ def _labels(aliases: Collection[str]) -> dict[str, str]:
     folders = zip(*(path[:-1] for path in paths.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
     labels = {a: "/".join(path[shared:]) or shown(a) for a, path in paths.items()}
-    return {a: wording.clipped(text[::-1], _LONGEST_LABEL)[::-1] for a, text in labels.items()}
+    return {
+        a: formatting.clipped(text[::-1], _MAX_LABEL_LENGTH)[::-1] for a, text in labels.items()
+    }
 
 
 def _asset(name: str) -> str:

@@ -14,7 +14,7 @@ from cupola.report.charts import Bar, Chart, Series, bars, chart
 if TYPE_CHECKING:
     from cupola_adapters import BoosterModelAdapter
 
-_MOST_CURVES = 4
+_MAX_CURVES = 4
 _ROWS_MEASURED = re.compile(r"(training|train|validation|valid|val|test|eval)[_-](.+)")
 
 
@@ -77,7 +77,7 @@ def describe_run(record: RunRecord, booster: BoosterModelAdapter | None) -> Run:
             rows, metric = parts.groups() if parts else (name, name)
             by_metric[metric].append(Series(rows, "line", points))
     step = "round" if "rounds" in record.params else "step"
-    curves = [chart(name, step, lines) for name, lines in list(by_metric.items())[:_MOST_CURVES]]
+    curves = [chart(name, step, lines) for name, lines in list(by_metric.items())[:_MAX_CURVES]]
     drawn = [curve for curve in curves if curve]
     settings, tuning, rounds_of_best_trial = dict(record.params), _tuning(record), None
     if booster:

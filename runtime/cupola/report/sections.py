@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from cupola.catalog.entries import CHAMPION, JobRecord, Version
+from cupola.catalog.records import CHAMPION, JobRecord, Version
 from cupola.core.errors import CupolaError
 from cupola.report.boosters import Drift, load_booster, measure_drift
+from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.lineage import Lineage, Node, Read
 from cupola.report.runs import Run, describe_run
-from cupola.report.stock import Stock
 
-_MOST_COLUMNS = 60
-_MOST_FILES = 10
-_MOST_DRIFT_TABLES = 3
-_MOST_MODELS_LOADED = 40
+_MAX_COLUMNS = 60
+_MAX_FILES = 10
+_MAX_DRIFT_TABLES = 3
+_MAX_MODELS_LOADED = 40
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Section:
 
 
 class Sections:
-    def __init__(self, lineage: Lineage, stock: Stock, rows: int) -> None:
+    def __init__(self, lineage: Lineage, stock: CatalogSummary, rows: int) -> None:
         self._lineage, self._stock, self._rows = lineage, stock, rows
         self._models_loaded = 0
         self._below_models: set[str] = set()
@@ -99,7 +99,7 @@ class Sections:
 
     def _add_dataset(self, section: Section, version: Version) -> None:
         types = version.schema.types if version.schema else {}
-        section.columns = dict(list(types.items())[:_MOST_COLUMNS])
+        section.columns = dict(list(types.items())[:_MAX_COLUMNS])
         section.column_count = len(types)
         if not self._rows:
             return
@@ -115,7 +115,7 @@ class Sections:
                     facts.metrics = {k: v for k, v in rows[0].items() if type(v) in (int, float)}
                     section.evaluates_models = version.alias in self._below_models
             else:
-                section.files = [path for path, _ in view.entries[:_MOST_FILES]]
+                section.files = [path for path, _ in view.entries[:_MAX_FILES]]
                 section.file_count = len(view.entries)
 
     def _add_model(self, section: Section, newest: Version) -> None:
@@ -124,14 +124,14 @@ class Sections:
             others = [] if champion.folder == newest.folder else section.facts
             section.facts = [VersionFacts(champion, self._stock.job_of(champion)), *others]
         self._models_loaded += 1
-        may_load = self._models_loaded <= _MOST_MODELS_LOADED
+        may_load = self._models_loaded <= _MAX_MODELS_LOADED
         for facts in section.facts:
             self._add_run(section, facts, may_load)
         pairs = self._scored_with(section)
         if may_load:
             self._add_drift(section, pairs)
         else:
-            section.drift_notes = [f"Measured only for the newest {_MOST_MODELS_LOADED} models."]
+            section.drift_notes = [f"Measured only for the newest {_MAX_MODELS_LOADED} models."]
         last_jobs = filter(None, map(self._stock.last_job, self._lineage.readers[newest.alias]))
         section.findings = [
             f"{note} ({_reporter(job)})"
@@ -153,9 +153,9 @@ class Sections:
             facts.metrics = {k: v for k, v in facts.metrics.items() if run.is_of_stored_model(k)}
 
     def _add_drift(self, section: Section, pairs: list[tuple[Version, Version]]) -> None:
-        if len(pairs) > _MOST_DRIFT_TABLES:
-            section.drift_notes.append(f"The first {_MOST_DRIFT_TABLES} of {len(pairs)} inputs.")
-        for model, dataset in pairs[:_MOST_DRIFT_TABLES]:
+        if len(pairs) > _MAX_DRIFT_TABLES:
+            section.drift_notes.append(f"The first {_MAX_DRIFT_TABLES} of {len(pairs)} inputs.")
+        for model, dataset in pairs[:_MAX_DRIFT_TABLES]:
             with section.showing(f"the drift of {dataset.alias}"):
                 found = measure_drift(self._stock.catalog, model, dataset)
                 if isinstance(found, Drift):

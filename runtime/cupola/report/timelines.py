@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cupola.engine.history import BuildRecord
+from cupola.engine.execution.history import BuildRecord
 from cupola.report.charts import Axis
 from cupola.report.failures import Failure
 
-_MOST_JOBS = 40
+_MAX_JOBS = 40
 
 
 class Stretch(NamedTuple):
@@ -32,7 +32,7 @@ class Timeline:
 def timeline_of(build: BuildRecord) -> Timeline:
     """Of a large build it keeps the jobs that failed, then the longest."""
     ran = [job for job in build.jobs if job["status"] in ("built", "failed")]
-    kept = sorted(ran, key=lambda job: (job["status"] != "failed", -job["seconds"]))[:_MOST_JOBS]
+    kept = sorted(ran, key=lambda job: (job["status"] != "failed", -job["seconds"]))[:_MAX_JOBS]
     axis = Axis.over([0, build.seconds, *(job["started"] + job["seconds"] for job in ran)])
     stretches = [
         Stretch(

@@ -9,25 +9,25 @@ from typing import Any
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
-from cupola.catalog.entries import BRANCH, Kind, Staged, Transaction
+from cupola.catalog.records import BRANCH, Kind, Staged, Transaction
 from cupola.catalog.staging import StagingArea
-from cupola.catalog.workspace import Workspace
 from cupola.core.errors import CupolaError
-from cupola.core.frames import from_pandas
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
-from cupola.engine.bindings.files import FileSystem
-from cupola.engine.bindings.spark import write_spark
-from cupola.engine.build import Build
+from cupola.data.dataset_view import DatasetView
+from cupola.data.pandas_conversion import from_pandas
+from cupola.data.schema import Schema
 from cupola.engine.dependencies.fingerprint import Fingerprinter
 from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.verification import JobVerifier
-from cupola.engine.execute import execute
-from cupola.engine.orders import Order, Outcome, Runner, as_job_failure
-from cupola.engine.plan import Job, plan
-from cupola.engine.results import JobResult
+from cupola.engine.execution.build import Build
+from cupola.engine.execution.execute import execute
+from cupola.engine.execution.results import JobResult
+from cupola.engine.io.files import FileSystem
+from cupola.engine.io.spark import write_spark
+from cupola.engine.messages import JobOutput, JobRequest, Runner, as_job_failure
+from cupola.engine.planning.plan import Job, plan
+from cupola.workspace import Workspace
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
 from palantir_models import ModelAdapter
 from transforms.api import Pipeline, Transform
@@ -127,7 +127,7 @@ class _InProcess(Runner):
         self._spark, self._fingerprinter, self._workspace = spark, fingerprinter, workspace
         self.error: Exception | None = None
 
-    def run(self, job: Job, order: Order) -> Outcome:
+    def run(self, job: Job, order: JobRequest) -> JobOutput:
         spark = None if job.transform.is_lightweight else self._spark()
         logic = job.logic
         recorder = Recorder(logic.fingerprinter.surroundings, ignored=(f"{self._workspace}/",))

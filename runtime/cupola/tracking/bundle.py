@@ -13,6 +13,8 @@ from cupola.tracking import bundle_loader
 _FOR_BOOSTERS = (
     "cupola/__init__.py",
     "cupola/core/**/*.py",
+    "cupola/data/**/*.py",
+    "cupola/spark/**/*.py",
     "cupola/tracking/__init__.py",
     "cupola/tracking/served.py",
     "cupola_adapters/**/*.py",

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import mlflow
 
-from cupola.core.sources import OWN_PACKAGES, SourceModule, module_name
+from cupola.core.user_modules import OWN_PACKAGES, SourceModule, module_name
 from cupola_adapters.native import LEARNERS
 from palantir_models._pickled_names import names_in_state
 from palantir_models._storage import read_manifest

@@ -31,7 +31,7 @@ from cupola.tracking.sqlite_store import create_whole, sqlite_file
 from cupola.tracking.store import TrackingStore, is_database
 
 PARENT = "mlflow.parentRunId"
-_LONGEST_KEY = 240
+_MAX_KEY_LENGTH = 240
 _PROBE_RETRIES, _PROBE_SECONDS = 1, 20
 
 
@@ -157,7 +157,7 @@ def _keys(names: Iterable[str]) -> dict[str, str]:
     names_by_key: dict[str, str] = {}
     for name in names:
         key = re.sub(r"[^\w .-]|^\.|^$", "_", redact(name))
-        if len(key.encode()) > _LONGEST_KEY or names_by_key.get(key, name) != name:
+        if len(key.encode()) > _MAX_KEY_LENGTH or names_by_key.get(key, name) != name:
             key = f"{key[:50]}-{sha256(ascii(name).encode()).hexdigest()[:8]}"
         names_by_key[key] = name
     return {name: key for key, name in names_by_key.items()}

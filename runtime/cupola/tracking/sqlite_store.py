@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from cupola.core.durable import sync
+from cupola.core.atomic import sync
 
 _LOCATIONS = {
     "runs": ["artifact_uri"],

@@ -10,7 +10,7 @@ from itertools import tee
 from pathlib import Path
 from types import ModuleType
 
-from cupola.core.sources import module_name
+from cupola.core.user_modules import module_name
 from transforms.api._transform import Transform
 
 excluded_modules: ContextVar[Sequence[str]] = ContextVar("excluded_modules", default=())

@@ -6,7 +6,7 @@ from functools import reduce
 from pyspark.sql import DataFrame, SparkSession
 
 from cupola.core.errors import CupolaError
-from cupola.core.schema import check_column_names, quoted
+from cupola.data.schema import check_column_names, quoted
 
 
 def union_many(

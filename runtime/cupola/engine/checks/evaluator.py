@@ -11,10 +11,10 @@ from cupola.core.conf import free_memory, scratch_folder, usable_cores
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line
 from cupola.core.terminal import printable
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
+from cupola.engine.checks.duckdb_sql import Compiler, Condition
 from cupola.engine.checks.evidence import Evidence
-from cupola.engine.checks.sql import Compiler, Condition
-from cupola.engine.orders import CheckResult
+from cupola.engine.messages import CheckResult
 from transforms.api import Check
 
 # A JVM may hold most of the machine, so what does not fit in this goes to disk.

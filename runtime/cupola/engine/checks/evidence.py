@@ -6,10 +6,10 @@ from typing import Any
 
 import duckdb
 
-from cupola.catalog.wording import as_cell, clipped
+from cupola.catalog.formatting import as_cell, clipped
 from cupola.core.redaction import redact_setting
 from cupola.core.terminal import printable
-from cupola.engine.checks.sql import Condition, Figures
+from cupola.engine.checks.duckdb_sql import Condition, Figures
 from cupola.engine.checks.table import Table
 from cupola.engine.checks.values import TIMES, Value
 

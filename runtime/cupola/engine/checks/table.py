@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.core.view import DatasetView
+from cupola.data.dataset_view import DatasetView
 from cupola.engine.checks.values import Value, text_literal
 
 _NAME_PART = r"`(?:[^`]|``)*`|[^.`]+"

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from cupola.core.sources import OWN_PACKAGES, is_user_file
+from cupola.core.user_modules import OWN_PACKAGES, is_user_file
 
 # What these read is Python's own business: finding modules, and showing source lines.
 _MACHINERY = (

@@ -14,12 +14,12 @@ from typing import Any
 
 from cupola.core.digests import text_digest
 from cupola.core.errors import check_format
-from cupola.core.sources import imported_sources
+from cupola.core.user_modules import imported_sources
 from cupola.engine.dependencies.fingerprint_v1 import FingerprinterV1, definition_digest
 from cupola.engine.dependencies.reachable import DEFINITION, CodeGraph, Reachable
 from cupola.engine.dependencies.reads import Read, Surroundings
-from cupola.engine.orders import PlannedLogic
-from cupola.engine.tree import files_under
+from cupola.engine.discovery.source_files import files_under
+from cupola.engine.messages import PlannedLogic
 from transforms.api import Transform
 
 # To change how anything is digested, raise this and keep the old way for comparing old records.

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from cupola.core.digests import path_digest, text_digest
-from cupola.core.sources import SourceIndex, SourceModule
 from cupola.core.statements import strip_docstrings
+from cupola.core.user_modules import SourceIndex, SourceModule
 from cupola.engine.dependencies.named_files import RepositoryFiles
 from transforms.api import Transform
 

@@ -10,7 +10,7 @@ from importlib import _bootstrap
 from pathlib import Path
 from typing import Any
 
-from cupola.core.sources import COMPILE_EVENT
+from cupola.core.user_modules import COMPILE_EVENT
 from cupola.engine.dependencies.native_readers import watching_native_readers
 from cupola.engine.dependencies.recorder import Recorder
 

@@ -10,8 +10,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from cupola.core.digests import text_digest
-from cupola.core.sources import OWN_PACKAGES, SourceModule
 from cupola.core.statements import Reference, Statement, dotted_name, syntax_of
+from cupola.core.user_modules import OWN_PACKAGES, SourceModule
 from cupola.core.value_digest import is_user_module
 from cupola.engine.dependencies.values import ValueDigest
 from transforms.api import Pipeline, Transform

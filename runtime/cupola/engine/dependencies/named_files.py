@@ -4,8 +4,8 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from cupola.core.sources import SourceModule
-from cupola.engine.tree import files_under
+from cupola.core.user_modules import SourceModule
+from cupola.engine.discovery.source_files import files_under
 
 
 class RepositoryFiles:

@@ -19,13 +19,13 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from cupola.core.digests import text_digest, today_digest
-from cupola.core.sources import SourceIndex, SourceModule, imported_sources
 from cupola.core.statements import (
     Reference,
     Statement,
     syntax_of,
     whole_module_digest,
 )
+from cupola.core.user_modules import SourceIndex, SourceModule, imported_sources
 from cupola.core.value_digest import closure_of, is_user_module, user_modules
 from cupola.engine.dependencies.import_effects import Module, changed_objects, has_effects, is_setup
 from cupola.engine.dependencies.values import ValueDigest

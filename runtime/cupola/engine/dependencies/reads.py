@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cupola.core.digests import MISSING, path_digest, text_digest, today_digest
-from cupola.core.sources import SourceIndex, SourceModule
 from cupola.core.statements import whole_module_digest
+from cupola.core.user_modules import SourceIndex, SourceModule
 
 Kind = Literal[
     "file", "listing", "files", "stat", "module", "import", "variable", "environment", "date"

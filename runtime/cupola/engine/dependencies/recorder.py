@@ -11,7 +11,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-from cupola.core.sources import is_user_file
+from cupola.core.user_modules import is_user_file
 from cupola.engine.dependencies.callers import Origin, find_caller, is_jobs_own_read
 from cupola.engine.dependencies.reads import Kind, Read, Surroundings, is_shell_variable
 

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cupola.core.sources import is_user_file
+from cupola.core.user_modules import is_user_file
 from cupola.engine.dependencies.subprocesses import SharedRecording
 
 DAEMON_MODULE = "cupola.engine.dependencies.spark_workers"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from cupola.core.errors import CupolaError
-from cupola.core.sources import SourceModule
 from cupola.core.statements import syntax_of, whole_module_digest
+from cupola.core.user_modules import SourceModule
 from cupola.core.value_digest import user_modules
 from cupola.engine.dependencies.callers import Origin
 from cupola.engine.dependencies.fingerprint import Fingerprint, Logic

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
-from cupola.ml.evaluation.passes import add_up, booster_of
+from cupola.ml.evaluation.aggregate import add_up, booster_of
 from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.native.base import Floats

@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from cupola.ml.evaluation.passes import add_up
+from cupola.ml.evaluation.aggregate import add_up
 from cupola.ml.tables import first_rows
 from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
-from cupola_adapters.monitor import OnDrift, count_missing
+from cupola_adapters.drift_monitor import OnDrift, count_missing
 
 _SCREENED_ROWS = 10_000
 

@@ -59,14 +59,14 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerResources:
     """What a fit may use where it runs."""
 
     threads: int
     gpu: int | None = None
     on_disk: bool = False
 
-    def in_this_task(self, rank: int = 0) -> "Site":
+    def in_this_task(self, rank: int = 0) -> "WorkerResources":
         """With the GPU that Spark assigned. On one machine, a worker takes that of its rank."""
         assigned = gpu_of_task()
         return (
@@ -82,7 +82,7 @@ class Peers(Protocol):
         """Every worker's value, by rank."""
 
 
-class Growth(Protocol):
+class BoosterTrainer(Protocol):
     """A booster that is being trained."""
 
     def grow(self) -> None:
@@ -155,7 +155,7 @@ class Learner(ABC):
         """Add what the task needs, and refuse what would do nothing."""
 
     @abstractmethod
-    def rehearse(self, params: Params, width: int) -> None:
+    def validate_params(self, params: Params, width: int) -> None:
         """Train a round on dummy rows, to refuse on the driver what would fail or be ignored.
 
         Raises:
@@ -181,7 +181,7 @@ class Learner(ABC):
         """At the peak of a fit."""
 
     @abstractmethod
-    def bin(self, table: Table, params: Params, site: Site) -> Any:
+    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
         """The library's form of the data. It serves any fit with the same `binning`."""
 
     @abstractmethod
@@ -189,7 +189,9 @@ class Learner(ABC):
         """The parameters that binned data fixes."""
 
     @abstractmethod
-    def start(self, binned: Any, params: Params, site: Site, earlier: Any = None) -> Growth: ...
+    def start(
+        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+    ) -> BoosterTrainer: ...
 
     @abstractmethod
     def rounds_of(self, booster: Any, rounds: int) -> Any:

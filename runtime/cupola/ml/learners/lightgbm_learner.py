@@ -20,9 +20,9 @@ from cupola.ml.learners.base import (
     Part,
     Peers,
     Rows,
-    Site,
     Table,
     Task,
+    WorkerResources,
     refused_rows,
 )
 from cupola_adapters.native.base import Floats
@@ -134,7 +134,7 @@ class LightGBM(Learner):
             params.setdefault("bagging_freq", 1)  # Without it, no rows are sampled.
         return params
 
-    def rehearse(self, params: Params, width: int) -> None:
+    def validate_params(self, params: Params, width: int) -> None:
         import lightgbm
 
         settings, labels = params | _FIXED | {"num_threads": 1}, np.ones(_REHEARSED_ROWS)
@@ -170,7 +170,7 @@ class LightGBM(Learner):
     def binning(self, params: Params) -> Params:
         return {name: value for name, value in params.items() if _BINNING.fullmatch(name)}
 
-    def bin(self, table: Table, params: Params, site: Site) -> Any:
+    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
         """Left unconstructed: workers agree on bins only once they are connected."""
         import lightgbm
 
@@ -190,12 +190,14 @@ class LightGBM(Learner):
             found["validation"] = dataset(table.validation, found["training"])
         return found
 
-    def start(self, binned: Any, params: Params, site: Site, earlier: Any = None) -> "_Growth":
+    def start(
+        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+    ) -> "_Trainer":
         # Left to choose, LightGBM times both ways, and the model follows the clock.
         layout = (
             {} if {"force_col_wise", "force_row_wise"} & params.keys() else {"force_col_wise": True}
         )
-        return _Growth(binned, _FIXED | layout | params | {"num_threads": site.threads}, earlier)
+        return _Trainer(binned, _FIXED | layout | params | {"num_threads": site.threads}, earlier)
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
         if "\naverage_output\n" in booster.model_to_string(1):
@@ -224,7 +226,7 @@ class LightGBM(Learner):
             _LIB.LGBM_NetworkFree()  # Or the next fit in this process waits for the old peers.
 
 
-class _Growth:
+class _Trainer:
     def __init__(self, datasets: dict[Part, Any], params: Params, earlier: Any) -> None:
         self._datasets, self._params, self._earlier = datasets, params, earlier
         self._booster: Any = None

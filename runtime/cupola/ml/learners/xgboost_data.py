@@ -9,16 +9,16 @@ import numpy as np
 import xgboost
 
 from cupola.core.conf import scratch_folder
-from cupola.ml.learners.base import Part, Rows, Site, Table
+from cupola.ml.learners.base import Part, Rows, Table, WorkerResources
 from cupola_adapters.native.base import Floats
 
 _POINTS_PER_BIN = 16
-_MOST_VALUES_SORTED = 1 << 24
-_FEWEST_ROWS_SORTED = 1 << 16
+_MAX_VALUES_SORTED = 1 << 24
+_MIN_ROWS_SORTED = 1 << 16
 _VALUES_PER_PAGE = 1 << 23
 
 
-def matrices(table: Table, max_bin: int, site: Site) -> dict[Part, Any]:
+def matrices(table: Table, max_bin: int, site: WorkerResources) -> dict[Part, Any]:
     width = table.training.matrix.shape[1]
     types = ["c" if position in table.category_counts else "q" for position in range(width)]
     common: dict[str, Any] = {"nthread": site.threads, "enable_categorical": True}
@@ -57,7 +57,7 @@ def _summary(table: Table, max_bin: int) -> Floats:
     points = _POINTS_PER_BIN * max_bin
     height = max([min(len(matrix), points) + max_bin + 2, *table.category_counts.values()])
     summary = np.full((matrix.shape[1], height), np.nan, np.float32)
-    sample = matrix[: max(_FEWEST_ROWS_SORTED, _MOST_VALUES_SORTED // matrix.shape[1])]
+    sample = matrix[: max(_MIN_ROWS_SORTED, _MAX_VALUES_SORTED // matrix.shape[1])]
     if len(sample) < len(matrix):
         summary[:, -2:] = np.transpose([np.fmin.reduce(matrix), np.fmax.reduce(matrix)])
     for position, column in enumerate(summary):

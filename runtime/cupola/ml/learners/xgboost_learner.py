@@ -24,9 +24,9 @@ from cupola.ml.learners.base import (
     ParamsRefusedError,
     Part,
     Peers,
-    Site,
     Table,
     Task,
+    WorkerResources,
     refused_rows,
 )
 from cupola_adapters.native.base import Floats
@@ -132,7 +132,7 @@ class XGBoost(Learner):
             params["interaction_constraints"] = json.dumps(groups)
         return params
 
-    def rehearse(self, params: Params, width: int) -> None:
+    def validate_params(self, params: Params, width: int) -> None:
         """Only XGBoost knows which names an objective reads, and it says so only in a warning."""
         import xgboost
 
@@ -167,14 +167,16 @@ class XGBoost(Learner):
     def binning(self, params: Params) -> Params:
         return {"max_bin": params.get("max_bin", 256)}
 
-    def bin(self, table: Table, params: Params, site: Site) -> Any:
+    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
         from cupola.ml.learners.xgboost_data import matrices
 
         return matrices(table, self.binning(params)["max_bin"], site)
 
-    def start(self, binned: Any, params: Params, site: Site, earlier: Any = None) -> "_Growth":
+    def start(
+        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+    ) -> "_Trainer":
         device = "cpu" if site.gpu is None else f"cuda:{site.gpu}"
-        return _Growth(binned, params | {"nthread": site.threads, "device": device}, earlier)
+        return _Trainer(binned, params | {"nthread": site.threads, "device": device}, earlier)
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
         import xgboost
@@ -219,7 +221,7 @@ class XGBoost(Learner):
             yield {}
 
 
-class _Growth:
+class _Trainer:
     def __init__(self, matrices: dict[Part, Any], params: Params, earlier: Any) -> None:
         import xgboost
 

@@ -8,14 +8,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cupola.core.errors import CupolaError
-from cupola.ml.learners.base import Checkpoint, Growth, Params, Part, Rows, Site, Table
-from cupola.ml.training.chunks import Chunk
-from cupola.ml.training.holdout import Holdout
-from cupola.ml.training.links import Figures, Link, Report
-from cupola.ml.training.measuring import Measurer, curve_name
-from cupola.ml.training.problem import Problem
-from cupola.ml.training.recipe import Recipe
-from cupola.ml.training.share import Share
+from cupola.ml.learners.base import (
+    BoosterTrainer,
+    Checkpoint,
+    Params,
+    Part,
+    Rows,
+    Table,
+    WorkerResources,
+)
+from cupola.ml.training.channel import Channel, Figures, Report
+from cupola.ml.training.data.chunks import Chunk
+from cupola.ml.training.data.holdout import Holdout
+from cupola.ml.training.data.shard import Shard
+from cupola.ml.training.params import FitParams
+from cupola.ml.training.round_metrics import Measurer, curve_name
+from cupola.ml.training.task import Problem
 
 Connect = Callable[[int], AbstractContextManager[Params]]
 _CENTRED_ROWS = 100
@@ -48,7 +56,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Watch:
+class EvalSchedule:
     """After which rounds a fit is measured, besides its last and as early stopping needs."""
 
     validation_every: int | None = None
@@ -59,29 +67,29 @@ class Watch:
     """How often the round's figures include the recipe's metric, where another stands for it."""
 
 
-CURVES = Watch(validation_every=1, training_every=10)
+CURVES = EvalSchedule(validation_every=1, training_every=10)
 
 
 @dataclass(frozen=True)
-class Assignment:
+class FitTask:
     """What each worker is to do with its chunks."""
 
     problem: Problem
-    recipe: Recipe
+    recipe: FitParams
     holdout: Holdout | None
     refit: bool
-    site: Site
-    watch: Watch
+    site: WorkerResources
+    watch: EvalSchedule
 
     @property
     def fits(self) -> int:
         return 2 if self.refit and self.holdout else 1
 
-    def carry_out(
-        self, chunks: Iterable[Chunk], link: Link, connect: Connect = lambda fit: nullcontext({})
+    def run(
+        self, chunks: Iterable[Chunk], link: Channel, connect: Connect = lambda fit: nullcontext({})
     ) -> tuple[Any, History]:
         """The booster and its history. `connect` joins the workers for each fit in turn."""
-        share = Share(chunks, self.problem, self.recipe.learner.dtype)
+        share = Shard(chunks, self.problem, self.recipe.learner.dtype)
         booster, history = self._fit(self.recipe, share.table(self.holdout), link, connect(0))
         if self.fits == 2 and not history.was_cut_short:
             again = replace(self.recipe, rounds=history.rounds, early_stopping=None)
@@ -91,7 +99,11 @@ class Assignment:
         return booster, history
 
     def _fit(
-        self, recipe: Recipe, table: Table, link: Link, connected: AbstractContextManager[Params]
+        self,
+        recipe: FitParams,
+        table: Table,
+        link: Channel,
+        connected: AbstractContextManager[Params],
     ) -> tuple[Any, History]:
         with connected as network:
             binned = recipe.learner.bin(table, recipe.params, self.site)
@@ -102,7 +114,9 @@ class Assignment:
             return growth.booster(history.rounds), history
 
 
-def boost(recipe: Recipe, growth: Growth, table: Table, link: Link, watch: Watch) -> History:
+def boost(
+    recipe: FitParams, growth: BoosterTrainer, table: Table, link: Channel, watch: EvalSchedule
+) -> History:
     """Grow the recipe's rounds. The history's figures for the kept round are the final ones."""
     history, measurer = _begin(recipe, growth, table, link, watch)
     periods: dict[Part, int | None] = {
@@ -138,7 +152,7 @@ def boost(recipe: Recipe, growth: Growth, table: Table, link: Link, watch: Watch
 
 
 def _begin(
-    recipe: Recipe, growth: Growth, table: Table, link: Link, watch: Watch
+    recipe: FitParams, growth: BoosterTrainer, table: Table, link: Channel, watch: EvalSchedule
 ) -> tuple[History, Measurer]:
     own = len(table.training), len(table.validation or ()), table.training.label[:_CENTRED_ROWS]
     training, validation, labels = zip(*link.gather(own), strict=True)
@@ -156,7 +170,7 @@ def _begin(
     )
 
 
-def _if_better(recipe: Recipe, metrics: dict[str, float], best: float) -> float | None:
+def _if_better(recipe: FitParams, metrics: dict[str, float], best: float) -> float | None:
     """Return the watched figure if it is the best so far."""
     watched = recipe.curves[0]
     score = metrics[curve_name("validation", watched)]
@@ -169,7 +183,7 @@ def _if_better(recipe: Recipe, metrics: dict[str, float], best: float) -> float 
     return score if math.isnan(best) or watched.is_better(score, best) else None
 
 
-def _score(measurer: Measurer, link: Link, history: History, earlier: Checkpoint | None) -> None:
+def _score(measurer: Measurer, link: Channel, history: History, earlier: Checkpoint | None) -> None:
     """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
     recipe = measurer.recipe
     figures: Figures = {}

@@ -9,15 +9,15 @@ import numpy as np
 
 from cupola.core import conf
 from cupola.core.errors import CupolaError
-from cupola.ml.learners.base import Learner, Site
-from cupola.ml.training.problem import Problem
-from cupola.ml.training.recipe import Recipe
-from cupola.ml.training.survey import Survey
+from cupola.ml.learners.base import Learner, WorkerResources
+from cupola.ml.training.data.statistics import TableStatistics
+from cupola.ml.training.params import FitParams
+from cupola.ml.training.task import Problem
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-MOST_VALUES_ON_THE_DRIVER = 10_000_000
+MAX_VALUES_ON_THE_DRIVER = 10_000_000
 """Up to here, a fit is over before workers would repay their start."""
 _VALUES_PER_WORKER = 2_500_000
 _BYTES_PER_ROW = 100
@@ -28,7 +28,7 @@ _BYTES_PER_PROCESS = 250 << 20
 @dataclass(frozen=True)
 class Placement:
     workers: int
-    site: Site
+    site: WorkerResources
     on_driver: bool
 
     def __str__(self) -> str:
@@ -60,8 +60,8 @@ class Resources:
                 raise CupolaError(f"Cannot train on a GPU: {reason}. Use device='cpu'.")
 
     def _inspect(self, spark: SparkSession) -> None:
-        from cupola.core.executors import is_cluster, prepare_executors
         from cupola.ml import resources
+        from cupola.spark.executors import is_cluster, prepare_executors
 
         prepare_executors(spark)
         workers = self._asked or 1
@@ -78,7 +78,7 @@ class Resources:
         if not self.spark:
             return True
         needs_executors = (self._asked or 1) > 1 or (self.on_gpu and self.is_cluster)
-        return not needs_executors and values <= MOST_VALUES_ON_THE_DRIVER
+        return not needs_executors and values <= MAX_VALUES_ON_THE_DRIVER
 
     def workers_for(self, rows: int | None, width: int) -> int:
         """The most that are worth having for a table of this size, if its size is known."""
@@ -98,7 +98,12 @@ class Resources:
         return self._threads(1, on_driver=True)
 
     def place(
-        self, recipe: Recipe, problem: Problem, survey: Survey, on_driver: bool, notes: list[str]
+        self,
+        recipe: FitParams,
+        problem: Problem,
+        survey: TableStatistics,
+        on_driver: bool,
+        notes: list[str],
     ) -> Placement:
         learner, width = recipe.learner, len(problem.columns.features)
         wanted = 1 if on_driver else self.workers_for(survey.rows, width)
@@ -115,7 +120,9 @@ class Resources:
         )
         if on_disk:
             notes.append("The binned rows do not fit in memory, so XGBoost pages them from disk.")
-        site = Site(self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk)
+        site = WorkerResources(
+            self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk
+        )
         return Placement(workers, site, on_driver)
 
     def needs_disk(
@@ -165,7 +172,7 @@ class Resources:
         return task_cpus(self.spark)
 
 
-def _most_workers(problem: Problem, survey: Survey) -> int:
+def _most_workers(problem: Problem, survey: TableStatistics) -> int:
     """Equal rows go to one worker, and each worker needs a fair sample to find its bins."""
     assert survey.sample
     if survey.sample_is_full and problem.task != "ranking":

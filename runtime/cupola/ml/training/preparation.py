@@ -14,21 +14,21 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 from cupola.core.names import Names
 from cupola.ml.tables import active_session, session
-from cupola.ml.training.advice import advise
-from cupola.ml.training.boosting import Assignment, History
-from cupola.ml.training.chunks import Chunk
-from cupola.ml.training.columns import choose_columns, columns_of, validation_columns
-from cupola.ml.training.holdout import Holdout
-from cupola.ml.training.links import Alone, OnRound
+from cupola.ml.training.boosting import FitTask, History
+from cupola.ml.training.channel import LocalChannel, OnRound
+from cupola.ml.training.data.chunks import Chunk
+from cupola.ml.training.data.columns import choose_columns, columns_of, validation_columns
+from cupola.ml.training.data.feature_warnings import advise
+from cupola.ml.training.data.holdout import Holdout
+from cupola.ml.training.data.statistics import MAX_CATEGORIES, ChunkReader, TableStatistics
+from cupola.ml.training.params import FitParams
 from cupola.ml.training.placement import Placement, Resources
-from cupola.ml.training.problem import Problem, check_task, pose_problem
-from cupola.ml.training.recipe import Recipe
 from cupola.ml.training.sources import Source
-from cupola.ml.training.survey import MOST_CATEGORIES, Reader, Survey
+from cupola.ml.training.task import Problem, check_task, infer_problem
 from cupola_adapters.spec import ModelSpec, check_threshold
 
 if TYPE_CHECKING:
-    from cupola.ml.training.on_spark import Shuffled
+    from cupola.ml.training.distributed.shuffle import Shuffled
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class DataOptions:
                 f"label= names one column; got {self.label!r}. Train a model for each, or wrap a "
                 "fitted multi-target booster in BoosterModelAdapter."
             )
-        if not 1 <= self.max_categories <= MOST_CATEGORIES:
+        if not 1 <= self.max_categories <= MAX_CATEGORIES:
             raise CupolaError(
                 f"max_categories= is {self.max_categories:,}, and the limit is 1 to "
-                f"{MOST_CATEGORIES:,}. Group the rarer values, or leave the column out."
+                f"{MAX_CATEGORIES:,}. Group the rarer values, or leave the column out."
             )
 
     @property
@@ -77,7 +77,7 @@ class DataOptions:
 @dataclass
 class Prepared:
     problem: Problem
-    survey: Survey
+    survey: TableStatistics
     holdout: Holdout | None
     resources: Resources
     rows: list[Chunk] | Shuffled
@@ -93,20 +93,20 @@ class Prepared:
             self.rows = self.rows.collect()
         return self.rows
 
-    def place(self, recipe: Recipe, notes: list[str]) -> Placement:
+    def place(self, recipe: FitParams, notes: list[str]) -> Placement:
         on_driver = isinstance(self.rows, list) or self.resources.suits_driver(self.values)
         return self.resources.place(recipe, self.problem, self.survey, on_driver, notes)
 
     def fit(
-        self, work: Assignment, placement: Placement, on_round: OnRound | None
+        self, work: FitTask, placement: Placement, on_round: OnRound | None
     ) -> tuple[Any, History]:
         if isinstance(self.rows, list) or placement.on_driver:
-            return work.carry_out(self.on_driver(), Alone(on_round))
+            return work.run(self.on_driver(), LocalChannel(on_round))
         return self.rows.fit(work, placement.workers, on_round)
 
 
 def prepare(
-    data: Any, options: DataOptions, recipes: Sequence[Recipe], earlier: ModelSpec | None = None
+    data: Any, options: DataOptions, recipes: Sequence[FitParams], earlier: ModelSpec | None = None
 ) -> Prepared:
     """Everything that the schema and the session can refuse is refused before rows are read."""
     roles, validation = options.roles, options.validation
@@ -141,12 +141,12 @@ def prepare(
     resources = Resources(spark, options.workers, on_gpu, options.memory)
     dtype = np.result_type(*(recipe.learner.dtype for recipe in recipes)).type
     inputs = {
-        s: Reader(columns_in[s], recipes[0].seed, dtype, s is not sources[0]) for s in sources
+        s: ChunkReader(columns_in[s], recipes[0].seed, dtype, s is not sources[0]) for s in sources
     }
     rows, survey = _read(inputs, resources, recipes[0])
 
     notes = columns.all_notes
-    problem = pose_problem(
+    problem = infer_problem(
         columns, survey, task, options.positive, options.max_categories, earlier, notes
     )
     check_threshold(options.threshold, len(problem.classes))
@@ -163,21 +163,21 @@ def prepare(
 
 
 def _read(
-    inputs: dict[Source, Reader], resources: Resources, recipe: Recipe
-) -> tuple[list[Chunk] | Shuffled, Survey]:
+    inputs: dict[Source, ChunkReader], resources: Resources, recipe: FitParams
+) -> tuple[list[Chunk] | Shuffled, TableStatistics]:
     width = len(next(iter(inputs.values())).columns.features)
     sizes = [source.rows for source in inputs]
     rows = None if None in sizes else sum(filter(None, sizes))
     is_on_driver_already = not any(source.schema for source in inputs)
     if rows is not None and resources.suits_driver(0 if is_on_driver_already else rows * width):
         resources.needs_disk(recipe.learner, rows, width, workers=0)
-        survey = Survey()
+        survey = TableStatistics()
         batches = [
             (reader, source.batches(reader.columns.read)) for source, reader in inputs.items()
         ]
         return [chunk for reader, read in batches for chunk in reader.chunks(read, survey)], survey
 
-    from cupola.ml.training.on_spark import Shuffled
+    from cupola.ml.training.distributed.shuffle import Shuffled
 
     workers = resources.workers_for(rows, width)
     if rows:

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.core.job import current_job, running_job
-from cupola.core.parquet import rows_per_batch
-from cupola.core.schema import Schema
-from cupola.core.view import DatasetView
+from cupola.core.job_context import current_job, running_job
+from cupola.data.dataset_view import DatasetView
+from cupola.data.parquet import rows_per_batch
+from cupola.data.schema import Schema
 from cupola.ml.tables import as_table, first_rows, is_pandas
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, from_pandas_column
-from cupola_adapters.resolving import resolve_columns
+from cupola_adapters.input_check import resolve_columns
 from cupola_adapters.spec import ModelSpec
 from cupola_adapters.table_schema import TableSchema
 

@@ -1,0 +1,56 @@
+"""Versions, numbers and values in words, the same in the terminal and in the report."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from cupola.catalog.records import Version
+from cupola.core.redaction import redact
+
+_MAX_CELL_LENGTH = 40
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_of(version: Version) -> str:
+    if version.rows is None:
+        return str(version.details["adapter"])
+    if version.schema and not version.schema.types:
+        return "no columns"
+    return counted(version.rows, "row")
+
+
+def local_time(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def when(version: Version) -> str:
+    return local_time(version.created)
+
+
+def cause_of(version: Version, job_reason: str | None) -> str:
+    """Why a version exists, given the reason of the job that made it, if one did."""
+    if version.transaction == "ROLLBACK":
+        return f"rolled back to version {version.details['rolled_back_to']}"
+    return job_reason or ("imported" if version.transaction == "SNAPSHOT" else "appended")
+
+
+def number(value: float | None) -> str:
+    if isinstance(value, float) and 1e3 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:,}" if isinstance(value, int) else "NaN" if value is None else f"{value:.4g}"
+
+
+def in_words(metrics: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
+
+
+def clipped(text: str, longest: int = _MAX_CELL_LENGTH) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def as_cell(value: object) -> str:
+    """Return a value's start. Secrets are hidden first, since a cut one would not be recognised."""
+    text = "null" if value is None else repr(value) if isinstance(value, str) else str(value)
+    return clipped(redact(text))

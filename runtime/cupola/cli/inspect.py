@@ -1,0 +1,175 @@
+"""`cupola ls`, `show`, `log` and `profiles`. None of them starts Spark or imports user code."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cupola.catalog.formatting import as_cell, cause_of, in_words, size_of, when
+from cupola.catalog.records import JobRecord, Version
+from cupola.cli.console import (
+    AsJson,
+    Branches,
+    Reference,
+    Repo,
+    find_version,
+    output,
+    print_json,
+    print_table,
+)
+from cupola.core.redaction import redact_settings, remember_secrets
+from cupola.core.terminal import printable
+from cupola.mlflow_sync import model_uri
+from cupola.workspace import Workspace
+from cupola_profiles import Machine, ProfileRegistry, on_machine
+
+
+def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
+    """List the datasets and models in the workspace."""
+    workspace = Workspace.of_repository(repo, branch)
+    heads = workspace.catalog.heads().values()
+    current = [(h.version, h.champion and h.champion.number) for h in heads if h.version]
+    if json:
+        print_json([_facts(version) | {"champion": champion} for version, champion in current])
+    elif not current:
+        output.print(f"{workspace.path} is empty. Run `cupola build` or `cupola import`.")
+    else:
+        rows = [
+            (v.alias, v.kind, v.number, champion, size_of(v), when(v)) for v, champion in current
+        ]
+        print_table(["alias", "kind", "version", "champion", "contents", "updated"], rows)
+
+
+def show(
+    alias: Reference,
+    repo: Repo = Path(),
+    branch: Branches = None,
+    rows: Annotated[int, typer.Option(min=0, help="How many rows of a dataset to show.")] = 5,
+    json: AsJson = False,
+) -> None:
+    """Show where a dataset or model came from, and its first rows or its settings."""
+    workspace = Workspace.of_repository(repo, branch)
+    catalog, version = workspace.catalog, find_version(workspace, alias)
+    job = catalog.job(version.job_id) if version.job_id else None
+    details = job.details if job else {}
+    parameters = details.get("parameters", {})
+    remember_secrets(parameters)  # Earlier releases stored them in clear.
+    facts: dict[str, Any] = _origin(version, job) | {
+        "profiles": job.profiles if job else [],
+        "parameters": redact_settings(parameters),
+        "checks": {
+            c["name"]: "passed" if c["passed"] else "failed" for c in details.get("checks", ())
+        },
+        "notes": details.get("notes", []),
+        "files": str(catalog.folder(version)),
+    }
+    if version.kind == "model":
+        record = catalog.run_record(version)
+        facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
+        facts["metrics"] = version.details["metrics"]
+    types = version.schema.types if version.schema else {}
+    sample = catalog.view(version).sample(rows).to_pydict() if rows and types else {}
+    if json:
+        print_json(_facts(version) | facts | {"columns": types, "first_rows": sample})
+        return
+    output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
+    for name, fact in [*facts.items(), *facts.get("settings", {}).items()]:
+        if fact and name != "settings":
+            text = (
+                in_words(fact) if name == "metrics" and isinstance(fact, dict) else _in_a_line(fact)
+            )
+            output.print(printable(f"  {name:16} {text}"))
+    if types:
+        output.print()  # A line for each column, so that a wide table stays readable.
+        cells = {name: ", ".join(map(as_cell, values)) for name, values in sample.items()}
+        print_table(
+            ["column", "type", "first rows"], [(n, t, cells.get(n)) for n, t in types.items()]
+        )
+
+
+def log(
+    alias: Annotated[str | None, typer.Argument(help="All, if none is given.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest so many.")] = None,
+    repo: Repo = Path(),
+    branch: Branches = None,
+    json: AsJson = False,
+) -> None:
+    """List versions, newest first, each with its cause and its inputs."""
+    workspace = Workspace.of_repository(repo, branch)
+    versions = workspace.catalog.history(alias and workspace.names.path_of(alias))[::-1][:limit]
+    jobs = workspace.catalog.jobs(version.job_id for version in versions)
+    entries = [(version, _origin(version, jobs.get(version.job_id))) for version in versions]
+    if json:
+        print_json([_facts(version) | origin for version, origin in entries])
+        return
+    rows = [
+        (
+            v,
+            v.branch,
+            when(v),
+            "expired" if v.expired else size_of(v),
+            o["reason"],
+            ", ".join(o["inputs"]),
+        )
+        for v, o in entries
+    ]
+    print_table(["version", "branch", "when", "contents", "reason", "from"], rows)
+
+
+def profiles(
+    names: Annotated[list[str] | None, typer.Argument(help="Profiles to combine.")] = None,
+    repo: Repo = Path(),
+    json: AsJson = False,
+) -> None:
+    """List the Spark profiles, or show what a combination of them does on this machine."""
+    catalogue = ProfileRegistry(repo)
+    if not names:
+        known = [
+            replace(p, settings=redact_settings(p.settings)) for p in catalogue.profiles.values()
+        ]
+        if json:
+            print_json(list(map(vars, known)))
+            return
+        rows = [(p.name, _in_a_line(p.settings) or f"not applied: {p.not_applied}") for p in known]
+        print_table(["profile", "settings"], rows)
+        return
+    resolution = catalogue.resolve(names)
+    settings = on_machine(resolution, Machine.this())
+    asked = redact_settings(resolution.settings)
+    here = redact_settings(settings.jvm | settings.session)
+    if json:
+        print_json({"asked": asked, "on_this_machine": here, "notes": settings.notes})
+        return
+    sources = [(key, value, resolution.set_by[key]) for key, value in asked.items()]
+    print_table(["setting", "value", "from"], sources)
+    output.print()
+    print_table(["on this machine", "value"], here.items())
+    for note in settings.notes:
+        output.print(note, style="yellow")
+
+
+def _facts(version: Version) -> dict[str, Any]:
+    return {
+        "alias": version.alias,
+        "kind": version.kind,
+        "version": version.number,
+        "branch": version.branch,
+        "rows": version.rows,
+        "created": version.created,
+        "expired": version.expired,
+    }
+
+
+def _origin(version: Version, job: JobRecord | None) -> dict[str, Any]:
+    return {
+        "transform": job and job.transform,
+        "reason": cause_of(version, job.reason if job else None),
+        "inputs": [str(source) for source in job.inputs] if job else [],
+    }
+
+
+def _in_a_line(fact: object) -> str:
+    if isinstance(fact, dict):
+        return ", ".join(f"{key}={value}" for key, value in fact.items())
+    return ", ".join(fact) if isinstance(fact, list) else str(fact)

@@ -1,0 +1,94 @@
+"""An exception as a few lines: the user's file and line, the cause, and a next step if known."""
+
+import linecache
+import re
+import traceback
+from pathlib import Path
+
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
+from cupola.core.user_modules import is_user_file
+
+_MAX_FRAMES = 3
+_MAX_LINES = 6
+_MAX_LINE_LENGTH = 400
+
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
+_WORKER_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)(.*)", re.M)
+# Where a message stops speaking to the user: a JVM or native trace, or a query plan.
+_NOISE = re.compile(r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});")
+_KILLED = "A process of Spark's was killed, as for lack of memory. Try again, or give it more."
+_HINTS = {
+    "Expecting data to be a DMatrix": (
+        "Booster.predict takes xgboost.DMatrix(df), not a DataFrame. "
+        "BoosterModelAdapter does this for you."
+    ),
+    "OutOfMemoryError": "Add a larger profile, such as DRIVER_MEMORY_LARGE, to @configure.",
+    "No space left on device": "The disk is full. Free some, as with `cupola gc`, and try again.",
+    "Python worker exited unexpectedly": _KILLED,
+    "ExecutorLostFailure": _KILLED,
+    "JAVA_GATEWAY_EXITED": "Spark needs Java 17 or newer. Install it, or set JAVA_HOME.",
+}
+
+
+def describe_error(error: CupolaError | OSError) -> str:
+    """Of a failure in Cupola's own process, where no line of the user's is to blame."""
+    return "\n".join([redact(str(error)), *_hints(str(error))])
+
+
+def describe_failure(error: BaseException, repository: Path | None) -> str:
+    frames = [
+        (frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)
+    ]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno or 0))
+        cause = f"{type(error).__name__}: {error.msg}"
+    elif remote := _worker_traceback(str(error)):
+        frames += [(file, int(line)) for file, line in _FRAME.findall(remote[0])]
+        cause = re.sub(r"^cupola[\w.]*CupolaError: ", "", remote[1])
+    else:
+        cause = _cause(error)
+
+    lines = []
+    for file, line in [frame for frame in dict.fromkeys(frames) if is_user_file(frame[0])][
+        -_MAX_FRAMES:
+    ]:
+        if code := linecache.getline(file, line).strip():
+            inside = repository and Path(file).is_relative_to(repository)
+            lines += [
+                f"{Path(file).relative_to(repository or '') if inside else file}:{line}",
+                f"    {code}",
+            ]
+    # Redacted before it is cut, since part of a secret would not be recognised.
+    told = redact(_NOISE.split(cause)[0]).strip().splitlines()
+    if not isinstance(error, CupolaError):
+        told = [line[:_MAX_LINE_LENGTH] for line in told[:_MAX_LINES]]
+    text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause, str(error))])
+    return redact(text)
+
+
+def _hints(told: str, untold: str = "") -> list[str]:
+    """Spark's outer exceptions may hold the symptom, where the innermost says only EOF."""
+    found = (hint for symptom, hint in _HINTS.items() if symptom in told or symptom in untold)
+    return [hint for hint in dict.fromkeys(found) if hint not in told]
+
+
+def was_cancelled(error: BaseException) -> bool:
+    """Spark ended the job on request. It has no exception class for that."""
+    return bool(re.search(r"\bJob \d+ cancelled", _NOISE.split(str(error))[0]))
+
+
+def _worker_traceback(message: str) -> tuple[str, str] | None:
+    """The frames and message of an error that a Python worker raised."""
+    found = list(_WORKER_TRACEBACK.finditer(message))
+    return (found[-1][1], message[found[-1].start(2) :]) if found else None
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, CupolaError):
+        return str(error)
+    if java := getattr(error, "java_exception", None):
+        # The outer exceptions only say that a job, a stage or a task failed.
+        causes = re.findall(r"^(?:Caused by)?: (.*)", str(error), re.MULTILINE)
+        return str(causes[-1] if causes else java)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,259 @@
+"""One version of a dataset as plain data, readable with no catalog."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from uuid import uuid4
+
+from cupola.core.errors import CupolaError
+from cupola.data.checksums import check_intact
+from cupola.data.schema import Schema, quoted
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
+
+
+class RowRange(NamedTuple):
+    """Some of a file's rows."""
+
+    file: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class DatasetView:
+    """Parquet files and their schema. Older files may lack columns that an append added."""
+
+    spans: tuple[RowRange, ...] = ()
+    schema: Schema = Schema()  # noqa: RUF009 - it is frozen
+    entries: tuple[tuple[str, str], ...] = ()
+    """Every file, Parquet or not: its path in the dataset, and where it is."""
+    first_transaction: str | None = None
+    is_partial: bool = False
+    """It lacks the rows that an earlier incremental run has seen."""
+    checksums: Mapping[str, int | None] = field(default_factory=dict, compare=False)
+    """By where the file is."""
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
+        from cupola.data.parquet import open_parquet
+
+        spans = tuple(
+            RowRange(str(f.resolve()), 0, open_parquet(f).metadata.num_rows) for f in files
+        )
+        return cls(spans, schema or Schema.from_arrow(open_parquet(files[0]).schema_arrow))
+
+    @staticmethod
+    def behind(data: Any, mode: str | None = None) -> DatasetView | None:
+        """The view of a transform's input, or of a DataFrame that is exactly that input."""
+        if hasattr(type(data), "filesystem") and hasattr(type(data), "read"):
+            data = data.read(mode)
+        view = getattr(data, "__dict__", {}).get("_cupola_view", data)
+        return view if isinstance(view, DatasetView) else None
+
+    @property
+    def files(self) -> list[str]:
+        return [span.file for span in self.spans]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def __repr__(self) -> str:
+        return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
+
+    def _repr_html_(self) -> str:
+        sample = self.sample(10)
+        return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
+
+    def checked(self) -> Self:
+        """A damaged footer can read as fewer rows, or as a column of nulls, with no error."""
+        for file, _, rows in self.spans:
+            check_intact(file, True, self.checksums.get(file))
+            if file in self.checksums and self.checksums[file] is None:
+                self._check_footer_with_no_checksum(file, rows)
+        return self
+
+    def without(self, earlier: DatasetView) -> DatasetView:
+        seen = {file for _, file in earlier.entries}
+        spans = tuple(span for span in self.spans if span.file not in seen)
+        entries = tuple(entry for entry in self.entries if entry[1] not in seen)
+        return replace(self, spans=spans, entries=entries, is_partial=bool(earlier.rows))
+
+    def followed_by(self, later: DatasetView) -> DatasetView:
+        schema = self.schema.extended_by(later.schema)
+        spans, entries = self.spans + later.spans, self.entries + later.entries
+        return DatasetView(spans, schema, entries, checksums={**self.checksums, **later.checksums})
+
+    def arrow_dataset(self) -> Any:
+        """Give DuckDB the columns that it can read. It needs at least one."""
+        import pyarrow as pa
+        from pyarrow import dataset
+
+        readable = replace(self, schema=self.schema.without_spark_only_columns())
+        schema = readable.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
+        if not self.spans:
+            return schema.empty_table()
+        if readable._check_for_scanning(checksums=False):
+            return _ArrowStream(readable)
+        checked = dataset.ParquetFileFormat(page_checksum_verification=True)
+        return dataset.dataset(self.files, schema, checked)
+
+    def files_to_scan(self, scratch: Path) -> list[str]:
+        """List verified files that any library reads rightly. Some may be copies in `scratch`."""
+        from cupola.data.parquet import write_parquet
+
+        self.schema.check_readable_without_spark()
+        schema, copies = self.schema.to_arrow(), {}
+        for span in self._check_for_scanning(checksums=True):
+            scratch.mkdir(parents=True, exist_ok=True)
+            copies[span.file] = copy = scratch / f"{uuid4().hex}.parquet"
+            write_parquet(self.reader([span], schema), schema, copy)
+        return [str(copies.get(file, file)) for file in self.files]
+
+    def dataframe(self, spark: SparkSession) -> DataFrame:
+        from pyspark.sql.types import DecimalType
+
+        schema = self.schema.to_spark()
+        if not self.spans:
+            return spark.createDataFrame([], schema)
+        parts = []
+        for narrower, files in self._by_narrower_decimals():
+            # Spark 3 cannot read a decimal as a wider one, and Spark 4 fails to filter on it.
+            as_written = self.schema.to_spark() if narrower else schema
+            for name, kind in narrower.items():
+                as_written[name].dataType = DecimalType(kind.precision, kind.scale)
+            part = (
+                spark.read.schema(as_written)
+                .option("datetimeRebaseMode", "CORRECTED")
+                .parquet(*map(without_globs, files))
+            )
+            casts = {name: part[quoted(name)].cast(schema[name].dataType) for name in narrower}
+            parts.append(part.withColumns(casts) if casts else part)
+        frame = reduce(lambda earlier, later: earlier.union(later), parts)
+        vars(frame)["_cupola_view"] = self
+        return frame
+
+    def pandas(self) -> pd.DataFrame:
+        from cupola.data.pandas_conversion import to_pandas
+
+        return to_pandas(self.arrow())
+
+    def arrow(self) -> pa.Table:
+        return self.batches().read_all()
+
+    def head(self, rows: int) -> pa.Table:
+        first = replace(self, spans=tuple(next(self.divided(rows), ())))
+        for file in first.files:
+            check_intact(file, True, self.checksums.get(file))
+        return first.arrow()
+
+    def sample(self, rows: int) -> pa.Table:
+        """Return the first rows to show, without the columns that only Spark reads."""
+        import pyarrow as pa
+
+        from cupola.data.out_of_range_dates import displayable
+
+        first = replace(self, schema=self.schema.without_spark_only_columns()).head(rows)
+        return pa.table(list(map(displayable, first.columns)), first.column_names)
+
+    def batches(self) -> pa.RecordBatchReader:
+        self.schema.check_readable_without_spark()
+        return self.reader(self.spans, self.schema.to_arrow())
+
+    def divided(self, rows: int) -> Iterator[list[RowRange]]:
+        """All rows in order, in parts of this many. Only the last part may be smaller."""
+        part: list[RowRange] = []
+        room = rows
+        for file, start, stop in self.spans:
+            while start < stop:
+                taken = min(room, stop - start)
+                part.append(RowRange(file, start, start + taken))
+                start, room = start + taken, room - taken
+                if not room:
+                    yield part
+                    part, room = [], rows
+        if part:
+            yield part
+
+    @staticmethod
+    def reader(spans: Sequence[RowRange], schema: pa.Schema) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        from cupola.data.parquet import read_rows
+
+        batches = (batch for span in spans for batch in read_rows(*span, schema))
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _check_footer_with_no_checksum(self, file: str, rows: int) -> None:
+        """Catalog format 1 kept none, but it did keep the count of rows and the columns."""
+        import pyarrow as pa
+
+        from cupola.data.parquet import open_parquet
+
+        with suppress(pa.ArrowException, OSError, ValueError), open_parquet(file) as parquet:
+            names = set(parquet.schema_arrow.names)
+            if parquet.metadata.num_rows == rows and names <= self.schema.types.keys():
+                return
+        raise CupolaError(f"{file} is missing, or its footer is corrupt. Restore or rebuild it.")
+
+    def _check_for_scanning(self, checksums: bool) -> list[RowRange]:
+        """Verify the pages for another library, and list the spans that it would misread."""
+        from cupola.data.page_checksums import check_pages
+        from cupola.data.parquet import needs_conversion, open_parquet
+
+        schema, misread = self.schema.to_arrow(), []
+        for span in self.spans:
+            with open_parquet(span.file) as parquet:
+                check_pages(span.file, parquet.metadata, checksums)
+                if needs_conversion(parquet, schema):
+                    misread.append(span)
+        return misread
+
+    def _by_narrower_decimals(self) -> list[tuple[dict[str, pa.DataType], list[str]]]:
+        """Group the files by the decimal columns that later appends have widened."""
+        decimals = [name for name, kind in self.schema.types.items() if kind.startswith("decimal")]
+        if not decimals:
+            return [({}, self.files)]
+        import pyarrow as pa
+
+        from cupola.data.parquet import open_parquet
+
+        wanted = {field.name: field.type for field in self.schema.select(decimals).to_arrow()}
+
+        def written(file: str) -> dict[str, pa.DataType]:
+            with open_parquet(file) as parquet:
+                return {f.name: f.type for f in parquet.schema_arrow if f.name in wanted}
+
+        def narrower(file: str) -> dict[str, pa.DataType]:
+            kinds = written(file).items()
+            return {name: k for name, k in kinds if pa.types.is_decimal(k) and k != wanted[name]}
+
+        if written(self.files[0]) == wanted:  # The oldest file has the narrowest types.
+            return [({}, self.files)]
+        return [(kinds, list(files)) for kinds, files in groupby(self.files, narrower)]
+
+
+@dataclass(frozen=True)
+class _ArrowStream:
+    """It gives the rows again each time that DuckDB scans it."""
+
+    view: DatasetView
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.view.batches().__arrow_c_stream__(requested_schema)
+
+
+def without_globs(path: str) -> str:
+    """Spark reads every path as a pattern, and a folder may well be called `work [old]`."""
+    return "file://" + re.sub(r"([\\*?\[\]{}])", r"\\\1", path)

@@ -1,0 +1,84 @@
+"""The JVM's archive of Spark's loaded classes, which about halves the start of a local session."""
+
+import os
+import shutil
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+from pyspark.find_spark_home import _find_spark_home
+
+from cupola.core.atomic import sync
+
+_MAX_ARCHIVES = 3  # About 180 MB each.
+_MAX_COMPRESSED_HEAP = 30 << 10
+
+
+def spark_conf_folder() -> Path:
+    return Path(os.environ.get("SPARK_CONF_DIR") or f"{_find_spark_home()}/conf")
+
+
+def own_settings_files() -> list[Path]:
+    return [file for file in spark_conf_folder().glob("*") if file.suffix != ".template"]
+
+
+class ClassArchive:
+    """One for each Java and Spark installation, in the user's cache folder."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._draft = file, file.with_suffix(".draft")
+        self._lock = FileLock(file.parent / "lock", thread_local=False)
+
+    @classmethod
+    def here(cls, heap_megabytes: int) -> Self | None:
+        """None where it is turned off, or where the class path has a folder with files in it."""
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola")
+        folder = os.environ.get("CUPOLA_CACHE", str(default))
+        spark = Path(_find_spark_home())
+        java_home = os.environ.get("JAVA_HOME")
+        java = shutil.which(f"{java_home}/bin/java" if java_home else "java")
+        if not folder or not java:
+            return None
+        empty = Path(os.path.expanduser(folder), "empty").resolve()  # noqa: PTH111 - with no home
+        others = {"HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH"} & os.environ.keys()
+        if others or own_settings_files():
+            return None
+        try:
+            empty.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return None
+        os.environ["SPARK_CONF_DIR"] = str(empty)
+        files = [Path(java).resolve(), *sorted(spark.glob("jars/*.jar"))]
+        facts = [(str(file), file.stat().st_mtime_ns) for file in files]
+        key = repr([facts, heap_megabytes > _MAX_COMPRESSED_HEAP])
+        return cls(empty.with_name(f"{sha256(key.encode()).hexdigest()[:16]}.jsa"))
+
+    @property
+    def is_recording(self) -> bool:
+        return self._lock.is_locked
+
+    def java_options(self, may_record: bool) -> list[str]:
+        if self._file.exists():
+            return [f"-XX:SharedArchiveFile={self._file}"] if self._file.stat().st_size else []
+        if may_record:
+            with suppress(Timeout, OSError):
+                self._lock.acquire(timeout=0)
+                self._draft.unlink(missing_ok=True)
+                return [f"-XX:ArchiveClassesAtExit={self._draft}"]
+        return []
+
+    def keep(self, is_whole: bool) -> None:
+        """Once the recording JVM has ended. An empty file says that this one cannot record."""
+        with suppress(OSError):
+            if is_whole and self._draft.exists():
+                sync(self._draft)
+                self._draft.replace(self._file)
+            else:
+                self._draft.unlink(missing_ok=True)
+                self._file.touch()
+            by_age = sorted(self._file.parent.glob("*.jsa"), key=lambda file: file.stat().st_mtime)
+            for old in by_age[:-_MAX_ARCHIVES]:
+                old.unlink()
+        self._lock.release()

@@ -1,0 +1,1 @@
+"""Scheduling a plan's jobs, running each, and committing its outputs."""

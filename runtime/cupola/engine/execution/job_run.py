@@ -1,0 +1,209 @@
+"""Bringing one job up to date: run it if it is stale, then commit all of its outputs at once."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from threading import Event
+from typing import Any
+
+from filelock import Timeout
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.commit import commit, replace_fingerprint
+from cupola.catalog.integrity import raise_if_corrupt
+from cupola.catalog.records import Change, Head, JobRecord, Version
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact, redact_settings
+from cupola.core.tracebacks import describe_error
+from cupola.data.dataset_view import DatasetView
+from cupola.engine.dependencies.fingerprint import VERSION
+from cupola.engine.execution.results import JobResult, Status
+from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed, Runner
+from cupola.engine.planning.incremental import WRITTEN_OUTSIDE, IncrementalPlan, continuation
+from cupola.engine.planning.plan import Job
+from cupola.engine.planning.staleness import why_stale
+from cupola.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class JobRun:
+    job: Job
+    workspace: Workspace
+    catalog: Catalog
+    force: bool
+
+    @contextmanager
+    def turn(self, on_wait: Callable[[str], None], interrupted: Event) -> Iterator[None]:
+        """Another build of these outputs goes first, and this one then finds them fresh."""
+        with ExitStack() as locks:
+            for alias in sorted(self.job.outputs):
+                lock = self.workspace.lock(f"{self.catalog.branches[0]} {alias}")
+                try:
+                    locks.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    on_wait(alias)
+                while not lock.is_locked and not interrupted.is_set():
+                    with suppress(Timeout):
+                        locks.enter_context(lock.acquire(timeout=0.2))
+            yield
+
+    def attempt(
+        self, runner: Runner | None, on_start: Callable[[Job, str], None] = lambda job, why: None
+    ) -> JobResult:
+        """With no runner, a stale job is reported as skipped."""
+        catalog, job, transform = self.catalog, self.job, self.job.transform
+        started, reason, mode = time.monotonic(), "it cannot start", None
+        try:
+            if transform.unavailable:
+                raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
+            inputs = {
+                name: catalog.on(param.branch).version(str(param.alias), param.version, param.kind)
+                for name, param in transform.inputs.items()
+            }
+            heads = catalog.heads(job.outputs)
+            stale = why_stale(job, inputs, heads, catalog)
+            reason = stale or ("forced" if self.force and job.is_target else "")
+            if not reason:
+                return self.result("fresh", "up to date").with_outputs_in(catalog, heads)
+            run = IncrementalPlan(inputs, {}, "it is not incremental")
+            if transform.incremental:
+                run = continuation(transform, inputs, heads, catalog)
+                mode = run.mode
+            if not runner:
+                return self.result("skipped", reason, mode=mode)
+            on_start(job, reason)
+            outcome = self._run_and_commit(runner, reason, run, heads)
+        except (CupolaError, OSError) as error:
+            return self.result(
+                "failed",
+                reason,
+                mode=mode,
+                error=describe_error(error),
+                seconds=time.monotonic() - started,
+                checks=list(error.checks) if isinstance(error, ChecksFailed) else [],
+                was_killed=isinstance(error, Killed),
+            )
+        kept = [transform.outputs[name].alias for name, new in outcome.staged.items() if not new]
+        notes = [*outcome.notes, *(f"{alias} got no new version" for alias in kept)]
+        notes += ["More transactions wait: build again"] * (run.inputs != inputs)
+        seconds = time.monotonic() - started
+        result = self.result(
+            "built", reason, *notes, mode=mode, checks=outcome.checks, seconds=seconds
+        )
+        return result.with_outputs_in(catalog)
+
+    def upgrade_fingerprint(self) -> None:
+        """Bring a fresh job's stored fingerprint to today's version, which notices more."""
+        job_id = self.catalog.heads(self.job.outputs)[self.job.outputs[0]].job_id
+        if job_id and (stored := self.catalog.job(job_id).fingerprint)["version"] < VERSION:
+            replace_fingerprint(self.catalog, job_id, self.job.logic.upgraded(stored))
+
+    def result(self, status: Status, reason: str, *notes: str, **facts: Any) -> JobResult:
+        job = self.job
+        notes = (*job.settings.notes, *job.transform.notes, *notes)
+        notes = tuple(map(redact, notes))
+        return JobResult(job.name, job.inputs, job.outputs, status, reason, notes=notes, **facts)
+
+    def _run_and_commit(
+        self, runner: Runner, reason: str, run: IncrementalPlan, heads: Mapping[str, Head]
+    ) -> JobOutput:
+        catalog, job, transform = self.catalog, self.job, self.job.transform
+        started = time.monotonic()
+        now = {name: heads.get(str(param.alias)) for name, param in transform.outputs.items()}
+        before = {name: head.version if head else None for name, head in now.items()}
+        champions = {name: head.champion for name, head in now.items() if head and head.champion}
+        read = [*run.inputs.values(), *run.seen.values(), *champions.values()]
+        read += filter(None, before.values())
+        with self.workspace.staging(len(before) + 1, read) as [scratch, *areas]:
+            inputs = run.inputs.items()
+            datasets = {
+                n: self._state(v, run.seen.get(n)) for n, v in inputs if v.kind == "dataset"
+            }
+            for name, version in before.items():
+                if transform.outputs[name].kind == "dataset":
+                    datasets[name] = self._state(version, None if run.why_full else version)
+            order = JobRequest(
+                datasets,
+                models={n: (v, catalog.folder(v)) for n, v in inputs if v.kind == "model"},
+                champions={name: (v, catalog.folder(v)) for name, v in champions.items()},
+                outputs=dict(zip(before, areas, strict=True)),
+                scratch=scratch.path,
+                session=job.settings.session,
+                parameters=job.parameters,
+                branches=catalog.branches,
+                is_incremental=not run.why_full,
+            )
+            try:
+                outcome = runner.run(job, order)
+            except CupolaError as error:
+                raise_if_corrupt(catalog, run.inputs.values(), error)
+                raise
+            changes = [
+                Change(str(param.alias), param.kind, before[name], outcome.staged[name])
+                for name, param in transform.outputs.items()
+            ]
+            if run.why_full == WRITTEN_OUTSIDE and not self.force:
+                _check_no_history_is_lost(changes)
+            if run.reads_rows_again:
+                _check_no_row_is_doubled(changes, run)
+            record = JobRecord(
+                transform=job.name,
+                reason=f"{reason}; {run.mode}" if transform.incremental else reason,
+                fingerprint=outcome.fingerprint,
+                profiles=list(transform.profiles),
+                metrics=outcome.metrics,
+                seconds=time.monotonic() - started,
+                inputs=list(run.inputs.values()),
+                details=_details(job, run, outcome),
+            )
+            commit(catalog, changes, record)
+        return outcome
+
+    def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
+        view = self.catalog.view
+        current = view(version) if version else DatasetView()
+        if not seen:
+            return DatasetState(version, current, DatasetView(schema=current.schema))
+        return DatasetState(version, current, current if seen == version else view(seen))
+
+
+def _check_no_history_is_lost(changes: list[Change]) -> None:
+    """Refuse a full run that would leave fewer rows than were imported into its output."""
+    for change in changes:
+        imported, staged = change.expected, change.staged
+        if not imported or imported.job_id or not staged or staged.transaction != "SNAPSHOT":
+            continue
+        if (rows := sum(file.rows or 0 for file in staged.files)) < (imported.rows or 0):
+            raise CupolaError(
+                f"This full run would replace the {imported.rows:,} rows that were imported into "
+                f"{change.alias} with {rows:,}, so nothing was committed. To keep them, import "
+                "them under another path, and read that as an input. To replace them, use --force."
+            )
+
+
+def _check_no_row_is_doubled(changes: list[Change], run: IncrementalPlan) -> None:
+    """Refuse to add what a full run wrote to the output that holds it already."""
+    for change in changes:
+        if change.staged and change.staged.transaction != "SNAPSHOT" and change.staged.files:
+            raise CupolaError(
+                f"This is a {run.mode}, so adding to {change.alias} would repeat its rows. "
+                'Call set_mode("modify") or set_mode("append") only if ctx.is_incremental.'
+            )
+
+
+def _details(job: Job, run: IncrementalPlan, outcome: JobOutput) -> dict[str, Any]:
+    transform = job.transform
+    return {
+        "semantic_version": transform.version,
+        "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
+        "inputs": {name: version.id for name, version in run.inputs.items()},
+        "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
+        "snapshot_inputs": transform.incremental.snapshot_inputs if transform.incremental else [],
+        "dropped_inputs": run.dropped,
+        "stamps_versions": outcome.stamps_versions or run.keeps_history,
+        "parameters": redact_settings(job.parameters),
+        "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
+        "checks": list(map(asdict, outcome.checks)),
+        "notes": [redact(note) for note in outcome.notes],
+    }

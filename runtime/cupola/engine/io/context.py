@@ -1,0 +1,64 @@
+"""The `ctx` argument."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import distributions
+from pathlib import Path
+from tempfile import gettempdir
+from types import SimpleNamespace
+from typing import Any
+from uuid import uuid4
+
+from cupola.core.conf import free_memory
+from cupola.core.errors import CupolaError
+from cupola.engine.io.datasets import InputDataset
+
+_MIN_DUCKDB_BYTES = 1 << 29
+
+
+class JobAborted(BaseException):
+    """Not an Exception, so that a function's own handlers let it through."""
+
+
+@dataclass
+class Context:
+    _spark: Any
+    _inputs: Mapping[str, InputDataset]
+    parameters: dict[str, Any]
+    fallback_branches: list[str]
+    is_incremental: bool
+
+    @property
+    def spark_session(self) -> Any:
+        if not self._spark:
+            raise CupolaError("A lightweight transform has no Spark. Use @transform for that.")
+        return self._spark
+
+    @property
+    def auth_header(self) -> str:
+        raise CupolaError("ctx.auth_header is not available here: there is no Foundry to call.")
+
+    @property
+    def environment(self) -> list[str]:
+        return sorted(f"{package.name}={package.version}" for package in distributions())
+
+    def abort_job(self) -> None:
+        raise JobAborted
+
+    def duckdb(self, read_modes: Mapping[InputDataset, str] | None = None) -> SimpleNamespace:
+        import duckdb
+
+        scratch = next((data._scratch for data in self._inputs.values()), Path(gettempdir()))
+        config: dict[str, Any] = {
+            # DuckDB's default is most of the machine, which other jobs and a JVM share.
+            "memory_limit": f"{max(_MIN_DUCKDB_BYTES, free_memory() // 2)}B",
+            "temp_directory": str(scratch / f"duckdb-{uuid4().hex}"),
+            "arrow_large_buffer_size": True,
+        }
+        connection = duckdb.connect(config=config)
+        connection.execute("SET TimeZone = 'UTC'")
+        for name, dataset in self._inputs.items():
+            view = dataset.read((read_modes or {}).get(dataset))
+            view.schema.check_readable_without_spark()
+            connection.register(name, view.arrow_dataset())
+        return SimpleNamespace(conn=connection)

@@ -1,0 +1,140 @@
+"""Inputs and outputs of a transform that runs with no Spark."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+import pyarrow as pa
+
+from cupola.catalog.records import Staged
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError
+from cupola.engine.io.datasets import Dataset, InputDataset, OutputDataset, type_name
+from cupola.engine.io.files import FileSystem
+from cupola.engine.io.parquet_files import ParquetFiles, find_parquet_files
+from transforms.api import LightweightTypeError, LightweightValueError
+
+_DUCKDB_BATCH_ROWS = 1 << 13  # Its default of a million rows of long text would fill the memory.
+
+
+class _Lightweight(Dataset):
+    def dataframe(self, mode: str | None = None, schema: Any = None) -> pd.DataFrame:
+        return self.pandas(mode, schema)
+
+    def arrow(self, mode: str | None = None, schema: Any = None) -> pa.Table:
+        return self.read(mode, schema).arrow()
+
+    def polars(self, lazy: bool = False, mode: str | None = None, schema: Any = None) -> Any:
+        try:
+            import polars
+        except ImportError:
+            raise CupolaError("This transform needs Polars. Run: pip install polars") from None
+        view = self.read(mode, schema)
+
+        def frame_of(table: pa.Table) -> Any:
+            frame: Any = polars.from_arrow(table, rechunk=False)
+            frame.columns = table.column_names  # Polars renames a column whose name is empty.
+            return frame
+
+        if not lazy:
+            return frame_of(view.arrow())
+        empty = frame_of(view.schema.to_arrow().empty_table())
+        if not view.spans:
+            return empty.lazy()
+        return polars.scan_parquet(
+            view.files_to_scan(self._scratch),
+            schema=empty.schema,
+            missing_columns="insert",
+            glob=False,
+            hive_partitioning=False,
+        )
+
+    def path(self, mode: str | None = None) -> str:
+        return str(FileSystem(self.alias, self.read(mode), self._scratch).folder)
+
+
+class LightweightInput(_Lightweight, InputDataset):
+    pass
+
+
+class LightweightOutput(_Lightweight, OutputDataset):
+    _checks_schema = False  # As in Foundry, it serves only for an empty dataset.
+
+    @property
+    def path_for_write_table(self) -> str:
+        """Write a Parquet file there, and pass the path to `write_table`."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return str(self._scratch / f"{self._area.path.name}.parquet")
+
+    path_for_object_store_write_table = path_for_write_table
+
+    def write_table(
+        self,
+        df: Any = None,
+        column_description: Mapping[str, str] | None = None,
+        column_descriptions: Mapping[str, str] | None = None,
+        engine: str | None = None,
+    ) -> None:
+        if column_description and column_descriptions:
+            raise LightweightValueError("Give column_descriptions only.")
+        self._describe(column_descriptions or column_description)
+        if df is None:
+            drafted = Path(self.path_for_write_table)
+            return self.write_table(drafted) if drafted.exists() else self.put_metadata()
+        return self._write_table(lambda area: self._stream(df, area))
+
+    write_dataframe = write_pandas = write_table  # type: ignore[assignment]
+
+    def put_metadata(self, column_descriptions: Mapping[str, str] | None = None) -> None:
+        """Make the Parquet files that were written through `filesystem()` the dataset's rows."""
+        self._describe(column_descriptions)
+        if not (files := find_parquet_files(self._area.path)):
+            if Path(self.path_for_write_table).exists():
+                return self.write_table(self.path_for_write_table)
+            raise LightweightValueError(f"No Parquet file has been written to {self.alias}.")
+        types = self._types()
+        found = ParquetFiles(files, self._area.path, types.known_type)
+        schema = types.schema_for(found.schema)
+        for file in files:  # Rewritten, so that each has all columns, in types that Spark reads.
+            draft = StagingArea(self._scratch / self._area.path.name)
+            [part] = draft.write_arrow(found.batches([file]), schema).files
+            (draft.path / part.path).replace(file)
+        parts = {file.relative_to(self._area.path).as_posix() for file in files}
+        sealed = self._area.seal_dataset(schema, parts)
+        self._table = replace(sealed, files=tuple(f for f in sealed.files if f.path in parts))
+        return None
+
+    def _stream(self, table: Any, area: StagingArea) -> Staged:
+        if hasattr(table, "sink_parquet"):  # A lazy Polars frame need not fit in memory.
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            table.sink_parquet(table := self._scratch / f"{uuid4().hex}.parquet")
+        if isinstance(table, str | Path):
+            if not (files := find_parquet_files(Path(table))):
+                raise LightweightValueError(f"There is no Parquet file at {table}.")
+            found = ParquetFiles(files, Path(table), self._types().known_type)
+            return self._write_rows(found.batches(files), area)
+        if isinstance(table, pd.DataFrame):
+            return self._write_rows(table, area)
+        if hasattr(table, "sparkSession") or not hasattr(table, "__arrow_c_stream__"):
+            raise LightweightTypeError(
+                f"{self.alias} takes pandas, Polars, Arrow or a DuckDB relation; "
+                f"got {type_name(table)}."
+            )
+        if hasattr(table, "to_arrow_reader"):
+            return self._write_rows(self._from_duckdb(table), area)
+        stream = table.to_arrow() if hasattr(table, "lazy") else table
+        return self._write_rows(pa.RecordBatchReader.from_stream(stream), area)
+
+    def _from_duckdb(self, relation: Any) -> pa.RecordBatchReader:
+        """DuckDB cannot hold a column whose name is empty, and calls it `v` and its position."""
+        batches = relation.to_arrow_reader(_DUCKDB_BATCH_ROWS)
+        columns = [list(view.schema.types) for view in self._sources]
+        unnamed = {f"v{names.index('')}" for names in columns if "" in names}.difference(*columns)
+        if not unnamed:
+            return batches
+        schema = pa.schema(f.with_name("") if f.name in unnamed else f for f in batches.schema)
+        renamed = (batch.rename_columns(schema.names) for batch in batches)
+        return pa.RecordBatchReader.from_batches(schema, renamed)

@@ -1,0 +1,41 @@
+"""Why a job must run, in words."""
+
+from collections.abc import Mapping
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.early_cutoff import has_input_changed
+from cupola.catalog.records import Head, Version
+from cupola.engine.planning.incremental import only_accumulates
+from cupola.engine.planning.plan import Job
+
+_MAX_CAUSES = 3
+
+
+def why_stale(
+    job: Job, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
+) -> str | None:
+    """None when the outputs come from one run of this logic on these inputs' data."""
+    if not any(alias in heads for alias in job.outputs):
+        return "never built"
+    last_jobs = set()
+    for alias in job.outputs:
+        if alias not in heads:
+            return f"{alias} was never built"
+        if not (job_id := heads[alias].job_id):
+            return f"{alias} was written outside a build"
+        last_jobs.add(job_id)
+    if len(last_jobs) > 1:
+        return "its outputs come from different jobs"
+
+    last = catalog.job(last_jobs.pop())
+    causes = [f"{part} changed" for part in job.logic.changes_since(last.fingerprint)]
+    read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
+    by_id, outputs = {v.id: v for v in last.inputs}, [heads[alias] for alias in job.outputs]
+    moved = [
+        v for name, v in inputs.items() if has_input_changed(v, by_id.get(read.get(name)), outputs)
+    ]
+    if only_accumulates(job.transform):  # A day on which nothing changed is still a day.
+        moved = [v for name, v in inputs.items() if v.id != read.get(name)]
+    causes += [f"{v.alias} is now at version {v.number}" for v in moved]
+    more = [f"{len(causes) - _MAX_CAUSES} more"] if len(causes) > _MAX_CAUSES else []
+    return "; ".join(causes[:_MAX_CAUSES] + more) or None

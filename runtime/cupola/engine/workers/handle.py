@@ -1,0 +1,126 @@
+"""A process that runs jobs, as the build sees it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from tempfile import mkdtemp
+
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
+from cupola.engine.discovery.repository import Repository
+from cupola.engine.messages import JobOutput, JobRequest, Signal, WorkerRequest, ended
+from cupola.engine.planning.plan import Job
+from cupola.engine.workers.build_log import LogWriter
+
+_SECONDS_TO_STOP = 20
+_SECONDS_TO_ARCHIVE = 120
+
+
+class WorkerHandle:
+    def __init__(
+        self, repository: Repository, workspace: Path, log: Path, environment: dict[str, str]
+    ) -> None:
+        """`environment` is a job's, as it was before any of the user's code was imported."""
+        self.jvm: dict[str, str] | None = None
+        self._storage = workspace / "data"
+        self._is_preparing = self._is_between_jobs = False
+        self._environment = environment
+        self._scratch = os.path.realpath(mkdtemp(prefix="cupola-"))
+        self._log = LogWriter(log)
+        self._pipe, theirs = Pipe()
+        worker = ["-m", "cupola.engine.workers.main", str(theirs.fileno()), self._scratch]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", *worker],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=self._log.descriptor,
+                stderr=self._log.descriptor,
+                cwd=repository.root,
+                # macOS would otherwise end a forked process at its first use of a system library.
+                env=environment | {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"},
+                start_new_session=True,
+            )
+        self._log.start()
+        self.pid = self._process.pid
+        self._pipe.send(repository)
+
+    def suits(self, job: Job) -> bool:
+        return job.jvm is None or self.jvm in (None, job.jvm)
+
+    def is_ready_for(self, job: Job) -> bool:
+        return job.jvm in (None, self.jvm) and (not self._is_preparing or self._pipe.poll())
+
+    def prepare_for(self, job: Job) -> None:
+        """Have it start what the job needs, without waiting for that."""
+        if not self._is_preparing:
+            self._is_preparing = True
+            with suppress(ConnectionError):  # The job that comes next will tell of it.
+                self._ask(job, None)
+
+    def run(self, job: Job, order: JobRequest, on_print: Callable[[str], None]) -> JobOutput:
+        allowed, unfinished_line = job.transform.allowed_run_duration, ""
+        try:
+            if self._is_preparing and isinstance(answer := self._pipe.recv(), CupolaError):
+                raise answer
+            self._is_preparing = self._is_between_jobs = False
+            started = time.monotonic()
+            self._ask(job, order)
+            while True:
+                left = allowed and allowed.total_seconds() - (time.monotonic() - started)
+                if isinstance(left, float) and (left < 0 or not self._pipe.poll(left)):
+                    raise CupolaError(f"The job ran past its allowed_run_duration of {allowed}.")
+                if not isinstance(answer := self._pipe.recv(), str):
+                    break
+                *lines, unfinished_line = (unfinished_line + answer).split("\n")
+                for line in lines:
+                    on_print(redact(line))
+        except (EOFError, ConnectionError):
+            raise ended("The job's process", self._process.wait()) from None
+        finally:
+            if unfinished_line:
+                on_print(redact(unfinished_line))
+        self._is_between_jobs = True
+        if isinstance(answer, JobOutput):
+            return answer
+        raise answer
+
+    def finish(self, on_archiving: Callable[[], None]) -> None:
+        """Let it tidy up, unless it has done nothing or is in the middle of something."""
+        try:
+            with suppress(EOFError, ConnectionError):  # The pipe closes as the process ends.
+                if self._is_between_jobs and not self._is_preparing:
+                    self._pipe.send(None)
+                    if self._pipe.poll(_SECONDS_TO_STOP) and self._pipe.recv() == Signal.ARCHIVING:
+                        on_archiving()
+                        self._pipe.poll(_SECONDS_TO_ARCHIVE)
+        finally:
+            self.discard()
+
+    def kill(self) -> None:
+        """From any thread. The JVM is in its group."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def discard(self) -> None:
+        self.kill()
+        self._pipe.close()
+        self._process.communicate()
+        self._log.finish()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _ask(self, job: Job, order: JobRequest | None) -> None:
+        self.jvm = self.jvm or job.jvm
+        imported = dict(job.logic.fingerprinter.surroundings.environment)
+        environments = imported, self._environment
+        logic = job.logic.planned()
+        self._pipe.send(
+            WorkerRequest(job.outputs[0], job.jvm, self._storage, *environments, logic, order)
+        )

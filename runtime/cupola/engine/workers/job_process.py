@@ -1,0 +1,125 @@
+"""The process of one job: it imports that job's code, runs it, and records what it read.
+
+It is forked from a worker that has never run the user's code, so no state comes from another job.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import remember_secrets
+from cupola.engine.dependencies.fingerprint import Fingerprinter, Logic, changed_parts
+from cupola.engine.dependencies.hooks import recording
+from cupola.engine.dependencies.reads import Surroundings
+from cupola.engine.dependencies.recorder import Recorder
+from cupola.engine.dependencies.spark_workers import WorkerPool
+from cupola.engine.dependencies.subprocesses import SharedRecording
+from cupola.engine.dependencies.verification import JobVerifier, changed_meanwhile
+from cupola.engine.discovery.repository import Repository
+from cupola.engine.execution.execute import execute
+from cupola.engine.messages import JobOutput, WorkerRequest
+from cupola.engine.workers.build_log import announce_new_secrets
+from transforms.api import Transform
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_RUNS_CODE_ON_WORKERS = (
+    "udf",
+    "udtf",
+    "rdd",
+    "mapin",
+    "applyin",
+    "foreach",
+    "parallelize",
+    "search",
+)
+
+
+class NeedsAllModules(Exception):
+    """The job's own modules do not give what the plan found, as when others add to its values."""
+
+
+def run_job(
+    request: WorkerRequest, repository: Repository, spark: SparkSession | None, scratch: Path
+) -> JobOutput:
+    """Run the job that the request names, and return its staged outputs and its fingerprint."""
+    assert request.order
+    for settings in (request.environment, request.order.parameters, request.logic.settings):
+        remember_secrets(settings)
+    announce_new_secrets()
+    surroundings = Surroundings(repository.root.resolve(), request.environment)
+    workers = WorkerPool(scratch)
+    recorder = Recorder(surroundings, (f"{request.storage.parent}/", f"{scratch}/"), workers.record)
+    shared = SharedRecording.of(recorder, repository.source_roots)
+    shared.pass_to_spawned_processes()
+    if spark:
+        spark.sparkContext.environment |= workers.environment(shared)
+    with recording(recorder):
+        logic = _import_job(request, repository, recorder)
+        outcome = execute(logic.transform, request.order, spark)
+    recorder.merge_shared()
+    workers.end_if_used()
+    if spark and _may_use_unrecorded_workers(spark, logic):
+        workers.retire()
+    notes = [
+        f"{name} is different each time the code is imported, so this job is never fresh"
+        for name in changed_parts(request.logic.parts, logic.parts)
+    ]
+    fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
+    return replace(outcome, fingerprint=fingerprint, notes=(*outcome.notes, *notes))
+
+
+def _import_job(request: WorkerRequest, repository: Repository, recorder: Recorder) -> Logic:
+    """Import the job's code, and return its logic as this process finds it."""
+    assert request.order
+    planned, parameters = request.logic, request.order.parameters
+    declared = _import_modules(request, repository, recorder)
+    found = [t for t in declared if request.output in (p.alias for p in t.outputs.values())]
+    with recorder.paused():
+        fingerprinter = Fingerprinter(recorder.surroundings, planned.setup)
+        candidates = [fingerprinter.of(each, planned.settings, parameters) for each in found]
+    for logic in candidates:
+        if logic.parts == planned.parts:
+            return logic
+    if not request.imports_all:
+        raise NeedsAllModules
+    if not candidates:
+        raise changed_meanwhile(f"The transform that writes {request.output}")
+    [logic] = candidates
+    changed = changed_parts(planned.parts, logic.parts)
+    if changed and any(logic.sources.get(name) != text for name, text in planned.sources.items()):
+        raise changed_meanwhile(changed[0])
+    return logic
+
+
+def _import_modules(
+    request: WorkerRequest, repository: Repository, recorder: Recorder
+) -> list[Transform]:
+    """Import in the environment that the plan began with, and end with the one that it left."""
+    with recorder.paused():
+        for name in request.environment.keys() - request.environment_before_import.keys():
+            os.environ.pop(name, None)
+        os.environ.update(request.environment_before_import)
+    if request.imports_all:
+        declared = repository.transforms()
+        recorder.observed = {k: v for k, v in recorder.observed.items() if k.kind != "module"}
+    else:
+        try:
+            declared = repository.transforms_declared_by(request.logic.modules)
+        except CupolaError as error:
+            raise NeedsAllModules from error
+    os.environ.update(request.environment)
+    return declared
+
+
+def _may_use_unrecorded_workers(spark: SparkSession, logic: Logic) -> bool:
+    """A cluster's workers keep no record that would tell whether they ran the job's own code."""
+    from cupola.spark.executors import is_cluster
+
+    words = " ".join(logic.reachable.words).lower()
+    return is_cluster(spark) and any(word in words for word in _RUNS_CODE_ON_WORKERS)

@@ -1,0 +1,225 @@
+"""The child process of a build: it holds at most one JVM, and forks a process for each job.
+
+It never imports the user's code. Standard output and error are the build's log, and what a
+transform prints is also sent to the build. Libraries are imported late, so that the JVM starts
+meanwhile.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import logging
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from importlib import import_module
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from cupola.core.conf import is_one_jvm
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import redact
+from cupola.core.user_modules import OWN_PACKAGES, use_source_roots
+from cupola.core.value_digest import user_modules
+from cupola.engine.discovery.repository import Repository
+from cupola.engine.messages import JobOutput, Signal, WorkerRequest, as_job_failure, ended
+
+if TYPE_CHECKING:
+    from cupola.engine.jvm import Jvm
+
+# Importing these starts nothing that a fork would break, so later jobs inherit them ready.
+_PRELOADED = OWN_PACKAGES | {
+    *("duckdb", "lightgbm", "llvmlite", "numpy", "optuna", "pandas", "polars", "pyarrow"),
+    *("pyspark", "scipy", "sklearn", "xgboost"),
+}
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+_Answer = JobOutput | CupolaError | Signal
+
+
+class Worker:
+    def __init__(self, pipe: Connection, scratch: Path) -> None:
+        self._pipe = pipe
+        self._scratch = scratch
+        self._repository: Repository = pipe.recv()
+        self._jvm: Jvm | None = None
+        self._to_preload: list[str] = []
+        self._sending = threading.Lock()
+
+    def serve(self) -> None:
+        if not self._pipe.poll():  # The build is still planning.
+            import_module("cupola.engine.jvm")
+        while request := self._pipe.recv():
+            self.send(self._attempt(request))
+        if self._jvm:
+            if self._jvm.is_recording:
+                self.send(Signal.ARCHIVING)
+            with suppress(ConnectionError):  # From the JVM; it does not mean the build is gone.
+                self._jvm.stop()
+
+    def send(self, message: object) -> None:
+        with self._sending:
+            self._pipe.send(message)
+
+    def _attempt(self, request: WorkerRequest) -> _Answer:
+        with suppress(OSError):
+            print(f"===== {request.output}")
+        try:
+            self._prepare(request)
+        except Exception as error:
+            return self._failure(error)
+        if not request.order:
+            return Signal.READY
+        answer = self._run_in_fork(request)
+        if answer is Signal.NEEDS_ALL_MODULES:
+            answer = self._run_in_fork(replace(request, imports_all=True))
+        is_failure = isinstance(answer, CupolaError)
+        if is_failure and self._jvm and (status := self._jvm.exit_status(patience=0.1)):
+            return ended("Spark's JVM", status)  # The error says only that it is unreachable.
+        return answer
+
+    def _prepare(self, request: WorkerRequest) -> None:
+        os.environ.update(request.environment)
+        use_source_roots(self._repository.source_roots)
+        self._repository.names  # noqa: B018 - it is read once here, for all jobs
+        if request.jvm and not self._jvm:
+            from cupola.engine.jvm import Jvm
+
+            self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
+            with ThreadPoolExecutor(1) as side:
+                launch = side.submit(self._jvm.launch)
+                for module in ("engine.job_process", "engine.job_session", "ml.sparkxgb"):
+                    import_module(f"cupola.{module}")
+                launch.result()
+        import_module("cupola.engine.workers.job_process")
+        while self._to_preload:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                import_module(self._to_preload.pop())
+        user_modules()  # Each job asks this of every library, and inherits the answers.
+
+    def _run_in_fork(self, request: WorkerRequest) -> _Answer:
+        answers, theirs = Pipe(duplex=False)
+        gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
+        with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
+            pid = os.fork()
+        if not pid:
+            self._run_job(request, theirs)
+        theirs.close()
+        with answers, suppress(EOFError):
+            # A process that the job started may keep the pipe open after the job is killed.
+            while not answers.poll(_SECONDS_BETWEEN_LOOKS):
+                if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
+                    _end_as(ended_job[1])
+            reply: tuple[_Answer, list[str]] = answers.recv()
+            answer, self._to_preload = reply
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+            return answer
+        return _end_as(os.waitpid(pid, 0)[1])
+
+    def _run_job(self, request: WorkerRequest, answers: Connection) -> NoReturn:
+        status, inherited = 1, set(sys.modules)
+        try:
+            atexit._clear()
+            if random := sys.modules.get("numpy.random"):
+                random.seed()  # Or every job would draw the same numbers.
+            answer = self._outcome(request)
+            atexit._run_exitfuncs()
+            logging.shutdown()
+            added = [name for name in sys.modules if name not in inherited]
+            answers.send((answer, [n for n in added if n.partition(".")[0] in _PRELOADED]))
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _outcome(self, request: WorkerRequest) -> _Answer:
+        from cupola.engine.workers.job_process import NeedsAllModules, run_job
+
+        try:
+            with redirect_stdout(_Relay(self)):
+                if not self._jvm:
+                    return run_job(request, self._repository, None, self._scratch)
+                return self._run_beside_jvm(request, self._jvm)
+        except NeedsAllModules:
+            return Signal.NEEDS_ALL_MODULES
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
+
+    def _run_beside_jvm(self, request: WorkerRequest, jvm: Jvm) -> JobOutput:
+        """Spark starts before the user's code loads, since that code may ask for a session."""
+        from cupola.engine.workers.job_process import run_job
+        from cupola.engine.workers.job_session import (
+            close_session,
+            disconnect,
+            open_session,
+            shared_state,
+        )
+
+        if not request.jvm:
+            disconnect()
+            return run_job(request, self._repository, None, self._scratch)
+        is_local = is_one_jvm(request.jvm["spark.master"])
+        spark = open_session(jvm, self._repository.source_roots, request.storage, is_local)
+        before = shared_state(spark)
+        outcome = run_job(request, self._repository, spark, self._scratch)
+        close_session(spark)
+        return replace(outcome, has_changed_jvm=shared_state(spark) not in (before, None))
+
+    def _failure(self, error: BaseException) -> CupolaError:
+        with suppress(OSError):  # The log may be on the disk that is full.
+            traceback.print_exception(error)
+        return as_job_failure(error, self._repository.root)
+
+
+class _Relay(io.TextIOBase):
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._log = sys.stdout
+
+    def write(self, text: str) -> int:
+        self._worker.send(redact(text))
+        return self._log.write(text)
+
+    def fileno(self) -> int:
+        return self._log.fileno()
+
+
+def _end_as(wait_status: int) -> NoReturn:
+    """End as the job's process did. It may have left half a message in the build's pipe."""
+    status = os.waitstatus_to_exitcode(wait_status)
+    if status == -signal.SIGKILL:
+        os.killpg(0, signal.SIGKILL)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def _end_with_the_build(lifeline: int, scratch: Path) -> None:
+    """Standard input closes when the build dies, however it dies."""
+    os.read(lifeline, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    descriptor, folder = int(sys.argv[1]), Path(sys.argv[2])
+    os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with_the_build, args=[os.dup(0), folder], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() fails and does not hang.
+    try:
+        # The build waits for this copy to close, which it does only once exit handlers have run.
+        Worker(Connection(os.dup(descriptor)), folder).serve()
+        gc.freeze()  # Or Python would spend a fifth of a second looking for garbage as it ends.
+    except (EOFError, ConnectionError):
+        threading.Event().wait()  # The build is gone, and the other thread ends all of this.

@@ -1,0 +1,45 @@
+"""Whether the jobs that are running leave a core, and memory, for one more."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+from cupola.core.conf import free_memory, usable_cores
+
+_MIN_SAMPLE = 0.2
+_SPARE_CORES = 0.75
+
+
+class SystemLoad:
+    def __init__(self) -> None:
+        self._cpu_seconds: dict[int, float] = {}
+        self._sampled = self._idle_since = time.monotonic()
+        self._resident = 0
+
+    def start_again(self) -> None:
+        self._idle_since = time.monotonic()
+
+    def has_room(self, pids: Collection[int], idle_seconds: float, extra_bytes: int) -> bool:
+        """Of these processes and all under them. A core must have been idle for that long."""
+        if (now := time.monotonic()) - self._sampled >= _MIN_SAMPLE:
+            before, self._cpu_seconds, self._resident = self._cpu_seconds, {}, 0
+            for process in _trees(pids):
+                with suppress(psutil.Error):
+                    self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
+                    self._resident += process.memory_info().rss
+            used = sum(seconds - before.get(pid, 0) for pid, seconds in self._cpu_seconds.items())
+            if not before or used / (now - self._sampled) > usable_cores() - _SPARE_CORES:
+                self._idle_since = now
+            self._sampled = now
+        is_idle = self._sampled - self._idle_since >= idle_seconds
+        return is_idle and free_memory() > 2 * self._resident + extra_bytes
+
+
+def _trees(pids: Collection[int]) -> list[psutil.Process]:
+    found = []
+    for pid in pids:
+        with suppress(psutil.Error):
+            found += [root := psutil.Process(pid), *root.children(recursive=True)]
+    return found

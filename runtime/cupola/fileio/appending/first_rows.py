@@ -1,0 +1,43 @@
+"""Finding the earlier files that begin as a new one does, without reading all their rows."""
+
+from collections import defaultdict
+from hashlib import sha256
+
+from cupola.fileio.appending.history import Entry, ImportHistory
+from cupola.fileio.appending.staged_rows import RowHasher
+
+
+class FirstRows:
+    """An index of the earlier files by the hash of their first row.
+
+    Each append records the hashes that it had to work out, so the next need not read those rows.
+    """
+
+    def __init__(self, history: ImportHistory, hasher: RowHasher) -> None:
+        self._hasher = hasher
+        method = sha256(hasher.method.encode()).hexdigest()[:16]
+        known, found = history.first_rows[method], dict[str, str]()
+        firsts = {
+            entry.id: spans[0]
+            for entry in history.entries.values()
+            if entry.id not in history.continued and (spans := history.spans(entry))
+        }
+        unknown = defaultdict[str, dict[str, int]](dict)
+        for id_, span in firsts.items():
+            if id_ not in known:
+                unknown[span.file][id_] = span.start
+        for file, starts in unknown.items():
+            hashes = hasher.hashes_at(file, list(starts.values()))
+            found |= {id_: str(hashes[start]) for id_, start in starts.items()}
+        self.to_record = {method: found}
+        self._entries = defaultdict[int, list[Entry]](list)
+        for id_ in firsts:
+            self._entries[int(found.get(id_) or known[id_])].append(history.entries[id_])
+
+    def entries_starting_with(self, row_hash: int) -> list[Entry]:
+        """Return the entries with this first row, oldest first."""
+        return self._entries.get(row_hash, [])
+
+    def has_any(self, file: str, positions: list[int]) -> bool:
+        """Tell whether one of these rows of a Parquet file is the first of an earlier file."""
+        return any(row in self._entries for row in self._hasher.hashes_at(file, positions).values())

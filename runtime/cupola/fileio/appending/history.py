@@ -1,0 +1,172 @@
+"""The record of what each import read, which is kept in its version's `details`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.records import Version
+from cupola.core.errors import CupolaError
+from cupola.data.dataset_view import RowRange
+
+IMPORT = "import"
+_OLD_DIGEST = "source"
+
+FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
+"""The hash of each entry's first row, by the method of hashing and then the entry's id."""
+
+
+class NothingNew(Exception):
+    """The dataset holds all of the source, so no version is added."""
+
+    def __init__(self, holder: Version | None) -> None:
+        super().__init__(holder)
+        self.holder = holder
+
+
+def cannot_append(problem: str, other_remedy: str) -> CupolaError:
+    return CupolaError(
+        f"Cannot append: {problem}, and an append can only add rows. "
+        f"Import without --append to replace the dataset. {other_remedy}"
+    )
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or a Delta table, as one import saw it. The fields' names are stored."""
+
+    location: str | None
+    """Relative to the workspace. Older imports recorded none, and have one entry for all rows."""
+    digest: str | None = None
+    """Of the file, or of the table's last commit. None if the file changed while it was read."""
+    stat_key: str | None = None
+    """Cut to the file's identity, if it was too fresh for a later write to be sure to change it."""
+    sheet: str | None = None
+    delta_id: str | None = None
+    delta_version: int = 0
+    start: int = 0
+    stop: int = 0
+    """The range of its rows among those that the import added."""
+    older_rows: Sequence[int] = ()
+    """The version id, start and stop of its first rows, if an import with no locations has them."""
+    continues: Sequence[str] = ()
+    """The entries that hold the rest of its rows, from before it grew or was renamed."""
+    stored_in: int = field(default=0, metadata={"is_derived": True})
+    """The id of the version that added the rows from `start` to `stop`."""
+    id: str = field(default="", metadata={"is_derived": True})
+    source: str | None = field(default=None, metadata={"is_derived": True})
+    """The file or folder that the import was given."""
+
+
+def details_of(
+    source: str, entries: Iterable[Entry], removed: Iterable[str], first_rows: FirstRowHashes
+) -> dict[str, Any]:
+    """`removed` are the earlier entries whose files were found to be gone."""
+    names = [each.name for each in fields(Entry) if not each.metadata]
+    files = [{name: value for name in names if (value := getattr(e, name))} for e in entries]
+    record = {"source": source, "files": files, "removed": sorted(removed)}
+    return {IMPORT: record | {"first_rows": first_rows}}
+
+
+class ImportHistory:
+    """What the imports that make up a version have read."""
+
+    def __init__(self, catalog: Catalog, version: Version | None) -> None:
+        self._catalog, self._version = catalog, version
+        self._root = catalog.storage.parent
+        self._transactions = {v.id: v for v in catalog.transactions(version)} if version else {}
+        self.entries: dict[str, Entry] = {}
+        """By id, oldest first."""
+        self.removed: set[str] = set()
+        self.first_rows: FirstRowHashes = defaultdict(dict)
+        self._located = defaultdict[int, list[slice]](list)
+        for each in self._transactions.values():
+            if record := each.details.get(IMPORT):
+                self.removed.update(record.get("removed", ()))
+                for method, hashes in record.get("first_rows", {}).items():
+                    self.first_rows[method] |= hashes
+                for index, stored in enumerate(record.get("files", ())):
+                    known = {"id": f"{each.id}:{index}", "source": record["source"]}
+                    self._add(Entry(**{"stored_in": each.id} | stored | known))
+            elif _OLD_DIGEST in each.details and each.id in self._stored_rows:
+                rows = self._stored_rows[each.id].stop
+                digest = each.details[_OLD_DIGEST]
+                self._add(Entry(None, digest, stop=rows, stored_in=each.id, id=str(each.id)))
+        self.continued = {id_ for entry in self.entries.values() for id_ in entry.continues}
+        self.vacated = {self.entries[id_].location for id_ in self.removed}
+        """The locations whose file has been removed or replaced at some time."""
+
+    def location_of(self, path: Path) -> str:
+        """A relative path stays true when a repository is moved with its data."""
+        return os.path.relpath(path, self._root)
+
+    def path_at(self, location: str) -> Path:
+        return Path(os.path.normpath(self._root / location))
+
+    def version_of(self, entry: Entry) -> Version:
+        return self._transactions[int(entry.id.partition(":")[0])]
+
+    def origin_of(self, entry: Entry) -> str:
+        file = f" from {self.path_at(entry.location)}" if entry.location else ""
+        return f"{self.version_of(entry)} imported{file}"
+
+    def is_current(self, entry: Entry) -> bool:
+        return entry.id not in self.continued and entry.id not in self.removed
+
+    def spans(self, entry: Entry) -> list[RowRange]:
+        """Return where the entry's rows are stored, those that it continues first."""
+        waiting, spans = [entry], []
+        while waiting:
+            entry = waiting.pop()
+            waiting += [self.entries[id_] for id_ in entry.continues]
+            if entry.stop > entry.start:
+                spans.append(
+                    RowRange(self._stored_rows[entry.stored_in].file, entry.start, entry.stop)
+                )
+            if entry.older_rows:
+                version_id, start, stop = entry.older_rows
+                spans.append(RowRange(self._stored_rows[version_id].file, start, stop))
+        return spans[::-1]
+
+    def unlocated(self, source: str) -> list[Entry]:
+        """Return the older imports that may hold rows of this source, the newest first."""
+        if any(entry.source == source for entry in self.entries.values()):
+            return []  # An earlier append has compared them with it.
+        return [
+            entry
+            for entry in reversed(self.entries.values())
+            if entry.location is None and self.is_current(entry)
+            if sum(part.stop - part.start for part in self.parts_of(entry)) < entry.stop
+        ]
+
+    def parts_of(self, unlocated: Entry) -> list[slice]:
+        """Return the files that later appends found among the rows of an older import."""
+        return self._located[unlocated.stored_in]
+
+    def missing(self, source: Path, present: set[str]) -> list[Entry]:
+        """Return the entries whose files have left this folder, or whose whole source is gone."""
+        exists = cache(lambda location: self.path_at(location).exists())
+        return [
+            entry
+            for entry in self.entries.values()
+            if entry.location and entry.location not in present and self.is_current(entry)
+            if not exists(entry.source) or self.path_at(entry.location).is_relative_to(source)
+        ]
+
+    def _add(self, entry: Entry) -> None:
+        self.entries[entry.id] = entry
+        if entry.older_rows:
+            version_id, start, stop = entry.older_rows
+            self._located[version_id].append(slice(start, stop))
+
+    @cached_property
+    def _stored_rows(self) -> dict[int, RowRange]:
+        """An import writes one Parquet file."""
+        files = self._catalog.files(self._version) if self._version else []
+        by_folder = {f.folder: RowRange(f.location, 0, f.rows) for f in files if f.rows is not None}
+        versions = self._transactions.values()
+        return {each.id: by_folder[each.folder] for each in versions if each.folder in by_folder}

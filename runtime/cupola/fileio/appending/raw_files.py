@@ -1,0 +1,115 @@
+"""Importing a file or a folder as it is, each file once."""
+
+import filecmp
+import os
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from cupola.catalog.catalog import Catalog
+from cupola.catalog.formatting import counted
+from cupola.catalog.records import LocatedFile, Staged, Version
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError, listed
+from cupola.data.checksums import checksum_of
+from cupola.data.schema import Schema
+from cupola.fileio.appending.evidence import identity_of
+from cupola.fileio.appending.history import NothingNew
+from cupola.fileio.digest import is_settled, stat_key
+from cupola.fileio.extensions import partition_folders
+from cupola.fileio.folders import raise_error
+from cupola.fileio.source import Notes
+
+_STAT_KEYS = "stat_keys"
+_MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
+
+
+class RawImport:
+    """Files are compared with their stored copies, unless they are untouched since an import."""
+
+    def __init__(self, source: Path) -> None:
+        if not source.exists():
+            raise CupolaError(f"There is no file or folder {source}. Check the path.")
+        self._source, self.notes = source, Notes()
+
+    def stage(
+        self, area: StagingArea, catalog: Catalog, current: Version | None, force: bool
+    ) -> Staged:
+        """Stage the files that `current` lacks. With `force`, changed ones replace the stored."""
+        files = self._list_files()
+        settled = {name for name, file in files.items() if is_settled(file)}
+        keys = {
+            name: stat_key(file) if name in settled else identity_of(stat_key(file))
+            for name, file in files.items()
+        }
+        # `copy_in` refuses a source that holds the workspace.
+        if not current or area.path.is_relative_to(self._source.resolve()):
+            return replace(area.copy_in(self._source), details={_STAT_KEYS: keys})
+        stored, known = {file.path: file for file in catalog.files(current)}, dict[str, str]()
+        for version in catalog.transactions(current):
+            known |= version.details.get(_STAT_KEYS, {})
+        untouched = {name for name in stored.keys() & settled if known.get(name) == keys[name]}
+        new = {
+            name: file
+            for name, file in files.items()
+            if name not in untouched and not (name in stored and _is_same(file, stored[name]))
+        }
+        if not force:
+            if changed := [name for name in new if name in stored]:
+                raise CupolaError(
+                    f"{current.alias} has {listed(changed)} already, with other contents. "
+                    "Rename it, or use --force to replace the stored copy."
+                )
+            new = _without_renamed(
+                new, [file for file in stored.values() if file.path not in files], known
+            )
+        if not new:
+            raise NothingNew(current)
+        if held := len(files) - len(new):
+            self.notes.add(f"Left out {counted(held, 'file')} that the dataset holds.")
+        for name, file in new.items():
+            (area.path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, area.path / name)
+        keys = {
+            n: key for n, key in keys.items() if n not in untouched and (n in new or n in stored)
+        }
+        return replace(area.seal_dataset(Schema(), parts=()), details={_STAT_KEYS: keys})
+
+    def _list_files(self) -> dict[str, Path]:
+        """Return the files by their paths in the dataset."""
+        if not self._source.is_dir():
+            return {self._source.name: self._source}
+        walk = os.walk(self._source, onerror=raise_error, followlinks=True)
+        files = sorted(Path(root, name) for root, _, names in walk for name in names)
+        return {file.relative_to(self._source).as_posix(): file for file in files}
+
+
+def _without_renamed(
+    files: dict[str, Path], absent: list[LocatedFile], stat_keys: dict[str, str]
+) -> dict[str, Path]:
+    """Leave out each file that is a stored one which the source now lacks, under another name."""
+    identities = {identity_of(stat_keys[each.path]) for each in absent if each.path in stat_keys}
+    sizes, by_checksum = {each.size for each in absent} - {0}, defaultdict(list)
+    for each in absent:
+        by_checksum[each.checksum, partition_folders(each.path)].append(each)
+    new = {}
+    for name, file in files.items():
+        if file.stat().st_size in sizes:
+            alike = by_checksum[checksum_of(file, is_table=False), partition_folders(name)]
+            if alike and _is_same(file, stored := alike.pop()):
+                is_small = file.stat().st_size < _MIN_BYTES_TO_KNOW_BY_CONTENTS
+                if is_small and identity_of(stat_key(file)) not in identities:
+                    raise CupolaError(
+                        f"Cannot append: {file} has the contents of the stored {stored.path!r}, "
+                        "and may be a copy or a new file. If it is new, pass --force. "
+                        "If it is a copy, remove it."
+                    )
+                continue
+        new[name] = file
+    return new
+
+
+def _is_same(file: Path, stored: LocatedFile) -> bool:
+    filecmp.clear_cache()  # It would trust an equal size and modification time.
+    return filecmp.cmp(file, stored.location, shallow=False)

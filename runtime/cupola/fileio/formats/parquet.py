@@ -1,0 +1,101 @@
+"""Parquet and Arrow files, which bring their own types."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from cupola.core.errors import CupolaError
+from cupola.data.parquet import (
+    open_parquet,
+    pandas_range_index,
+    read_columns,
+    rebatched,
+    rows_per_batch,
+    with_range_index,
+)
+from cupola.fileio.compression import blaming, seekable
+from cupola.fileio.options import ReadOptions
+from cupola.fileio.source import ColumnBlock, FileSource, Notes, at_lines, with_ml_attributes
+
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+
+
+def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+    with blaming(file), open_parquet(seekable(file)) as parquet:
+        schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
+        spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
+        spark_fields = spark_schema.get("fields", ())
+        _refuse_spark_intervals(spark_fields, file)
+        index = pandas_range_index(schema, row_count)
+
+    def chunks() -> Iterator[ColumnBlock]:
+        batches = read_columns(seekable(file), 0, row_count, schema.names)
+        ordered = (batch.select(schema.names) for batch in batches)
+        return numbered(with_range_index(ordered, index), file)
+
+    attributes = {field["name"]: field.get("metadata", {}).get("ml_attr") for field in spark_fields}
+    fields = [with_ml_attributes(f, attributes.get(f.name)) for f in _fields(schema, index)]
+    return FileSource(file, fields, chunks)
+
+
+def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+    """Read Arrow's IPC file format, which is also Feather, or its stream format."""
+    with _open_arrow(file) as reader:
+        schema = reader.schema
+        is_from_pandas = b"pandas" in (schema.metadata or {})
+        index = pandas_range_index(schema, sum(map(len, reader))) if is_from_pandas else {}
+
+    def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch.validate(full=True)  # Arrow trusts the offsets in these files.
+        return batch
+
+    def chunks() -> Iterator[ColumnBlock]:
+        with _open_arrow(file) as reader:
+            batches = rebatched(map(checked, reader), rows_per_batch(len(schema)))
+            yield from numbered(with_range_index(batches, index), file)
+
+    return FileSource(file, _fields(schema, index), chunks)
+
+
+def _fields(schema: pa.Schema, index: dict[str, range]) -> list[pa.Field]:
+    return [*schema, *(pa.field(name, pa.int64()) for name in index)]
+
+
+@contextmanager
+def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
+    with blaming(file), pa.input_stream(seekable(file), compression=None) as stream:
+        is_stream = stream.read(6) != b"ARROW1"
+        stream.seek(0)
+        if is_stream:
+            yield pa.ipc.open_stream(stream)
+        else:
+            reader = pa.ipc.open_file(stream)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+            yield pa.RecordBatchReader.from_batches(reader.schema, batches)
+
+
+def numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[ColumnBlock]:
+    row = 1
+    for batch in filter(len, batches):
+        yield ColumnBlock(batch.columns, at_lines(range(row, row + len(batch)), where, "row"))
+        row += len(batch)
+
+
+def _refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path) -> None:
+    """Arrow would read one as a bare count of microseconds or months."""
+
+    def has_interval(kind: Any) -> bool:
+        if isinstance(kind, dict):
+            inner = ("type", "elementType", "keyType", "valueType")
+            return any(map(has_interval, [*map(kind.get, inner), *kind.get("fields", ())]))
+        return str(kind).startswith("interval")
+
+    for column in filter(has_interval, spark_fields):
+        raise CupolaError(
+            f"Column {column['name']!r} of {file} is a Spark interval, which only Spark can read. "
+            "Convert it to text or a number first."
+        )

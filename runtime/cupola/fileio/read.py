@@ -1,0 +1,194 @@
+"""A user's file or folder, read into a staging area."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from cupola.catalog.records import Staged
+from cupola.catalog.staging import StagingArea
+from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.data.dataset_view import DatasetView
+from cupola.data.schema import Schema
+from cupola.fileio.compression import format_of
+from cupola.fileio.extensions import Format, is_compressed, is_delta_table
+from cupola.fileio.folders import data_files, joined
+from cupola.fileio.formats.csv import read_delimited
+from cupola.fileio.formats.delta import DeltaSnapshot
+from cupola.fileio.formats.parquet import read_arrow, read_parquet
+from cupola.fileio.options import ReadOptions
+from cupola.fileio.source import ColumnBlock, FileSource, Notes, check_width, shared_ml_attributes
+from cupola.fileio.type_inference.columns import Wanted
+from cupola.fileio.type_inference.conversion import Conversion, TypesChanged
+
+
+class FileReader:
+    """`notes` holds what the user should be told, once the rows are read."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        if (options.skip_lines or 0) < 0:
+            raise CupolaError("--skip-lines takes a count of lines: 0 or more.")
+        self.notes = Notes()
+        self.path, self.options = path, options
+        self.delta: DeltaSnapshot | None = None
+        self.files: list[Path] = []
+        """The file, or those in a folder that hold rows."""
+        self.row_counts: dict[Path, int] = {}
+        """How many rows each file gave."""
+        self._format: Format = "delta"
+        self._unnamed: set[str] = set()
+        self._ml_attributes: dict[str, Any] = {}
+        if is_delta_table(path):
+            self.delta = DeltaSnapshot(path)
+        elif path.is_dir():
+            self._format, self.files = data_files(path, self.notes)
+        elif not path.is_file():
+            raise CupolaError(f"There is no file or folder {path}. Check the path.")
+        elif (kind := format_of(path)) and kind != "delta":
+            self._format, self.files = kind, [path]
+        else:
+            raise CupolaError(
+                f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .arrow, "
+                ".json, .jsonl or .xlsx, with any compression after that; or import it with --raw."
+            )
+
+    def stage(
+        self,
+        area: StagingArea,
+        appended_to: Schema | None = None,
+        *,
+        files: Sequence[Path] = (),
+        delta: DeltaSnapshot | None = None,
+    ) -> Staged:
+        """Store all the rows, or only those of some `files` or of another `delta` snapshot.
+
+        Rows for an append must have every stored column, and take its type.
+        """
+        wanted = {field.name: field.type for field in (appended_to or Schema()).to_arrow()}
+        source = self._open(files or self.files, delta or self.delta, wanted)
+        names = {field.name for field in source.fields}
+        if absent := [name for name in wanted if name not in names]:
+            is_part = 0 < len(files) < len(self.files)
+            if not is_part or self._format not in ("parquet", "arrow", "jsonl"):
+                raise CupolaError(
+                    f"Cannot append: {self.path} lacks the stored column(s) {listed(absent)}."
+                    f"{did_you_mean(absent[0], names - set(wanted))} "
+                    "Match the names with --rename, or replace the dataset."
+                )
+            self.notes.add(f"The new files lack {listed(absent)}, so their rows are null there.")
+            source = _with_null_columns(source, absent)
+        return self._write(area, source, wanted)
+
+    def view(self, scratch: StagingArea, wanted: Mapping[str, Wanted]) -> DatasetView:
+        """For rows that are not kept. A Parquet file that needs no change is read in place."""
+        path, source = self.path, self._open(self.files, self.delta, wanted)
+        is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
+        if is_plain and self._format == "parquet" and not self._unnamed:
+            with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
+                in_place = DatasetView.of_files([path])
+                if len(in_place.schema.types) == len(source.fields):  # Else pandas kept an index.
+                    schema = in_place.schema.with_ml_attributes(self._ml_attributes)
+                    return replace(in_place, schema=schema)
+        return scratch.view(self._write(scratch, source, wanted))
+
+    def _write(self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted]) -> Staged:
+        conversion = Conversion(source, wanted, self._unnamed, self.options, self.notes)
+        while True:
+            try:
+                staged = area.write_arrow(conversion.rows())
+                assert staged.schema
+                return replace(staged, schema=staged.schema.with_ml_attributes(self._ml_attributes))
+            except TypesChanged:
+                area.discard()
+            except pa.ArrowException as error:
+                raise CupolaError(
+                    f"Cannot store {self.path}: {error}. Convert that column first."
+                ) from error
+
+    def _open(
+        self, files: Sequence[Path], delta: DeltaSnapshot | None, wanted: Mapping[str, Wanted]
+    ) -> FileSource:
+        parts = self._named([delta.source()] if delta else self._read_files(files, wanted))
+        parts = list(map(self._counted, parts))
+        self._ml_attributes = shared_ml_attributes(parts)
+        is_folder = self.path.is_dir() and not delta
+        source = joined(self.path, parts, self.notes) if is_folder else parts[0]
+        check_width(len(source.fields), self.path)
+        return source
+
+    def _read_files(self, files: Sequence[Path], wanted: Mapping[str, Wanted]) -> list[FileSource]:
+        read: Callable[[Path, ReadOptions, Notes], FileSource]
+        if self._format == "jsonl":
+            from cupola.fileio.formats.json_files import read_json
+
+            return read_json(files, self.options, wanted, self.notes)
+        if self._format == "xlsx":
+            from cupola.fileio.formats.xlsx import read_workbook as read
+        else:
+            read = {"parquet": read_parquet, "arrow": read_arrow}.get(self._format, read_delimited)
+        return [read(file, self.options, self.notes) for file in files]
+
+    def _counted(self, source: FileSource) -> FileSource:
+        def chunks() -> Iterator[ColumnBlock]:
+            self.row_counts[source.path] = 0
+            for chunk in source.chunks():
+                self.row_counts[source.path] += len(chunk.columns[0])
+                yield chunk
+
+        if not source.fields:
+            raise CupolaError(f"{source.path} has no columns. Leave it out.")
+        return replace(source, chunks=chunks)
+
+    def _named(self, sources: Sequence[FileSource]) -> list[FileSource]:
+        """With --rename applied, and a name for every column."""
+        renames = dict(map(_old_and_new, self.options.rename or ()))
+        known = dict.fromkeys(field.name for source in sources for field in source.fields)
+        numbers = map(str, range(1, 1 + max(len(source.fields) for source in sources)))
+        for old in renames.keys() - known.keys() - set(numbers):
+            raise CupolaError(
+                f"--rename names {old!r}, which {self.path} lacks."
+                + (did_you_mean(old, known) or f" It has {listed(known)}.")
+            )
+        by_number = {old: new for old, new in renames.items() if old not in known}
+        named = []
+        for source in sources:
+            fields = []
+            for position, field in enumerate(source.fields):
+                name = by_number.get(str(position + 1)) or renames.get(field.name, field.name)
+                if not name:
+                    self._unnamed.add(name := f"_c{position}")
+                fields.append(field.with_name(name))
+            _check_distinct([field.name for field in fields], source)
+            named.append(replace(source, fields=fields))
+        return named
+
+
+def _with_null_columns(source: FileSource, names: Sequence[str]) -> FileSource:
+    def chunks() -> Iterator[ColumnBlock]:
+        for columns, locate in source.chunks():
+            yield ColumnBlock([*columns, *[pa.nulls(len(columns[0]))] * len(names)], locate)
+
+    fields = [*source.fields, *(pa.field(name, pa.null()) for name in names)]
+    return replace(source, fields=fields, chunks=chunks)
+
+
+def _old_and_new(rename: str) -> tuple[str, str]:
+    old, _, new = rename.rpartition("=")
+    if not (old and new):
+        raise CupolaError(f"--rename takes OLD=NEW or NUMBER=NEW; got {rename!r}.")
+    return old, new
+
+
+def _check_distinct(names: Sequence[str], source: FileSource) -> None:
+    seen: dict[str, int] = {}
+    for number, name in enumerate(names, 1):
+        if (first := seen.setdefault(name.lower(), number)) != number:
+            place = f"on line {source.header_line} " if source.header_line else ""
+            case = "" if names[first - 1] == name else " to Spark, which ignores case"
+            raise CupolaError(
+                f"Columns {first} and {number} {place}of {source.path}, {names[first - 1]!r} and "
+                f"{name!r}, have the same name{case}. Pass --rename {number}=NEW_NAME."
+            )

@@ -1,0 +1,1 @@
+"""Inferring the type of a column of text, and converting its values."""

@@ -1,0 +1,163 @@
+"""The one rule by which text gets a type: a column takes the first that all its values fit."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cupola.fileio.options import ReadOptions
+from cupola.fileio.source import Locate, texts
+from cupola.fileio.type_inference.dates import FINER_THAN_MICROSECONDS, SHORT_YEAR, dates
+from cupola.fileio.type_inference.numbers import (
+    BOOLEANS,
+    Spelling,
+    as_stored_number,
+    matching,
+    numbers,
+    read_standard,
+)
+
+Wanted: TypeAlias = pa.DataType | Literal["numbers", "dates", "text"]
+"""A dataset's stored type, or what a model needs."""
+
+_NULLS = texts(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"])
+_NULL = pa.nulls(1, pa.string())[0]
+_NEARLY_A_VALUE = r"[-+($€£]? ?\d[\d.,:/ t-]*(?:e[-+]?\d+)?[)%]?|true|false"
+
+
+class Example(NamedTuple):
+    place: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.place} has {self.value[:60]!r}"
+
+
+def spellings_for(origin: str, wanted: Wanted | None, options: ReadOptions) -> list[Spelling]:
+    marks = [options.decimal] if options.decimal else ["point", "comma"]
+    is_needed = isinstance(wanted, str)
+    numeric = [numbers(m, is_needed) for m in (marks if origin == "cells" else ["literal"])]
+    orders = [options.dates] if options.dates else ["day-first", "month-first"]
+    is_stored = wanted is not None and not is_needed
+    temporal = [dates(order, bool(options.dates), assumes_utc=is_stored) for order in orders]
+    if wanted is None:
+        return temporal if origin == "strings" else [*numeric, BOOLEANS, *temporal]
+    if isinstance(wanted, str):
+        return {"numbers": [*numeric, BOOLEANS], "dates": temporal, "text": []}[wanted]
+    if pa.types.is_date(wanted) or pa.types.is_timestamp(wanted):
+        return [replace(spelling, types=(wanted,)) for spelling in temporal]
+    if pa.types.is_integer(wanted) or pa.types.is_floating(wanted) or pa.types.is_decimal(wanted):
+        return [as_stored_number(spelling, wanted) for spelling in numeric]
+    return [BOOLEANS] if pa.types.is_boolean(wanted) else []
+
+
+class Column:
+    """Reads a column chunk by chunk, and keeps the spellings and types that have fitted so far."""
+
+    def __init__(self, name: str, spellings: Sequence[Spelling], is_required: bool) -> None:
+        self.name = name
+        self.is_required = is_required
+        """It may not fall back to text."""
+        self.fitting = {spelling.name: spelling for spelling in spellings}
+        self.has_values = False
+        self.doubt: Example | None = None
+        """The first value that two spellings read differently."""
+        self.misfit: Example | None = None
+        """The value that made text of a column that is mostly something else."""
+        self.is_cut = False
+        self._needs_tidying = False
+
+    @property
+    def reading(self) -> tuple[str, pa.DataType] | None:
+        """The spelling and type in use; None for text."""
+        if not self.fitting or not (self.has_values or self.is_required):
+            return None
+        first = next(iter(self.fitting.values()))
+        return first.name, first.types[0]
+
+    def read(self, values: pa.Array, locate: Locate) -> pa.Array:
+        if not self.fitting:
+            return values
+        if not self._needs_tidying and (typed := self._read_standard(values)) is not None:
+            return typed
+        tidy = _tidied(values)
+        if tidy.null_count == len(tidy):
+            return pa.nulls(len(tidy), self.reading[1]) if self.reading else values
+        self._needs_tidying = not tidy.equals(values)
+        if self._needs_tidying and (typed := self._read_standard(tidy)) is not None:
+            return typed
+        before = list(self.fitting.values())
+        results = self._narrow(tidy)
+        if not results:
+            self.misfit = self._misfit(tidy, before, locate)
+            return values
+        self.has_values = True
+        if len(results) > 1 and not self.doubt and (row := _first_difference(*results[:2])) >= 0:
+            self.doubt = Example(locate(row), tidy[row].as_py())
+        if pa.types.is_timestamp(results[0].type) and not self.is_cut:
+            self.is_cut = bool(matching(tidy, FINER_THAN_MICROSECONDS).true_count)
+        return results[0]
+
+    def _read_standard(self, values: pa.Array) -> pa.Array | None:
+        """For values that tell nothing new, since every spelling left reads them alike."""
+        if not (self.has_values and self.reading):
+            return None
+        kind = self.reading[1]
+        is_common = all(each.reads_as_arrow_does(kind) for each in self.fitting.values())
+        return read_standard(values, kind) if is_common else None
+
+    def _narrow(self, values: pa.Array) -> list[pa.Array]:
+        """The values as each spelling that still fits reads them."""
+        first = values[0].as_py() or values.drop_null()[0].as_py()
+        results, fitting = [], {}
+        for name, spelling in self.fitting.items():
+            for tried, kind in enumerate(spelling.types):
+                typed = spelling.read(values, kind) if spelling.may_spell(first, kind) else None
+                if typed is not None:
+                    fitting[name] = replace(spelling, types=spelling.types[tried:])
+                    results.append(typed)
+                    break
+        self.fitting = fitting
+        return results
+
+    def _misfit(self, values: pa.Array, tried: list[Spelling], locate: Locate) -> Example | None:
+        if not (self.has_values or self.is_required):
+            resembling = matching(values[:1000], _NEARLY_A_VALUE)
+            if resembling.true_count < max(1, resembling.false_count):
+                return None
+
+        def fits(rows: int) -> bool:
+            part = values[:rows]
+            return any(each.read(part, kind) is not None for each in tried for kind in each.types)
+
+        row = first_failure(len(values), fits)
+        return Example(locate(row), values[row].as_py())
+
+    @property
+    def has_short_year(self) -> bool:
+        value = self.misfit.value.partition(" ")[0] if self.misfit else ""
+        return bool(matching(texts([value]), SHORT_YEAR).true_count)
+
+
+def first_failure(count: int, holds_for_first: Callable[[int], bool]) -> int:
+    """The row at which something that is known to fail for all `count` rows stops holding."""
+    if not holds_for_first(1):
+        return 0
+    return bisect_left(range(count - 1), True, key=lambda row: not holds_for_first(row + 1))
+
+
+def _tidied(values: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(values)
+    is_missing = pc.is_in(trimmed, _NULLS)
+    return pc.if_else(is_missing, _NULL, trimmed) if is_missing.true_count else trimmed
+
+
+def _first_difference(one: pa.Array, other: pa.Array) -> int:
+    """-1 if there is none. They are compared as text, since their types may differ."""
+    if one.equals(other):
+        return -1
+    rows = pc.indices_nonzero(pc.not_equal(one.cast(pa.string()), other.cast(pa.string())))
+    return int(rows[0].as_py()) if len(rows) else -1

@@ -1,0 +1,54 @@
+"""How a fit's workers hear from each other, and the driver from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cupola.ml.learners.base import Peers
+from cupola.ml.metrics import Metric
+from cupola.ml.metrics.sums import Sums
+
+OnRound = Callable[[int, dict[str, float]], object]
+"""Gets the rounds done and the latest metrics. A true result ends the fit there."""
+
+
+Figures = dict[str, tuple[Metric, Sums]]
+"""By a curve's name: its metric, and the sums of one worker's rows."""
+
+
+@dataclass(frozen=True)
+class Report:
+    done: int | None
+    """The rounds done, or None where the figures are not those of a new round."""
+    figures: Figures
+
+
+class Channel(Peers, Protocol):
+    def report(self, report: Report) -> tuple[dict[str, float], bool]:
+        """The metrics over all workers, and whether to stop."""
+
+
+@dataclass
+class LocalChannel:
+    on_round: OnRound | None = None
+    rank: int = 0
+    host: str = "127.0.0.1"
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def report(self, report: Report) -> tuple[dict[str, float], bool]:
+        return answer([report], self.on_round)
+
+
+def answer(reports: list[Report], on_round: OnRound | None) -> tuple[dict[str, float], bool]:
+    """Add up the workers' sums. Return the metrics of all their rows, and whether to stop."""
+    known = {name: metric for report in reports for name, (metric, _) in report.figures.items()}
+    metrics = {}
+    for name, metric in known.items():
+        first, *others = (report.figures[name][1] for report in reports if name in report.figures)
+        metrics[name] = metric.value(sum(others, first))
+    done = reports[0].done
+    return metrics, bool(on_round and done and on_round(done, metrics))

@@ -1,0 +1,214 @@
+"""The part that each column plays, decided from the schema alone."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.names import Names, as_names
+from cupola.core.terminal import printable
+from cupola.ml.training.data.vector_assembly import is_assembly
+from cupola.ml.training.sources import Source
+from cupola_adapters import vectors
+from cupola_adapters.encoder import family
+from cupola_adapters.input_check import resolve_vector
+from cupola_adapters.spec import ModelSpec, TrainingInput
+from cupola_adapters.time_zones import time_kind
+
+MAX_FEATURES = 20_000
+
+
+@dataclass(frozen=True)
+class Columns:
+    roles: Mapping[str, str]
+    """From label, weight, offset, group, time and validation, as far as given, to a column."""
+    features: tuple[str, ...]
+    categorical: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+    vector: str | None = None
+    """The column whose slots are the features."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    named: frozenset[str] = field(default=frozenset(), repr=False)
+    """The features that the user asked for by name."""
+    training_input: TrainingInput = field(default_factory=TrainingInput, repr=False)
+    beside_vector: tuple[str, ...] = field(default=(), repr=False)
+    """The columns that would have been features if there were no vector."""
+
+    @property
+    def all_notes(self) -> list[str]:
+        if not self.beside_vector:
+            return [*self.notes]
+        return [
+            *self.notes,
+            f"Left out {listed(self.beside_vector)}: only the vector {self.vector!r} is read. To "
+            "use a column that it was not made from, assemble it into the vector.",
+        ]
+
+    @cached_property
+    def categorical_set(self) -> frozenset[str]:
+        return frozenset(self.categorical)
+
+    @cached_property
+    def time_set(self) -> frozenset[str]:
+        return frozenset(self.times)
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return these columns less some categorical features."""
+        if not names:
+            return self
+        features = tuple(name for name in self.features if name not in names)
+        trained = self.training_input
+        return replace(
+            self,
+            features=features,
+            categorical=tuple(name for name in self.categorical if name not in names),
+            training_input=replace(
+                trained,
+                slot_names=features,
+                labels={n: each for n, each in trained.labels.items() if n not in names},
+                time_kinds={n: each for n, each in trained.time_kinds.items() if n not in names},
+            ),
+        )
+
+    @property
+    def read(self) -> list[str]:
+        features = [self.vector] if self.vector else self.features
+        return list(dict.fromkeys([*features, *self.roles.values()]))
+
+
+def choose_columns(
+    source: Source, roles: Mapping[str, str], features: Names, exclude: Names, categorical: Names
+) -> Columns:
+    # A pandas frame's columns may be named by numbers.
+    given, excluded, coded = ([*map(str, as_names(n))] for n in (features, exclude, categorical))
+    for keyword, names in {"features": given, "exclude": excluded, "categorical": coded}.items():
+        source.require(f"{keyword}=", names)
+    if roles["label"] in given:
+        raise CupolaError(f"features= includes the label, {roles['label']!r}. Take it out.")
+    if repeated := [name for name, count in Counter(given).items() if count > 1]:
+        raise CupolaError(f"features= repeats {listed(repeated)}. Name each column once.")
+
+    free = given or [name for name in source.names if name not in roles.values()]
+    unwanted = set(excluded)
+    kinds = {name: _kind(source.type_of(name)) for name in free if name not in unwanted}
+    vector = next((name for name, kind in kinds.items() if kind == "vector"), None)
+    if not given and not coded and kinds.get(vectors.COLUMN) == "vector":
+        usable = [name for name, kind in kinds.items() if kind and name != vectors.COLUMN]
+        return _of_vector(source, roles, vectors.COLUMN, usable)
+    if vector and len(kinds) == 1 and not coded:
+        return _of_vector(source, roles, vector, [])
+
+    unusable = [name for name, kind in kinds.items() if kind in ("vector", None)]
+    is_wanted = given or kinds.get(vectors.COLUMN) == "vector" or coded[:1] == unusable
+    if unusable and (is_wanted or len(unusable) == len(kinds)):
+        raise CupolaError(
+            f"Column {unusable[0]!r} is {printable(str(source.type_of(unusable[0])))}. "
+            "A feature is a number, text, boolean or time; a vector must be the only one, with no "
+            "categorical=."
+        )
+    kinds = {name: kind for name, kind in kinds.items() if kind not in ("vector", None)}
+    for name in set(coded) - kinds.keys():
+        raise CupolaError(f"categorical= names {name!r}, not a feature.{did_you_mean(name, kinds)}")
+    _check_width(len(kinds))
+    kinds |= dict.fromkeys(coded, "category")
+    left_out = f"Left out {listed(unusable)}: not numbers, text, booleans or dates."
+    return Columns(
+        roles,
+        tuple(kinds),
+        categorical=tuple(name for name, kind in kinds.items() if kind == "category"),
+        times=tuple(name for name, kind in kinds.items() if kind == "time"),
+        notes=(left_out,) if unusable else (),
+        named=frozenset([*given, *coded]),
+        training_input=_training_input(source, tuple(kinds)),
+    )
+
+
+def columns_of(earlier: ModelSpec, source: Source, roles: Mapping[str, str]) -> Columns:
+    """To go on training a model, its features are read as they were."""
+    if earlier.missing is not None:
+        raise CupolaError(f"Cannot continue a model for which {earlier.missing} means missing.")
+    if roles.get("offset") != earlier.offset:
+        raise CupolaError(f"The earlier model has offset={earlier.offset!r}. Pass the same.")
+    trained = earlier.training_input
+    columns = Columns(
+        roles, earlier.features, tuple(earlier.categories), earlier.times, training_input=trained
+    )
+    return _as_held_by(source, columns)
+
+
+def validation_columns(columns: Columns, source: Source, training: Source) -> Columns:
+    """Check validation data as a table to score is checked, and return how to read it."""
+    source.require("training", list(columns.roles.values()))
+    found = _as_held_by(source, columns)
+    source.check_like(
+        training, found.read if found.vector == columns.vector else [*columns.roles.values()]
+    )
+    return found
+
+
+def _as_held_by(source: Source, columns: Columns) -> Columns:
+    try:
+        vector = resolve_vector(columns.features, columns.training_input, source.table_schema)
+    except CupolaError as error:
+        raise CupolaError(f"{source.what} does not suit the model. {error}") from None
+    if vector and (columns.categorical or columns.training_input.time_kinds):  # Not plain numbers.
+        source.require("training", columns.features)
+        vector = None
+    return replace(columns, vector=vector)
+
+
+def _training_input(source: Source, features: tuple[str, ...]) -> TrainingInput:
+    table = source.table_schema
+    labels = {name: vectors.labels_in(table.columns[name]) for name in features}
+    return TrainingInput(
+        slot_names=features,
+        labels={name: digest for name, digest in labels.items() if digest},
+        time_kinds={
+            name: time_kind(table, name, is_pandas=not source.schema)
+            for name in features
+            if source.holds_times(name)
+        },
+    )
+
+
+def _of_vector(
+    source: Source, roles: Mapping[str, str], vector: str, usable: Collection[str]
+) -> Columns:
+    metadata = source.table_schema.columns[vector]
+    width = metadata.get("ml_attr", {}).get("num_attrs") or vectors.width_of(source.first(vector))
+    _check_width(width)
+    slots = vectors.slots_in(metadata)
+    names = vectors.feature_names(vector, slots, width)
+    held = set(slots.names if slots else ())
+    if roles["label"] in held:
+        raise CupolaError(f"The vector holds the label, {roles['label']!r}. Assemble it without.")
+    trained = TrainingInput(vector, by_name=False)
+    if slots:
+        by_name = slots.are_named and is_assembly(source, vector, names)
+        trained = TrainingInput(vector, by_name, slots.names, slots.labels_by(names))
+    beside = tuple(name for name in usable if name not in held)
+    return Columns(roles, names, vector=vector, training_input=trained, beside_vector=beside)
+
+
+def _check_width(width: int) -> None:
+    if not width:
+        raise CupolaError("There is no feature to train on. Check features= and exclude=.")
+    if width > MAX_FEATURES:
+        raise CupolaError(
+            f"There are {width:,} features, and the limit is {MAX_FEATURES:,}, because rows are "
+            "held in dense form. Pass text columns as they are, not one-hot encoded."
+        )
+
+
+def _kind(kind: pa.DataType) -> str | None:
+    if pa.types.is_dictionary(kind) or family(kind) == "text":
+        return "category"
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return "time"
+    if vectors.is_vector(kind):
+        return "vector"
+    return "number" if family(kind) in ("numbers", "bool", "null") else None

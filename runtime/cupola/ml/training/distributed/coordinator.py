@@ -1,0 +1,190 @@
+"""A socket on the driver that a fit's workers connect to.
+
+It carries live progress and early stopping. It also learns which worker failed first: Spark often
+reports another worker's lost connection instead.
+"""
+
+from __future__ import annotations
+
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge, wait
+from threading import Thread
+from typing import TYPE_CHECKING, Any
+
+from cupola.core.errors import CupolaError
+from cupola.core.tracebacks import was_cancelled
+from cupola.ml.training.channel import OnRound, Report, answer
+from cupola.ml.training.distributed.handshakes import REFUSED, Handshakes
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_SECONDS_TO_CONNECT = 30
+_SECONDS_TO_MISS_A_WORKER = 2
+_WELCOME = "welcome"
+_LOST = (
+    "A training worker was killed, most often for lack of memory. Add a larger "
+    "EXECUTOR_MEMORY_OVERHEAD profile or more executors, or pass a lower memory= to train."
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    key: bytes
+
+
+@dataclass(frozen=True)
+class _Ended:
+    error: Exception | None = None
+
+
+@contextmanager
+def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Iterator[Address]:
+    """Serves for the length of the block, and puts the first cause in place of its error."""
+    from cupola.ml.resources import driver_address
+
+    host, listen_on = driver_address(spark)
+    # IPv4 comes first where the name has both, since LightGBM's workers know no other.
+    family = min(found[0] for found in socket.getaddrinfo(listen_on, 0))
+    server = socket.create_server((listen_on, 0), family=family, backlog=socket.SOMAXCONN)
+    server.setblocking(False)
+    stop, stopped = Pipe()
+    with server, stop, stopped:
+        address = Address(host, server.getsockname()[1], secrets.token_bytes(32))
+        switchboard = _Server(server, address.key, workers, on_round)
+        thread = Thread(target=switchboard.serve, args=[stopped], daemon=True)
+        thread.start()
+        try:
+            try:
+                yield address
+            finally:
+                stop.send(None)
+                thread.join(_SECONDS_TO_CONNECT)
+        except Exception as error:
+            if switchboard.failure and not was_cancelled(error):
+                raise switchboard.failure from error
+            raise
+
+
+class _Server:
+    def __init__(self, server: socket.socket, key: bytes, workers: int, on_round: OnRound | None):
+        self._server, self._key, self._workers, self._on_round = server, key, workers, on_round
+        self._ranks: dict[Connection, int] = {}
+        self._waiting: dict[int, Any] = {}
+        self.failure: Exception | None = None
+
+    def serve(self, stopped: Connection) -> None:
+        with ExitStack() as connections:  # Closing them releases the workers that wait.
+            handshakes = connections.enter_context(closing(Handshakes(self._key, self._workers)))
+            always: list[Any] = [stopped, self._server, handshakes.admitted]
+            try:
+                while True:
+                    ready = wait([*always, *self._ranks])
+                    lines = [line for line in self._ranks if line in ready]
+                    if stopped in ready and not lines:
+                        return
+                    self._hear(lines)
+                    if handshakes.admitted in ready:
+                        line, rank = handshakes.take()
+                        self._ranks[connections.enter_context(line)] = rank
+                        with suppress(OSError):  # The next read finds out why.
+                            line.send(_WELCOME)
+                    if self._server in ready:
+                        handshakes.begin(self._server)
+            except Exception as error:
+                self.failure = error
+                self._server.close()
+
+    def _hear(self, lines: list[Connection]) -> None:
+        for line in lines:
+            if error := self._read(line):
+                self._check_none_was_killed()
+                raise error
+        if len(self._waiting) == self._workers:
+            values = [self._waiting.pop(rank) for rank in range(self._workers)]
+            reply = answer(values, self._on_round) if isinstance(values[0], Report) else values
+            for line in self._ranks:
+                with suppress(OSError):  # The next read finds out why.
+                    line.send(reply)
+
+    def _read(self, line: Connection) -> Exception | None:
+        """Takes one message, and returns the error that the worker ended with, if it did."""
+        try:
+            message = line.recv()
+        except (EOFError, OSError):
+            raise CupolaError(_LOST) from None
+        if isinstance(message, _Ended):
+            del self._ranks[line]
+            return message.error
+        self._waiting[self._ranks[line]] = message
+        return None
+
+    def _check_none_was_killed(self) -> None:
+        """A killed worker's sockets close one by one, so a peer's error may get here first."""
+        deadline = time.monotonic() + _SECONDS_TO_MISS_A_WORKER
+        while self._ranks and (ready := wait(list(self._ranks), deadline - time.monotonic())):
+            for line in [line for line in self._ranks if line in ready]:
+                self._read(line)
+
+
+class WorkerChannel:
+    """A worker's end."""
+
+    def __init__(self, address: Address, rank: int) -> None:
+        self.rank = rank
+        deadline = time.monotonic() + _SECONDS_TO_CONNECT
+        while not self._join(address):  # A crowd of strangers can push a worker out.
+            if time.monotonic() > deadline:
+                raise CupolaError(
+                    f"The driver at {address.host}:{address.port} keeps hanging up on a worker. "
+                    "Check for a proxy between them, or a program that floods that port."
+                )
+
+    def _join(self, address: Address) -> bool:
+        try:
+            connected = socket.create_connection((address.host, address.port), _SECONDS_TO_CONNECT)
+        except OSError as error:
+            raise CupolaError(
+                f"A worker cannot reach the driver at {address.host}:{address.port} ({error}). "
+                "Open the ports between them, or set spark.driver.host to a name that they know."
+            ) from error
+        connected.settimeout(None)
+        self.host: str = connected.getsockname()[0]
+        self._connection = Connection(connected.detach())
+        with suppress(*REFUSED):
+            answer_challenge(self._connection, address.key)
+            deliver_challenge(self._connection, address.key)
+            return bool(self.gather(self.rank) == _WELCOME)
+        self._connection.close()
+        return False
+
+    def gather(self, value: Any) -> Any:
+        self._connection.send(value)
+        return self._connection.recv()
+
+    report = gather
+
+    @contextmanager
+    def telling_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error).partition("Stack trace")[0].strip()
+            if not isinstance(error, CupolaError):
+                cause = f"Training worker {self.rank} failed: {type(error).__name__}: {cause}"
+            # Waits for the driver to hang up: once this task fails, Spark kills the other workers.
+            with suppress(OSError, EOFError):
+                self.gather(_Ended(CupolaError(cause)))
+            raise
+
+    def close(self) -> None:
+        with self._connection, suppress(OSError):
+            self._connection.send(_Ended())

@@ -1,0 +1,135 @@
+"""Reading a table once into Spark's shuffle, and training on it there."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from pyspark import RDD, AccumulatorParam, TaskContext
+from pyspark.sql import SparkSession
+
+from cupola.data.dataset_view import DatasetView
+from cupola.ml.learners.base import Params
+from cupola.ml.resources import driver_address, has_open_ports, slots_reserved
+from cupola.ml.training.boosting import FitTask, History
+from cupola.ml.training.channel import LocalChannel, OnRound
+from cupola.ml.training.data.chunks import Chunk
+from cupola.ml.training.data.statistics import ChunkReader, TableStatistics
+from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, hub_on
+from cupola.ml.training.sources import Source
+from cupola.spark.arrow import Batches, map_batches
+from cupola.spark.executors import is_cluster, prepare_executors
+from cupola.spark.task_errors import plain_task_errors
+from cupola.spark.tasks import flat_map_view
+
+Surveys = tuple[set[Any], TableStatistics]
+
+
+class _OncePerTask(AccumulatorParam[Surveys]):
+    """Spark adds a task's value again each time that it runs the task."""
+
+    def zero(self, value: Surveys) -> Surveys:
+        return set(), TableStatistics()
+
+    def addInPlace(self, total: Surveys, added: Surveys) -> Surveys:
+        if not added[0] <= total[0]:
+            total[0].update(added[0])
+            total[1].absorb(added[1])
+        return total
+
+
+class Shuffled:
+    def __init__(
+        self, spark: SparkSession, inputs: Mapping[Source, ChunkReader], workers: int
+    ) -> None:
+        prepare_executors(spark)
+        self._spark = spark
+        surveys = spark.sparkContext.accumulator((set(), TableStatistics()), _OncePerTask())
+        chunks = spark.sparkContext.union(
+            [_chunks(spark, *pair, surveys) for pair in inputs.items()]
+        )
+        self._shares = _spread(chunks, workers)
+        with plain_task_errors():
+            self._shares._jrdd.isEmpty()  # Fills the shuffle, and sends none of it to Python.
+        self.survey = surveys.value[1]
+
+    def collect(self) -> list[Chunk]:
+        return self._shares.values().collect()
+
+    def fit(self, work: FitTask, workers: int, on_round: OnRound | None) -> tuple[Any, History]:
+        spark = self._spark
+        if workers != self._shares.getNumPartitions():
+            self._shares = _spread(self._shares.values(), workers)
+        host, _ = driver_address(spark)
+        with ExitStack() as stack:
+            stack.enter_context(slots_reserved(spark, workers))
+            stack.enter_context(plain_task_errors())
+            address = None
+            if has_open_ports(spark) or not is_cluster(spark):
+                address = stack.enter_context(hub_on(spark, workers, on_round))
+            fits = range(work.fits if workers > 1 else 0)
+            tickets = [
+                stack.enter_context(work.recipe.learner.hosting(workers, host)) for _ in fits
+            ]
+
+            def task(pairs: Iterable[tuple[int, Chunk]]) -> list[tuple[Any, History]]:
+                return _as_worker(work, (chunk for _, chunk in pairs), address, tickets)
+
+            stage: Any = self._shares.barrier() if workers > 1 else self._shares
+            result: tuple[Any, History] = stage.mapPartitions(task).collect()[0]
+            return result
+
+
+def _as_worker(
+    work: FitTask, chunks: Iterable[Chunk], address: Address | None, tickets: list[Any]
+) -> list[tuple[Any, History]]:
+    rank = _task_number()
+    work = replace(work, site=work.site.in_this_task(rank))
+    if not address:
+        return [work.run(chunks, LocalChannel())]
+
+    with closing(WorkerChannel(address, rank)) as line, line.telling_failure():
+
+        @contextmanager
+        def connect(fit: int) -> Iterator[Params]:
+            # The driver must hear of a failure before the other workers lose their connection.
+            with work.recipe.learner.joined(tickets[fit], line) as network, line.telling_failure():
+                yield network
+
+        result = work.run(chunks, line, connect) if tickets else work.run(chunks, line)
+    return [] if rank else [result]
+
+
+def _chunks(spark: SparkSession, source: Source, reader: ChunkReader, surveys: Any) -> RDD[Chunk]:
+    table, names = source.table, reader.columns.read
+
+    def read(batches: Batches) -> Iterator[Chunk]:
+        survey = TableStatistics()
+        yield from reader.chunks(batches, survey)
+        surveys.add(({(reader.held_out, _task_number())}, survey))
+
+    context = spark.sparkContext
+    if isinstance(table, DatasetView):
+        return flat_map_view(table, names, read, spark)
+    if source.rows is not None:
+        chunks = list(read(source.batches(names)))
+        return context.parallelize(chunks, max(1, min(len(chunks), context.defaultParallelism)))
+
+    def pickled(batches: Batches) -> Iterator[pa.RecordBatch]:
+        return (pa.record_batch({"chunk": [pickle.dumps(chunk)]}) for chunk in read(batches))
+
+    rows = map_batches(table, names, pickled, "chunk binary").rdd
+    return rows.map(lambda row: pickle.loads(row[0]))
+
+
+def _spread(chunks: RDD[Chunk], workers: int) -> RDD[tuple[int, Chunk]]:
+    return chunks.flatMap(lambda chunk: chunk.by_worker(workers)).partitionBy(workers, int)
+
+
+def _task_number() -> int:
+    task = TaskContext.get()
+    return task.partitionId() if task else 0

@@ -1,0 +1,236 @@
+"""What is to be learnt: the task, the classes and the categories, decided from the survey."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.core.positive_class import choose_positive, find_positive
+from cupola.ml.learners.base import Task
+from cupola.ml.training.data.categories import choose_categories
+from cupola.ml.training.data.chunks import Chunk
+from cupola.ml.training.data.columns import Columns
+from cupola.ml.training.data.statistics import MAX_CLASSES, TableStatistics
+from cupola_adapters import BoosterModelAdapter
+from cupola_adapters.encoder import to_codes, to_numbers
+from cupola_adapters.native.base import Floats
+from cupola_adapters.profile import FeatureProfile, profile_of
+from cupola_adapters.spec import ModelSpec
+
+TASKS = ("regression", "quantile", "count", "classification", "binary", "multiclass", "ranking")
+_CLASSIFYING = ("classification", "binary", "multiclass")
+_MAX_INFERRED_CLASSES = 20
+_MAX_RELEVANCE = 30
+
+
+@dataclass(frozen=True)
+class Problem:
+    columns_read: Columns
+    """As the chunks hold them. A categorical one that has no `categories` is not a feature."""
+    task: Task
+    classes: tuple[Any, ...]
+    """In the order of their codes. Of two, the second is the positive class."""
+    categories: Mapping[str, tuple[Any, ...]]
+    threshold: float | None = None
+    profile: Mapping[str, FeatureProfile] = field(default_factory=dict)
+
+    @cached_property
+    def left_out(self) -> frozenset[str]:
+        return self.columns_read.categorical_set.difference(self.categories)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.columns_read.without(self.left_out)
+
+    @cached_property
+    def chunk_positions(self) -> dict[str, int]:
+        """Where each feature is in a chunk."""
+        read = enumerate(self.columns_read.features)
+        return {name: position for position, name in read if name not in self.left_out}
+
+    @property
+    def family(self) -> str:
+        return family_of(self.task)
+
+    @property
+    def category_counts(self) -> dict[int, int]:
+        positions = enumerate(self.columns.features)
+        return {i: len(self.categories[name]) for i, name in positions if self.categories.get(name)}
+
+    def matrix(self, chunk: Chunk) -> Floats:
+        if not self.columns_read.categorical:
+            return chunk.matrix
+        matrix = chunk.matrix.take(list(self.chunk_positions.values()), axis=1)
+        for position, (name, in_chunk) in enumerate(self.chunk_positions.items()):
+            if name in self.categories:
+                codes = to_codes(name, chunk.extras[str(in_chunk)], pa.array(self.categories[name]))
+                matrix[:, position] = to_numbers(name, codes)
+        return matrix
+
+    def label(self, chunk: Chunk) -> Floats:
+        name, values = self.columns.roles["label"], chunk.extras["label"]
+        codes = to_codes(name, values, pa.array(self.classes)) if self.classes else values
+        return to_numbers(name, codes).astype(np.float64)
+
+    def adapter(self, booster: Any) -> BoosterModelAdapter:
+        columns = self.columns
+        adapter = BoosterModelAdapter(
+            booster,
+            columns.features,
+            self.categories,
+            self.classes,
+            offset=columns.roles.get("offset"),
+            times=columns.times,
+            vector=columns.training_input,
+            threshold=self.threshold,
+        )
+        adapter.profile = dict(self.profile)
+        return adapter
+
+
+def family_of(task: str) -> str:
+    return "classification" if task in _CLASSIFYING else task if task == "ranking" else "regression"
+
+
+def check_task(task: str | None, roles: Mapping[str, str]) -> None:
+    if task not in (None, *TASKS):
+        raise CupolaError(
+            f"There is no task {task!r}.{did_you_mean(task, TASKS)} Choose from {', '.join(TASKS)}."
+        )
+    if task and (task == "ranking") != ("group" in roles):
+        raise CupolaError("Ranking, and only ranking, takes group=: the column that names a query.")
+    if {"group", "weight"} <= roles.keys():
+        raise CupolaError(
+            "Ranking takes no weight=, since rows are not weighed apart from a query."
+        )
+
+
+def infer_problem(
+    columns: Columns,
+    survey: TableStatistics,
+    task: str | None,
+    positive: Any,
+    max_categories: int,
+    earlier: ModelSpec | None,
+    notes: list[str],
+) -> Problem:
+    label = columns.roles["label"]
+    if not survey.rows:
+        raise CupolaError(f"There are no rows with a label in {label!r}. Check the input.")
+    if survey.unlabelled:
+        notes.append(f"Dropped {survey.unlabelled:,} row(s) whose label is null.")
+    if survey.ranges.get("weight") == (0, 0):
+        raise CupolaError(f"Every weight in {columns.roles['weight']!r} is zero. Check weight=.")
+    if not task:
+        task = "ranking" if "group" in columns.roles else _inferred_task(survey)
+        if task == "classification" and "label" in survey.ranges and len(_labels(survey)) > 2:
+            notes.append(f"{label!r} has few whole values. For a quantity, pass task='regression'.")
+
+    classes: tuple[Any, ...] = ()
+    if task in _CLASSIFYING:
+        classes = _classes(label, survey, task, earlier)
+        task = "multiclass" if len(classes) > 2 or task == "multiclass" else "binary"
+        if task == "multiclass" and "offset" in columns.roles:
+            raise CupolaError("One offset added to every class changes nothing. Leave offset= out.")
+    else:
+        _check_quantity(label, survey, task)
+    if len(classes) == 2 or positive is not None:
+        classes = _with_positive_second(classes, survey, positive, earlier, notes)
+    if earlier:
+        categories = dict(earlier.categories)
+    else:
+        categories = choose_categories(columns, survey, max_categories, notes)
+    problem = Problem(columns, task, classes, categories)  # type: ignore[arg-type]
+    if not (features := problem.columns.features):
+        raise CupolaError(
+            f"There is no feature to train on: the values of {listed(columns.features)} hardly "
+            "repeat, as with an id. Add other columns, or name these in features=."
+        )
+    assert survey.sample
+    values = problem.matrix(survey.sample).T
+    return replace(
+        problem, profile=profile_of(features, categories, values, survey.sample["copies"])
+    )
+
+
+def _labels(survey: TableStatistics) -> list[Any]:
+    return sorted(survey.counts["label"] or ())
+
+
+def _inferred_task(survey: TableStatistics) -> str:
+    labels = _labels(survey)
+    if "label" not in survey.ranges:
+        return "classification"
+    is_few = len(labels) <= max(2, min(_MAX_INFERRED_CLASSES, survey.rows // 5))
+    return (
+        "classification" if labels and is_few and all(v % 1 == 0 for v in labels) else "regression"
+    )
+
+
+def _classes(
+    label: str, survey: TableStatistics, task: str, earlier: ModelSpec | None
+) -> tuple[Any, ...]:
+    if not (labels := _labels(survey)):
+        raise CupolaError(
+            f"{label!r} has over {MAX_CLASSES:,} values, the limit for classes. If it is a "
+            "quantity, convert it to numbers and pass task='regression'."
+        )
+    if earlier:
+        if new := set(labels) - set(earlier.classes):
+            raise CupolaError(f"The earlier model lacks the class(es) {listed(new)}. Train anew.")
+        return earlier.classes
+    if len(labels) == 1 or (task == "binary" and len(labels) > 2):
+        raise CupolaError(
+            f"{label!r} holds {listed(labels)}, and this task needs "
+            f"{'exactly' if task == 'binary' else 'at least'} two classes. Check label=."
+        )
+    return tuple(labels)
+
+
+def _with_positive_second(
+    classes: tuple[Any, ...],
+    survey: TableStatistics,
+    positive: Any,
+    earlier: ModelSpec | None,
+    notes: list[str],
+) -> tuple[Any, ...]:
+    if positive is not None:
+        positive = find_positive(positive, classes)
+        if earlier and positive != classes[1]:
+            raise CupolaError(
+                f"The earlier model's positive class is {classes[1]!r}. Leave positive= out, or "
+                "train anew."
+            )
+    elif earlier:
+        positive = classes[1]
+    else:
+        positive, reason = choose_positive(survey.counts["label"] or {})
+        if isinstance(positive, str) or set(classes) != {0, 1}:
+            notes.append(
+                f"The positive class is {positive!r}, {reason}. To choose, pass positive=."
+            )
+    return *(label for label in classes if label != positive), positive
+
+
+def _check_quantity(label: str, survey: TableStatistics, task: str) -> None:
+    if "label" not in survey.ranges:
+        raise CupolaError(f"A {task} task needs numbers in {label!r}. Convert it first.")
+    low, high = survey.ranges["label"]
+    labels = _labels(survey)
+    is_grade = labels and all(v % 1 == 0 for v in labels) and high <= _MAX_RELEVANCE
+    need = None
+    if max(-low, high) > np.finfo(np.float32).max:
+        need = "finite numbers"
+    elif task == "count" and (low < 0 or high == 0):
+        need = "counts, which are not negative and not all zero"
+    elif task == "ranking" and (low < 0 or not is_grade):
+        need = f"whole grades from 0 to {_MAX_RELEVANCE}"
+    if need:
+        raise CupolaError(
+            f"{label!r} runs from {low:g} to {high:g}, and a {task} task needs {need}. "
+            "Mend or drop those rows."
+        )

@@ -1,0 +1,186 @@
+"""`train`: a table in, a model out."""
+
+from ast import literal_eval
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cupola.core.errors import CupolaError
+from cupola.core.names import Names
+from cupola.ml.learners import find_learner
+from cupola.ml.metrics import Direction, find_metric
+from cupola.ml.progress import Progress
+from cupola.ml.training.boosting import CURVES, EvalSchedule, FitTask
+from cupola.ml.training.channel import OnRound
+from cupola.ml.training.params import FitParams
+from cupola.ml.training.preparation import DataOptions, Prepared, prepare
+from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit, say
+from cupola.tracking.run_logger import LiveRun
+from cupola_adapters import BoosterModelAdapter
+
+DEFAULT_VALIDATION = 0.2
+
+
+def train(
+    data: Any,
+    label: str,
+    *,
+    features: Names = None,
+    exclude: Names = None,
+    categorical: Names = None,
+    max_categories: int = 1000,
+    learner: str | None = None,
+    task: str | None = None,
+    positive: Any = None,
+    params: Mapping[str, Any] | None = None,
+    rounds: int | None = None,
+    monotone: Mapping[str, int] | None = None,
+    weight: str | None = None,
+    offset: str | None = None,
+    group: str | None = None,
+    validation: Any = None,
+    time: str | None = None,
+    metric: str | Callable[..., float] | None = None,
+    early_stopping: int | None = None,
+    refit: bool = False,
+    threshold: float | None = None,
+    init_model: BoosterModelAdapter | None = None,
+    workers: int | None = None,
+    memory: str | None = None,
+    seed: int | None = None,
+    experiment: str | None = None,
+    on_round: OnRound | None = None,
+    verbose: bool = True,
+) -> BoosterModelAdapter:
+    """Train boosted trees on a table's columns as they are.
+
+    Args:
+        data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
+        label: The column to predict. Rows where it is null are dropped and counted.
+        features: All other columns by default, or the vector column `features` if there is one.
+        categorical: Number columns to read as categories. Text always is.
+        max_categories: Per feature; rarer values count as missing.
+        learner: "xgboost", the default, or "lightgbm".
+        task: "regression", "quantile", "count", "classification" or "ranking"; inferred otherwise.
+        positive: Which of two labels is the event. By default it is the conventional one (yes,
+            true, 1), or else the rarer.
+        params: The learner's own parameters. LightGBM's may be spelt as in SynapseML.
+        rounds: 100 by default, or up to 1,000 with early stopping.
+        monotone: For a feature, 1 or -1: predictions may only rise, or only fall, with it.
+        weight: The column of row weights.
+        offset: A column added to the margin, such as the log of an exposure.
+        group: The column that names the query, for ranking.
+        validation: A fraction, a frame, or the name of a boolean column. With `time`, the last
+            stretch of that column: a fraction, a timedelta or a first date.
+        metric: What to measure on the validation rows: a name, or a function of the labels and
+            predictions. By default, the metric in `params`, or the one that suits the objective.
+        early_stopping: Keep the best round once this many bring no gain.
+        refit: Then train again on all rows, for that many rounds.
+        threshold: For two classes, the probability above which the positive one is predicted.
+        init_model: A model to add the rounds to. Its features, categories and classes stay.
+        workers: From the session and the size of the data, by default.
+        memory: What each worker may use, such as "8g"; from the session, by default.
+        experiment: Outside a build, the MLflow experiment to log to.
+        on_round: Called on the driver with the rounds done and the metrics; true stops the fit.
+        verbose: Whether to print decisions and progress. Doubts about features always are.
+    """
+    params = dict(params or {})
+    learner = params.pop("learner", learner)  # As `tune` reports it.
+    earlier = _earlier(init_model, learner, offset)
+    recipe = FitParams.read(
+        find_learner(learner or (earlier.learner if earlier else "xgboost")),
+        params,
+        rounds=rounds,
+        early_stopping=early_stopping,
+        seed=seed,
+        monotone_constraints=monotone,
+    )
+    if init_model and earlier:
+        start = recipe.learner.rounds_of(init_model.booster, earlier.rounds)
+        recipe = replace(
+            recipe, earlier=start, params=_inherited(init_model, recipe) | recipe.params
+        )
+        threshold = threshold or (earlier.threshold if len(earlier.classes) == 2 else None)
+    if validation is None and (recipe.early_stopping or time):
+        validation = DEFAULT_VALIDATION
+    options = DataOptions(
+        label, features, exclude, categorical, max_categories, task, weight, offset, group,
+        validation, time, workers, memory, threshold, positive,
+    )  # fmt: skip
+    prepared = prepare(data, options, [recipe], earlier)
+    # A function is only reported here, so its direction does not matter.
+    direction: Direction | None = "minimize" if callable(metric) else None
+    measure = find_metric(metric, recipe.target(prepared.problem), direction) if metric else None
+    say([f"Training {describe_data(prepared)}.", *prepared.notes] if verbose else ())
+    say(prepared.advice)
+    recipe = recipe.for_problem(prepared.problem, measure)
+    with LiveRun(experiment, "train") as run:
+        adapter = fit(prepared, recipe, refit, on_round, verbose)
+        run.log(adapter.run_record())
+    return adapter
+
+
+def fit(
+    data: Prepared,
+    recipe: FitParams,
+    refit: bool,
+    on_round: OnRound | None,
+    verbose: bool,
+    watch: EvalSchedule = CURVES,
+) -> BoosterModelAdapter:
+    notes = list(recipe.notes)
+    placement = data.place(recipe, notes)
+    say([*notes, f"Running {recipe.learner.name} on {placement}."] if verbose else ())
+    work = FitTask(data.problem, recipe, data.holdout, refit, placement.site, watch)
+    latest: dict[str, float] = {}
+    with Progress("round", recipe.rounds, verbose) as progress:
+
+        def after_round(done: int, metrics: dict[str, float]) -> object:
+            latest.update(metrics)
+            progress.update(done, in_words(latest))
+            return on_round and on_round(done, metrics)
+
+        booster, history = data.fit(work, placement, after_round)
+    adapter = data.problem.adapter(booster)
+    fitted = record_of_fit(recipe, history, placement.workers, placement.site.threads)
+    of_refit = []
+    if history.rows_before_refit:
+        of_refit = [
+            "The validation figures are from before the refit: they are those of a model of "
+            f"{history.rows_before_refit:,} rows, on the other {history.validation_rows:,}."
+        ]
+    adapter.training = record_of(adapter, data, replace(fitted, notes=notes + of_refit))
+    if verbose:
+        again = ", then refitted on all rows" if of_refit else ""
+        figures = in_words(adapter.training.last_metrics)
+        say([f"Kept {history.rounds} round(s){again}{figures and ': '}{figures}.", *of_refit])
+    return adapter
+
+
+def _inherited(model: BoosterModelAdapter, recipe: FitParams) -> dict[str, Any]:
+    """The settings that say what the earlier model predicts, which its booster may forget."""
+    fitted, recorded = model.scorer.spec.objective, model.training.params
+    objective = fitted.name
+    level = recipe.learner.quantile_key
+    names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
+    if recipe.learner.task_of(objective) == "quantile" and level not in {*names, *recipe.params}:
+        raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")
+    inherited = {name: literal_eval(recorded[name]) for name in names}
+    if fitted.link == "signed_square":
+        inherited["reg_sqrt"] = True
+    if fitted.scale != 1:
+        inherited["sigmoid"] = fitted.scale
+    return {"objective": objective} | inherited
+
+
+def _earlier(model: Any, learner: str | None, offset: str | None) -> Any:
+    if model is None:
+        return None
+    if not isinstance(model, BoosterModelAdapter):
+        raise CupolaError(f"init_model= takes a BoosterModelAdapter; got a {type(model).__name__}.")
+    spec = model.scorer.spec
+    if learner not in (None, spec.learner):
+        raise CupolaError(f"The earlier model is {spec.learner}'s. Leave learner= out.")
+    if offset and spec.learner == "lightgbm":
+        raise CupolaError("LightGBM drops the offset when it continues a model. Train anew.")
+    return spec

@@ -1,0 +1,1 @@
+"""Tuning a booster: its trials, AutoML and the final fit."""

@@ -1,0 +1,134 @@
+"""What `tune` tries when it is given no space. It is the same for every table.
+
+Shapes of tree are compared at a high learning rate, where trials are cheap. The best are then
+tried at a low one, which is what gains the last of the accuracy.
+"""
+
+import time
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from optuna import Study, Trial
+from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial
+
+from cupola.ml.learners import LEARNERS
+from cupola.ml.tuning.boosters.final_fit import FinalFit
+from cupola.ml.tuning.search.spaces import Proposal, choice, loguniform, randint, uniform
+from cupola.ml.tuning.search.trial_log import TrialLog, TrialRecord
+
+_SPACES: dict[str, dict[str, BaseDistribution]] = {
+    "lightgbm": {
+        "num_leaves": randint(4, 256, log=True),
+        "min_data_in_leaf": randint(2, 300, log=True),
+        "feature_fraction": uniform(0.3, 1),
+        "bagging_fraction": choice(1.0, 0.8),
+        "lambda_l2": loguniform(0.01, 100),
+        "max_bin": choice(255, 1023),
+    },
+    "xgboost": {
+        "max_depth": randint(3, 10),
+        "min_child_weight": loguniform(0.1, 100),
+        "colsample_bytree": uniform(0.3, 1),
+        "subsample": uniform(0.6, 1),
+        "reg_lambda": loguniform(0.01, 100),
+        "max_bin": choice(255, 1023),
+    },
+}
+# Tried first, with values in the order of the space. A large table begins with the large trees.
+_OPENINGS: list[tuple[str, tuple[Any, ...]]] = [
+    ("lightgbm", (24, 20, 0.6, 1.0, 1.0, 255)),
+    ("xgboost", (5, 1.0, 0.6, 0.9, 1.0, 255)),
+    ("lightgbm", (8, 5, 0.5, 1.0, 0.1, 1023)),
+    ("lightgbm", (64, 20, 0.5, 1.0, 10.0, 1023)),
+    ("xgboost", (8, 5.0, 0.6, 0.9, 10.0, 1023)),
+    ("lightgbm", (128, 100, 0.8, 0.8, 1.0, 255)),
+]
+OPENINGS = len(_OPENINGS)
+_LOWEST_RATE, _DEFAULT_RATE, _MAX_RATE = 0.02, 0.1, 0.4
+_ROWS_THAT_FILL_LARGE_TREES = 100_000
+_SHARE_FOR_ONE_TRIAL = 0.12
+_SHARE_FOR_THE_FINISH = 0.65
+_WORK_PER_SECOND = 1e6
+"""For one trial at the usual rate on one core. Only its order of size matters."""
+
+
+class AutoML:
+    learns = True
+
+    def __init__(self, learners: Sequence[str], trials: int | None, finish: FinalFit) -> None:
+        self.total, self._finish = trials, finish
+        fixed = finish.settings.fixed
+        self._given = {LEARNERS[name].canonical(key) for name in learners for key in fixed}
+        self._spaces = {
+            learner: {
+                name: each for name, each in _SPACES[learner].items() if name not in self._given
+            }
+            for learner in learners
+        }
+        self.signature = repr(self._spaces)
+        self._budget = max(0.1, self._seconds_left())
+        too_slow = (
+            finish.arrangement.work / _WORK_PER_SECOND / (_SHARE_FOR_ONE_TRIAL * self._budget)
+        )
+        self._rate = round(min(_MAX_RATE, _DEFAULT_RATE * max(1, too_slow)), 2)
+        self._slowed: set[int] = set()
+
+    def draw(self, ledger: TrialLog) -> Proposal | None:
+        study, asked = ledger.study, len(ledger.study.get_trials(deepcopy=False))
+        rough = [e for e in ledger.ranked() if e.drawn.get("learning_rate") == self._rate]
+        if rough and self._is_time_to_slow(rough, asked) and (draw := self._slow(ledger, rough)):
+            return draw
+        openings = [opening for opening in _OPENINGS if opening[0] in self._spaces]
+        if self._finish.arrangement.data.survey.rows > _ROWS_THAT_FILL_LARGE_TREES:
+            openings.reverse()
+        if asked < len(openings):
+            learner, values = openings[asked]
+            study.enqueue_trial(dict(zip(_SPACES[learner], values, strict=True), learner=learner))
+        return self._ask(study, self._rate, 2 * _SHARE_FOR_ONE_TRIAL * self._budget)
+
+    def params_of(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
+        return dict(trial.user_attrs["params"])
+
+    def _is_time_to_slow(self, rough: list[TrialRecord], asked: int) -> bool:
+        last_wave = self.total and self.total - self._finish.arrangement.at_once
+        if self._slowed or (last_wave and asked >= last_wave >= OPENINGS):
+            return True
+        wanted = self._with_final_fit(rough[0]) * self._rate / _LOWEST_RATE
+        left = self._seconds_left() - median(entry.outcome.seconds for entry in rough)
+        return left < min(wanted, _SHARE_FOR_THE_FINISH * self._budget)
+
+    def _slow(self, ledger: TrialLog, rough: list[TrialRecord]) -> Proposal | None:
+        """The best shape not yet tried slowly, at the lowest rate that the time allows."""
+        left = self._seconds_left()
+        for entry in rough[: 2 * self._finish.arrangement.at_once]:
+            own_share = entry.outcome.seconds / self._with_final_fit(entry)
+            seconds = min(left * own_share, left - self._finish.seconds_after(ledger.best))
+            slowing = 0.9 * seconds / entry.outcome.seconds
+            if (
+                slowing > 1.25
+                and not entry.outcome.truncated
+                and entry.outcome.number not in self._slowed
+            ):
+                self._slowed.add(entry.outcome.number)
+                ledger.study.enqueue_trial(entry.drawn)
+                rate = max(_LOWEST_RATE, round(self._rate / slowing, 3))
+                return self._ask(ledger.study, rate, seconds)
+        return None
+
+    def _seconds_left(self) -> float:
+        return self._finish.end - time.monotonic()
+
+    def _with_final_fit(self, entry: TrialRecord) -> float:
+        return entry.outcome.seconds + self._finish.seconds_after(entry)
+
+    def _ask(self, study: Study, rate: float, seconds: float) -> Proposal:
+        trial = study.ask({"learner": choice(list(self._spaces))})
+        for name, distribution in self._spaces[trial.params["learner"]].items():
+            trial._suggest(name, distribution)
+        pace = {"learning_rate": rate, "rounds": 10_000, "early_stopping": max(10, round(2 / rate))}
+        if "rounds" in self._given:
+            del pace["early_stopping"]
+        params = trial.params | {name: v for name, v in pace.items() if name not in self._given}
+        return Proposal(trial, params, seconds)

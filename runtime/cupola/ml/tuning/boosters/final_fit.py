@@ -1,0 +1,107 @@
+"""From the winning trial to the model that `tune` returns."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cupola.ml.learners import find_learner
+from cupola.ml.training.boosting import EvalSchedule
+from cupola.ml.training.channel import OnRound
+from cupola.ml.training.record import record_of, say
+from cupola.ml.training.train import fit
+from cupola.ml.tuning.boosters.trial_plan import TrialPlan
+from cupola.ml.tuning.boosters.trials import Settings, read_recipe
+from cupola.ml.tuning.search.trial_log import TrialRecord
+from cupola_adapters import BoosterModelAdapter
+
+_SECONDS_OF_GRACE = 1
+_VALUES_BINNED_PER_SECOND = 8e6
+_SHARE_FOR_THE_ADAPTER = 0.1
+
+
+@dataclass(frozen=True)
+class FinalFit:
+    arrangement: TrialPlan
+    settings: Settings
+    refit: bool
+    end: float
+
+    def seconds_after(self, trial: TrialRecord | None) -> float:
+        """What finishing would take if this trial won."""
+        folds = self.arrangement.folds
+        # It has a quarter more rows, which the other trials' cores make up for.
+        share = (
+            1 / (folds - 1)
+            if folds
+            else self.refit * (1.25 if self.arrangement.at_once == 1 else 1)
+        )
+        binning = bool(share) * self.arrangement.data.values / _VALUES_BINNED_PER_SECOND
+        return binning + trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
+
+    def max_trial_seconds(self) -> float:
+        """Return how long a trial that starts now may take.
+
+        Folds leave no model of their own, so the final fit must still have time after them.
+        """
+        if not (folds := self.arrangement.folds):
+            return math.inf
+        return (self.end - time.monotonic()) / (1 + 1 / (folds - 1) + _SHARE_FOR_THE_ADAPTER)
+
+    def params(self, best: TrialRecord) -> dict[str, Any]:
+        """All of the winner's settings, with the rounds that it kept in place of early stopping."""
+        learner = find_learner(best.drawn.get("learner", self.settings.learner))
+        drawn, length = set(map(learner.canonical, best.drawn)), ("rounds", "early_stopping")
+        fixed = {k: v for k, v in self.settings.fixed.items() if learner.canonical(k) not in drawn}
+        given = {"learner": learner.name, **fixed, **best.drawn}
+        kept = {
+            name: value for name, value in given.items() if learner.canonical(name) not in length
+        }
+        problem = self.settings.problem
+        if problem.family == "regression" and "objective" not in map(learner.canonical, kept):
+            kept["objective"] = learner.objectives[problem.task]  # The label does not show it.
+        recipe = read_recipe(self.settings.learner, self.settings.fixed, best.drawn)
+        return kept | recipe.level_from(self.settings.metric, problem) | best.outcome.found
+
+    def adapter(self, best: TrialRecord) -> BoosterModelAdapter:
+        """Return a model with all of the winner's rounds.
+
+        A final fit that would overrun the budget gives way to the winning trial's own model.
+        Cross-validated and resumed trials have none, so after them it runs to its end.
+        """
+        own: Callable[[], BoosterModelAdapter] | None = best.outcome.model
+        if own is None:
+            adapter = self._final_fit(best, None)
+            if self._is_late():
+                _note(adapter, "The final fit ran past time_budget, as there was no other model.")
+            return adapter
+        if self.refit and not self._is_late():
+            adapter = self._final_fit(best, lambda *_: self._is_late())
+            if adapter.scorer.spec.rounds == best.outcome.found["rounds"] or not self._is_late():
+                return adapter
+        adapter = own()
+        adapter.training = record_of(adapter, self.arrangement.data, adapter.training)
+        if self.refit:
+            _note(adapter, "The time ran out for the final fit. The winning trial's model is kept.")
+        return adapter
+
+    def _final_fit(self, best: TrialRecord, on_round: OnRound | None) -> BoosterModelAdapter:
+        data = self.arrangement.data
+        recipe = replace(self.settings, fixed={}).recipe(self.params(best))
+        if not (self.refit or self.arrangement.folds):
+            return fit(data, recipe, False, on_round, False, EvalSchedule())
+        adapter = fit(replace(data, holdout=None), recipe, False, on_round, False, EvalSchedule())
+        adapter.training.notes.append(
+            f"best_{self.settings.metric.name} is the winning trial's, on "
+            f"{self.arrangement.judged_on}. This model was then trained on all the rows."
+        )
+        return adapter
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.end + _SECONDS_OF_GRACE
+
+
+def _note(adapter: BoosterModelAdapter, note: str) -> None:
+    adapter.training.notes.append(note)
+    say([note])

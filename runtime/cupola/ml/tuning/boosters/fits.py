@@ -1,0 +1,138 @@
+"""The ways to fit one trial: on a whole table in one process, or across the workers."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from cupola.ml.learners.base import (
+    BoosterTrainer,
+    Checkpoint,
+    Learner,
+    Part,
+    Rows,
+    Table,
+    WorkerResources,
+)
+from cupola.ml.training.boosting import EvalSchedule, FitTask, History, boost
+from cupola.ml.training.channel import LocalChannel, OnRound
+from cupola.ml.training.data.chunks import Chunk
+from cupola.ml.training.data.holdout import Holdout
+from cupola.ml.training.data.shard import Shard
+from cupola.ml.training.params import FitParams
+from cupola.ml.training.preparation import Prepared
+from cupola.ml.training.task import Problem
+
+
+@dataclass(frozen=True)
+class BoosterFactory:
+    """A fit's booster before it is copied, and where it was grown."""
+
+    with_rounds: Callable[[int], Any]
+    workers: int
+    threads: int
+
+
+Fit = Callable[[FitParams, EvalSchedule, OnRound], tuple[BoosterFactory | None, History]]
+
+
+class WholeTable:
+    """Fits on all the rows in this process. Binned data is lent to one fit at a time."""
+
+    def __init__(
+        self, chunks: list[Chunk], problem: Problem, holdouts: list[Holdout], site: WorkerResources
+    ) -> None:
+        self._given = chunks, problem, holdouts, site
+        self._lock = threading.Lock()
+        self._tables: dict[str, list[Table]] = {}
+        self._idle: dict[str, list[list[Any]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WholeTable, self._given
+
+    def __call__(
+        self, recipe: FitParams, watch: EvalSchedule, on_round: OnRound
+    ) -> tuple[BoosterFactory | None, History]:
+        learner, site = recipe.learner, self._given[-1].in_this_task()
+        tables = self._tables_for(learner)
+        with self._lock:
+            idle = self._idle.setdefault(repr((learner.name, learner.binning(recipe.params))), [])
+            binned = idle.pop() if idle else None
+        binned = binned or [learner.bin(table, recipe.params, site) for table in tables]
+        growths = [learner.start(data, recipe.params, site) for data in binned]
+        growth = growths[0] if len(growths) == 1 else _Folds.of(growths, tables)
+        history = boost(recipe, growth, _pooled(tables), LocalChannel(on_round), watch)
+        idle.append(binned)
+        return (
+            BoosterFactory(growth.booster, 1, site.threads) if len(growths) == 1 else None
+        ), history
+
+    def _tables_for(self, learner: Learner) -> list[Table]:
+        chunks, problem, holdouts, _ = self._given
+        with self._lock:
+            if learner.name not in self._tables:
+                share = Shard(chunks, problem, learner.dtype)
+                self._tables[learner.name] = [share.table(holdout) for holdout in holdouts]
+        return self._tables[learner.name]
+
+
+def across_workers(data: Prepared) -> Fit:
+    def fit(
+        recipe: FitParams, watch: EvalSchedule, on_round: OnRound
+    ) -> tuple[BoosterFactory | None, History]:
+        placement = data.place(recipe, [])
+        work = FitTask(data.problem, recipe, data.holdout, False, placement.site, watch)
+        booster, history = data.fit(work, placement, on_round)
+        with_rounds = partial(recipe.learner.rounds_of, booster)
+        return BoosterFactory(with_rounds, placement.workers, placement.site.threads), history
+
+    return fit
+
+
+@dataclass
+class _Folds:
+    """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
+
+    growths: list[BoosterTrainer]
+    masses: list[float]
+    """Of each fold's validation rows, which are the only ones measured."""
+
+    @classmethod
+    def of(cls, growths: list[BoosterTrainer], tables: list[Table]) -> Self:
+        """Leave out the folds that a tiny table leaves with no rows to validate on."""
+        used = [
+            (g, t.validation.mass) for g, t in zip(growths, tables, strict=True) if t.validation
+        ]
+        return cls([growth for growth, _ in used], [mass for _, mass in used])
+
+    def grow(self) -> None:
+        for growth in self.growths:
+            growth.grow()
+
+    def library_figures(self, part: Part) -> list[float]:
+        each = [growth.library_figures(part) for growth in self.growths]
+        return list(np.average(each, axis=0, weights=self.masses))
+
+    def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
+        each = [growth.checkpoint(parts) for growth in self.growths]
+        return lambda part: np.concatenate([checkpoint(part) for checkpoint in each], axis=1)
+
+    def booster(self, rounds: int) -> Any:
+        return self.growths[0].booster(rounds)
+
+
+def _pooled(tables: list[Table]) -> Table:
+    """Return a table with the labels, weights and queries of all the folds, in their order."""
+    parts = [table.validation for table in tables if table.validation is not None]
+    if len(parts) == 1:
+        return tables[0]
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    rows = Rows(np.empty((0, 0)), joined("label"), joined("weight"), None, joined("group_sizes"))
+    return replace(tables[0], validation=rows)

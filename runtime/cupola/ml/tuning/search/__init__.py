@@ -1,0 +1,1 @@
+"""The one Optuna search loop, for any function."""

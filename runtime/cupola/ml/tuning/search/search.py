@@ -1,0 +1,167 @@
+"""`search`: the best settings for any function."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Literal
+
+from optuna import TrialPruned
+
+from cupola.core.errors import CupolaError, listed
+from cupola.ml.metrics import Direction, direction_for
+from cupola.ml.tables import active_session, session
+from cupola.ml.tuning.search.messages import (
+    Evaluator,
+    ShouldPrune,
+    TrialRequest,
+    TrialResult,
+    failure,
+)
+from cupola.ml.tuning.search.options import SearchOptions
+from cupola.ml.tuning.search.results import SearchResult
+from cupola.ml.tuning.search.runners import in_tasks, pickled_for_tasks
+from cupola.ml.tuning.search.signatures import search_signature
+from cupola.ml.tuning.search.spaces import Space, proposer_for
+from cupola.ml.tuning.search.study import open_study
+from cupola.ml.tuning.search.trial_log import TrialLog
+from palantir_models import ModelAdapter
+
+
+def search(
+    objective: Callable[[dict[str, Any]], Any],
+    space: Space,
+    *,
+    trials: int | None = None,
+    time_budget: float | None = None,
+    metric: str | None = None,
+    direction: Direction | None = None,
+    concurrency: int | None = None,
+    batch_size: int | None = None,
+    where: Literal["executors", "driver"] | None = None,
+    sampler: Any = None,
+    pruner: Any = None,
+    seed: int | None = None,
+    storage: str | PathLike[str] | None = None,
+    experiment: str | None = None,
+    log_models: bool = False,
+    verbose: bool = True,
+) -> SearchResult:
+    """Call a function with many settings, in parallel, and find the best.
+
+    Args:
+        objective: Takes a dict of settings. Returns a score, or a dict of metrics that may also
+            hold an adapter as "model". To be pruned, it yields its score at each step instead.
+        space: A list of values or a distribution for each name, or a function of an Optuna trial.
+            Lists alone, with no `trials`, are a grid.
+        trials: In total, those of a resumed search included.
+        time_budget: In seconds. Trials that are running then are cancelled.
+        metric: The score's name, from which the direction follows; otherwise it is minimised.
+        concurrency: Trials at once: the session's slots on executors, and one on the driver.
+        batch_size: Trials for each Spark task.
+        where: On executors if there is a session, unless the objective itself needs Spark.
+        sampler: Any of Optuna's; TPE by default. Grid and brute-force samplers need no `trials`.
+        pruner: Any of Optuna's.
+        seed: With no time budget, the same seed and concurrency give the same trials.
+        storage: A file that keeps the trials. The same search goes on from there, and
+            another is refused.
+        experiment: The MLflow experiment to log to; otherwise the active run's, if there is one.
+        log_models: Log each trial's model too.
+    """
+    options = SearchOptions(
+        trials, time_budget, concurrency, batch_size, sampler, pruner, seed, storage,
+        experiment, log_models, verbose,
+    )  # fmt: skip
+    proposer = proposer_for(space, options)
+    name = metric or "score"
+    signature = search_signature(proposer, space, objective, name, direction_for(metric, direction))
+    with options.tracked("search") as (run, results), ExitStack() as stack:
+        evaluator = _Objective(objective, metric, log_models)
+        evaluate, at_once = _placed(evaluator, where, options, stack)
+        study = stack.enter_context(open_study(options, signature))
+        ledger = TrialLog(study, name, proposer)
+        options.run(ledger, proposer, evaluate, active_session(), at_once, run)
+        results.append(SearchResult(ledger))
+    result: SearchResult = results[0]
+    return result
+
+
+def _placed(
+    evaluator: "_Objective", where: str | None, options: SearchOptions, stack: ExitStack
+) -> tuple[Evaluator, int]:
+    if where not in (None, "executors", "driver"):
+        raise CupolaError(f"where= is 'executors' or 'driver'; got {where!r}.")
+    spark, reason = session() if where == "executors" else active_session(), ""
+    if spark and where != "driver":
+        from cupola.ml.resources import useful_slots
+
+        try:
+            pickled = pickled_for_tasks(evaluator, evaluator.function)
+        except CupolaError as error:
+            if where:
+                raise CupolaError(
+                    f"Cannot run on executors: {error}. Pass where='driver'."
+                ) from None
+            reason = f", since {error}"
+        else:
+            at_once = options.concurrency or useful_slots(spark)
+            options.say(f"Running trials as Spark tasks, {at_once} at once.")
+            return stack.enter_context(in_tasks(spark, pickled)), at_once
+    if spark:
+        from cupola.ml.learners.sparkxgb_guard import guarded_fits
+
+        stack.enter_context(guarded_fits(spark))
+    options.say(f"Running trials on the driver, {options.concurrency or 1} at once{reason}.")
+    return evaluator, options.concurrency or 1
+
+
+@dataclass(frozen=True)
+class _Objective:
+    function: Callable[[dict[str, Any]], Any]
+    metric: str | None
+    keeps_models: bool
+
+    def __call__(
+        self, orders: list[TrialRequest], should_prune: ShouldPrune | None
+    ) -> Iterator[TrialResult]:
+        deadline = time.monotonic() + orders[0].seconds
+        for order in orders:
+            started = time.time()
+            if time.monotonic() > deadline:
+                yield TrialResult(order.number, "cancelled")
+                continue
+            try:
+                outcome = self._evaluate(order, should_prune)
+            except TrialPruned:
+                outcome = TrialResult(order.number, "pruned")
+            except (Exception, SystemExit) as error:
+                outcome = failure(order.number, error, started)
+            outcome.started, outcome.seconds = started, time.time() - started
+            yield outcome
+
+    def _evaluate(self, order: TrialRequest, should_prune: ShouldPrune | None) -> TrialResult:
+        result = self.function(dict(order.params))
+        if not inspect.isgenerator(result):
+            return self._outcome(order.number, result)
+        outcome = None
+        for step, value in enumerate(result):
+            outcome = self._outcome(order.number, value)
+            if should_prune and should_prune(order.number, step, outcome.score or 0):
+                outcome.state = "pruned"
+                break
+        return outcome or self._outcome(order.number, None)
+
+    def _outcome(self, number: int, result: Any) -> TrialResult:
+        values = dict(result) if isinstance(result, Mapping) else {self.metric: result}
+        model = values.pop("model", None)
+        if self.metric not in values:
+            raise CupolaError(f"The objective returned {listed(values)}. Name one with metric=.")
+        if not hasattr(score := values.pop(self.metric), "__float__"):
+            raise CupolaError(f"The objective returned {score!r}. Return a number.")
+        if self.keeps_models and not isinstance(model, ModelAdapter):
+            raise CupolaError("For log_models=True, return a dict with an adapter as 'model'.")
+        metrics = {str(name): float(value) for name, value in values.items()}
+        kept = (lambda: model) if self.keeps_models else None
+        return TrialResult(number, "complete", float(score), metrics, model=kept)

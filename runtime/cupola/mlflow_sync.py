@@ -1,0 +1,193 @@
+"""Bringing MLflow up to date with the catalog, which is the truth about models."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from sqlalchemy import ColumnElement, select
+
+from cupola.catalog.catalog import read_versions
+from cupola.catalog.records import BRANCH, CHAMPION, Version
+from cupola.catalog.registered_names import RegisteredNames
+from cupola.catalog.tables import heads, registrations, resources, versions
+from cupola.core.errors import CupolaError
+from cupola.core.redaction import first_line, redact_setting, remember_secrets
+from cupola.tracking.sqlite_store import aliased_versions, sqlite_file
+from cupola.tracking.store import TrackingStore
+from cupola.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cupola.tracking.runs import Runs
+
+_MAX_FAILURES_SHOWN = 5
+_CHAMPION_IDS = select(heads.c.champion_id).filter_by(branch=BRANCH)
+
+
+def try_to_sync_mlflow(workspace: Workspace) -> str | None:
+    """What went wrong, if anything did. Whatever it was, the models are safe in the catalog."""
+    try:
+        with redirect_stdout(sys.stderr):
+            sync_models(workspace)
+    except Exception as error:
+        return f"MLflow was not updated, and the next build will try again: {first_line(error)}"
+    return None
+
+
+def sync_models(workspace: Workspace) -> None:
+    """Register each model version that MLflow lacks, and move its `champion` aliases.
+
+    A model that fails holds up no other; the error names each. MLflow is imported only if needed.
+    """
+    store = TrackingStore.for_workspace(workspace.path)
+    store.follow_move()
+    if not _unregistered(workspace, store) and not _has_champion_to_set(workspace, store):
+        return
+    from cupola.tracking.runs import Runs
+
+    failures: dict[str, str] = {}
+    with FileLock(workspace.folder("mlflow") / "lock"), _mlflow_warnings_only():
+        runs = Runs(store)
+        with workspace.catalog.database.reading() as connection:
+            champions = read_versions(connection, versions.c.id.in_(_CHAMPION_IDS))
+        work: list[tuple[Version, Callable[..., None]]] = [
+            (version, _register_on_its_branch) for version in _unregistered(workspace, store)
+        ]
+        # Every champion is checked, since something may have been deleted in MLflow.
+        work += [(version, _set_champion) for version in champions]
+        names = RegisteredNames(workspace.catalog)
+        for version, update in work:
+            try:
+                update(workspace, runs, names, version)
+            except (Exception, SystemExit) as error:  # An adapter's own code is imported.
+                failures[str(version)] = first_line(error)
+                runs.check_reachable()
+    if failures:
+        causes = [f"{version}: {cause}" for version, cause in failures.items()]
+        if (more := len(causes) - _MAX_FAILURES_SHOWN) > 0:
+            causes[_MAX_FAILURES_SHOWN:] = [f"and {more} more"]
+        raise CupolaError("; ".join(causes))
+
+
+@contextmanager
+def _mlflow_warnings_only() -> Iterator[None]:
+    # A level would not last: older versions of MLflow reset logging when they open a SQL store.
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.disable(disabled)
+
+
+def _register_on_its_branch(
+    workspace: Workspace, runs: "Runs", names: RegisteredNames, version: Version
+) -> None:
+    name = names.on_branch(version, version.branch)
+    uri = f"models:/{name}/{_register(workspace, runs, name, version)}"
+    _record(workspace, version, runs.store.key, uri, replacing=versions.c.id == version.id)
+
+
+def _register(workspace: Workspace, runs: "Runs", name: str, version: Version) -> str:
+    """Find or add the version under a name, and return MLflow's number for it."""
+    from cupola.tracking.registry import register_folder
+
+    registered = register_folder(
+        runs,
+        name,
+        os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias,
+        identity=version.folder,
+        folder=workspace.catalog.folder(version),
+        record=workspace.catalog.run_record(version),
+        tags=_tags(workspace, version),
+    )
+    return str(registered.version)
+
+
+def _set_champion(
+    workspace: Workspace, runs: "Runs", names: RegisteredNames, champion: Version
+) -> None:
+    """Point the alias of master's name at the champion, on whichever branch it was trained."""
+    from cupola.tracking.registry import aliased_version, is_copy_of
+
+    name, key = names.on_branch(champion, BRANCH), runs.store.key
+    present = aliased_version(runs, name, CHAMPION)
+    if present and is_copy_of(present, champion.folder, str(champion.number)):
+        number = present.version
+    else:
+        number = _register(workspace, runs, name, champion)
+        runs.client.set_registered_model_alias(name, CHAMPION, number)
+    for former in names.former(champion):
+        # Left there, the alias would go on serving an old model after the next promotion.
+        old = aliased_version(runs, former, CHAMPION)
+        if old and any(is_copy_of(old, v.folder, str(v.number)) for v in names.versions(champion)):
+            runs.client.delete_registered_model_alias(former, CHAMPION)
+    uri, siblings = f"models:/{name}/{number}", versions.c.resource_id == champion.resource_id
+    _record(workspace, champion, key, uri, replacing=versions.c.id == champion.id)
+    _record(workspace, champion, f"{key}:{CHAMPION}", uri, replacing=siblings)
+
+
+def _record(
+    workspace: Workspace, version: Version, key: str, uri: str, replacing: ColumnElement[bool]
+) -> None:
+    row = {"version_id": version.id, "store": key, "model_uri": uri}
+    with workspace.catalog.database.reading() as connection:
+        if connection.execute(select(registrations).filter_by(**row)).first():
+            return
+    replaced = registrations.c.version_id.in_(select(versions.c.id).where(replacing))
+    with workspace.catalog.database.writing() as connection:
+        connection.execute(registrations.delete().filter_by(store=key).where(replaced))
+        # MLflow's numbers start again when a name is deleted. The version that had this address
+        # keeps its row, so that it stays deleted.
+        reused = registrations.update().filter_by(store=key, model_uri=uri)
+        connection.execute(reused.values(model_uri=""))
+        connection.execute(registrations.insert().values(row))
+
+
+def model_uri(workspace: Workspace, version: Version) -> str | None:
+    """Where `mlflow.pyfunc.load_model` finds this version, once it is registered."""
+    store = TrackingStore.for_workspace(workspace.path)
+    query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
+    with workspace.catalog.database.reading() as connection:
+        uri: str | None = connection.scalar(query)
+    return uri or None
+
+
+def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
+    done = select(registrations.c.version_id).where(registrations.c.store == store.key)
+    with workspace.catalog.database.reading() as connection:
+        return read_versions(
+            connection, resources.c.kind == "model", ~versions.c.expired, versions.c.id.not_in(done)
+        )
+
+
+def _has_champion_to_set(workspace: Workspace, store: TrackingStore) -> bool:
+    """Tell whether a champion has moved, or has lost its alias in a SQLite registry."""
+    done = select(registrations.c.version_id, registrations.c.model_uri)
+    with workspace.catalog.database.reading() as connection:
+        champions = set(connection.scalars(_CHAMPION_IDS)) - {None}
+        rows = connection.execute(done.filter_by(store=f"{store.key}:{CHAMPION}"))
+        uris = {version_id: uri for version_id, uri in rows if version_id in champions}
+    if champions - uris.keys():
+        return True
+    file = sqlite_file(store.registry)
+    return bool(uris and file and set(uris.values()) - aliased_versions(file, CHAMPION))
+
+
+def _tags(workspace: Workspace, version: Version) -> dict[str, str]:
+    from cupola.tracking.registry import VERSION_TAG
+
+    tags = {"cupola.alias": version.alias, VERSION_TAG: str(version.number)}
+    if version.job_id:
+        job = workspace.catalog.job(version.job_id)
+        tags["cupola.transform"] = job.transform
+        tags["cupola.profiles"] = ", ".join(job.profiles)
+        parameters = job.details.get("parameters", {})
+        remember_secrets(parameters)  # Earlier releases stored them in clear.
+        for name, value in parameters.items():
+            tags[f"cupola.parameter.{name}"] = str(redact_setting(name, value))
+        tags["cupola.inputs"] = ", ".join(map(str, job.inputs))
+    return tags

@@ -1,0 +1,158 @@
+"""A folder that holds a catalog, its files, and by default the MLflow store."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from filelock import FileLock
+
+from cupola.catalog.catalog import Catalog, check_present
+from cupola.catalog.commit import commit
+from cupola.catalog.database import URL_VARIABLE, Database, ServerDatabase
+from cupola.catalog.leases import Leases
+from cupola.catalog.model_loading import load_version
+from cupola.catalog.records import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
+from cupola.catalog.registered_names import with_registered_name
+from cupola.catalog.shrinkwrap import Shrinkwrap
+from cupola.catalog.staging import StagingArea
+from cupola.core.atomic import sync, write_durably
+from cupola.core.errors import CupolaError
+from cupola.data.dataset_view import DatasetView
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Workspace:
+    """Reads any version of a dataset or model, with no Spark.
+
+    `path` is the workspace folder: `.cupola` in a repository. What `branch` lacks is read from the
+    first of `fallbacks` that has it. The catalog is in the folder, unless `catalog_url` or
+    CUPOLA_CATALOG_URL names a PostgreSQL database.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        branch: str = BRANCH,
+        fallbacks: Sequence[str] = (BRANCH,),
+        catalog_url: str | None = None,
+    ) -> None:
+        if not branch.strip():
+            raise CupolaError("The branch's name is empty. Leave it out for master.")
+        branches = tuple(dict.fromkeys([branch, *fallbacks]))
+        self.path = Path(path).expanduser().resolve()
+        url = os.environ.get(URL_VARIABLE) if catalog_url is None else catalog_url
+        database = ServerDatabase(self.path, url) if url else Database(self.path)
+        self.catalog = Catalog(database, self.path / "data", branches)
+        self.names = Shrinkwrap()
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    @classmethod
+    def of_repository(cls, repository: Path, branches: Sequence[str] | None = None) -> Workspace:
+        """`branches` is a branch, then its fallbacks; master comes last."""
+        branch, *fallbacks = [*(branches or ()), BRANCH]
+        workspace = cls(
+            os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola", branch, fallbacks
+        )
+        workspace.names = Shrinkwrap(repository)
+        return workspace
+
+    def dataset(self, alias: str, version: int | None = None) -> DatasetView:
+        """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
+        return self.catalog.view(self.catalog.version(alias, version, "dataset")).checked()
+
+    def model(self, alias: str, version: int | str | None = None) -> Any:
+        """The published adapter, loaded: the newest, a numbered one, or the "champion"."""
+        found = self.catalog.version(alias, version, "model")
+        return load_version(found, self.catalog.folder(found))
+
+    def publish(
+        self, alias: str, adapter: Any, promote: bool = False, registered_name: str | None = None
+    ) -> Version:
+        """Store a model from outside a build, and register it in MLflow."""
+        from cupola.mlflow_sync import try_to_sync_mlflow
+
+        def write(area: StagingArea) -> Staged:
+            staged = replace(area.write_model(adapter), promotes=promote)
+            return with_registered_name(staged, registered_name)
+
+        version = self.add_version(alias, "model", write)
+        if problem := try_to_sync_mlflow(self):
+            warnings.warn(problem, stacklevel=2)
+        return version
+
+    def lock(self, name: str) -> FileLock:
+        """Between processes and threads. It is released when its holder dies."""
+        name = sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
+        return FileLock(self.folder("locks") / name, is_singleton=True)
+
+    def write_lock(self, alias: str) -> FileLock:
+        """Writers from outside a build queue, so that appends at one moment all arrive."""
+        return self.lock(f"outside {self.catalog.branches[0]} {alias}")
+
+    def write(
+        self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
+    ) -> Version:
+        """Commit rows from outside a build."""
+        return self.add_version(alias, "dataset", lambda area: area.write_arrow(rows), transaction)
+
+    def add_version(
+        self,
+        alias: str,
+        kind: Kind,
+        write: Callable[[StagingArea], Staged],
+        transaction: Transaction = "SNAPSHOT",
+        job: Callable[[], JobRecord] | None = None,
+        after: Version | None = None,
+    ) -> Version:
+        """`after` is the version that it must follow, where the caller has looked already."""
+        if not alias.strip():
+            raise CupolaError("The alias is empty. Use a path such as /project/name.")
+        with self.write_lock(alias):
+            current = after or self.catalog.current(alias)
+            with self.staging(1, [current] if current else ()) as [area]:
+                change = Change(alias, kind, current, replace(write(area), transaction=transaction))
+                return commit(self.catalog, [change], job() if job else None)[0]
+
+    @contextmanager
+    def staging(self, count: int, reading: Collection[Version] = ()) -> Iterator[list[StagingArea]]:
+        """New folders. Those that no version names by the end are removed.
+
+        Meanwhile `gc` spares them, and the versions being read.
+        """
+        storage, names = self.folder("data"), [uuid4().hex for _ in range(count)]
+        self.catalog.database.bind_storage()
+        with self.claims().holding(names, [version.id for version in reading]) as claim:
+            try:
+                for version in reading:
+                    check_present(self.catalog.version_by_id(version.id))
+                yield [StagingArea(storage / name) for name in names]
+            finally:
+                # The catalog is asked, since an interrupt or a lost reply may follow a commit.
+                for name in set(names) - self.catalog.committed_folders(names):
+                    StagingArea(storage / name).discard()
+                claim.unlink()
+
+    def claims(self) -> Leases:
+        return Leases(self.folder("claims"))
+
+    def folder(self, name: str) -> Path:
+        """A folder inside the workspace, which is created, hidden from Git, if it is new."""
+        if not self.path.exists():
+            write_durably(self.path / ".gitignore", "*\n")
+            sync(self.path.parent)
+        if not (self.path / name).exists():
+            (self.path / name).mkdir(exist_ok=True)
+            sync(self.path)
+        return self.path / name

@@ -1,0 +1,78 @@
+"""The manual's examples run as written, and its links lead somewhere."""
+
+import re
+import runpy
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+import xgboost
+
+from cupola import train
+from cupola.cli import app
+from cupola.mlflow_sync import sync_models
+from support import noisy_rows
+from transforms.api import Transform
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The tests of starting and of a model's life run these two, commands and all.
+RUN_ELSEWHERE = ("README.md", "lifecycle.md")
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+
+
+def what_the_pages_assume(workspace):
+    """The tables and models that examples name without making them."""
+    rows = noisy_rows(600).rename(columns={"a": "age", "b": "hours", "y": "price"})
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows["id"] // 2, "D")
+    rows = rows.assign(churned=rows.pop("binary"), customer=rows["id"], user=rows["id"], day=days)
+    rows = rows.assign(city=np.where(rows["level"] > 0, "Oslo", "Bern"), total=rows["id"])
+    for alias in ("/census/new", "/flights/test", "/people", "/raw/orders"):
+        workspace.put(alias, rows)
+    for alias in ("/census/model", "/flights/model"):
+        workspace.put(alias, train(rows, "churned", features=["age", "hours"], rounds=2))
+    sync_models(workspace)
+    coded = np.c_[rows["age"], rows["city"] == "Oslo"]
+    booster = xgboost.train({}, xgboost.DMatrix(coded, rows["price"]), 2)
+    return {"rows": rows, "pandas_frame": rows, "booster": booster, "simulate": lambda size: -size}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p) and p.name not in RUN_ELSEWHERE], ids=lambda p: p.name
+)
+def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    Path(".cupola").symlink_to(workspace.path)
+    request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
+    (tmp_path / "page.py").write_text("\n".join(examples(page)))
+    defined = runpy.run_path("page.py", what_the_pages_assume(workspace), "__main__")
+    transforms = [value for value in defined.values() if isinstance(value, Transform)]
+    assert [result.status for result in workspace.build(transforms)] == ["built"] * len(transforms)
+    for name in (name for name in defined if name.startswith("test_") and callable(defined[name])):
+        defined[name](workspace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_every_command_and_option_is_in_the_manual_and_has_help():
+    manual = "".join(page.read_text() for page in PAGES)
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"| `{name}" in (ROOT / "docs/commands.md").read_text()
+        for parameter in command.params:
+            assert parameter.help, (name, parameter.name)
+            assert all(flag in manual for flag in parameter.opts if flag[0] == "-"), parameter.opts
