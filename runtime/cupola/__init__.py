@@ -1,10 +1,13 @@
-"""Cupola: Foundry-style transforms, boosted trees and batch scoring on Spark."""
+"""Cupola runs Foundry-style transforms, trains boosted trees and scores in batch on Spark."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cupola.core.errors import ChecksFailedError as ChecksFailedError
+    from cupola.core.errors import ConflictError as ConflictError
     from cupola.core.errors import CupolaError as CupolaError
+    from cupola.core.errors import NotFoundError as NotFoundError
     from cupola.ml.evaluation.drift import drift as drift
     from cupola.ml.evaluation.evaluate import compare as compare
     from cupola.ml.evaluation.evaluate import evaluate as evaluate
@@ -22,9 +25,8 @@ if TYPE_CHECKING:
     from cupola_adapters import BoosterModelAdapter as BoosterModelAdapter
 
 # Lazy, because `transforms` imports `cupola.core` and most of these import `transforms`.
-_HOMES = {
+_MODULE_OF = {
     "BoosterModelAdapter": "cupola_adapters",
-    "CupolaError": "cupola.core.errors",
     "Workspace": "cupola.workspace",
     "compare": "cupola.ml.evaluation.evaluate",
     "drift": "cupola.ml.evaluation.drift",
@@ -36,13 +38,19 @@ _HOMES = {
     "train": "cupola.ml.training.train",
     "tune": "cupola.ml.tuning.boosters.tune",
     **dict.fromkeys(
+        ["ChecksFailedError", "ConflictError", "CupolaError", "NotFoundError"], "cupola.core.errors"
+    ),
+    **dict.fromkeys(
         ["choice", "loguniform", "randint", "uniform"], "cupola.ml.tuning.search.spaces"
     ),
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name from its module when it is used."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("cupola")
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'cupola' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -1,14 +1,16 @@
-"""The `cupola` command."""
+"""Assembles the `cupola` command, which parses arguments, calls `Project` and prints."""
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from io import TextIOWrapper
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+import cupola
 from cupola.cli import build as building
 from cupola.cli import gc as cleaning
 from cupola.cli import import_export, inspect
@@ -30,6 +32,26 @@ app = typer.Typer(
     rich_markup_mode="markdown" if sys.stdout.isatty() else None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"cupola {cupola.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show the traceback if the command fails.")
+    ] = False,
+) -> None:
+    context.ensure_object(dict)["debug"] = debug
 
 
 def _add(panel: str, commands: dict[str, Callable[..., None]]) -> None:
@@ -54,16 +76,20 @@ _add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "g
 
 
 def run() -> None:
+    """Run the command in `sys.argv`, and report an expected failure with exit status 1."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     remember_secrets(os.environ)
     # These catch what the user's modules and the libraries print in this process.
     stdout: Any = PrintableStream(sys.stdout)
     stderr: Any = PrintableStream(sys.stderr)
+    options = {"debug": False}
     try:
         with redirect_stdout(stdout), redirect_stderr(stderr):
-            app(prog_name="cupola")
+            app(prog_name="cupola", obj=options)
     except (CupolaError, OSError) as error:
+        if options["debug"]:
+            errors.print(traceback.format_exc())
         errors.print("Error: ", style="bold red", end="")
         errors.print(describe_error(error))
         sys.exit(1)

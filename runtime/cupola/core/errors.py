@@ -1,28 +1,61 @@
-"""The one error class for failures that the user can mend."""
+"""Defines the errors that a user can act on, and helps to word their messages."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class CupolaError(Exception):
-    """An expected failure. The message names the cause and the next step."""
+    """Reports an expected failure, with a message that names the cause and the next step."""
+
+
+class ConflictError(CupolaError):
+    """Reports that another process committed or promoted first.
+
+    Nothing was changed, so it is safe to try again.
+    """
+
+
+class NotFoundError(CupolaError):
+    """Reports that a dataset, a model, a version or a champion does not exist."""
+
+
+class ChecksFailedError(CupolaError):
+    """Reports that a data check stopped a job, which therefore committed nothing."""
+
+
+def error_in_traceback(text: str) -> CupolaError | None:
+    """Return the Cupola error that another process's traceback names, or None if it names none.
+
+    A subclass that this module does not define comes back as its nearest base that it does.
+    """
+    classes = [CupolaError]
+    for each in classes:
+        classes += each.__subclasses__()
+    by_name = {f"{each.__module__}.{each.__qualname__}": each for each in classes}
+    for name, message in re.findall(r"^([\w.]+): (.*)", text, re.MULTILINE):
+        if name in by_name:
+            public = next(base for base in by_name[name].__mro__ if base.__module__ == __name__)
+            error: CupolaError = public(message)
+            return error
+    return None
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
+    """Return the known name that `name` is most likely a misspelling of."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     matches = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing when no name is near."""
+    """Return a sentence that suggests the nearest known name, or "" if none is near."""
     match = nearest(name, known)
     return f" Did you mean {match!r}?" if match else ""
 
 
 def listed(names: Iterable[object], limit: int = 8) -> str:
-    """Names for a message, cut short when there are many."""
+    """Join names for a message, cutting the list short when there are many."""
     shown = [repr(name) for name in names]
     rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + rest

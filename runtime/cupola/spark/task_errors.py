@@ -1,18 +1,17 @@
-"""Passing on what a Spark task refused."""
+"""Raises a Spark task's Cupola error again on the driver."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cupola.core.errors import CupolaError
+from cupola.core.errors import error_in_traceback
 
 
 @contextmanager
 def plain_task_errors() -> Iterator[None]:
-    """Raise what a task refused as the message that it was, without Spark's traces."""
+    """Raise a task's Cupola error with its own type and message, without Spark's traces."""
     try:
         yield
     except Exception as error:
-        if told := re.search(r"^cupola\.core\.errors\.CupolaError: (.*)", str(error), re.MULTILINE):
-            raise CupolaError(told[1]) from error
+        if task_error := error_in_traceback(str(error)):
+            raise task_error from error
         raise
