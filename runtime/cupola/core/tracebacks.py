@@ -45,7 +45,7 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
         cause = f"{type(error).__name__}: {error.msg}"
     elif remote := _worker_traceback(str(error)):
         frames += [(file, int(line)) for file, line in _FRAME.findall(remote[0])]
-        cause = re.sub(r"^cupola[\w.]*CupolaError: ", "", remote[1])
+        cause = re.sub(r"^cupola\.core\.errors\.\w+: ", "", remote[1])
     else:
         cause = _cause(error)
 

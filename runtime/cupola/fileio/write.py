@@ -2,8 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from cupola.core.atomic import sync
+from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError
 from cupola.data.out_of_range_dates import far_dates_as_text
 from cupola.data.parquet import write_parquet
@@ -69,7 +67,7 @@ def write_file(
     if is_delta_table(target):
         overwrite_delta(rows, target, overwrite_schema)  # Its log makes that appear at once.
         return 0
-    with _draft_of(target) as draft:
+    with atomic_write(target) as draft:
         if kind in ("csv", "tsv"):
             return _write_delimited(rows, draft, "," if kind == "csv" else "\t", verbatim)
         if kind == "parquet":
@@ -83,15 +81,6 @@ def write_file(
                 write_delta(rows, Path(elsewhere, "table"))
                 shutil.move(Path(elsewhere, "table"), draft)
     return 0
-
-
-@contextmanager
-def _draft_of(target: Path) -> Iterator[Path]:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent.resolve(), prefix=".cupola-") as folder:
-        yield (draft := Path(folder) / "draft")
-        sync(draft)  # Or a power cut could leave an empty file in place of the old one.
-        draft.replace(target)
 
 
 def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, verbatim: bool) -> int:
