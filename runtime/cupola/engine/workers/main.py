@@ -99,8 +99,9 @@ class Worker:
             self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
             with ThreadPoolExecutor(1) as side:
                 launch = side.submit(self._jvm.launch)
-                for module in ("engine.job_process", "engine.job_session", "ml.sparkxgb"):
-                    import_module(f"cupola.{module}")
+                import_module("cupola.engine.workers.job_process")
+                import_module("cupola.engine.workers.job_session")
+                import_module("cupola.ml.learners.sparkxgb_guard")
                 launch.result()
         import_module("cupola.engine.workers.job_process")
         while self._to_preload:
