@@ -119,7 +119,7 @@ def test_a_file_is_appended_once_unless_forced(repo):
 @pytest.mark.slow
 def test_the_guide_runs_as_written(tmp_path):
     """`# exit N` gives a command's status, and each `# > text` line is in its output."""
-    guide = (ROOT / "docs/promotion.md").read_text().partition("## Reference")[0]
+    guide = (ROOT / "docs/lifecycle.md").read_text().partition("## Reference")[0]
     (tmp_path / "monthly").mkdir()
     (tmp_path / "monthly/jobs.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
     (tmp_path / "transforms-python").symlink_to(ROOT / "transforms-python")
