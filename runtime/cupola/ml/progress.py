@@ -7,6 +7,7 @@ from typing import Self
 from tqdm import tqdm
 
 from cupola.core.terminal import printable
+from cupola.ml import log
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -35,4 +36,4 @@ class Progress:
         elif self._next_line and time.monotonic() > self._next_line:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             out_of = f"/{self._total}" if self._total else ""
-            print(f"{self._unit} {done}{out_of}  {status}".rstrip(), flush=True)
+            log.info(f"{self._unit} {done}{out_of}  {status}".rstrip())

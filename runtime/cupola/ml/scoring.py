@@ -15,11 +15,11 @@ from pyspark.sql import functions as F
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.job_context import current_job
 from cupola.core.names import Names, as_names
-from cupola.core.terminal import printable_lines
 from cupola.data.dataset_view import DatasetView
 from cupola.data.parquet import rows_per_batch
 from cupola.data.schema import Schema, quoted
-from cupola.ml.evaluation.lost_features import judge_before_scoring
+from cupola.ml import log
+from cupola.ml.lost_features import judge_before_scoring
 from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
 from cupola.spark.executors import is_cluster
 from cupola.spark.tasks import BatchFunction, map_frame, map_view, write_view
@@ -145,7 +145,7 @@ def _score(
             write(folder)
             # In a build the job judges, once any frame that is returned has been written too.
             for finding in monitor.findings() if monitor and not current_job() else ():
-                print(printable_lines(finding))
+                log.warning(finding)
 
         assert destination
         destination.write_files(function.returns, write_and_judge)
@@ -172,7 +172,8 @@ def _score(
 
 def _kept(keep: Names, columns: list[str]) -> list[str]:
     kept = columns if keep is None else as_names(keep)
-    for name in set(kept) - set(columns):
+    if missing := sorted(set(kept) - set(columns), key=str):
+        name = missing[0]
         raise CupolaError(
             f"keep= names {name!r}, which the input lacks.{did_you_mean(name, columns)}"
         )

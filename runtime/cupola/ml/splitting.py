@@ -15,7 +15,7 @@ from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import as_names
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import quoted
-from cupola.ml import split_hash
+from cupola.ml import log, split_hash
 from cupola.ml.tables import as_table, is_pandas, is_pandas_on_spark, session
 
 _DEPTH = "_cupola_split_depth"
@@ -53,7 +53,8 @@ def split(
         raise CupolaError("Give split either fractions, or both time= and at=.")
     rows = _PandasRows(data) if is_pandas(data) else _SparkRows(data)
     keys = [time] if time else as_names(key)
-    for name in set(keys) - set(rows.names):
+    if missing := [name for name in keys if name not in rows.names]:
+        name = missing[0]
         raise CupolaError(f"The data has no column {name!r}.{did_you_mean(name, rows.names)}")
     if time:
         place, bounds = rows.times(time), _by_time(at, gap)
@@ -74,7 +75,7 @@ def split(
     if not time and distinct > 1 and distinct * (high - low) ** (distinct - 1) < _IMPOSSIBLE:
         raise CupolaError("These rows are one part of a split with this seed. Pass another seed=.")
     dropped = f"; {total - sum(sizes):,} fell in a gap" if gap else ""
-    print(f"Split {total:,} rows into {', '.join(f'{size:,}' for size in sizes)}{dropped}.")
+    log.info(f"Split {total:,} rows into {', '.join(f'{size:,}' for size in sizes)}{dropped}.")
     return [rows.part(condition) for condition in within]
 
 

@@ -44,7 +44,7 @@ def test_an_id_is_left_out_and_stored_nowhere(emails, learner, tmp_path):
 def test_tune_and_small_and_large_tables_leave_an_id_out(monkeypatch):
     assert tune(ROWS, "y", {"rounds": [2]}).adapter.features == ["age", "ward"]
     assert train(ROWS[:20], "y", rounds=1).features == ["age", "ward"]
-    monkeypatch.setattr("cupola.ml.training.data.statistics.MOST_CATEGORIES", 100)
+    monkeypatch.setattr("cupola.ml.training.data.statistics.MAX_CATEGORIES", 100)
     assert train(ROWS, "y", rounds=1).features == ["age", "ward"]
 
 

@@ -23,7 +23,7 @@ from cupola import CupolaError, score, train, tune
 from cupola.core.conf import PORTS_OPEN, usable_cores
 from cupola.core.tracebacks import was_cancelled
 from cupola.engine.spark_settings import job_settings
-from cupola.ml.training.distributed.coordinator import hub_on
+from cupola.ml.training.distributed.coordinator import run_coordinator
 from cupola.ml.training.distributed.handshakes import MAX_STRANGERS
 from cupola.ml.training.placement import Resources
 from cupola_adapters.native.xgboost_model import why_no_gpu
@@ -234,7 +234,7 @@ def test_an_impossible_fit_fails_before_reading(workspace, profiles, options, fi
 
 @both_learners
 def test_one_machine_uses_all_threads_and_listens_only_on_loopback(workspace, monkeypatch, learner):
-    monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.ml.training.placement.MAX_VALUES_ON_THE_DRIVER", 0)
     monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
     workspace.put("/rows", ROWS)
     before, during, models = listeners(), set(), []
@@ -269,7 +269,7 @@ def test_one_machine_uses_all_threads_and_listens_only_on_loopback(workspace, mo
 def test_on_a_cluster_a_large_table_gets_the_workers_that_the_profiles_allow(
     spark_session, monkeypatch, ports_open, workers
 ):
-    monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.ml.training.placement.MAX_VALUES_ON_THE_DRIVER", 0)
     monkeypatch.setattr("cupola.ml.training.placement._VALUES_PER_WORKER", 10_000)
     inspect = Resources._inspect
 
@@ -297,7 +297,7 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch
 
     @contextmanager
     def visited_before_the_workers(*arguments):
-        with hub_on(*arguments) as address:
+        with run_coordinator(*arguments) as address:
             visit((address.host, address.port))
             yield address
 
@@ -307,7 +307,9 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch
             for address in own_listeners() - before:
                 visit(address)
 
-    monkeypatch.setattr("cupola.ml.training.distributed.shuffle.hub_on", visited_before_the_workers)
+    monkeypatch.setattr(
+        "cupola.ml.training.distributed.shuffle.run_coordinator", visited_before_the_workers
+    )
     before = own_listeners()
     with ExitStack() as strangers:
         assert auc(fit(rounds=5, on_round=visit_the_tracker_too)) > 0.8

@@ -58,8 +58,8 @@ def test_the_places_that_trials_run_agree(spark_session, capsys):
 def test_a_table_too_large_for_one_task_gets_distributed_trials(
     workspace, spark_session, monkeypatch, capsys
 ):
-    monkeypatch.setattr("cupola.ml.training.placement.MOST_VALUES_ON_THE_DRIVER", 0)
-    monkeypatch.setattr("cupola.ml.tuning.boosters.trial_plan._MOST_VALUES_FOR_ONE_TASK", 0)
+    monkeypatch.setattr("cupola.ml.training.placement.MAX_VALUES_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.ml.tuning.boosters.trial_plan._MAX_VALUES_FOR_ONE_TASK", 0)
     workspace.put("/rows", ROWS)
     assert tune(workspace.dataset("/rows"), "y", {"rounds": [1, 9]}).best_params["rounds"] == 9
     assert "across the workers" in capsys.readouterr().out

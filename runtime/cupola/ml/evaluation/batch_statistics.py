@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError, listed
 from cupola.data.schema import quoted
-from cupola.ml.evaluation.aggregate import add_up
+from cupola.ml.aggregate import add_up
+from cupola.ml.column_values import of_role, plain
 from cupola.ml.metrics import Metric, sums_for
 from cupola.ml.metrics.scored import Scored, Segments
 from cupola.ml.metrics.sums import Sums, check_segment_count, residual_bins
-from cupola.ml.training.data.chunks import of_role, plain
-from cupola.ml.training.sources import Source
+from cupola.ml.sources import Source
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.encoder import to_codes, to_numbers
 from cupola_adapters.scorer import Scorer

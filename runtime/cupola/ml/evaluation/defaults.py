@@ -78,14 +78,14 @@ def _shared_default(challenger: Target, champion: Target) -> str:
     for target in (challenger, champion):
         if not (target.default and library_metric(target.default, target).key):
             raise target.no_default()
-    ours, theirs = usual_metrics(challenger)[0], usual_metrics(champion)[0]
-    if ours == theirs:
-        return ours.name
-    if {ours.key, theirs.key} <= _MIN_AT_THE_MEAN:
+    of_challenger, of_champion = usual_metrics(challenger)[0], usual_metrics(champion)[0]
+    if of_challenger == of_champion:
+        return of_challenger.name
+    if {of_challenger.key, of_champion.key} <= _MIN_AT_THE_MEAN:
         return "rmse"
     raise CupolaError(
-        f"The challenger was trained for {ours.name} and the champion for {theirs.name}. "
-        "Say which matters with metric=."
+        f"The challenger was trained for {of_challenger.name} and the champion for "
+        f"{of_champion.name}. Say which matters with metric=."
     )
 
 
@@ -100,3 +100,9 @@ def positive_class(models: Sequence[BoosterModelAdapter], sums: Sums) -> Any:
             return model.classes[1]
     counts = sums.totals["labelled"].sum(axis=0)
     return choose_positive(dict(zip(models[0].classes, counts, strict=True)))[0]
+
+
+def booster_of(model: object) -> BoosterModelAdapter:
+    if not isinstance(model, BoosterModelAdapter):
+        raise CupolaError(f"This takes a BoosterModelAdapter; got a {type(model).__name__}.")
+    return model

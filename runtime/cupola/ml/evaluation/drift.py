@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
-from cupola.ml.evaluation.aggregate import add_up, booster_of
-from cupola.ml.training.sources import Source
+from cupola.ml.aggregate import add_up
+from cupola.ml.evaluation.defaults import booster_of
+from cupola.ml.sources import Source
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.native.base import Floats
 

@@ -14,8 +14,8 @@ from cupola.core.names import Names, as_names
 from cupola.core.positive_class import find_positive
 from cupola.core.terminal import printable, printable_lines
 from cupola.ml.evaluation import defaults, plots
-from cupola.ml.evaluation.aggregate import booster_of
 from cupola.ml.evaluation.batch_statistics import Roles, measure
+from cupola.ml.evaluation.defaults import booster_of
 from cupola.ml.metrics import Metric, Target, direction_for, find_metric, library_metric
 from cupola.ml.metrics.histograms import Histograms
 from cupola.ml.metrics.sums import Sums
@@ -196,18 +196,21 @@ def compare(
     both, classes = _measure_alike(data, models, roles, [chosen], positive)
 
     def difference_without(block: Any) -> float:
-        ours, theirs = (chosen.value(sums.without(block)) for sums in both)
-        return ours - theirs
+        of_challenger, of_champion = (chosen.value(sums.without(block)) for sums in both)
+        return of_challenger - of_champion
 
-    ours, theirs = (chosen.value(sums.whole()) for sums in both)
+    of_challenger, of_champion = (chosen.value(sums.whole()) for sums in both)
     blocks, margin = both[0].segments, np.inf
     if len(blocks) > 1:
         spread = np.std([difference_without(block) for block in blocks]) * np.sqrt(len(blocks) - 1)
         # Where the metric is undefined without one block, chance could explain anything.
         margin = np.inf if np.isnan(spread) else t.ppf(0.975, len(blocks) - 1) * spread
-    interval = float(ours - theirs - margin), float(ours - theirs + margin)
+    interval = (
+        float(of_challenger - of_champion - margin),
+        float(of_challenger - of_champion + margin),
+    )
     positive = classes[1] if len(classes) == 2 else None
-    return Comparison(chosen.name, ours, theirs, interval, both[0].rows, positive)
+    return Comparison(chosen.name, of_challenger, of_champion, interval, both[0].rows, positive)
 
 
 def _measure_alike(

@@ -41,7 +41,7 @@ class Rows:
         return len(self.label)
 
     @cached_property
-    def mass(self) -> float:
+    def total_weight(self) -> float:
         """How much these rows count in a mean over workers."""
         if self.group_sizes is not None:
             return len(self.group_sizes)
@@ -85,7 +85,7 @@ class Peers(Protocol):
 class BoosterTrainer(Protocol):
     """A booster that is being trained."""
 
-    def grow(self) -> None:
+    def update(self) -> None:
         """Add one round."""
 
     def library_figures(self, part: Part) -> list[float]:
@@ -151,7 +151,7 @@ class Learner(ABC):
         """Return params under which the library computes just these metrics."""
 
     @abstractmethod
-    def completed(self, params: Params, task: Task, classes: int) -> Params:
+    def with_task_defaults(self, params: Params, task: Task, classes: int) -> Params:
         """Add what the task needs, and refuse what would do nothing."""
 
     @abstractmethod
@@ -181,7 +181,7 @@ class Learner(ABC):
         """At the peak of a fit."""
 
     @abstractmethod
-    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
+    def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
         """The library's form of the data. It serves any fit with the same `binning`."""
 
     @abstractmethod
@@ -190,7 +190,11 @@ class Learner(ABC):
 
     @abstractmethod
     def start(
-        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+        self,
+        binned: Any,
+        params: Params,
+        worker_resources: WorkerResources,
+        init_booster: Any = None,
     ) -> BoosterTrainer: ...
 
     @abstractmethod
@@ -198,12 +202,12 @@ class Learner(ABC):
         """A copy of a finished booster's first rounds."""
 
     @contextmanager
-    def hosting(self, workers: int, host: str) -> Iterator[Any]:
+    def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
         """On the driver, for the length of a distributed fit; gives a ticket for `joined`."""
         yield None
 
     @abstractmethod
-    def joined(self, ticket: Any, peers: Peers) -> AbstractContextManager[Params]:
+    def join_cluster(self, tracker_args: Any, peers: Peers) -> AbstractContextManager[Params]:
         """On a worker: connect to the others, and give the parameters that this takes."""
 
 

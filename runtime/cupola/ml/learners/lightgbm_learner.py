@@ -58,12 +58,14 @@ _NEEDS = {
     "lambdarank_.*": ("objective", "lambdarank"),
     "drop_rate|max_drop|skip_drop|uniform_drop": ("boosting", "dart"),
 }
-_OURS = "tree_learner num_machines machines local_listen_port pre_partition categorical_feature"
+_SET_BY_CUPOLA = (
+    "tree_learner num_machines machines local_listen_port pre_partition categorical_feature"
+)
 _BINNING = re.compile(
     "seed|max_bin.*|min_data_in_bin|bin_construct_sample_cnt|data_random_seed|is_enable_sparse"
     "|enable_bundle|use_missing|zero_as_missing|linear_tree|forcedbins_filename"
 )
-_REHEARSED_ROWS = 1000  # Enough that a small bagging fraction leaves some.
+_DUMMY_ROWS = 1000  # Enough that a small bagging fraction leaves some.
 _FIXED = {"verbosity": -1, "deterministic": True, "feature_pre_filter": False}
 
 
@@ -119,7 +121,7 @@ class LightGBM(Learner):
         others = {name: value for name, value in params.items() if name != "eval_at"}
         return others | {self.metric_key: names or "None"}
 
-    def completed(self, params: Params, task: Task, classes: int) -> Params:
+    def with_task_defaults(self, params: Params, task: Task, classes: int) -> Params:
         for name in params:
             _check_has_effect(name, params)
         for name in ("forcedsplits_filename", "forcedbins_filename"):
@@ -137,9 +139,9 @@ class LightGBM(Learner):
     def validate_params(self, params: Params, width: int) -> None:
         import lightgbm
 
-        settings, labels = params | _FIXED | {"num_threads": 1}, np.ones(_REHEARSED_ROWS)
-        rows = np.zeros((_REHEARSED_ROWS, width), np.float32)
-        data = lightgbm.Dataset(rows, labels, group=[_REHEARSED_ROWS], params=settings)
+        settings, labels = params | _FIXED | {"num_threads": 1}, np.ones(_DUMMY_ROWS)
+        rows = np.zeros((_DUMMY_ROWS, width), np.float32)
+        data = lightgbm.Dataset(rows, labels, group=[_DUMMY_ROWS], params=settings)
         try:
             booster = lightgbm.Booster(settings, data)
             booster.update()
@@ -170,7 +172,7 @@ class LightGBM(Learner):
     def binning(self, params: Params) -> Params:
         return {name: value for name, value in params.items() if _BINNING.fullmatch(name)}
 
-    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
+    def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
         """Left unconstructed: workers agree on bins only once they are connected."""
         import lightgbm
 
@@ -191,13 +193,21 @@ class LightGBM(Learner):
         return found
 
     def start(
-        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+        self,
+        binned: Any,
+        params: Params,
+        worker_resources: WorkerResources,
+        init_booster: Any = None,
     ) -> "_Trainer":
         # Left to choose, LightGBM times both ways, and the model follows the clock.
         layout = (
             {} if {"force_col_wise", "force_row_wise"} & params.keys() else {"force_col_wise": True}
         )
-        return _Trainer(binned, _FIXED | layout | params | {"num_threads": site.threads}, earlier)
+        return _Trainer(
+            binned,
+            _FIXED | layout | params | {"num_threads": worker_resources.threads},
+            init_booster,
+        )
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
         if "\naverage_output\n" in booster.model_to_string(1):
@@ -208,7 +218,7 @@ class LightGBM(Learner):
         return _first_rounds(booster, rounds)
 
     @contextmanager
-    def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
+    def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
         from lightgbm.basic import _LIB  # type: ignore[attr-defined]
 
         with socket.create_server((peers.host, 0)) as reserved:
@@ -227,20 +237,20 @@ class LightGBM(Learner):
 
 
 class _Trainer:
-    def __init__(self, datasets: dict[Part, Any], params: Params, earlier: Any) -> None:
-        self._datasets, self._params, self._earlier = datasets, params, earlier
+    def __init__(self, datasets: dict[Part, Any], params: Params, init_booster: Any) -> None:
+        self._datasets, self._params, self._init_booster = datasets, params, init_booster
         self._booster: Any = None
         self._iterations: list[int] = []
         """The model's size after each round. A round that finds no split adds nothing."""
 
-    def grow(self) -> None:
+    def update(self) -> None:
         if self._booster:
             self._booster.update()
         else:
-            self._grow_first()
+            self._first_update()
         self._iterations.append(self._booster.current_iteration())
 
-    def _grow_first(self) -> None:
+    def _first_update(self) -> None:
         from lightgbm.basic import LightGBMError
         from lightgbm.engine import train  # MLflow's autologging replaces `lightgbm.train`.
 
@@ -251,7 +261,7 @@ class _Trainer:
                 self._datasets["training"],
                 num_boost_round=1,
                 valid_sets=[held_out] if held_out else None,
-                init_model=self._earlier,
+                init_model=self._init_booster,
                 keep_training_booster=True,
             )
         except LightGBMError as error:
@@ -313,7 +323,7 @@ def _first_rounds(booster: Any, rounds: int) -> Any:
 
 
 def _check_has_effect(name: str, params: Params) -> None:
-    if name in _OURS.split():
+    if name in _SET_BY_CUPOLA.split():
         raise CupolaError(
             f"Cupola sets {name!r} itself, from workers= and categorical=. Remove it."
         )

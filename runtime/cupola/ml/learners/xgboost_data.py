@@ -18,17 +18,21 @@ _MIN_ROWS_SORTED = 1 << 16
 _VALUES_PER_PAGE = 1 << 23
 
 
-def matrices(table: Table, max_bin: int, site: WorkerResources) -> dict[Part, Any]:
+def matrices(table: Table, max_bin: int, worker_resources: WorkerResources) -> dict[Part, Any]:
     width = table.training.matrix.shape[1]
     types = ["c" if position in table.category_counts else "q" for position in range(width)]
-    common: dict[str, Any] = {"nthread": site.threads, "enable_categorical": True}
+    common: dict[str, Any] = {"nthread": worker_resources.threads, "enable_categorical": True}
     cuts = xgboost.QuantileDMatrix(
         _summary(table, max_bin), feature_types=types, max_bin=max_bin, **common
     )
 
     def binned(rows: Rows) -> Any:
-        kind = xgboost.ExtMemQuantileDMatrix if site.on_disk else xgboost.QuantileDMatrix
-        return kind(_Pages(rows, types, site.on_disk), ref=cuts, max_bin=max_bin, **common)
+        kind = (
+            xgboost.ExtMemQuantileDMatrix if worker_resources.on_disk else xgboost.QuantileDMatrix
+        )
+        return kind(
+            _Pages(rows, types, worker_resources.on_disk), ref=cuts, max_bin=max_bin, **common
+        )
 
     def plain(rows: Rows) -> Any:
         return xgboost.DMatrix(rows.matrix, feature_types=types, **common)
@@ -36,7 +40,9 @@ def matrices(table: Table, max_bin: int, site: WorkerResources) -> dict[Part, An
     found: dict[Part, Any] = {"training": _labelled(binned(table.training), table.training)}
     if (held_out := table.validation) is not None:
         # Plain values are quicker to predict on.
-        found["validation"] = _labelled((binned if site.on_disk else plain)(held_out), held_out)
+        found["validation"] = _labelled(
+            (binned if worker_resources.on_disk else plain)(held_out), held_out
+        )
     return found
 
 

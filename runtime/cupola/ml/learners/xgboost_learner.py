@@ -107,7 +107,7 @@ class XGBoost(Learner):
         others = {name: value for name, value in params.items() if name != self.metric_key}
         return others | {self.metric_key: names} if names else others
 
-    def completed(self, params: Params, task: Task, classes: int) -> Params:
+    def with_task_defaults(self, params: Params, task: Task, classes: int) -> Params:
         for name in params.keys() & _NEEDS.keys():
             if task not in _NEEDS[name]:
                 raise CupolaError(f"{name!r} does nothing in a {task} task. Leave it out.")
@@ -167,16 +167,22 @@ class XGBoost(Learner):
     def binning(self, params: Params) -> Params:
         return {"max_bin": params.get("max_bin", 256)}
 
-    def bin(self, table: Table, params: Params, site: WorkerResources) -> Any:
+    def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
         from cupola.ml.learners.xgboost_data import matrices
 
-        return matrices(table, self.binning(params)["max_bin"], site)
+        return matrices(table, self.binning(params)["max_bin"], worker_resources)
 
     def start(
-        self, binned: Any, params: Params, site: WorkerResources, earlier: Any = None
+        self,
+        binned: Any,
+        params: Params,
+        worker_resources: WorkerResources,
+        init_booster: Any = None,
     ) -> "_Trainer":
-        device = "cpu" if site.gpu is None else f"cuda:{site.gpu}"
-        return _Trainer(binned, params | {"nthread": site.threads, "device": device}, earlier)
+        device = "cpu" if worker_resources.gpu is None else f"cuda:{worker_resources.gpu}"
+        return _Trainer(
+            binned, params | {"nthread": worker_resources.threads, "device": device}, init_booster
+        )
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
         import xgboost
@@ -193,54 +199,54 @@ class XGBoost(Learner):
         return kept
 
     @contextmanager
-    def hosting(self, workers: int, host: str) -> Iterator[Any]:
+    def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
         from xgboost.core import XGBoostError
         from xgboost.tracker import RabitTracker
 
         tracker = RabitTracker(n_workers=workers, host_ip=host, sortby="task")
         tracker.start()
         try:
-            ticket = tracker.worker_args()
-            _ignore_silent_callers(int(ticket["dmlc_tracker_port"]))
-            yield ticket
+            tracker_args = tracker.worker_args()
+            _ignore_silent_callers(int(tracker_args["dmlc_tracker_port"]))
+            yield tracker_args
             tracker.wait_for(5)
         finally:
             with suppress(XGBoostError):  # It raises after a worker was lost.
                 tracker.free()
 
     @contextmanager
-    def joined(self, ticket: Any, peers: Peers) -> Iterator[Params]:
+    def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
         from xgboost import config_context
         from xgboost.collective import CommunicatorContext
 
         peers.gather(None)  # Reading a share can take longer than the tracker waits.
         with (
             config_context(verbosity=0),
-            CommunicatorContext(**ticket, dmlc_task_id=f"{peers.rank:05}"),
+            CommunicatorContext(**tracker_args, dmlc_task_id=f"{peers.rank:05}"),
         ):
             yield {}
 
 
 class _Trainer:
-    def __init__(self, matrices: dict[Part, Any], params: Params, earlier: Any) -> None:
+    def __init__(self, matrices: dict[Part, Any], params: Params, init_booster: Any) -> None:
         import xgboost
 
         self._matrices = matrices
-        self._booster = xgboost.Booster(params, list(matrices.values()), model_file=earlier)
-        self._before = self._round = earlier.num_boosted_rounds() if earlier else 0
+        self._booster = xgboost.Booster(params, list(matrices.values()), model_file=init_booster)
+        self._before = self._round = init_booster.num_boosted_rounds() if init_booster else 0
         self._device, self._objective = params["device"], params["objective"]
         self._metrics = params.get(XGBoost.metric_key, [])
         self._outputs: dict[Part, Floats] = {}
 
-    def grow(self) -> None:
+    def update(self) -> None:
         self._outputs = {}
         if self._round == self._before:
-            self._grow_first()
+            self._first_update()
         else:
             self._booster.update(self._matrices["training"], self._round)
         self._round += 1
 
-    def _grow_first(self) -> None:
+    def _first_update(self) -> None:
         from xgboost.core import XGBoostError
 
         try:

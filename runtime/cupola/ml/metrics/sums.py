@@ -32,13 +32,13 @@ class Sums:
     def __add__(self, other: Sums) -> Sums:
         segments = tuple(dict.fromkeys([*self.segments, *other.segments]))
         check_segment_count(len(segments))
-        ours, theirs = self._spread_over(segments), other._spread_over(segments)
+        left, right = self._spread_over(segments), other._spread_over(segments)
         return Sums(
             segments,
-            {name: total + theirs.totals[name] for name, total in ours.totals.items()},
-            _added(ours.bins, theirs.bins),
-            _added(ours.segment_bins, theirs.segment_bins),
-            _added(ours.residual_bins, theirs.residual_bins),
+            {name: total + right.totals[name] for name, total in left.totals.items()},
+            _added(left.bins, right.bins),
+            _added(left.segment_bins, right.segment_bins),
+            _added(left.residual_bins, right.residual_bins),
         )
 
     @property

@@ -75,104 +75,117 @@ class FitTask:
     """What each worker is to do with its chunks."""
 
     problem: Problem
-    recipe: FitParams
+    fit_params: FitParams
     holdout: Holdout | None
     refit: bool
-    site: WorkerResources
-    watch: EvalSchedule
+    worker_resources: WorkerResources
+    schedule: EvalSchedule
 
     @property
     def fits(self) -> int:
         return 2 if self.refit and self.holdout else 1
 
     def run(
-        self, chunks: Iterable[Chunk], link: Channel, connect: Connect = lambda fit: nullcontext({})
+        self,
+        chunks: Iterable[Chunk],
+        channel: Channel,
+        connect: Connect = lambda fit: nullcontext({}),
     ) -> tuple[Any, History]:
         """The booster and its history. `connect` joins the workers for each fit in turn."""
-        share = Shard(chunks, self.problem, self.recipe.learner.dtype)
-        booster, history = self._fit(self.recipe, share.table(self.holdout), link, connect(0))
+        shard = Shard(chunks, self.problem, self.fit_params.learner.dtype)
+        booster, history = self._fit(
+            self.fit_params, shard.table(self.holdout), channel, connect(0)
+        )
         if self.fits == 2 and not history.was_cut_short:
-            again = replace(self.recipe, rounds=history.rounds, early_stopping=None)
-            refitted, second = self._fit(again, share.table(None), link, connect(1))
+            again = replace(self.fit_params, rounds=history.rounds, early_stopping=None)
+            refitted, second = self._fit(again, shard.table(None), channel, connect(1))
             if not second.was_cut_short:  # Otherwise the history would describe another model.
                 booster, history = refitted, history.refitted_as(second)
         return booster, history
 
     def _fit(
         self,
-        recipe: FitParams,
+        fit_params: FitParams,
         table: Table,
-        link: Channel,
+        channel: Channel,
         connected: AbstractContextManager[Params],
     ) -> tuple[Any, History]:
         with connected as network:
-            binned = recipe.learner.bin(table, recipe.params, self.site)
-            growth = recipe.learner.start(
-                binned, recipe.params | network, self.site, recipe.earlier
+            binned = fit_params.learner.bin(table, fit_params.params, self.worker_resources)
+            trainer = fit_params.learner.start(
+                binned, fit_params.params | network, self.worker_resources, fit_params.init_booster
             )
-            history = boost(recipe, growth, table, link, self.watch)
-            return growth.booster(history.rounds), history
+            history = boost(fit_params, trainer, table, channel, self.schedule)
+            return trainer.booster(history.rounds), history
 
 
 def boost(
-    recipe: FitParams, growth: BoosterTrainer, table: Table, link: Channel, watch: EvalSchedule
+    fit_params: FitParams,
+    trainer: BoosterTrainer,
+    table: Table,
+    channel: Channel,
+    schedule: EvalSchedule,
 ) -> History:
     """Grow the recipe's rounds. The history's figures for the kept round are the final ones."""
-    history, measurer = _begin(recipe, growth, table, link, watch)
+    history, measurer = _begin(fit_params, trainer, table, channel, schedule)
     periods: dict[Part, int | None] = {
-        "validation": 1 if recipe.early_stopping else watch.validation_every,
-        "training": watch.training_every,
+        "validation": 1 if fit_params.early_stopping else schedule.validation_every,
+        "training": schedule.training_every,
     }
     parts, best = list(measurer.rows), math.nan
     checkpoint: Checkpoint | None = None
-    for done in range(1, recipe.rounds + 1):
-        growth.grow()
-        is_last = done == recipe.rounds
+    for done in range(1, fit_params.rounds + 1):
+        trainer.update()
+        is_last = done == fit_params.rounds
         figures: Figures = {}
         for part in parts:
             if (period := periods[part]) and (is_last or done % period == 0):
-                is_scored = bool(watch.scored_every and done % watch.scored_every == 0)
-                figures |= measurer.after_round(part, recipe.metrics_of(part, is_scored))
-        metrics, must_stop = link.report(Report(done, figures))
+                is_scored = bool(schedule.scored_every and done % schedule.scored_every == 0)
+                figures |= measurer.after_round(part, fit_params.metrics_of(part, is_scored))
+        metrics, must_stop = channel.report(Report(done, figures))
         history.note(done, metrics)
 
-        if not recipe.early_stopping:
+        if not fit_params.early_stopping:
             history.rounds = done
-        elif (score := _if_better(recipe, metrics, best)) is not None:
+        elif (score := _if_better(fit_params, metrics, best)) is not None:
             history.rounds, best, checkpoint = done, score, measurer.checkpoint(parts)
-        elif done - history.rounds >= recipe.early_stopping:
+        elif done - history.rounds >= fit_params.early_stopping:
             break
         if must_stop and not is_last:
             history.was_cut_short = True
             break
-        if done in watch.scored_at and not (recipe.early_stopping or is_last):
-            _score(measurer, link, history, None)
-    _score(measurer, link, history, None if done == history.rounds else checkpoint)
+        if done in schedule.scored_at and not (fit_params.early_stopping or is_last):
+            _score(measurer, channel, history, None)
+    _score(measurer, channel, history, None if done == history.rounds else checkpoint)
     return history
 
 
 def _begin(
-    recipe: FitParams, growth: BoosterTrainer, table: Table, link: Channel, watch: EvalSchedule
+    fit_params: FitParams,
+    trainer: BoosterTrainer,
+    table: Table,
+    channel: Channel,
+    schedule: EvalSchedule,
 ) -> tuple[History, Measurer]:
     own = len(table.training), len(table.validation or ()), table.training.label[:_CENTRED_ROWS]
-    training, validation, labels = zip(*link.gather(own), strict=True)
+    training, validation, labels = zip(*channel.gather(own), strict=True)
     if not all(training) or (table.validation is not None and not any(validation)):
         raise CupolaError(
             f"validation= leaves {sum(training):,} row(s) for training on {len(training)} "
             f"worker(s) and {sum(validation):,} for validation. Change it, or train on more rows."
         )
     rows: dict[Part, Rows] = {} if table.validation is None else {"validation": table.validation}
-    if watch.training_every and recipe.learner.predicts_training_rows(recipe.params):
+    if schedule.training_every and fit_params.learner.predicts_training_rows(fit_params.params):
         rows["training"] = table.training
     return (
         History(training_rows=sum(training), validation_rows=sum(validation)),
-        Measurer(recipe, growth, rows, link, len(training), float(labels[0].mean())),
+        Measurer(fit_params, trainer, rows, channel, len(training), float(labels[0].mean())),
     )
 
 
-def _if_better(recipe: FitParams, metrics: dict[str, float], best: float) -> float | None:
+def _if_better(fit_params: FitParams, metrics: dict[str, float], best: float) -> float | None:
     """Return the watched figure if it is the best so far."""
-    watched = recipe.curves[0]
+    watched = fit_params.curves[0]
     score = metrics[curve_name("validation", watched)]
     if math.isnan(best) and math.isnan(score):
         raise CupolaError(
@@ -183,19 +196,21 @@ def _if_better(recipe: FitParams, metrics: dict[str, float], best: float) -> flo
     return score if math.isnan(best) or watched.is_better(score, best) else None
 
 
-def _score(measurer: Measurer, link: Channel, history: History, earlier: Checkpoint | None) -> None:
+def _score(
+    measurer: Measurer, channel: Channel, history: History, checkpoint: Checkpoint | None
+) -> None:
     """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
-    recipe = measurer.recipe
+    fit_params = measurer.fit_params
     figures: Figures = {}
     for part in measurer.rows:
         wanted = [
             metric
-            for metric in recipe.metrics_of(part, is_scored=True)
+            for metric in fit_params.metrics_of(part, is_scored=True)
             if history.rounds not in history.curves.get(curve_name(part, metric), ())
             or not measurer.is_final_after_round(metric)
         ]
-        if not earlier and any(metric.is_from_library for metric in wanted):
+        if not checkpoint and any(metric.is_from_library for metric in wanted):
             figures |= measurer.by_library(part)
-        if ours := [metric for metric in wanted if not metric.is_from_library]:
-            figures |= measurer.at(earlier or measurer.checkpoint([part]), part, ours)
-    history.note(history.rounds, link.report(Report(None, figures))[0])
+        if computed_here := [metric for metric in wanted if not metric.is_from_library]:
+            figures |= measurer.at(checkpoint or measurer.checkpoint([part]), part, computed_here)
+    history.note(history.rounds, channel.report(Report(None, figures))[0])

@@ -50,7 +50,7 @@ class FitParams:
     left_to_library: tuple[Metric, ...] = ()
     """Those of them that the library computes, in the order of its params."""
     threshold: float = 0.5
-    earlier: Any = None
+    init_booster: Any = None
     """A booster to go on from."""
     notes: tuple[str, ...] = ()
 
@@ -131,7 +131,8 @@ class FitParams:
                 )
         if isinstance(signs := params.get("monotone_constraints"), Mapping):
             ordered = set(features) - set(problem.categories)
-            for name in signs.keys() - ordered:
+            if unknown := [name for name in signs if name not in ordered]:
+                name = unknown[0]
                 raise CupolaError(
                     f"A monotone constraint names {name!r}, which is not a numeric feature."
                     + did_you_mean(name, ordered)
@@ -141,7 +142,7 @@ class FitParams:
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
         elif signs is not None and learner.name == "lightgbm":
             _check_categories_are_unconstrained(signs, problem)
-        params = learner.completed(params, problem.task, len(problem.classes))
+        params = learner.with_task_defaults(params, problem.task, len(problem.classes))
         curves = self._curves(self.target(problem), metric)
         left = {each.name: each for each in curves if each.is_from_library}
         own_logloss = learner.logloss_names.get(str(params["objective"]))

@@ -28,13 +28,14 @@ _BYTES_PER_PROCESS = 250 << 20
 @dataclass(frozen=True)
 class Placement:
     workers: int
-    site: WorkerResources
+    worker_resources: WorkerResources
     on_driver: bool
 
     def __str__(self) -> str:
         where = "the driver" if self.on_driver else f"{self.workers} worker(s)"
-        gpu = "" if self.site.gpu is None else " and a GPU"
-        return f"{where} with {self.site.threads} thread(s){gpu}{' each' * (self.workers > 1)}"
+        gpu = "" if self.worker_resources.gpu is None else " and a GPU"
+        each = " each" if self.workers > 1 else ""
+        return f"{where} with {self.worker_resources.threads} thread(s){gpu}{each}"
 
 
 class Resources:
@@ -99,31 +100,31 @@ class Resources:
 
     def place(
         self,
-        recipe: FitParams,
+        fit_params: FitParams,
         problem: Problem,
-        survey: TableStatistics,
+        stats: TableStatistics,
         on_driver: bool,
         notes: list[str],
     ) -> Placement:
-        learner, width = recipe.learner, len(problem.columns.features)
-        wanted = 1 if on_driver else self.workers_for(survey.rows, width)
-        if wanted > 1 and (reason := learner.why_not_distributed(recipe.params)):
+        learner, width = fit_params.learner, len(problem.columns.features)
+        wanted = 1 if on_driver else self.workers_for(stats.rows, width)
+        if wanted > 1 and (reason := learner.why_not_distributed(fit_params.params)):
             notes.append(f"Training on one worker, with all the rows: {reason}.")
             wanted = 1
-        if (workers := min(wanted, _most_workers(problem, survey))) < wanted:
+        if (workers := min(wanted, _max_workers(problem, stats))) < wanted:
             notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
         if self._why_alone and not self._asked and not on_driver:
             notes.append(f"Training on one worker, since {self._why_alone} to use more.")
-        margins = max(1, len(problem.classes) * (problem.task == "multiclass"))
+        margins = max(1, len(problem.classes)) if problem.task == "multiclass" else 1
         on_disk = self.needs_disk(
-            learner, survey.rows, width, 0 if on_driver else workers, survey.has_missing, margins
+            learner, stats.rows, width, 0 if on_driver else workers, stats.has_missing, margins
         )
         if on_disk:
             notes.append("The binned rows do not fit in memory, so XGBoost pages them from disk.")
-        site = WorkerResources(
+        worker_resources = WorkerResources(
             self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk
         )
-        return Placement(workers, site, on_driver)
+        return Placement(workers, worker_resources, on_driver)
 
     def needs_disk(
         self,
@@ -135,9 +136,9 @@ class Resources:
         margins: int = 1,
     ) -> bool:
         """Refuses what would not fit even so. No workers means the driver."""
-        share = rows // max(1, workers)
-        on_disk = share * (_BYTES_PER_ROW + margins * _BYTES_PER_MARGIN) + _BYTES_PER_PROCESS
-        in_memory = on_disk + share * width * learner.bytes_per_value(has_missing)
+        shard_rows = rows // max(1, workers)
+        on_disk = shard_rows * (_BYTES_PER_ROW + margins * _BYTES_PER_MARGIN) + _BYTES_PER_PROCESS
+        in_memory = on_disk + shard_rows * width * learner.bytes_per_value(has_missing)
         allowed = self.memory(workers)
         can_page = learner.has_external_memory and not self.on_gpu
         if (least := on_disk if can_page else in_memory) > allowed:
@@ -172,12 +173,12 @@ class Resources:
         return task_cpus(self.spark)
 
 
-def _most_workers(problem: Problem, survey: TableStatistics) -> int:
+def _max_workers(problem: Problem, stats: TableStatistics) -> int:
     """Equal rows go to one worker, and each worker needs a fair sample to find its bins."""
-    assert survey.sample
-    if survey.sample_is_full and problem.task != "ranking":
-        return survey.rows // 50
-    distinct = len(np.unique(survey.sample["key"][~survey.sample["held_out"]]))
+    assert stats.sample
+    if stats.sample_is_full and problem.task != "ranking":
+        return stats.rows // 50
+    distinct = len(np.unique(stats.sample["key"][~stats.sample["held_out"]]))
     if problem.task == "ranking":
         return max(1, distinct // 20)
     return max(

@@ -13,17 +13,17 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.core.names import Names
+from cupola.ml.sources import Source
 from cupola.ml.tables import active_session, session
 from cupola.ml.training.boosting import FitTask, History
 from cupola.ml.training.channel import LocalChannel, OnRound
 from cupola.ml.training.data.chunks import Chunk
 from cupola.ml.training.data.columns import choose_columns, columns_of, validation_columns
-from cupola.ml.training.data.feature_warnings import advise
+from cupola.ml.training.data.feature_warnings import find_feature_warnings
 from cupola.ml.training.data.holdout import Holdout
 from cupola.ml.training.data.statistics import MAX_CATEGORIES, ChunkReader, TableStatistics
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.placement import Placement, Resources
-from cupola.ml.training.sources import Source
 from cupola.ml.training.task import Problem, check_task, infer_problem
 from cupola_adapters.spec import ModelSpec, check_threshold
 
@@ -77,25 +77,25 @@ class DataOptions:
 @dataclass
 class Prepared:
     problem: Problem
-    survey: TableStatistics
+    stats: TableStatistics
     holdout: Holdout | None
     resources: Resources
     rows: list[Chunk] | Shuffled
     notes: list[str] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
+    feature_warnings: list[str] = field(default_factory=list)
 
     @property
     def values(self) -> int:
-        return self.survey.rows * len(self.problem.columns.features)
+        return self.stats.rows * len(self.problem.columns.features)
 
     def on_driver(self) -> list[Chunk]:
         if not isinstance(self.rows, list):
             self.rows = self.rows.collect()
         return self.rows
 
-    def place(self, recipe: FitParams, notes: list[str]) -> Placement:
+    def place(self, fit_params: FitParams, notes: list[str]) -> Placement:
         on_driver = isinstance(self.rows, list) or self.resources.suits_driver(self.values)
-        return self.resources.place(recipe, self.problem, self.survey, on_driver, notes)
+        return self.resources.place(fit_params, self.problem, self.stats, on_driver, notes)
 
     def fit(
         self, work: FitTask, placement: Placement, on_round: OnRound | None
@@ -106,14 +106,17 @@ class Prepared:
 
 
 def prepare(
-    data: Any, options: DataOptions, recipes: Sequence[FitParams], earlier: ModelSpec | None = None
+    data: Any,
+    options: DataOptions,
+    all_fit_params: Sequence[FitParams],
+    init_spec: ModelSpec | None = None,
 ) -> Prepared:
     """Everything that the schema and the session can refuse is refused before rows are read."""
     roles, validation = options.roles, options.validation
     holdout = None
     if validation is not None or options.time:
         holdout = Holdout.of(validation, by_time=bool(options.time))
-    sources = [Source(data, may_be_partial=bool(earlier))]
+    sources = [Source(data, may_be_partial=bool(init_spec))]
     if not isinstance(validation, Real | str | date | timedelta | None):
         sources.append(Source(validation, "The validation data", may_be_partial=True))
     for role, name in roles.items():
@@ -121,8 +124,8 @@ def prepare(
     is_timed = options.time and pa.types.is_temporal(sources[0].type_of(options.time))
     if isinstance(validation, date | timedelta) and not is_timed:
         raise CupolaError(f"{options.time!r} holds no dates, so give validation= as a fraction.")
-    if earlier:
-        columns = columns_of(earlier, sources[0], roles)
+    if init_spec:
+        columns = columns_of(init_spec, sources[0], roles)
     else:
         columns = choose_columns(
             sources[0], roles, options.features, options.exclude, options.categorical
@@ -132,55 +135,56 @@ def prepare(
     }
     task = options.task
     check_task(task, roles)
-    for recipe in recipes:
-        task = recipe.task(task)
+    for fit_params in all_fit_params:
+        task = fit_params.task(task)
     check_task(task, roles)
 
-    on_gpu = any(recipe.on_gpu for recipe in recipes)
+    on_gpu = any(fit_params.on_gpu for fit_params in all_fit_params)
     spark = session() if (options.workers or 1) != 1 else active_session()
     resources = Resources(spark, options.workers, on_gpu, options.memory)
-    dtype = np.result_type(*(recipe.learner.dtype for recipe in recipes)).type
+    dtype = np.result_type(*(fit_params.learner.dtype for fit_params in all_fit_params)).type
     inputs = {
-        s: ChunkReader(columns_in[s], recipes[0].seed, dtype, s is not sources[0]) for s in sources
+        s: ChunkReader(columns_in[s], all_fit_params[0].seed, dtype, s is not sources[0])
+        for s in sources
     }
-    rows, survey = _read(inputs, resources, recipes[0])
+    rows, stats = _read(inputs, resources, all_fit_params[0])
 
     notes = columns.all_notes
     problem = infer_problem(
-        columns, survey, task, options.positive, options.max_categories, earlier, notes
+        columns, stats, task, options.positive, options.max_categories, init_spec, notes
     )
     check_threshold(options.threshold, len(problem.classes))
     problem = replace(problem, threshold=options.threshold)
-    assert survey.sample
-    if holdout == Holdout() and not options.time and survey.held_out in (0, survey.rows):
-        part = "training" if survey.held_out else "validation"
+    assert stats.sample
+    if holdout == Holdout() and not options.time and stats.held_out in (0, stats.rows):
+        part = "training" if stats.held_out else "validation"
         raise CupolaError(f"validation= leaves no labelled rows for {part}. Check it.")
-    in_float32 = any(recipe.learner.dtype == np.float32 for recipe in recipes)
-    advice = list(advise(problem, survey.sample, in_float32))
+    in_float32 = any(fit_params.learner.dtype == np.float32 for fit_params in all_fit_params)
+    feature_warnings = list(find_feature_warnings(problem, stats.sample, in_float32))
     return Prepared(
-        problem, survey, holdout and holdout.settled(survey), resources, rows, notes, advice
+        problem, stats, holdout and holdout.settled(stats), resources, rows, notes, feature_warnings
     )
 
 
 def _read(
-    inputs: dict[Source, ChunkReader], resources: Resources, recipe: FitParams
+    inputs: dict[Source, ChunkReader], resources: Resources, fit_params: FitParams
 ) -> tuple[list[Chunk] | Shuffled, TableStatistics]:
     width = len(next(iter(inputs.values())).columns.features)
     sizes = [source.rows for source in inputs]
     rows = None if None in sizes else sum(filter(None, sizes))
     is_on_driver_already = not any(source.schema for source in inputs)
     if rows is not None and resources.suits_driver(0 if is_on_driver_already else rows * width):
-        resources.needs_disk(recipe.learner, rows, width, workers=0)
-        survey = TableStatistics()
+        resources.needs_disk(fit_params.learner, rows, width, workers=0)
+        stats = TableStatistics()
         batches = [
             (reader, source.batches(reader.columns.read)) for source, reader in inputs.items()
         ]
-        return [chunk for reader, read in batches for chunk in reader.chunks(read, survey)], survey
+        return [chunk for reader, read in batches for chunk in reader.chunks(read, stats)], stats
 
     from cupola.ml.training.distributed.shuffle import Shuffled
 
     workers = resources.workers_for(rows, width)
     if rows:
-        resources.needs_disk(recipe.learner, rows, width, workers)
+        resources.needs_disk(fit_params.learner, rows, width, workers)
     shuffled = Shuffled(session(), inputs, workers)
-    return shuffled, shuffled.survey
+    return shuffled, shuffled.stats

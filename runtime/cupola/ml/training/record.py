@@ -1,12 +1,11 @@
 """What a fit says while it runs, and what it leaves on record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from cupola.core.errors import listed
 from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
-from cupola.core.terminal import printable_lines
 from cupola.ml.training.boosting import History
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.preparation import Prepared
@@ -24,7 +23,7 @@ def describe_data(data: Prepared) -> str:
     inside = f" in the vector {columns.vector!r}" if columns.vector else ""
     return (
         f"{_TASK_WORDS.get(problem.task, problem.task)} of {columns.roles['label']!r}{classes}: "
-        f"{data.survey.rows:,} rows, {len(columns.features)} features{inside}{coded}"
+        f"{data.stats.rows:,} rows, {len(columns.features)} features{inside}{coded}"
     )
 
 
@@ -32,26 +31,23 @@ def in_words(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name.replace('_', ' ', 1)} {value:.5g}" for name, value in metrics.items())
 
 
-def say(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(printable_lines(line), flush=True)
-
-
 def as_stored(settings: Mapping[str, Any]) -> dict[str, str]:
     """Return settings as a record keeps them: as text, and without their secrets."""
     return {name: str(value) for name, value in redact_settings(settings).items()}
 
 
-def record_of_fit(recipe: FitParams, history: History, workers: int, threads: int) -> RunRecord:
+def record_of_fit(fit_params: FitParams, history: History, workers: int, threads: int) -> RunRecord:
     """Return a fit's settings and curves."""
     settings = {
-        **{k: value for k, value in recipe.params.items() if k != recipe.learner.metric_key},
-        "metric": recipe.metric and recipe.metric.name,
-        "watched_metric": recipe.curves[0].name if recipe.early_stopping else None,
-        "early_stopping": recipe.early_stopping,
+        **{
+            k: value for k, value in fit_params.params.items() if k != fit_params.learner.metric_key
+        },
+        "metric": fit_params.metric and fit_params.metric.name,
+        "watched_metric": fit_params.curves[0].name if fit_params.early_stopping else None,
+        "early_stopping": fit_params.early_stopping,
         "workers": workers,
         "threads": threads,
-        "device": "cuda" if recipe.on_gpu else "cpu",
+        "device": "cuda" if fit_params.on_gpu else "cpu",
         "training_rows": history.training_rows,
         "validation_rows": history.validation_rows,
         "rows_before_refit": history.rows_before_refit,
@@ -77,9 +73,9 @@ def record_of(adapter: BoosterModelAdapter, data: Prepared, fitted: RunRecord) -
             "task": task,
             **roles,
             **fitted.params,
-            "unlabelled_rows": str(data.survey.unlabelled),
+            "unlabelled_rows": str(data.stats.unlabelled),
         },
         metrics=fitted.metrics,
-        notes=[*data.notes, *fitted.notes, *data.advice],
+        notes=[*data.notes, *fitted.notes, *data.feature_warnings],
         documents={"importance": adapter.importance().to_dict()},
     )

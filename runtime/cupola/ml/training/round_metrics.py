@@ -24,8 +24,8 @@ def curve_name(part: Part, metric: Metric) -> str:
 class Measurer:
     """Every worker must make the same calls, since some of them reach the others."""
 
-    recipe: FitParams
-    growth: BoosterTrainer
+    fit_params: FitParams
+    trainer: BoosterTrainer
     rows: dict[Part, Rows]
     peers: Peers
     workers: int
@@ -33,12 +33,14 @@ class Measurer:
 
     def after_round(self, part: Part, metrics: Sequence[Metric]) -> Figures:
         """Measure the latest round, in a way that is cheap enough for every round."""
-        ours = [metric for metric in metrics if metric not in self.recipe.left_to_library]
+        computed_here = [
+            metric for metric in metrics if metric not in self.fit_params.left_to_library
+        ]
         figures = self.by_library(part)
-        if ours:
+        if computed_here:
             # What reaches the driver each round should not grow with the number of workers.
             max_bins = max(_MIN_BINS_OF_A_WORKER, MAX_BINS_EACH // self.workers)
-            figures |= self.at(self.checkpoint([part]), part, ours, max_bins)
+            figures |= self.at(self.checkpoint([part]), part, computed_here, max_bins)
         return figures
 
     def is_final_after_round(self, metric: Metric) -> bool:
@@ -46,20 +48,20 @@ class Measurer:
         if not metric.definition:
             return metric.is_from_library
         is_coarse = self.workers > 1 and metric.definition.bins
-        return not is_coarse and metric not in self.recipe.left_to_library
+        return not is_coarse and metric not in self.fit_params.left_to_library
 
     def checkpoint(self, parts: Sequence[Part]) -> Checkpoint:
-        return self.growth.checkpoint([part for part in parts if self.rows[part]])
+        return self.trainer.checkpoint([part for part in parts if self.rows[part]])
 
     def by_library(self, part: Part) -> Figures:
         """Return the latest round's figures of the metrics that the library computes."""
-        if not (metrics := self.recipe.left_to_library):
+        if not (metrics := self.fit_params.left_to_library):
             return {}
-        values, rows = self.growth.library_figures(part), self.rows[part]
+        values, rows = self.trainer.library_figures(part), self.rows[part]
         if not rows:
             return {}
         return {
-            curve_name(part, metric): (metric, metric.sums_behind(value, rows.mass))
+            curve_name(part, metric): (metric, metric.sums_behind(value, rows.total_weight))
             for metric, value in zip(metrics, values, strict=True)
         }
 
@@ -78,7 +80,7 @@ class Measurer:
                 checkpoint(part),
                 rows.weight,
                 rows.group_sizes,
-                threshold=self.recipe.threshold,
+                threshold=self.fit_params.threshold,
                 centre=self.centre,
             )
             of_table = [metric for metric in metrics if metric.key]

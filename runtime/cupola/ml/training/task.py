@@ -111,78 +111,78 @@ def check_task(task: str | None, roles: Mapping[str, str]) -> None:
 
 def infer_problem(
     columns: Columns,
-    survey: TableStatistics,
+    stats: TableStatistics,
     task: str | None,
     positive: Any,
     max_categories: int,
-    earlier: ModelSpec | None,
+    init_spec: ModelSpec | None,
     notes: list[str],
 ) -> Problem:
     label = columns.roles["label"]
-    if not survey.rows:
+    if not stats.rows:
         raise CupolaError(f"There are no rows with a label in {label!r}. Check the input.")
-    if survey.unlabelled:
-        notes.append(f"Dropped {survey.unlabelled:,} row(s) whose label is null.")
-    if survey.ranges.get("weight") == (0, 0):
+    if stats.unlabelled:
+        notes.append(f"Dropped {stats.unlabelled:,} row(s) whose label is null.")
+    if stats.ranges.get("weight") == (0, 0):
         raise CupolaError(f"Every weight in {columns.roles['weight']!r} is zero. Check weight=.")
     if not task:
-        task = "ranking" if "group" in columns.roles else _inferred_task(survey)
-        if task == "classification" and "label" in survey.ranges and len(_labels(survey)) > 2:
+        task = "ranking" if "group" in columns.roles else _inferred_task(stats)
+        if task == "classification" and "label" in stats.ranges and len(_labels(stats)) > 2:
             notes.append(f"{label!r} has few whole values. For a quantity, pass task='regression'.")
 
     classes: tuple[Any, ...] = ()
     if task in _CLASSIFYING:
-        classes = _classes(label, survey, task, earlier)
+        classes = _classes(label, stats, task, init_spec)
         task = "multiclass" if len(classes) > 2 or task == "multiclass" else "binary"
         if task == "multiclass" and "offset" in columns.roles:
             raise CupolaError("One offset added to every class changes nothing. Leave offset= out.")
     else:
-        _check_quantity(label, survey, task)
+        _check_quantity(label, stats, task)
     if len(classes) == 2 or positive is not None:
-        classes = _with_positive_second(classes, survey, positive, earlier, notes)
-    if earlier:
-        categories = dict(earlier.categories)
+        classes = _with_positive_second(classes, stats, positive, init_spec, notes)
+    if init_spec:
+        categories = dict(init_spec.categories)
     else:
-        categories = choose_categories(columns, survey, max_categories, notes)
+        categories = choose_categories(columns, stats, max_categories, notes)
     problem = Problem(columns, task, classes, categories)  # type: ignore[arg-type]
     if not (features := problem.columns.features):
         raise CupolaError(
             f"There is no feature to train on: the values of {listed(columns.features)} hardly "
             "repeat, as with an id. Add other columns, or name these in features=."
         )
-    assert survey.sample
-    values = problem.matrix(survey.sample).T
+    assert stats.sample
+    values = problem.matrix(stats.sample).T
     return replace(
-        problem, profile=profile_of(features, categories, values, survey.sample["copies"])
+        problem, profile=profile_of(features, categories, values, stats.sample["copies"])
     )
 
 
-def _labels(survey: TableStatistics) -> list[Any]:
-    return sorted(survey.counts["label"] or ())
+def _labels(stats: TableStatistics) -> list[Any]:
+    return sorted(stats.counts["label"] or ())
 
 
-def _inferred_task(survey: TableStatistics) -> str:
-    labels = _labels(survey)
-    if "label" not in survey.ranges:
+def _inferred_task(stats: TableStatistics) -> str:
+    labels = _labels(stats)
+    if "label" not in stats.ranges:
         return "classification"
-    is_few = len(labels) <= max(2, min(_MAX_INFERRED_CLASSES, survey.rows // 5))
+    is_few = len(labels) <= max(2, min(_MAX_INFERRED_CLASSES, stats.rows // 5))
     return (
         "classification" if labels and is_few and all(v % 1 == 0 for v in labels) else "regression"
     )
 
 
 def _classes(
-    label: str, survey: TableStatistics, task: str, earlier: ModelSpec | None
+    label: str, stats: TableStatistics, task: str, init_spec: ModelSpec | None
 ) -> tuple[Any, ...]:
-    if not (labels := _labels(survey)):
+    if not (labels := _labels(stats)):
         raise CupolaError(
             f"{label!r} has over {MAX_CLASSES:,} values, the limit for classes. If it is a "
             "quantity, convert it to numbers and pass task='regression'."
         )
-    if earlier:
-        if new := set(labels) - set(earlier.classes):
+    if init_spec:
+        if new := set(labels) - set(init_spec.classes):
             raise CupolaError(f"The earlier model lacks the class(es) {listed(new)}. Train anew.")
-        return earlier.classes
+        return init_spec.classes
     if len(labels) == 1 or (task == "binary" and len(labels) > 2):
         raise CupolaError(
             f"{label!r} holds {listed(labels)}, and this task needs "
@@ -193,22 +193,22 @@ def _classes(
 
 def _with_positive_second(
     classes: tuple[Any, ...],
-    survey: TableStatistics,
+    stats: TableStatistics,
     positive: Any,
-    earlier: ModelSpec | None,
+    init_spec: ModelSpec | None,
     notes: list[str],
 ) -> tuple[Any, ...]:
     if positive is not None:
         positive = find_positive(positive, classes)
-        if earlier and positive != classes[1]:
+        if init_spec and positive != classes[1]:
             raise CupolaError(
                 f"The earlier model's positive class is {classes[1]!r}. Leave positive= out, or "
                 "train anew."
             )
-    elif earlier:
+    elif init_spec:
         positive = classes[1]
     else:
-        positive, reason = choose_positive(survey.counts["label"] or {})
+        positive, reason = choose_positive(stats.counts["label"] or {})
         if isinstance(positive, str) or set(classes) != {0, 1}:
             notes.append(
                 f"The positive class is {positive!r}, {reason}. To choose, pass positive=."
@@ -216,11 +216,11 @@ def _with_positive_second(
     return *(label for label in classes if label != positive), positive
 
 
-def _check_quantity(label: str, survey: TableStatistics, task: str) -> None:
-    if "label" not in survey.ranges:
+def _check_quantity(label: str, stats: TableStatistics, task: str) -> None:
+    if "label" not in stats.ranges:
         raise CupolaError(f"A {task} task needs numbers in {label!r}. Convert it first.")
-    low, high = survey.ranges["label"]
-    labels = _labels(survey)
+    low, high = stats.ranges["label"]
+    labels = _labels(stats)
     is_grade = labels and all(v % 1 == 0 for v in labels) and high <= _MAX_RELEVANCE
     need = None
     if max(-low, high) > np.finfo(np.float32).max:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError
 from cupola.core.names import Names
+from cupola.ml import log
 from cupola.ml.learners import find_learner
 from cupola.ml.metrics import Direction, find_metric
 from cupola.ml.progress import Progress
@@ -14,7 +15,7 @@ from cupola.ml.training.boosting import CURVES, EvalSchedule, FitTask
 from cupola.ml.training.channel import OnRound
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
-from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit, say
+from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit
 from cupola.tracking.run_logger import LiveRun
 from cupola_adapters import BoosterModelAdapter
 
@@ -86,54 +87,62 @@ def train(
     """
     params = dict(params or {})
     learner = params.pop("learner", learner)  # As `tune` reports it.
-    earlier = _earlier(init_model, learner, offset)
-    recipe = FitParams.read(
-        find_learner(learner or (earlier.learner if earlier else "xgboost")),
+    init_spec = _spec_of_init_model(init_model, learner, offset)
+    fit_params = FitParams.read(
+        find_learner(learner or (init_spec.learner if init_spec else "xgboost")),
         params,
         rounds=rounds,
         early_stopping=early_stopping,
         seed=seed,
         monotone_constraints=monotone,
     )
-    if init_model and earlier:
-        start = recipe.learner.rounds_of(init_model.booster, earlier.rounds)
-        recipe = replace(
-            recipe, earlier=start, params=_inherited(init_model, recipe) | recipe.params
+    if init_model and init_spec:
+        start = fit_params.learner.rounds_of(init_model.booster, init_spec.rounds)
+        fit_params = replace(
+            fit_params,
+            init_booster=start,
+            params=_inherited(init_model, fit_params) | fit_params.params,
         )
-        threshold = threshold or (earlier.threshold if len(earlier.classes) == 2 else None)
-    if validation is None and (recipe.early_stopping or time):
+        threshold = threshold or (init_spec.threshold if len(init_spec.classes) == 2 else None)
+    if validation is None and (fit_params.early_stopping or time):
         validation = DEFAULT_VALIDATION
     options = DataOptions(
         label, features, exclude, categorical, max_categories, task, weight, offset, group,
         validation, time, workers, memory, threshold, positive,
     )  # fmt: skip
-    prepared = prepare(data, options, [recipe], earlier)
+    prepared = prepare(data, options, [fit_params], init_spec)
     # A function is only reported here, so its direction does not matter.
     direction: Direction | None = "minimize" if callable(metric) else None
-    measure = find_metric(metric, recipe.target(prepared.problem), direction) if metric else None
-    say([f"Training {describe_data(prepared)}.", *prepared.notes] if verbose else ())
-    say(prepared.advice)
-    recipe = recipe.for_problem(prepared.problem, measure)
+    measure = (
+        find_metric(metric, fit_params.target(prepared.problem), direction) if metric else None
+    )
+    if verbose:
+        log.info(f"Training {describe_data(prepared)}.", *prepared.notes)
+    log.warning(*prepared.feature_warnings)
+    fit_params = fit_params.for_problem(prepared.problem, measure)
     with LiveRun(experiment, "train") as run:
-        adapter = fit(prepared, recipe, refit, on_round, verbose)
+        adapter = fit(prepared, fit_params, refit, on_round, verbose)
         run.log(adapter.run_record())
     return adapter
 
 
 def fit(
     data: Prepared,
-    recipe: FitParams,
+    fit_params: FitParams,
     refit: bool,
     on_round: OnRound | None,
     verbose: bool,
-    watch: EvalSchedule = CURVES,
+    schedule: EvalSchedule = CURVES,
 ) -> BoosterModelAdapter:
-    notes = list(recipe.notes)
-    placement = data.place(recipe, notes)
-    say([*notes, f"Running {recipe.learner.name} on {placement}."] if verbose else ())
-    work = FitTask(data.problem, recipe, data.holdout, refit, placement.site, watch)
+    notes = list(fit_params.notes)
+    placement = data.place(fit_params, notes)
+    if verbose:
+        log.info(*notes, f"Running {fit_params.learner.name} on {placement}.")
+    work = FitTask(
+        data.problem, fit_params, data.holdout, refit, placement.worker_resources, schedule
+    )
     latest: dict[str, float] = {}
-    with Progress("round", recipe.rounds, verbose) as progress:
+    with Progress("round", fit_params.rounds, verbose) as progress:
 
         def after_round(done: int, metrics: dict[str, float]) -> object:
             latest.update(metrics)
@@ -142,7 +151,9 @@ def fit(
 
         booster, history = data.fit(work, placement, after_round)
     adapter = data.problem.adapter(booster)
-    fitted = record_of_fit(recipe, history, placement.workers, placement.site.threads)
+    fitted = record_of_fit(
+        fit_params, history, placement.workers, placement.worker_resources.threads
+    )
     of_refit = []
     if history.rows_before_refit:
         of_refit = [
@@ -153,17 +164,20 @@ def fit(
     if verbose:
         again = ", then refitted on all rows" if of_refit else ""
         figures = in_words(adapter.training.last_metrics)
-        say([f"Kept {history.rounds} round(s){again}{figures and ': '}{figures}.", *of_refit])
+        log.info(f"Kept {history.rounds} round(s){again}{figures and ': '}{figures}.", *of_refit)
     return adapter
 
 
-def _inherited(model: BoosterModelAdapter, recipe: FitParams) -> dict[str, Any]:
+def _inherited(model: BoosterModelAdapter, fit_params: FitParams) -> dict[str, Any]:
     """The settings that say what the earlier model predicts, which its booster may forget."""
     fitted, recorded = model.scorer.spec.objective, model.training.params
     objective = fitted.name
-    level = recipe.learner.quantile_key
+    level = fit_params.learner.quantile_key
     names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
-    if recipe.learner.task_of(objective) == "quantile" and level not in {*names, *recipe.params}:
+    if fit_params.learner.task_of(objective) == "quantile" and level not in {
+        *names,
+        *fit_params.params,
+    }:
         raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")
     inherited = {name: literal_eval(recorded[name]) for name in names}
     if fitted.link == "signed_square":
@@ -173,7 +187,7 @@ def _inherited(model: BoosterModelAdapter, recipe: FitParams) -> dict[str, Any]:
     return {"objective": objective} | inherited
 
 
-def _earlier(model: Any, learner: str | None, offset: str | None) -> Any:
+def _spec_of_init_model(model: Any, learner: str | None, offset: str | None) -> Any:
     if model is None:
         return None
     if not isinstance(model, BoosterModelAdapter):

@@ -18,18 +18,18 @@ _MIN_ROWS_PER_PLACEHOLDER = 20  # Among ids, a value such as "guest" still says 
 
 
 def choose_categories(
-    columns: Columns, survey: TableStatistics, max_categories: int, notes: list[str]
+    columns: Columns, stats: TableStatistics, max_categories: int, notes: list[str]
 ) -> dict[str, tuple[Any, ...]]:
     """Return the categories of each categorical column, leaving out the columns that are ids."""
-    assert survey.sample
+    assert stats.sample
     categories, ids, thinned = {}, [], []
     for position, name in enumerate(columns.features):
         if name not in columns.categorical_set:
             continue
-        counts, rows = survey.counts[str(position)], survey.rows
+        counts, rows = stats.counts[str(position)], stats.rows
         is_over_limit = counts is None or len(counts) > max_categories
         if counts is None:  # Too many to count, so the sample finds the frequent.
-            sampled = survey.sample.extras[str(position)]
+            sampled = stats.sample.extras[str(position)]
             counts, rows = Counter(sampled.drop_null().to_pylist()), len(sampled)
         kept = list(counts) if name in columns.named else _without_rare(counts, rows)
         if counts and not kept:

@@ -16,10 +16,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cupola.core.errors import CupolaError
+from cupola.ml.column_values import of_role, plain
 from cupola.ml.training.data.columns import Columns
 from cupola_adapters import vectors
-from cupola_adapters.encoder import family, to_days, to_numbers
+from cupola_adapters.encoder import to_days, to_numbers
 from cupola_adapters.native.base import Floats
 
 _LARGEST_FLOAT32 = 1e38  # XGBoost refuses infinity, and doubles the largest value for its last cut.
@@ -97,35 +97,6 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
     extras |= {"key": pa.array(key), "row_key": pa.array(row_key)}
     matrix.clip(-_LARGEST_FLOAT64, _LARGEST_FLOAT64, out=matrix)
     return Chunk(np.ascontiguousarray(matrix.T), pa.record_batch(extras)).take(np.argsort(key))
-
-
-def of_role(role: str, name: str, column: pa.Array) -> pa.Array:
-    values = plain(column)
-    if values.null_count:
-        raise CupolaError(f"The {role} column {name!r} has nulls. Fill them, or drop those rows.")
-    if role in ("label", "group"):
-        return values
-    is_number = family(values.type) in ("numbers", "bool")
-    if role != "time" and not is_number:
-        raise CupolaError(f"The {role} column {name!r} holds {family(values.type)}. Convert it.")
-    numbers = (to_numbers if is_number else to_days)(name, values).astype(np.float64)
-    if not np.isfinite(numbers).all() or (role == "weight" and (numbers < 0).any()):
-        wrong = "negative or infinite" if role == "weight" else "infinite"
-        raise CupolaError(
-            f"The {role} column {name!r} has {wrong} values. Mend or drop those rows."
-        )
-    if role == "validation" and not np.isin(numbers, (0, 1)).all():
-        raise CupolaError(f"The validation column {name!r} must be true or false in every row.")
-    return pa.array(numbers.astype(bool) if role == "validation" else numbers)
-
-
-def plain(values: pa.Array) -> pa.Array:
-    """One form for what Spark, Parquet and pandas each hand over differently."""
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if pa.types.is_floating(values.type):
-        return pc.if_else(pc.is_nan(values), None, pc.add(values.cast(pa.float64()), 0.0))
-    return values.cast(pa.string()) if family(values.type) == "text" else values
 
 
 def _comparable(values: pa.Array) -> Floats:

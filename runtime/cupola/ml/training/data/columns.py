@@ -11,8 +11,8 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import Names, as_names
 from cupola.core.terminal import printable
+from cupola.ml.sources import Source
 from cupola.ml.training.data.vector_assembly import is_assembly
-from cupola.ml.training.sources import Source
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family
 from cupola_adapters.input_check import resolve_vector
@@ -111,7 +111,8 @@ def choose_columns(
             "categorical=."
         )
     kinds = {name: kind for name, kind in kinds.items() if kind not in ("vector", None)}
-    for name in set(coded) - kinds.keys():
+    if unknown := [name for name in coded if name not in kinds]:
+        name = unknown[0]
         raise CupolaError(f"categorical= names {name!r}, not a feature.{did_you_mean(name, kinds)}")
     _check_width(len(kinds))
     kinds |= dict.fromkeys(coded, "category")
@@ -127,15 +128,19 @@ def choose_columns(
     )
 
 
-def columns_of(earlier: ModelSpec, source: Source, roles: Mapping[str, str]) -> Columns:
+def columns_of(init_spec: ModelSpec, source: Source, roles: Mapping[str, str]) -> Columns:
     """To go on training a model, its features are read as they were."""
-    if earlier.missing is not None:
-        raise CupolaError(f"Cannot continue a model for which {earlier.missing} means missing.")
-    if roles.get("offset") != earlier.offset:
-        raise CupolaError(f"The earlier model has offset={earlier.offset!r}. Pass the same.")
-    trained = earlier.training_input
+    if init_spec.missing is not None:
+        raise CupolaError(f"Cannot continue a model for which {init_spec.missing} means missing.")
+    if roles.get("offset") != init_spec.offset:
+        raise CupolaError(f"The earlier model has offset={init_spec.offset!r}. Pass the same.")
+    trained = init_spec.training_input
     columns = Columns(
-        roles, earlier.features, tuple(earlier.categories), earlier.times, training_input=trained
+        roles,
+        init_spec.features,
+        tuple(init_spec.categories),
+        init_spec.times,
+        training_input=trained,
     )
     return _as_held_by(source, columns)
 

@@ -15,7 +15,7 @@ _UNEXPLAINED_BY_A_LEAK = 0.01
 _NAMED_AS_AN_ID = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid))$|[a-z]I[dD]$")
 
 
-def advise(problem: Problem, sample: Chunk, in_float32: bool) -> Iterator[str]:
+def find_feature_warnings(problem: Problem, sample: Chunk, in_float32: bool) -> Iterator[str]:
     columns, labels = problem.columns, problem.label(sample)
     for position, values in enumerate(np.ascontiguousarray(problem.matrix(sample).T)):
         name = columns.features[position]

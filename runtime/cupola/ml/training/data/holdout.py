@@ -40,17 +40,17 @@ class Holdout:
             return cls(since=float(to_days("validation", pa.array([validation]))[0]))
         return cls(stretch=validation if by_time else None)
 
-    def settled(self, survey: TableStatistics) -> Self:
+    def settled(self, stats: TableStatistics) -> Self:
         """A stretch of time becomes its first moment."""
-        if "time" not in survey.ranges or not survey.sample:
+        if "time" not in stats.ranges or not stats.sample:
             return self
-        first, last = survey.ranges["time"]
+        first, last = stats.ranges["time"]
         since = self.since
         if self.stretch:
             since = float(np.nextafter(last - self.stretch / timedelta(days=1), np.inf))
         elif self.fraction:
-            order = np.argsort(times := survey.sample["time"])
-            reached = survey.sample["copies"][order].cumsum()
+            order = np.argsort(times := stats.sample["time"])
+            reached = stats.sample["copies"][order].cumsum()
             cut = np.searchsorted(reached, (1 - self.fraction) * reached[-1], "right")
             since = float(times[order][cut])
         if since is None or not first < since <= last:

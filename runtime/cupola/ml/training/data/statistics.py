@@ -49,11 +49,11 @@ class TableStatistics:
         self.held_out += other.held_out
         self.has_missing |= other.has_missing
         self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
-        for name, theirs in other.counts.items():
-            ours = self.counts.setdefault(name, Counter())
-            if ours is not None:
-                ours.update(theirs)
-                if theirs is None or len(ours) > _limit(name):
+        for name, added in other.counts.items():
+            counts = self.counts.setdefault(name, Counter())
+            if counts is not None:
+                counts.update(added)
+                if added is None or len(counts) > _limit(name):
                     self.counts[name] = None
         for name, (low, high) in other.ranges.items():
             ends = (low, high, *self.ranges.get(name, ()))
@@ -92,13 +92,13 @@ class ChunkReader:
     dtype: type[Any]
     held_out: bool
 
-    def chunks(self, batches: Iterable[pa.RecordBatch], survey: TableStatistics) -> Iterator[Chunk]:
+    def chunks(self, batches: Iterable[pa.RecordBatch], stats: TableStatistics) -> Iterator[Chunk]:
         """Each is taken into the survey as it passes."""
         for batch in rebatched(batches, rows_per_batch(len(self.columns.features))):
             chunk = to_chunk(batch, self.columns, self.seed, self.held_out)
-            survey.unlabelled += len(batch) - len(chunk)
+            stats.unlabelled += len(batch) - len(chunk)
             if len(chunk):
-                survey.add(chunk)
+                stats.add(chunk)
                 yield chunk.as_type(self.dtype)
 
 
@@ -129,7 +129,7 @@ def _sampled(chunk: Chunk) -> Chunk:
     is_counted = "copies" in chunk.extras.schema.names
     copies = np.add.reduceat(chunk["copies"][order] if is_counted else np.ones(len(order)), firsts)
     kept = chunk.take(order[firsts])
-    extras = kept.extras.drop_columns(["copies"] * is_counted)
+    extras = kept.extras.drop_columns(["copies"] if is_counted else [])
     return Chunk(kept.matrix, extras.append_column("copies", pa.array(copies)))
 
 

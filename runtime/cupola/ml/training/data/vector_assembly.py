@@ -6,8 +6,8 @@ from operator import and_
 import numpy as np
 import pyarrow as pa
 
-from cupola.ml.evaluation.aggregate import add_up
-from cupola.ml.training.sources import Source
+from cupola.ml.aggregate import add_up
+from cupola.ml.sources import Source
 from cupola.spark.task_errors import plain_task_errors
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, to_numbers

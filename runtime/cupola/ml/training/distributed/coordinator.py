@@ -47,7 +47,9 @@ class _Ended:
 
 
 @contextmanager
-def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Iterator[Address]:
+def run_coordinator(
+    spark: SparkSession, workers: int, on_round: OnRound | None
+) -> Iterator[Address]:
     """Serves for the length of the block, and puts the first cause in place of its error."""
     from cupola.ml.resources import driver_address
 
@@ -59,8 +61,8 @@ def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Itera
     stop, stopped = Pipe()
     with server, stop, stopped:
         address = Address(host, server.getsockname()[1], secrets.token_bytes(32))
-        switchboard = _Server(server, address.key, workers, on_round)
-        thread = Thread(target=switchboard.serve, args=[stopped], daemon=True)
+        coordinator = _Server(server, address.key, workers, on_round)
+        thread = Thread(target=coordinator.serve, args=[stopped], daemon=True)
         thread.start()
         try:
             try:
@@ -69,8 +71,8 @@ def hub_on(spark: SparkSession, workers: int, on_round: OnRound | None) -> Itera
                 stop.send(None)
                 thread.join(_SECONDS_TO_CONNECT)
         except Exception as error:
-            if switchboard.failure and not was_cancelled(error):
-                raise switchboard.failure from error
+            if coordinator.failure and not was_cancelled(error):
+                raise coordinator.failure from error
             raise
 
 
@@ -82,57 +84,57 @@ class _Server:
         self.failure: Exception | None = None
 
     def serve(self, stopped: Connection) -> None:
-        with ExitStack() as connections:  # Closing them releases the workers that wait.
-            handshakes = connections.enter_context(closing(Handshakes(self._key, self._workers)))
+        with ExitStack() as stack:  # Closing them releases the workers that wait.
+            handshakes = stack.enter_context(closing(Handshakes(self._key, self._workers)))
             always: list[Any] = [stopped, self._server, handshakes.admitted]
             try:
                 while True:
                     ready = wait([*always, *self._ranks])
-                    lines = [line for line in self._ranks if line in ready]
-                    if stopped in ready and not lines:
+                    connections = [connection for connection in self._ranks if connection in ready]
+                    if stopped in ready and not connections:
                         return
-                    self._hear(lines)
+                    self._receive(connections)
                     if handshakes.admitted in ready:
-                        line, rank = handshakes.take()
-                        self._ranks[connections.enter_context(line)] = rank
+                        connection, rank = handshakes.take()
+                        self._ranks[stack.enter_context(connection)] = rank
                         with suppress(OSError):  # The next read finds out why.
-                            line.send(_WELCOME)
+                            connection.send(_WELCOME)
                     if self._server in ready:
                         handshakes.begin(self._server)
             except Exception as error:
                 self.failure = error
                 self._server.close()
 
-    def _hear(self, lines: list[Connection]) -> None:
-        for line in lines:
-            if error := self._read(line):
+    def _receive(self, connections: list[Connection]) -> None:
+        for connection in connections:
+            if error := self._read(connection):
                 self._check_none_was_killed()
                 raise error
         if len(self._waiting) == self._workers:
             values = [self._waiting.pop(rank) for rank in range(self._workers)]
             reply = answer(values, self._on_round) if isinstance(values[0], Report) else values
-            for line in self._ranks:
+            for connection in self._ranks:
                 with suppress(OSError):  # The next read finds out why.
-                    line.send(reply)
+                    connection.send(reply)
 
-    def _read(self, line: Connection) -> Exception | None:
+    def _read(self, connection: Connection) -> Exception | None:
         """Takes one message, and returns the error that the worker ended with, if it did."""
         try:
-            message = line.recv()
+            message = connection.recv()
         except (EOFError, OSError):
             raise CupolaError(_LOST) from None
         if isinstance(message, _Ended):
-            del self._ranks[line]
+            del self._ranks[connection]
             return message.error
-        self._waiting[self._ranks[line]] = message
+        self._waiting[self._ranks[connection]] = message
         return None
 
     def _check_none_was_killed(self) -> None:
         """A killed worker's sockets close one by one, so a peer's error may get here first."""
         deadline = time.monotonic() + _SECONDS_TO_MISS_A_WORKER
         while self._ranks and (ready := wait(list(self._ranks), deadline - time.monotonic())):
-            for line in [line for line in self._ranks if line in ready]:
-                self._read(line)
+            for connection in [connection for connection in self._ranks if connection in ready]:
+                self._read(connection)
 
 
 class WorkerChannel:
@@ -173,7 +175,7 @@ class WorkerChannel:
     report = gather
 
     @contextmanager
-    def telling_failure(self) -> Iterator[None]:
+    def reporting_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

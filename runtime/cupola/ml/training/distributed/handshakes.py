@@ -35,9 +35,9 @@ class Handshakes:
                 _hang_up(self._pending.pop(0))
             caller = server.accept()[0]
             caller.setblocking(True)
-            line = Connection(os.dup(caller.fileno()))
+            connection = Connection(os.dup(caller.fileno()))
             self._pending.append(caller)
-            Thread(target=self._challenge, args=[caller, line], daemon=True).start()
+            Thread(target=self._challenge, args=[caller, connection], daemon=True).start()
 
     def take(self) -> tuple[Connection, int]:
         """Return an admitted worker's connection and rank."""
@@ -49,23 +49,23 @@ class Handshakes:
         with self._lock, self.admitted, self._announce:
             while self._pending:
                 _hang_up(self._pending.pop())
-            for line, _ in self._passed:
-                line.close()
+            for connection, _ in self._passed:
+                connection.close()
 
-    def _challenge(self, caller: socket.socket, line: Connection) -> None:
+    def _challenge(self, caller: socket.socket, connection: Connection) -> None:
         rank = None
         with suppress(*REFUSED):
-            deliver_challenge(line, self._key)
-            answer_challenge(line, self._key)
-            rank = line.recv()
+            deliver_challenge(connection, self._key)
+            answer_challenge(connection, self._key)
+            rank = connection.recv()
         with self._lock, caller:
             if caller in self._pending:
                 self._pending.remove(caller)
                 if rank is not None:
-                    self._passed.append((line, rank))
+                    self._passed.append((connection, rank))
                     self._announce.send(None)
                     return
-            line.close()
+            connection.close()
 
 
 def _hang_up(caller: socket.socket) -> None:

@@ -15,27 +15,27 @@ from pyspark.sql import SparkSession
 from cupola.data.dataset_view import DatasetView
 from cupola.ml.learners.base import Params
 from cupola.ml.resources import driver_address, has_open_ports, slots_reserved
+from cupola.ml.sources import Source
 from cupola.ml.training.boosting import FitTask, History
 from cupola.ml.training.channel import LocalChannel, OnRound
 from cupola.ml.training.data.chunks import Chunk
 from cupola.ml.training.data.statistics import ChunkReader, TableStatistics
-from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, hub_on
-from cupola.ml.training.sources import Source
+from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, run_coordinator
 from cupola.spark.arrow import Batches, map_batches
 from cupola.spark.executors import is_cluster, prepare_executors
 from cupola.spark.task_errors import plain_task_errors
 from cupola.spark.tasks import flat_map_view
 
-Surveys = tuple[set[Any], TableStatistics]
+TaskStatistics = tuple[set[Any], TableStatistics]
 
 
-class _OncePerTask(AccumulatorParam[Surveys]):
+class _OncePerTask(AccumulatorParam[TaskStatistics]):
     """Spark adds a task's value again each time that it runs the task."""
 
-    def zero(self, value: Surveys) -> Surveys:
+    def zero(self, value: TaskStatistics) -> TaskStatistics:
         return set(), TableStatistics()
 
-    def addInPlace(self, total: Surveys, added: Surveys) -> Surveys:
+    def addInPlace(self, total: TaskStatistics, added: TaskStatistics) -> TaskStatistics:
         if not added[0] <= total[0]:
             total[0].update(added[0])
             total[1].absorb(added[1])
@@ -48,69 +48,75 @@ class Shuffled:
     ) -> None:
         prepare_executors(spark)
         self._spark = spark
-        surveys = spark.sparkContext.accumulator((set(), TableStatistics()), _OncePerTask())
+        task_stats = spark.sparkContext.accumulator((set(), TableStatistics()), _OncePerTask())
         chunks = spark.sparkContext.union(
-            [_chunks(spark, *pair, surveys) for pair in inputs.items()]
+            [_chunks(spark, *pair, task_stats) for pair in inputs.items()]
         )
-        self._shares = _spread(chunks, workers)
+        self._shards = _spread(chunks, workers)
         with plain_task_errors():
-            self._shares._jrdd.isEmpty()  # Fills the shuffle, and sends none of it to Python.
-        self.survey = surveys.value[1]
+            self._shards._jrdd.isEmpty()  # Fills the shuffle, and sends none of it to Python.
+        self.stats = task_stats.value[1]
 
     def collect(self) -> list[Chunk]:
-        return self._shares.values().collect()
+        return self._shards.values().collect()
 
     def fit(self, work: FitTask, workers: int, on_round: OnRound | None) -> tuple[Any, History]:
         spark = self._spark
-        if workers != self._shares.getNumPartitions():
-            self._shares = _spread(self._shares.values(), workers)
+        if workers != self._shards.getNumPartitions():
+            self._shards = _spread(self._shards.values(), workers)
         host, _ = driver_address(spark)
         with ExitStack() as stack:
             stack.enter_context(slots_reserved(spark, workers))
             stack.enter_context(plain_task_errors())
             address = None
             if has_open_ports(spark) or not is_cluster(spark):
-                address = stack.enter_context(hub_on(spark, workers, on_round))
+                address = stack.enter_context(run_coordinator(spark, workers, on_round))
             fits = range(work.fits if workers > 1 else 0)
-            tickets = [
-                stack.enter_context(work.recipe.learner.hosting(workers, host)) for _ in fits
+            trackers = [
+                stack.enter_context(work.fit_params.learner.start_tracker(workers, host))
+                for _ in fits
             ]
 
             def task(pairs: Iterable[tuple[int, Chunk]]) -> list[tuple[Any, History]]:
-                return _as_worker(work, (chunk for _, chunk in pairs), address, tickets)
+                return _as_worker(work, (chunk for _, chunk in pairs), address, trackers)
 
-            stage: Any = self._shares.barrier() if workers > 1 else self._shares
+            stage: Any = self._shards.barrier() if workers > 1 else self._shards
             result: tuple[Any, History] = stage.mapPartitions(task).collect()[0]
             return result
 
 
 def _as_worker(
-    work: FitTask, chunks: Iterable[Chunk], address: Address | None, tickets: list[Any]
+    work: FitTask, chunks: Iterable[Chunk], address: Address | None, trackers: list[Any]
 ) -> list[tuple[Any, History]]:
     rank = _task_number()
-    work = replace(work, site=work.site.in_this_task(rank))
+    work = replace(work, worker_resources=work.worker_resources.in_this_task(rank))
     if not address:
         return [work.run(chunks, LocalChannel())]
 
-    with closing(WorkerChannel(address, rank)) as line, line.telling_failure():
+    with closing(WorkerChannel(address, rank)) as channel, channel.reporting_failure():
 
         @contextmanager
         def connect(fit: int) -> Iterator[Params]:
             # The driver must hear of a failure before the other workers lose their connection.
-            with work.recipe.learner.joined(tickets[fit], line) as network, line.telling_failure():
+            with (
+                work.fit_params.learner.join_cluster(trackers[fit], channel) as network,
+                channel.reporting_failure(),
+            ):
                 yield network
 
-        result = work.run(chunks, line, connect) if tickets else work.run(chunks, line)
+        result = work.run(chunks, channel, connect) if trackers else work.run(chunks, channel)
     return [] if rank else [result]
 
 
-def _chunks(spark: SparkSession, source: Source, reader: ChunkReader, surveys: Any) -> RDD[Chunk]:
+def _chunks(
+    spark: SparkSession, source: Source, reader: ChunkReader, task_stats: Any
+) -> RDD[Chunk]:
     table, names = source.table, reader.columns.read
 
     def read(batches: Batches) -> Iterator[Chunk]:
-        survey = TableStatistics()
-        yield from reader.chunks(batches, survey)
-        surveys.add(({(reader.held_out, _task_number())}, survey))
+        stats = TableStatistics()
+        yield from reader.chunks(batches, stats)
+        task_stats.add(({(reader.held_out, _task_number())}, stats))
 
     context = spark.sparkContext
     if isinstance(table, DatasetView):

@@ -15,8 +15,8 @@ from optuna.trial import FrozenTrial
 
 from cupola.ml.learners import LEARNERS
 from cupola.ml.tuning.boosters.final_fit import FinalFit
-from cupola.ml.tuning.search.spaces import Proposal, choice, loguniform, randint, uniform
-from cupola.ml.tuning.search.trial_log import TrialLog, TrialRecord
+from cupola.ml.tuning.search.spaces import choice, loguniform, randint, uniform
+from cupola.ml.tuning.search.trial_log import Proposal, TrialLog, TrialRecord
 
 _SPACES: dict[str, dict[str, BaseDistribution]] = {
     "lightgbm": {
@@ -55,11 +55,11 @@ _WORK_PER_SECOND = 1e6
 
 
 class AutoML:
-    learns = True
+    is_adaptive = True
 
-    def __init__(self, learners: Sequence[str], trials: int | None, finish: FinalFit) -> None:
-        self.total, self._finish = trials, finish
-        fixed = finish.settings.fixed
+    def __init__(self, learners: Sequence[str], trials: int | None, final_fit: FinalFit) -> None:
+        self.total, self._final_fit = trials, final_fit
+        fixed = final_fit.settings.fixed
         self._given = {LEARNERS[name].canonical(key) for name in learners for key in fixed}
         self._spaces = {
             learner: {
@@ -69,19 +69,21 @@ class AutoML:
         }
         self.signature = repr(self._spaces)
         self._budget = max(0.1, self._seconds_left())
-        too_slow = (
-            finish.arrangement.work / _WORK_PER_SECOND / (_SHARE_FOR_ONE_TRIAL * self._budget)
-        )
+        too_slow = final_fit.plan.work / _WORK_PER_SECOND / (_SHARE_FOR_ONE_TRIAL * self._budget)
         self._rate = round(min(_MAX_RATE, _DEFAULT_RATE * max(1, too_slow)), 2)
         self._slowed: set[int] = set()
 
-    def draw(self, ledger: TrialLog) -> Proposal | None:
-        study, asked = ledger.study, len(ledger.study.get_trials(deepcopy=False))
-        rough = [e for e in ledger.ranked() if e.drawn.get("learning_rate") == self._rate]
-        if rough and self._is_time_to_slow(rough, asked) and (draw := self._slow(ledger, rough)):
-            return draw
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
+        study, asked = trial_log.study, len(trial_log.study.get_trials(deepcopy=False))
+        rough = [e for e in trial_log.ranked() if e.drawn.get("learning_rate") == self._rate]
+        if (
+            rough
+            and self._is_time_to_slow(rough, asked)
+            and (proposal := self._slow(trial_log, rough))
+        ):
+            return proposal
         openings = [opening for opening in _OPENINGS if opening[0] in self._spaces]
-        if self._finish.arrangement.data.survey.rows > _ROWS_THAT_FILL_LARGE_TREES:
+        if self._final_fit.plan.data.stats.rows > _ROWS_THAT_FILL_LARGE_TREES:
             openings.reverse()
         if asked < len(openings):
             learner, values = openings[asked]
@@ -92,36 +94,36 @@ class AutoML:
         return dict(trial.user_attrs["params"])
 
     def _is_time_to_slow(self, rough: list[TrialRecord], asked: int) -> bool:
-        last_wave = self.total and self.total - self._finish.arrangement.at_once
+        last_wave = self.total and self.total - self._final_fit.plan.at_once
         if self._slowed or (last_wave and asked >= last_wave >= OPENINGS):
             return True
         wanted = self._with_final_fit(rough[0]) * self._rate / _LOWEST_RATE
-        left = self._seconds_left() - median(entry.outcome.seconds for entry in rough)
+        left = self._seconds_left() - median(record.result.seconds for record in rough)
         return left < min(wanted, _SHARE_FOR_THE_FINISH * self._budget)
 
-    def _slow(self, ledger: TrialLog, rough: list[TrialRecord]) -> Proposal | None:
+    def _slow(self, trial_log: TrialLog, rough: list[TrialRecord]) -> Proposal | None:
         """The best shape not yet tried slowly, at the lowest rate that the time allows."""
         left = self._seconds_left()
-        for entry in rough[: 2 * self._finish.arrangement.at_once]:
-            own_share = entry.outcome.seconds / self._with_final_fit(entry)
-            seconds = min(left * own_share, left - self._finish.seconds_after(ledger.best))
-            slowing = 0.9 * seconds / entry.outcome.seconds
+        for record in rough[: 2 * self._final_fit.plan.at_once]:
+            own_share = record.result.seconds / self._with_final_fit(record)
+            seconds = min(left * own_share, left - self._final_fit.seconds_after(trial_log.best))
+            slowing = 0.9 * seconds / record.result.seconds
             if (
                 slowing > 1.25
-                and not entry.outcome.truncated
-                and entry.outcome.number not in self._slowed
+                and not record.result.truncated
+                and record.result.number not in self._slowed
             ):
-                self._slowed.add(entry.outcome.number)
-                ledger.study.enqueue_trial(entry.drawn)
+                self._slowed.add(record.result.number)
+                trial_log.study.enqueue_trial(record.drawn)
                 rate = max(_LOWEST_RATE, round(self._rate / slowing, 3))
-                return self._ask(ledger.study, rate, seconds)
+                return self._ask(trial_log.study, rate, seconds)
         return None
 
     def _seconds_left(self) -> float:
-        return self._finish.end - time.monotonic()
+        return self._final_fit.end - time.monotonic()
 
-    def _with_final_fit(self, entry: TrialRecord) -> float:
-        return entry.outcome.seconds + self._finish.seconds_after(entry)
+    def _with_final_fit(self, record: TrialRecord) -> float:
+        return record.result.seconds + self._final_fit.seconds_after(record)
 
     def _ask(self, study: Study, rate: float, seconds: float) -> Proposal:
         trial = study.ask({"learner": choice(list(self._spaces))})

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cupola.ml import log
 from cupola.ml.learners import find_learner
 from cupola.ml.training.boosting import EvalSchedule
 from cupola.ml.training.channel import OnRound
-from cupola.ml.training.record import record_of, say
+from cupola.ml.training.record import record_of
 from cupola.ml.training.train import fit
 from cupola.ml.tuning.boosters.trial_plan import TrialPlan
-from cupola.ml.tuning.boosters.trials import Settings, read_recipe
+from cupola.ml.tuning.boosters.trials import Settings, read_fit_params
 from cupola.ml.tuning.search.trial_log import TrialRecord
 from cupola_adapters import BoosterModelAdapter
 
@@ -23,29 +24,32 @@ _SHARE_FOR_THE_ADAPTER = 0.1
 
 @dataclass(frozen=True)
 class FinalFit:
-    arrangement: TrialPlan
+    plan: TrialPlan
     settings: Settings
     refit: bool
     end: float
 
     def seconds_after(self, trial: TrialRecord | None) -> float:
         """What finishing would take if this trial won."""
-        folds = self.arrangement.folds
-        # It has a quarter more rows, which the other trials' cores make up for.
-        share = (
-            1 / (folds - 1)
-            if folds
-            else self.refit * (1.25 if self.arrangement.at_once == 1 else 1)
-        )
-        binning = bool(share) * self.arrangement.data.values / _VALUES_BINNED_PER_SECOND
-        return binning + trial.outcome.seconds * (share + _SHARE_FOR_THE_ADAPTER) if trial else 0
+        folds = self.plan.folds
+        if not trial:
+            return 0
+        if folds:
+            share = 1 / (folds - 1)
+        elif self.refit:
+            # It has a quarter more rows, which the other trials' cores make up for.
+            share = 1.25 if self.plan.at_once == 1 else 1
+        else:
+            share = 0
+        binning = self.plan.data.values / _VALUES_BINNED_PER_SECOND if share else 0
+        return binning + trial.result.seconds * (share + _SHARE_FOR_THE_ADAPTER)
 
     def max_trial_seconds(self) -> float:
         """Return how long a trial that starts now may take.
 
         Folds leave no model of their own, so the final fit must still have time after them.
         """
-        if not (folds := self.arrangement.folds):
+        if not (folds := self.plan.folds):
             return math.inf
         return (self.end - time.monotonic()) / (1 + 1 / (folds - 1) + _SHARE_FOR_THE_ADAPTER)
 
@@ -61,8 +65,8 @@ class FinalFit:
         problem = self.settings.problem
         if problem.family == "regression" and "objective" not in map(learner.canonical, kept):
             kept["objective"] = learner.objectives[problem.task]  # The label does not show it.
-        recipe = read_recipe(self.settings.learner, self.settings.fixed, best.drawn)
-        return kept | recipe.level_from(self.settings.metric, problem) | best.outcome.found
+        fit_params = read_fit_params(self.settings.learner, self.settings.fixed, best.drawn)
+        return kept | fit_params.level_from(self.settings.metric, problem) | best.result.found
 
     def adapter(self, best: TrialRecord) -> BoosterModelAdapter:
         """Return a model with all of the winner's rounds.
@@ -70,7 +74,7 @@ class FinalFit:
         A final fit that would overrun the budget gives way to the winning trial's own model.
         Cross-validated and resumed trials have none, so after them it runs to its end.
         """
-        own: Callable[[], BoosterModelAdapter] | None = best.outcome.model
+        own: Callable[[], BoosterModelAdapter] | None = best.result.model
         if own is None:
             adapter = self._final_fit(best, None)
             if self._is_late():
@@ -78,23 +82,25 @@ class FinalFit:
             return adapter
         if self.refit and not self._is_late():
             adapter = self._final_fit(best, lambda *_: self._is_late())
-            if adapter.scorer.spec.rounds == best.outcome.found["rounds"] or not self._is_late():
+            if adapter.scorer.spec.rounds == best.result.found["rounds"] or not self._is_late():
                 return adapter
         adapter = own()
-        adapter.training = record_of(adapter, self.arrangement.data, adapter.training)
+        adapter.training = record_of(adapter, self.plan.data, adapter.training)
         if self.refit:
             _note(adapter, "The time ran out for the final fit. The winning trial's model is kept.")
         return adapter
 
     def _final_fit(self, best: TrialRecord, on_round: OnRound | None) -> BoosterModelAdapter:
-        data = self.arrangement.data
-        recipe = replace(self.settings, fixed={}).recipe(self.params(best))
-        if not (self.refit or self.arrangement.folds):
-            return fit(data, recipe, False, on_round, False, EvalSchedule())
-        adapter = fit(replace(data, holdout=None), recipe, False, on_round, False, EvalSchedule())
+        data = self.plan.data
+        fit_params = replace(self.settings, fixed={}).fit_params(self.params(best))
+        if not (self.refit or self.plan.folds):
+            return fit(data, fit_params, False, on_round, False, EvalSchedule())
+        adapter = fit(
+            replace(data, holdout=None), fit_params, False, on_round, False, EvalSchedule()
+        )
         adapter.training.notes.append(
             f"best_{self.settings.metric.name} is the winning trial's, on "
-            f"{self.arrangement.judged_on}. This model was then trained on all the rows."
+            f"{self.plan.judged_on}. This model was then trained on all the rows."
         )
         return adapter
 
@@ -104,4 +110,4 @@ class FinalFit:
 
 def _note(adapter: BoosterModelAdapter, note: str) -> None:
     adapter.training.notes.append(note)
-    say([note])
+    log.warning(note)

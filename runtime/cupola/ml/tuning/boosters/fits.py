@@ -43,9 +43,13 @@ class WholeTable:
     """Fits on all the rows in this process. Binned data is lent to one fit at a time."""
 
     def __init__(
-        self, chunks: list[Chunk], problem: Problem, holdouts: list[Holdout], site: WorkerResources
+        self,
+        chunks: list[Chunk],
+        problem: Problem,
+        holdouts: list[Holdout],
+        worker_resources: WorkerResources,
     ) -> None:
-        self._given = chunks, problem, holdouts, site
+        self._given = chunks, problem, holdouts, worker_resources
         self._lock = threading.Lock()
         self._tables: dict[str, list[Table]] = {}
         self._idle: dict[str, list[list[Any]]] = {}
@@ -54,40 +58,50 @@ class WholeTable:
         return WholeTable, self._given
 
     def __call__(
-        self, recipe: FitParams, watch: EvalSchedule, on_round: OnRound
+        self, fit_params: FitParams, schedule: EvalSchedule, on_round: OnRound
     ) -> tuple[BoosterFactory | None, History]:
-        learner, site = recipe.learner, self._given[-1].in_this_task()
+        learner, worker_resources = fit_params.learner, self._given[-1].in_this_task()
         tables = self._tables_for(learner)
         with self._lock:
-            idle = self._idle.setdefault(repr((learner.name, learner.binning(recipe.params))), [])
+            idle = self._idle.setdefault(
+                repr((learner.name, learner.binning(fit_params.params))), []
+            )
             binned = idle.pop() if idle else None
-        binned = binned or [learner.bin(table, recipe.params, site) for table in tables]
-        growths = [learner.start(data, recipe.params, site) for data in binned]
-        growth = growths[0] if len(growths) == 1 else _Folds.of(growths, tables)
-        history = boost(recipe, growth, _pooled(tables), LocalChannel(on_round), watch)
+        binned = binned or [
+            learner.bin(table, fit_params.params, worker_resources) for table in tables
+        ]
+        trainers = [learner.start(data, fit_params.params, worker_resources) for data in binned]
+        trainer = trainers[0] if len(trainers) == 1 else _Folds.of(trainers, tables)
+        history = boost(fit_params, trainer, _pooled(tables), LocalChannel(on_round), schedule)
         idle.append(binned)
         return (
-            BoosterFactory(growth.booster, 1, site.threads) if len(growths) == 1 else None
+            BoosterFactory(trainer.booster, 1, worker_resources.threads)
+            if len(trainers) == 1
+            else None
         ), history
 
     def _tables_for(self, learner: Learner) -> list[Table]:
         chunks, problem, holdouts, _ = self._given
         with self._lock:
             if learner.name not in self._tables:
-                share = Shard(chunks, problem, learner.dtype)
-                self._tables[learner.name] = [share.table(holdout) for holdout in holdouts]
+                shard = Shard(chunks, problem, learner.dtype)
+                self._tables[learner.name] = [shard.table(holdout) for holdout in holdouts]
         return self._tables[learner.name]
 
 
 def across_workers(data: Prepared) -> Fit:
     def fit(
-        recipe: FitParams, watch: EvalSchedule, on_round: OnRound
+        fit_params: FitParams, schedule: EvalSchedule, on_round: OnRound
     ) -> tuple[BoosterFactory | None, History]:
-        placement = data.place(recipe, [])
-        work = FitTask(data.problem, recipe, data.holdout, False, placement.site, watch)
+        placement = data.place(fit_params, [])
+        work = FitTask(
+            data.problem, fit_params, data.holdout, False, placement.worker_resources, schedule
+        )
         booster, history = data.fit(work, placement, on_round)
-        with_rounds = partial(recipe.learner.rounds_of, booster)
-        return BoosterFactory(with_rounds, placement.workers, placement.site.threads), history
+        with_rounds = partial(fit_params.learner.rounds_of, booster)
+        return BoosterFactory(
+            with_rounds, placement.workers, placement.worker_resources.threads
+        ), history
 
     return fit
 
@@ -96,32 +110,34 @@ def across_workers(data: Prepared) -> Fit:
 class _Folds:
     """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
 
-    growths: list[BoosterTrainer]
-    masses: list[float]
+    trainers: list[BoosterTrainer]
+    weights: list[float]
     """Of each fold's validation rows, which are the only ones measured."""
 
     @classmethod
-    def of(cls, growths: list[BoosterTrainer], tables: list[Table]) -> Self:
+    def of(cls, trainers: list[BoosterTrainer], tables: list[Table]) -> Self:
         """Leave out the folds that a tiny table leaves with no rows to validate on."""
         used = [
-            (g, t.validation.mass) for g, t in zip(growths, tables, strict=True) if t.validation
+            (g, t.validation.total_weight)
+            for g, t in zip(trainers, tables, strict=True)
+            if t.validation
         ]
-        return cls([growth for growth, _ in used], [mass for _, mass in used])
+        return cls([trainer for trainer, _ in used], [total_weight for _, total_weight in used])
 
-    def grow(self) -> None:
-        for growth in self.growths:
-            growth.grow()
+    def update(self) -> None:
+        for trainer in self.trainers:
+            trainer.update()
 
     def library_figures(self, part: Part) -> list[float]:
-        each = [growth.library_figures(part) for growth in self.growths]
-        return list(np.average(each, axis=0, weights=self.masses))
+        each = [trainer.library_figures(part) for trainer in self.trainers]
+        return list(np.average(each, axis=0, weights=self.weights))
 
     def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
-        each = [growth.checkpoint(parts) for growth in self.growths]
+        each = [trainer.checkpoint(parts) for trainer in self.trainers]
         return lambda part: np.concatenate([checkpoint(part) for checkpoint in each], axis=1)
 
     def booster(self, rounds: int) -> Any:
-        return self.growths[0].booster(rounds)
+        return self.trainers[0].booster(rounds)
 
 
 def _pooled(tables: list[Table]) -> Table:

@@ -15,7 +15,7 @@ from cupola.ml.tuning.search.spaces import Space, examples_of
 
 
 @dataclass(frozen=True)
-class Judge:
+class TrialMetric:
     metric: Metric
     target: Target
     """What the trials predict, as far as it is known before any is drawn."""
@@ -23,11 +23,11 @@ class Judge:
 
     @classmethod
     def of(
-        cls, asked: Any, direction: Direction | None, recipe: FitParams, problem: Problem
+        cls, asked: Any, direction: Direction | None, fit_params: FitParams, problem: Problem
     ) -> Self:
         """Take the metric that is asked for, or the one in the params, or the objective's."""
-        target = recipe.target(problem)
-        named = recipe.named_metrics(target)
+        target = fit_params.target(problem)
+        named = fit_params.named_metrics(target)
         if asked:
             metric = find_metric(asked, target, direction)
         elif named or target.default:

@@ -48,19 +48,20 @@ class TrialPlan:
         """The values that a round passes over. A row costs about as much as twenty more."""
         problem = self.data.problem
         trees = len(problem.classes) if problem.task == "multiclass" else 1
-        return (self.data.values + 20 * self.data.survey.rows) * trees * len(self.holdouts)
+        return (self.data.values + 20 * self.data.stats.rows) * trees * len(self.holdouts)
 
 
-def arrange(
+def plan_trials(
     table: Any,
     reading: dict[str, Any],
-    recipes: list[FitParams],
+    all_fit_params: list[FitParams],
     folds: int | None,
     where: Where | None,
     concurrency: int | None,
 ) -> TrialPlan:
     known = [field.name for field in fields(DataOptions)]
-    for name in reading.keys() - set(known):
+    if unknown := [name for name in reading if name not in known]:
+        name = unknown[0]
         raise TypeError(f"tune has no keyword {name!r}.{did_you_mean(name, known)}")
     if where not in (None, *_PLACES):
         raise CupolaError(f"where= is one of {', '.join(_PLACES)}; got {where!r}.")
@@ -79,21 +80,21 @@ def arrange(
         may_spread = is_cluster(spark) and has_open_ports(spark)
         options = replace(options, workers=useful_slots(spark) if may_spread else 1)
 
-    data = prepare(table, options, recipes)
+    data = prepare(table, options, all_fit_params)
     assert data.holdout
     is_large = data.values > _MAX_VALUES_FOR_ONE_TASK and not isinstance(data.rows, list)
     if where == "distributed" or (is_large and not where and not folds):
         return TrialPlan(
             data, [data.holdout], "distributed", concurrency or 1, across_workers(data)
         )
-    if may_fold and not folds and data.survey.rows <= _MAX_ROWS_FOR_FOLDS:
+    if may_fold and not folds and data.stats.rows <= _MAX_ROWS_FOR_FOLDS:
         folds = _DEFAULT_FOLDS
     holdouts = [Holdout(1 / folds, fold=k) for k in range(folds)] if folds else [data.holdout]
     # On one machine, threads spare the start of Python workers and of Spark tasks.
     where = where or ("executors" if data.resources.is_cluster else "driver")
     at_once, threads = _shares_of_cores(data, where, concurrency)
-    site = WorkerResources(threads, 0 if data.resources.on_gpu else None)
-    fit = WholeTable(data.on_driver(), data.problem, holdouts, site)
+    worker_resources = WorkerResources(threads, 0 if data.resources.on_gpu else None)
+    fit = WholeTable(data.on_driver(), data.problem, holdouts, worker_resources)
     return TrialPlan(data, holdouts, where, at_once, fit)
 
 

@@ -19,7 +19,7 @@ from cupola.ml.training.record import record_of_fit
 from cupola.ml.training.round_metrics import curve_name
 from cupola.ml.training.task import Problem
 from cupola.ml.tuning.boosters.fits import Fit
-from cupola.ml.tuning.boosters.trial_metric import Judge
+from cupola.ml.tuning.boosters.trial_metric import TrialMetric
 from cupola.ml.tuning.search.messages import ShouldPrune, TrialRequest, TrialResult, failure
 
 _ROUNDS_BETWEEN_LOOKS = 10
@@ -31,20 +31,22 @@ class Settings:
     """What all trials share."""
 
     problem: Problem
-    judge: Judge
+    trial_metric: TrialMetric
     learner: str
     fixed: Params
 
     @property
     def metric(self) -> Metric:
-        return self.judge.metric
+        return self.trial_metric.metric
 
-    def recipe(self, drawn: Params) -> FitParams:
-        recipe = read_recipe(self.learner, self.fixed, drawn)
-        return recipe.for_problem(self.problem, self.judge.metric_for(recipe.target(self.problem)))
+    def fit_params(self, drawn: Params) -> FitParams:
+        fit_params = read_fit_params(self.learner, self.fixed, drawn)
+        return fit_params.for_problem(
+            self.problem, self.trial_metric.metric_for(fit_params.target(self.problem))
+        )
 
 
-def read_recipe(default_learner: str, fixed: Params, drawn: Params) -> FitParams:
+def read_fit_params(default_learner: str, fixed: Params, drawn: Params) -> FitParams:
     learner = find_learner(drawn.get("learner", default_learner))
     own = {name: value for name, value in drawn.items() if name != "learner"}
     params = canonical(learner, [*fixed.items()]) | canonical(learner, [*own.items()])
@@ -59,75 +61,78 @@ class BoosterTrials:
     gives_up_early: bool
 
     def __call__(
-        self, orders: list[TrialRequest], should_prune: ShouldPrune | None
+        self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
-        deadline = time.monotonic() + orders[0].seconds
+        deadline = time.monotonic() + requests[0].seconds
         can_share = not should_prune and not self.gives_up_early
-        for _, group in groupby(orders, _all_but_rounds if can_share else id):
+        for _, group in groupby(requests, _all_but_rounds if can_share else id):
             yield from self._fit_for(list(group), should_prune, deadline)
 
     def _fit_for(
-        self, orders: list[TrialRequest], should_prune: ShouldPrune | None, deadline: float
+        self, requests: list[TrialRequest], should_prune: ShouldPrune | None, deadline: float
     ) -> Iterator[TrialResult]:
         """One fit serves trials that differ only in their rounds, where that gives their scores."""
         started = time.time()
         try:
-            recipes = [self.settings.recipe(order.params) for order in orders]
-            longest = max(recipes, key=lambda recipe: recipe.rounds)
+            all_fit_params = [self.settings.fit_params(request.params) for request in requests]
+            longest = max(all_fit_params, key=lambda fit_params: fit_params.rounds)
             has_dropout = longest.learner.has_dropout(longest.params)
-            if len(orders) > 1 and (longest.early_stopping or has_dropout):
+            if len(requests) > 1 and (longest.early_stopping or has_dropout):
                 raise ValueError("These trials need a fit each.")
-            referee = _EarlyPruner(orders[0], longest, deadline, should_prune, self.gives_up_early)
+            pruner = _EarlyPruner(requests[0], longest, deadline, should_prune, self.gives_up_early)
             every = _ROUNDS_BETWEEN_LOOKS if should_prune or self.gives_up_early else None
-            scored_at = {recipe.rounds for recipe in recipes}
-            watch = EvalSchedule(every, None, scored_at, every if should_prune else None)
-            booster, history = self.fit(longest, watch, referee)
+            scored_at = {fit_params.rounds for fit_params in all_fit_params}
+            schedule = EvalSchedule(every, None, scored_at, every if should_prune else None)
+            booster, history = self.fit(longest, schedule, pruner)
         except Exception as error:
-            if len(orders) == 1:
-                yield failure(orders[0].number, error, started)
-            for order in orders if len(orders) > 1 else ():
-                yield from self._fit_for([order], should_prune, deadline)
+            if len(requests) == 1:
+                yield failure(requests[0].number, error, started)
+            else:
+                for request in requests:
+                    yield from self._fit_for([request], should_prune, deadline)
             return
         seconds = time.time() - started
-        for order, recipe in zip(orders, recipes, strict=True):
-            rounds = min(recipe.rounds, history.rounds)
+        for request, fit_params in zip(requests, all_fit_params, strict=True):
+            rounds = min(fit_params.rounds, history.rounds)
             score, watched = (
                 history.curves[curve_name("validation", metric)][rounds]
                 for metric in (self.settings.metric, [*longest.curves, self.settings.metric][0])
             )
-            outcome = TrialResult(
-                order.number,
-                "pruned" if referee.has_pruned else "complete",
+            result = TrialResult(
+                request.number,
+                "pruned" if pruner.has_pruned else "complete",
                 score,
                 watched=watched,
                 found={"rounds": rounds},
                 truncated=history.was_cut_short
-                and rounds < recipe.rounds
-                and not referee.has_pruned,
+                and rounds < fit_params.rounds
+                and not pruner.has_pruned,
                 started=started,
                 seconds=seconds,
             )
-            is_best = not order.best or self.settings.metric.is_better(score, order.best.score or 0)
-            if booster and (self.keeps_every_model or (is_best and not referee.has_pruned)):
+            is_best = not request.best or self.settings.metric.is_better(
+                score, request.best.score or 0
+            )
+            if booster and (self.keeps_every_model or (is_best and not pruner.has_pruned)):
                 own = replace(history, rounds=rounds)
-                outcome.model = LazyAdapter(
+                result.model = LazyAdapter(
                     self.settings.problem,
                     partial(booster.with_rounds, rounds),
-                    record_of_fit(recipe, own, booster.workers, booster.threads),
+                    record_of_fit(fit_params, own, booster.workers, booster.threads),
                 )
-            yield outcome
+            yield result
 
 
-def _all_but_rounds(order: TrialRequest) -> Params:
-    return {name: value for name, value in order.params.items() if name != "rounds"}
+def _all_but_rounds(request: TrialRequest) -> Params:
+    return {name: value for name, value in request.params.items() if name != "rounds"}
 
 
 @dataclass
 class _EarlyPruner:
     """Ends a fit that is out of time, or that cannot win."""
 
-    order: TrialRequest
-    recipe: FitParams
+    request: TrialRequest
+    fit_params: FitParams
     deadline: float
     should_prune: ShouldPrune | None
     gives_up_early: bool
@@ -135,12 +140,12 @@ class _EarlyPruner:
     _losses: list[float] = field(default_factory=list)
 
     def __call__(self, done: int, metrics: dict[str, float]) -> bool:
-        if metrics and done % _ROUNDS_BETWEEN_LOOKS == 0 and done < self.recipe.rounds:
-            if self.should_prune and self.recipe.metric:
-                score = metrics[curve_name("validation", self.recipe.metric)]
-                self.has_pruned = self.should_prune(self.order.number, done, score)
+        if metrics and done % _ROUNDS_BETWEEN_LOOKS == 0 and done < self.fit_params.rounds:
+            if self.should_prune and self.fit_params.metric:
+                score = metrics[curve_name("validation", self.fit_params.metric)]
+                self.has_pruned = self.should_prune(self.request.number, done, score)
             elif self.gives_up_early:
-                watched = self.recipe.curves[0]
+                watched = self.fit_params.curves[0]
                 sign = -1 if watched.direction == "maximize" else 1
                 self._losses.append(sign * metrics[curve_name("validation", watched)])
                 self.has_pruned = self._cannot_catch_up(done, sign)
@@ -148,11 +153,11 @@ class _EarlyPruner:
 
     def _cannot_catch_up(self, done: int, sign: int) -> bool:
         """Gains shrink as boosting goes on, so half of the latest pace is a generous forecast."""
-        best = self.order.best.watched if self.order.best else None
-        if best is None or self.order.number < _TRIALS_NEVER_PRUNED or len(self._losses) < 3:
+        best = self.request.best.watched if self.request.best else None
+        if best is None or self.request.number < _TRIALS_NEVER_PRUNED or len(self._losses) < 3:
             return False
         pace = max(0, self._losses[-3] - self._losses[-1]) / (2 * _ROUNDS_BETWEEN_LOOKS)
-        return min(self._losses) - pace / 2 * (self.recipe.rounds - done) > sign * best
+        return min(self._losses) - pace / 2 * (self.fit_params.rounds - done) > sign * best
 
 
 class LazyAdapter:

@@ -13,23 +13,26 @@ import cloudpickle
 from cupola.core.errors import CupolaError
 from cupola.core.names import as_names
 from cupola.core.record import RunRecord
+from cupola.ml import log
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON, Learner, Params
 from cupola.ml.metrics import Direction
 from cupola.ml.tables import session
 from cupola.ml.training.params import FitParams
-from cupola.ml.training.record import describe_data, say
+from cupola.ml.training.record import describe_data
 from cupola.ml.training.task import family_of
 from cupola.ml.tuning.boosters.automl import OPENINGS, AutoML
 from cupola.ml.tuning.boosters.final_fit import FinalFit
-from cupola.ml.tuning.boosters.trial_metric import Judge, constants_in, outline_of
-from cupola.ml.tuning.boosters.trial_plan import TrialPlan, Where, arrange
-from cupola.ml.tuning.boosters.trials import BoosterTrials, Settings, read_recipe
+from cupola.ml.tuning.boosters.signature import tuning_signature
+from cupola.ml.tuning.boosters.trial_metric import TrialMetric, constants_in, outline_of
+from cupola.ml.tuning.boosters.trial_plan import TrialPlan, Where, plan_trials
+from cupola.ml.tuning.boosters.trials import BoosterTrials, Settings, read_fit_params
 from cupola.ml.tuning.search.messages import Evaluator, TrialRequest
 from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.results import TuneResult
+from cupola.ml.tuning.search.run import run_trials, tracked_search
 from cupola.ml.tuning.search.runners import in_tasks
-from cupola.ml.tuning.search.signatures import Signature, tuning_signature
+from cupola.ml.tuning.search.signatures import Signature
 from cupola.ml.tuning.search.spaces import Proposer, Space, proposer_for
 from cupola.ml.tuning.search.study import open_study
 from cupola.ml.tuning.search.trial_log import TrialLog
@@ -105,36 +108,40 @@ def tune(
         space = {"learner": learners, **space}
     proposer = None if space is None else proposer_for(space, options)
 
-    with options.tracked("tune") as (run, results):
-        recipes = [FitParams.read(find_learner(name), fixed) for name in learners]
+    with tracked_search(options, "tune") as (run, results):
+        all_fit_params = [FitParams.read(find_learner(name), fixed) for name in learners]
         outline = outline_of(space, learners[0])
-        known = read_recipe(learners[0], fixed, constants_in(outline))
+        known = read_fit_params(learners[0], fixed, constants_in(outline))
         is_open = not (reading.get("task") or reading.get("group"))
         if is_open and _predicts_quantities(known.learner, outline.get("objective", [])):
             reading["task"] = "regression"  # A few whole numbers would be taken for classes.
-        arrangement = arrange(data, reading | {"label": label}, recipes, folds, where, concurrency)
-        prepared, problem = arrangement.data, arrangement.data.problem
-        judge = Judge.of(metric, direction, known, problem)
-        judge = judge.at_one_power(outline.get("tweedie_variance_power", []))
-        judge.check_levels(outline.get(known.learner.quantile_key, []))
-        if space is None and judge.metric.key in ("auc", "average_precision"):
-            # Sorting the rows would take as long as the round itself.
-            judge = replace(judge, metric=replace(judge.metric, watched="logloss"))
-        settings = Settings(problem, judge, learners[0], fixed)
-        options.say(
-            f"Tuning {describe_data(prepared)}.\nJudging {settings.metric.name} {arrangement}."
+        plan = plan_trials(
+            data, reading | {"label": label}, all_fit_params, folds, where, concurrency
         )
-        say([*prepared.notes * verbose, *prepared.advice, *_doubts(space, settings)])
+        prepared, problem = plan.data, plan.data.problem
+        trial_metric = TrialMetric.of(metric, direction, known, problem)
+        trial_metric = trial_metric.at_one_power(outline.get("tweedie_variance_power", []))
+        trial_metric.check_levels(outline.get(known.learner.quantile_key, []))
+        if space is None and trial_metric.metric.key in ("auc", "average_precision"):
+            # Sorting the rows would take as long as the round itself.
+            trial_metric = replace(
+                trial_metric, metric=replace(trial_metric.metric, watched="logloss")
+            )
+        settings = Settings(problem, trial_metric, learners[0], fixed)
+        options.report(f"Tuning {describe_data(prepared)}.\nJudging {settings.metric.name} {plan}.")
+        if verbose:
+            log.info(*prepared.notes)
+        log.warning(*prepared.feature_warnings, *_space_warnings(space, settings))
 
-        finish = FinalFit(arrangement, settings, refit, options.end)
-        automl = AutoML(learners, trials, finish)
-        is_grid = proposer and not proposer.learns
+        final_fit = FinalFit(plan, settings, refit, options.end)
+        automl = AutoML(learners, trials, final_fit)
+        is_grid = proposer and not proposer.is_adaptive
         proposer = proposer or automl
-        signature = tuning_signature(proposer, space, metric, settings, arrangement)
-        signature = _with_metric_version(signature, judge, arrangement, known)
+        signature = tuning_signature(proposer, space, metric, settings, plan)
+        signature = _with_metric_version(signature, trial_metric, plan, known)
         batch_size = _rounds_in(space) if is_grid else 1
         untuned = constants_in(outline)
-        results.append(_search(proposer, signature, finish, options, run, batch_size, untuned))
+        results.append(_search(proposer, signature, final_fit, options, run, batch_size, untuned))
     result: TuneResult = results[0]
     logged_as = RunRecord(params={"run_id": run.run_id} if run.run_id else {})
     result.adapter.training = result.record.updated_by(logged_as)
@@ -144,50 +151,55 @@ def tune(
 def _search(
     proposer: Proposer,
     signature: Signature,
-    finish: FinalFit,
+    final_fit: FinalFit,
     options: SearchOptions,
     run: LiveRun,
     batch_size: int,
     untuned: Params,
 ) -> TuneResult:
-    arrangement, settings, data = finish.arrangement, finish.settings, finish.arrangement.data
+    plan, settings, data = final_fit.plan, final_fit.settings, final_fit.plan.data
     is_automl = isinstance(proposer, AutoML)
     # A fit is given up by what it measures each round, so that must rank fits as the metric does.
     is_watched = not settings.metric.function and settings.metric.watched in (None, "rmse")
-    gives_up_early = options.pruner is None and proposer.learns and is_watched and not is_automl
-    evaluate: Evaluator = BoosterTrials(
-        settings, arrangement.fit, options.log_models, gives_up_early
+    gives_up_early = (
+        options.pruner is None and proposer.is_adaptive and is_watched and not is_automl
     )
+    evaluate: Evaluator = BoosterTrials(settings, plan.fit, options.log_models, gives_up_early)
     with ExitStack() as stack:
-        if arrangement.where == "executors":
+        if plan.where == "executors":
             evaluate = stack.enter_context(in_tasks(session(), cloudpickle.dumps(evaluate)))
         study = stack.enter_context(open_study(options, signature, OPENINGS if is_automl else 10))
-        ledger = TrialLog(study, settings.metric.name, proposer)
-        options.run(
-            ledger, proposer, evaluate, data.resources.spark, arrangement.at_once, run, batch_size,
-            reserve=lambda: finish.seconds_after(ledger.best),
-            max_trial_seconds=finish.max_trial_seconds,
+        trial_log = TrialLog(study, settings.metric.name, proposer.params_of)
+        run_trials(
+            options,
+            trial_log, proposer, evaluate, data.resources.spark, plan.at_once, run, batch_size,
+            reserve=lambda: final_fit.seconds_after(trial_log.best),
+            max_trial_seconds=final_fit.max_trial_seconds,
         )  # fmt: skip
-    assert ledger.best
-    if settings.judge.follows_level:  # A function may have drawn levels that its outline lacks.
-        tried = (read_recipe(settings.learner, settings.fixed, e.drawn) for e in ledger.ranked())
-        settings.judge.check_levels(recipe.target(data.problem).levels for recipe in tried)
-    baseline = partial(_baseline, BoosterTrials(settings, arrangement.fit, False, False), untuned)
-    best = ledger.best
-    return TuneResult(ledger, finish.params(best), finish.adapter(best), baseline)
+    assert trial_log.best
+    if (
+        settings.trial_metric.follows_level
+    ):  # A function may have drawn levels that its outline lacks.
+        tried = (
+            read_fit_params(settings.learner, settings.fixed, e.drawn) for e in trial_log.ranked()
+        )
+        settings.trial_metric.check_levels(
+            fit_params.target(data.problem).levels for fit_params in tried
+        )
+    baseline = partial(_baseline, BoosterTrials(settings, plan.fit, False, False), untuned)
+    best = trial_log.best
+    return TuneResult(trial_log, final_fit.params(best), final_fit.adapter(best), baseline)
 
 
 def _with_metric_version(
-    signature: Signature, judge: Judge, arrangement: TrialPlan, recipe: FitParams
+    signature: Signature, trial_metric: TrialMetric, plan: TrialPlan, fit_params: FitParams
 ) -> Signature:
     """Refuse a file from before the metrics had a version, if its scores meant something else."""
-    is_shared = (
-        arrangement.where == "distributed" and arrangement.data.place(recipe, []).workers > 1
-    )
+    is_shared = plan.where == "distributed" and plan.data.place(fit_params, []).workers > 1
     has_changed = (
-        judge.metric.key == "poisson"  # It was each library's own likelihood.
+        trial_metric.metric.key == "poisson"  # It was each library's own likelihood.
         or "binary:logitraw" in signature.parts["space"]  # Margins were taken for probabilities.
-        or (is_shared and judge.metric.function)  # It was the mean of the workers' figures.
+        or (is_shared and trial_metric.metric.function)  # It was the mean of the workers' figures.
     )
     part = "definition of its metric"
     implied = signature.implied | ({part: "1"} if has_changed else {})
@@ -212,7 +224,7 @@ def _predicts_quantities(learner: Learner, objectives: list[Any]) -> bool:
     return {family_of(learner.task_of(str(name))) for name in objectives} == {"regression"}
 
 
-def _doubts(space: Space | None, settings: Settings) -> list[str]:
+def _space_warnings(space: Space | None, settings: Settings) -> list[str]:
     level = find_learner(settings.learner).quantile_key
     if settings.problem.task != "quantile" or not isinstance(space, Mapping) or level not in space:
         return []
@@ -229,7 +241,7 @@ def _rounds_in(space: Space | None) -> int:
 
 
 def _baseline(trials: BoosterTrials, untuned: Params) -> float:
-    [outcome] = trials([TrialRequest(0, untuned, math.inf, None)], None)
-    if outcome.score is None:
-        raise CupolaError(f"The baseline failed: {outcome.error}")
-    return outcome.score
+    [result] = trials([TrialRequest(0, untuned, math.inf, None)], None)
+    if result.score is None:
+        raise CupolaError(f"The baseline failed: {result.error}")
+    return result.score

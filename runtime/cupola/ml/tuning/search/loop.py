@@ -17,8 +17,8 @@ from cupola.core.redaction import redact
 from cupola.ml.progress import Progress
 from cupola.ml.tuning.search.messages import Evaluator, TrialRequest, TrialResult, failure
 from cupola.ml.tuning.search.samplers import explaining_optuna_errors
-from cupola.ml.tuning.search.spaces import Proposal, Proposer
-from cupola.ml.tuning.search.trial_log import TrialLog, TrialRecord
+from cupola.ml.tuning.search.spaces import Proposer
+from cupola.ml.tuning.search.trial_log import Proposal, TrialLog, TrialRecord
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -29,7 +29,7 @@ _FAILURES_THAT_END_A_SEARCH = 20
 
 @dataclass
 class Loop:
-    ledger: TrialLog
+    trial_log: TrialLog
     proposer: Proposer
     evaluate: Evaluator
     spark: SparkSession | None
@@ -41,7 +41,7 @@ class Loop:
     in_order: bool
     """Tell results by trial number, at fixed points, so that timing cannot change the draws."""
     prunes: bool
-    on_entry: Callable[[TrialRecord, TrialResult], None]
+    on_record: Callable[[TrialRecord, TrialResult], None]
     verbose: bool
     _pending: dict[int, Proposal] = field(default_factory=dict)
     _arrived: dict[int, TrialResult] = field(default_factory=dict)
@@ -57,8 +57,8 @@ class Loop:
                 self._cancel()
         for number in list(self._pending):
             self._tell(self._arrived.get(number) or TrialResult(number, "cancelled"))
-        if not self.ledger.best:
-            raise CupolaError(self.ledger.why_no_winner())
+        if not self.trial_log.best:
+            raise CupolaError(self.trial_log.why_no_winner())
 
     def _search(self) -> None:
         while (seconds := self.deadline() - time.monotonic()) > 0:
@@ -78,37 +78,39 @@ class Loop:
             self._tell(self._arrived.pop(oldest))
         batch: list[TrialRequest] = []
         seconds = min(seconds, self.max_trial_seconds())
-        best = replace(self.ledger.best.outcome, model=None) if self.ledger.best else None
-        while len(batch) < self.batch_size and (draw := self._draw()):
-            self.ledger.begin(draw)
-            self._pending[draw.trial.number] = draw
+        best = replace(self.trial_log.best.result, model=None) if self.trial_log.best else None
+        while len(batch) < self.batch_size and (proposal := self._draw()):
+            self.trial_log.begin(proposal)
+            self._pending[proposal.trial.number] = proposal
             batch.append(
-                TrialRequest(draw.trial.number, draw.params, min(draw.seconds, seconds), best)
+                TrialRequest(
+                    proposal.trial.number, proposal.params, min(proposal.seconds, seconds), best
+                )
             )
         return batch
 
     def _draw(self) -> Proposal | None:
-        total, ended = self.proposer.total, self.ledger.ended
-        is_hopeless = self.proposer.learns and not self.ledger.best
+        total, ended = self.proposer.total, self.trial_log.ended
+        is_hopeless = self.proposer.is_adaptive and not self.trial_log.best
         if ended + len(self._pending) >= (total or math.inf) or (
             is_hopeless and ended >= _FAILURES_THAT_END_A_SEARCH
         ):
             return None
-        if self.ledger.interrupted:
-            return self.ledger.interrupted.popleft()
-        if self.ledger.study.is_stopped and self.proposer.learns:
+        if self.trial_log.interrupted:
+            return self.trial_log.interrupted.popleft()
+        if self.trial_log.study.is_stopped and self.proposer.is_adaptive:
             return None
         with explaining_optuna_errors():
-            return self.proposer.draw(self.ledger)
+            return self.proposer.draw(self.trial_log)
 
     def _work(self, batch: list[TrialRequest]) -> None:
-        started, waiting = time.time(), {order.number for order in batch}
+        started, waiting = time.time(), {request.number for request in batch}
         try:
             if self.spark:
                 self.spark.sparkContext.setJobGroup(self._job_group, "Search", True)
-            for outcome in self.evaluate(batch, self._should_prune if self.prunes else None):
-                waiting.discard(outcome.number)
-                self._inbox.put(_redacted(outcome))
+            for result in self.evaluate(batch, self._should_prune if self.prunes else None):
+                waiting.discard(result.number)
+                self._inbox.put(_redacted(result))
         except BaseException as error:
             for number in waiting:
                 self._inbox.put(_redacted(failure(number, error, started)))
@@ -122,19 +124,19 @@ class Loop:
 
     def _receive(self, seconds: float, is_late: bool = False) -> None:
         with suppress(Empty):
-            outcome = self._inbox.get(timeout=seconds)
-            if not outcome:
+            result = self._inbox.get(timeout=seconds)
+            if not result:
                 self._busy -= 1
-            elif is_late and outcome.state == "failed":
+            elif is_late and result.state == "failed":
                 return
             elif self.in_order or is_late:
-                self._arrived[outcome.number] = outcome
-                self.ledger.hold(self._pending[outcome.number], outcome)
+                self._arrived[result.number] = result
+                self.trial_log.hold(self._pending[result.number], result)
             else:
-                self._tell(outcome)
-        best = self.ledger.best
-        status = f"best {self.ledger.metric} {best.outcome.score:.5g}" if best else ""
-        self._progress.update(self.ledger.ended + len(self._arrived), status)
+                self._tell(result)
+        best = self.trial_log.best
+        status = f"best {self.trial_log.metric} {best.result.score:.5g}" if best else ""
+        self._progress.update(self.trial_log.ended + len(self._arrived), status)
 
     def _cancel(self) -> None:
         """Trials that watch the time get a moment to hand in; then this search's jobs are ended."""
@@ -148,11 +150,11 @@ class Loop:
                 self._job_group
             )
 
-    def _tell(self, outcome: TrialResult) -> None:
-        draw = self._pending.pop(outcome.number)
-        self.on_entry(self.ledger.add(draw, outcome), outcome)
+    def _tell(self, result: TrialResult) -> None:
+        proposal = self._pending.pop(result.number)
+        self.on_record(self.trial_log.add(proposal, result), result)
 
 
-def _redacted(outcome: TrialResult) -> TrialResult:
+def _redacted(result: TrialResult) -> TrialResult:
     """Only the driver knows all the secrets that a trial's error may quote."""
-    return replace(outcome, error=redact(outcome.error)) if outcome.error else outcome
+    return replace(result, error=redact(result.error)) if result.error else result

@@ -44,7 +44,7 @@ class TrialResult:
 
 class Evaluator(Protocol):
     def __call__(
-        self, orders: list[TrialRequest], should_prune: ShouldPrune | None
+        self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
         """One outcome for each order. A failure is an outcome too, and not an exception."""
 

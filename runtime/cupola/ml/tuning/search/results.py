@@ -8,7 +8,7 @@ from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
 from cupola.core.terminal import printable
 from cupola.ml.training.record import as_stored
-from cupola.ml.tuning.search.study import quiet_optuna
+from cupola.ml.tuning.search.samplers import quiet_optuna
 from cupola.ml.tuning.search.trial_log import TrialLog
 from cupola_adapters import BoosterModelAdapter
 
@@ -26,17 +26,17 @@ class SearchResult:
         tracking_seconds: The time that a thread of the driver spent on MLflow.
     """
 
-    def __init__(self, ledger: TrialLog, best_params: dict[str, Any] | None = None) -> None:
-        assert ledger.best
-        self.study, self.metric = ledger.study, ledger.metric
-        self.best_params = best_params or ledger.best.params
-        self.best_score = float(ledger.best.outcome.score or 0)
-        self.trials = ledger.frame()
-        self.concurrency = ledger.max_concurrent_jobs()
+    def __init__(self, trial_log: TrialLog, best_params: dict[str, Any] | None = None) -> None:
+        assert trial_log.best
+        self.study, self.metric = trial_log.study, trial_log.metric
+        self.best_params = best_params or trial_log.best.params
+        self.best_score = float(trial_log.best.result.score or 0)
+        self.trials = trial_log.frame()
+        self.concurrency = trial_log.max_concurrency()
         self.record = RunRecord(
             params=as_stored(self.best_params),
             metrics={f"best_{self.metric}": [(0, self.best_score)]},
-            trials=[entry.record(self.metric) for entry in ledger.entries],
+            trials=[record.to_run_record(self.metric) for record in trial_log.records],
         )
         self.run_id: str | None = None
         self.tracking_seconds = 0.0
@@ -70,12 +70,12 @@ class TuneResult(SearchResult):
 
     def __init__(
         self,
-        ledger: TrialLog,
+        trial_log: TrialLog,
         params: dict[str, Any],
         adapter: BoosterModelAdapter,
         baseline: Callable[[], float],
     ) -> None:
-        super().__init__(ledger, params)
+        super().__init__(trial_log, params)
         self.adapter = adapter
         self.record = adapter.training.updated_by(self.record)
         self._baseline = baseline

@@ -14,7 +14,7 @@ import cloudpickle
 from cupola.core.errors import CupolaError
 from cupola.core.tracebacks import was_cancelled
 from cupola.ml.training.channel import Report
-from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, hub_on
+from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, run_coordinator
 from cupola.ml.tuning.search.messages import (
     Evaluator,
     ShouldPrune,
@@ -37,23 +37,25 @@ def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
     shipped: Any = context.broadcast(_Unpickled(pickled))
 
     def evaluate(
-        orders: list[TrialRequest], should_prune: ShouldPrune | None
+        requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
-        def hear(steps_done: int, values: dict[str, float]) -> bool:
+        def on_report(steps_done: int, values: dict[str, float]) -> bool:
             [(number, value)] = values.items()
             return bool(should_prune and should_prune(int(number), steps_done - 1, value))
 
         started = time.time()
         try:
-            with hub_on(spark, 1, hear) if should_prune else nullcontext() as address:
-                task = context.parallelize([orders], 1)
+            with run_coordinator(spark, 1, on_report) if should_prune else nullcontext() as address:
+                task = context.parallelize([requests], 1)
                 [result] = task.map(lambda batch: _in_task(shipped.value, batch, address)).collect()
         except Exception as error:
-            if len(orders) == 1 or was_cancelled(error):
-                yield from (failure(order.number, error, started) for order in orders)
+            if len(requests) == 1 or was_cancelled(error):
+                yield from (failure(request.number, error, started) for request in requests)
                 return
-            for order in orders:  # A trial that kills its worker must not take the others along.
-                yield from evaluate([order], should_prune)
+            for (
+                request
+            ) in requests:  # A trial that kills its worker must not take the others along.
+                yield from evaluate([request], should_prune)
         else:
             yield from pickle.loads(result)
 
@@ -63,16 +65,18 @@ def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
         shipped.destroy()
 
 
-def _in_task(evaluator: Evaluator, orders: list[TrialRequest], address: Address | None) -> bytes:
+def _in_task(evaluator: Evaluator, requests: list[TrialRequest], address: Address | None) -> bytes:
     with ExitStack() as stack:
-        line = address and stack.enter_context(closing(WorkerChannel(address, 0)))
+        channel = address and stack.enter_context(closing(WorkerChannel(address, 0)))
 
         def should_prune(number: int, step: int, value: float) -> bool:
             figures: Any = {str(number): (_Score, value)}
             # The hub passes over a report of no rounds, and steps may start at 0.
-            return bool(line and line.report(Report(step + 1, figures))[1])
+            return bool(channel and channel.report(Report(step + 1, figures))[1])
 
-        return bytes(cloudpickle.dumps(list(evaluator(orders, should_prune if line else None))))
+        return bytes(
+            cloudpickle.dumps(list(evaluator(requests, should_prune if channel else None)))
+        )
 
 
 class _Score:

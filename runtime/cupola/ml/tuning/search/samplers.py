@@ -1,10 +1,12 @@
 """What a search must know of Optuna's samplers, which expect to be run by `Study.optimize`."""
 
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import optuna
 from optuna import Study
 from optuna.samplers import BruteForceSampler, GridSampler, PartialFixedSampler
 
@@ -55,3 +57,17 @@ def explaining_optuna_errors() -> Iterator[None]:
 
 def _innermost(sampler: Any) -> Any:
     return sampler._base_sampler if isinstance(sampler, PartialFixedSampler) else sampler
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            warnings.filterwarnings("ignore", "Choices for a categorical distribution")
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -22,6 +22,7 @@ from cupola.ml.tuning.search.messages import (
 )
 from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.results import SearchResult
+from cupola.ml.tuning.search.run import run_trials, tracked_search
 from cupola.ml.tuning.search.runners import in_tasks, pickled_for_tasks
 from cupola.ml.tuning.search.signatures import search_signature
 from cupola.ml.tuning.search.spaces import Space, proposer_for
@@ -77,13 +78,13 @@ def search(
     proposer = proposer_for(space, options)
     name = metric or "score"
     signature = search_signature(proposer, space, objective, name, direction_for(metric, direction))
-    with options.tracked("search") as (run, results), ExitStack() as stack:
+    with tracked_search(options, "search") as (run, results), ExitStack() as stack:
         evaluator = _Objective(objective, metric, log_models)
         evaluate, at_once = _placed(evaluator, where, options, stack)
         study = stack.enter_context(open_study(options, signature))
-        ledger = TrialLog(study, name, proposer)
-        options.run(ledger, proposer, evaluate, active_session(), at_once, run)
-        results.append(SearchResult(ledger))
+        trial_log = TrialLog(study, name, proposer.params_of)
+        run_trials(options, trial_log, proposer, evaluate, active_session(), at_once, run)
+        results.append(SearchResult(trial_log))
     result: SearchResult = results[0]
     return result
 
@@ -107,13 +108,13 @@ def _placed(
             reason = f", since {error}"
         else:
             at_once = options.concurrency or useful_slots(spark)
-            options.say(f"Running trials as Spark tasks, {at_once} at once.")
+            options.report(f"Running trials as Spark tasks, {at_once} at once.")
             return stack.enter_context(in_tasks(spark, pickled)), at_once
     if spark:
         from cupola.ml.learners.sparkxgb_guard import guarded_fits
 
         stack.enter_context(guarded_fits(spark))
-    options.say(f"Running trials on the driver, {options.concurrency or 1} at once{reason}.")
+    options.report(f"Running trials on the driver, {options.concurrency or 1} at once{reason}.")
     return evaluator, options.concurrency or 1
 
 
@@ -124,37 +125,37 @@ class _Objective:
     keeps_models: bool
 
     def __call__(
-        self, orders: list[TrialRequest], should_prune: ShouldPrune | None
+        self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
-        deadline = time.monotonic() + orders[0].seconds
-        for order in orders:
+        deadline = time.monotonic() + requests[0].seconds
+        for request in requests:
             started = time.time()
             if time.monotonic() > deadline:
-                yield TrialResult(order.number, "cancelled")
+                yield TrialResult(request.number, "cancelled")
                 continue
             try:
-                outcome = self._evaluate(order, should_prune)
+                result = self._evaluate(request, should_prune)
             except TrialPruned:
-                outcome = TrialResult(order.number, "pruned")
+                result = TrialResult(request.number, "pruned")
             except (Exception, SystemExit) as error:
-                outcome = failure(order.number, error, started)
-            outcome.started, outcome.seconds = started, time.time() - started
-            yield outcome
+                result = failure(request.number, error, started)
+            result.started, result.seconds = started, time.time() - started
+            yield result
 
-    def _evaluate(self, order: TrialRequest, should_prune: ShouldPrune | None) -> TrialResult:
-        result = self.function(dict(order.params))
-        if not inspect.isgenerator(result):
-            return self._outcome(order.number, result)
-        outcome = None
-        for step, value in enumerate(result):
-            outcome = self._outcome(order.number, value)
-            if should_prune and should_prune(order.number, step, outcome.score or 0):
-                outcome.state = "pruned"
+    def _evaluate(self, request: TrialRequest, should_prune: ShouldPrune | None) -> TrialResult:
+        returned = self.function(dict(request.params))
+        if not inspect.isgenerator(returned):
+            return self._to_result(request.number, returned)
+        result = None
+        for step, value in enumerate(returned):
+            result = self._to_result(request.number, value)
+            if should_prune and should_prune(request.number, step, result.score or 0):
+                result.state = "pruned"
                 break
-        return outcome or self._outcome(order.number, None)
+        return result or self._to_result(request.number, None)
 
-    def _outcome(self, number: int, result: Any) -> TrialResult:
-        values = dict(result) if isinstance(result, Mapping) else {self.metric: result}
+    def _to_result(self, number: int, returned: Any) -> TrialResult:
+        values = dict(returned) if isinstance(returned, Mapping) else {self.metric: returned}
         model = values.pop("model", None)
         if self.metric not in values:
             raise CupolaError(f"The objective returned {listed(values)}. Name one with metric=.")

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optuna import Study
 
-from cupola.core.digests import text_digest
 from cupola.core.errors import CupolaError, listed
-from cupola.core.redaction import redact_settings
 from cupola.ml.tuning.search.function_digests import FunctionDigests
 from cupola.ml.tuning.search.samplers import fixed_params, grid_of
 from cupola.ml.tuning.search.spaces import Proposer, Space, objects_in
 
-if TYPE_CHECKING:
-    from cupola.ml.tuning.boosters.trial_plan import TrialPlan
-    from cupola.ml.tuning.boosters.trials import Settings
-
 _PARTS = "cupola.signature"
 _DIGESTS = "cupola.digests"
-_CLASSES = "order of classes"
-_SAME_FOR_EITHER_CLASS = ("accuracy", "auc", "logloss")
+CLASS_ORDER = "order of classes"
 
 Digests = dict[str, list[str] | None]
 """For each variable, the digests under which the search resumes. None accepts any."""
@@ -76,39 +68,6 @@ def search_signature(
     return Signature(parts, {"objective": objective, "space": objects_in(space)})
 
 
-def tuning_signature(
-    proposer: Proposer,
-    space: Space | None,
-    metric: object,
-    settings: Settings,
-    arrangement: TrialPlan,
-) -> Signature:
-    """`space` and `metric` are as the user gave them."""
-    problem, fixed = settings.problem, redact_settings(settings.fixed)
-    fixed_text = re.sub(r" at 0x[0-9a-f]+", "", str(sorted(fixed.items())))
-    rows = arrangement.data.survey.fingerprint
-    parts = {
-        "space": f"{proposer.signature} {fixed_text}",
-        "metric": settings.metric.name,
-        "direction": str(settings.metric.direction),
-        "data": f"{rows} {problem.columns_read} {arrangement.holdouts}",
-        "learner": settings.learner,
-        "task": problem.task,
-        "threshold": repr(problem.threshold),
-        "categories": text_digest(repr(sorted(problem.categories.items()))),
-        _CLASSES: text_digest(repr(problem.classes)),
-    }
-    values = {
-        "space": objects_in(space),
-        "metric": metric if callable(metric) else None,
-        "params": dict(sorted(fixed.items())),
-    }
-    # Releases that did not record the classes sorted them.
-    is_symmetric = parts["metric"] in _SAME_FOR_EITHER_CLASS and "pos_" not in parts["space"]
-    implied = {} if is_symmetric else {_CLASSES: text_digest(repr(tuple(sorted(problem.classes))))}
-    return Signature(parts, values, implied)
-
-
 def _take(functions: Mapping[str, FunctionDigests]) -> dict[str, tuple[bool, str]]:
     """Tell for each variable whether it is empty, and its digest."""
     return {
@@ -128,7 +87,7 @@ def _refuse(file: object, changed: list[str]) -> None:
     hints = {
         "space": " In tune, fixed parameters are part of the space.",
         "data": " Features, weights and folds are part of the data.",
-        _CLASSES: " To keep the positive class that it had, pass positive=.",
+        CLASS_ORDER: " To keep the positive class that it had, pass positive=.",
     }
     raise CupolaError(
         f"{file} holds a search with another {listed(changed)}, so its scores do not compare."

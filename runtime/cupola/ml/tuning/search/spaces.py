@@ -5,8 +5,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from optuna import Study, Trial, create_study
@@ -21,6 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.placeholders import (
     StandIns,
     TrialWithStandIns,
@@ -28,12 +28,8 @@ from cupola.ml.tuning.search.placeholders import (
     stand_ins,
     survives_json,
 )
-from cupola.ml.tuning.search.samplers import fixed_params, grid_of, is_exhaustive
-from cupola.ml.tuning.search.study import quiet_optuna
-
-if TYPE_CHECKING:
-    from cupola.ml.tuning.search.options import SearchOptions
-    from cupola.ml.tuning.search.trial_log import TrialLog
+from cupola.ml.tuning.search.samplers import fixed_params, grid_of, is_exhaustive, quiet_optuna
+from cupola.ml.tuning.search.trial_log import Proposal, TrialLog
 
 MAX_GRID_POINTS = 100_000
 REPEAT = "repeat"
@@ -65,29 +61,21 @@ def choice(*values: Any) -> CategoricalDistribution:
     return categorical([v.item() if isinstance(v, np.generic) else v for v in listed])
 
 
-@dataclass(frozen=True)
-class Proposal:
-    trial: Trial
-    params: Params
-    seconds: float = math.inf
-    """After this long, a trial that can do so ends with what it has."""
-
-
 class Proposer(Protocol):
     total: int | None
     """How many trials there are to be, if that is known."""
-    learns: bool
+    is_adaptive: bool
     """Whether what it draws depends on the scores so far."""
     signature: str
 
-    def draw(self, ledger: "TrialLog") -> Proposal | None:
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
         """None when there is nothing more to try."""
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:
         """Return the settings of a trial that was drawn, secrets included."""
 
 
-def proposer_for(space: Space, options: "SearchOptions") -> Proposer:
+def proposer_for(space: Space, options: SearchOptions) -> Proposer:
     trials, sampler, is_stored = options.trials, options.sampler, bool(options.storage)
     _check_sampler_values(sampler, is_stored)
     if callable(space):
@@ -158,7 +146,7 @@ class _Mapped:
 
 
 class _Grid(_Mapped):
-    learns = False
+    is_adaptive = False
 
     def __init__(self, choices: StandIns, axes: dict[str, Any], size: int) -> None:
         if size > MAX_GRID_POINTS:
@@ -174,8 +162,8 @@ class _Grid(_Mapped):
         self._points = (dict(zip(names, values, strict=True)) for values in products)
         self._seen: set[str] | None = None
 
-    def draw(self, ledger: "TrialLog") -> Proposal | None:
-        study = ledger.study
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
+        study = trial_log.study
         self._seen = _drawn(study) if self._seen is None else self._seen
         for point in self._points:
             if _key(point) not in self._seen:
@@ -186,7 +174,7 @@ class _Grid(_Mapped):
 
 
 class _Sampled(_Mapped):
-    learns = True
+    is_adaptive = True
 
     def __init__(
         self,
@@ -201,26 +189,26 @@ class _Sampled(_Mapped):
         self._random = random.Random(seed)
         self._seen: set[str] | None = None
 
-    def draw(self, ledger: "TrialLog") -> Proposal | None:
-        study = ledger.study
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
+        study = trial_log.study
         self._seen = seen = _drawn(study) if self._seen is None else self._seen
         if len(seen) >= self._size:
             return None
-        draw = self.ask(study)
-        if _key(point := draw.trial.params) in seen and math.isfinite(self._size):
-            _discard(study, draw.trial)
+        proposal = self.ask(study)
+        if _key(point := proposal.trial.params) in seen and math.isfinite(self._size):
+            _discard(study, proposal.trial)
             while _key(point) in seen:
                 point = {name: self._random.choice(axis) for name, axis in self._axes.items()}
             study.enqueue_trial(point)
-            draw = self.ask(study)
-        seen.add(_key(draw.trial.params))
-        return draw
+            proposal = self.ask(study)
+        seen.add(_key(proposal.trial.params))
+        return proposal
 
 
 class _Defined:
     """A function of an Optuna trial, for spaces in which one choice decides the others."""
 
-    learns = True
+    is_adaptive = True
 
     def __init__(
         self, define: Callable[[Trial], Params], trials: int | None, is_stored: bool
@@ -228,8 +216,8 @@ class _Defined:
         self._define, self.total, self._is_stored = define, trials, is_stored
         self.signature = getattr(define, "__qualname__", "")
 
-    def draw(self, ledger: "TrialLog") -> Proposal | None:
-        return self.ask(ledger.study)
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
+        return self.ask(trial_log.study)
 
     def ask(self, study: Study) -> Proposal:
         trial = study.ask()
@@ -250,15 +238,15 @@ class _Exhaustive:
     Such a sampler repeats a point while the last trials run, and takes a cancelled one for done.
     """
 
-    learns = False
+    is_adaptive = False
 
     def __init__(self, space: _Defined | _Sampled) -> None:
         self._space, self.total, self.signature = space, space.total, space.signature
         self._seen: set[str] | None = None
         self._cancelled: list[Params] = []
 
-    def draw(self, ledger: "TrialLog") -> Proposal | None:
-        study = ledger.study
+    def draw(self, trial_log: TrialLog) -> Proposal | None:
+        study = trial_log.study
         if self._seen is None:
             self._seen = _drawn(study)
             points = {_key(t.params): t.params for t in study.get_trials(deepcopy=False)}
@@ -266,11 +254,11 @@ class _Exhaustive:
         while self._cancelled or not study.is_stopped:
             if self._cancelled:
                 study.enqueue_trial(self._cancelled.pop())
-            draw = self._space.ask(study)
-            if (key := _key(draw.trial.params)) not in self._seen:
+            proposal = self._space.ask(study)
+            if (key := _key(proposal.trial.params)) not in self._seen:
                 self._seen.add(key)
-                return draw
-            _discard(study, draw.trial)
+                return proposal
+            _discard(study, proposal.trial)
         return None
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:

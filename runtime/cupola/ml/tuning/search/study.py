@@ -2,29 +2,26 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import optuna
 from filelock import FileLock, Timeout
 from optuna.storages import InMemoryStorage, JournalStorage
 
 from cupola.core.errors import CupolaError
-from cupola.ml.tuning.search.samplers import StoppableStudy
-
-if TYPE_CHECKING:
-    from cupola.ml.tuning.search.options import SearchOptions
-    from cupola.ml.tuning.search.signatures import Signature
+from cupola.ml.tuning.search.options import SearchOptions
+from cupola.ml.tuning.search.samplers import StoppableStudy, quiet_optuna
+from cupola.ml.tuning.search.signatures import Signature
 
 _STUDY_NAME = "search"
 
 
 @contextmanager
 def open_study(
-    options: "SearchOptions", signature: "Signature", random_trials: int = 10
+    options: SearchOptions, signature: Signature, random_trials: int = 10
 ) -> Iterator[StoppableStudy]:
     file, sampler, seed = options.storage, options.sampler, options.seed
     with ExitStack() as stack:
@@ -49,20 +46,6 @@ def open_study(
             constant_liar=True,
         )
         yield study
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
-            warnings.filterwarnings("ignore", "Choices for a categorical distribution")
-            yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
 
 
 def _journal(file: Path, stack: ExitStack) -> JournalStorage:

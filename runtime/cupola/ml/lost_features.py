@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from cupola.ml.evaluation.aggregate import add_up
+from cupola.ml.aggregate import add_up
+from cupola.ml.sources import Source
 from cupola.ml.tables import first_rows
-from cupola.ml.training.sources import Source
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.drift_monitor import OnDrift, count_missing
 

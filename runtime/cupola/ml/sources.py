@@ -52,7 +52,8 @@ class Source:
         self._types = self.schema.to_arrow()
 
     def require(self, keyword: str, names: Sequence[str]) -> None:
-        for name in sorted(set(names) - set(self.names)):
+        if missing := sorted(set(names) - set(self.names)):
+            name = missing[0]
             raise CupolaError(
                 f"{self.what} has no column {name!r}, which {keyword} names."
                 + did_you_mean(name, self.names)
@@ -95,10 +96,10 @@ class Source:
 
     def check_like(self, other: Source, names: Sequence[str]) -> None:
         for name in names:
-            ours, theirs = (_family(source.type_of(name)) for source in (self, other))
-            if ours != theirs and "null" not in (ours, theirs):
+            found, expected = (_family(source.type_of(name)) for source in (self, other))
+            if found != expected and "null" not in (found, expected):
                 raise CupolaError(
-                    f"{self.what} holds {ours} in {name!r}, and the training data {theirs}. "
+                    f"{self.what} holds {found} in {name!r}, and the training data {expected}. "
                     "Convert one of them."
                 )
 

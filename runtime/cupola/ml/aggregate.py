@@ -12,10 +12,9 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import DatasetView
 from cupola.data.parquet import rebatched, rows_per_batch
+from cupola.ml.sources import Source
 from cupola.ml.tables import active_session, session
-from cupola.ml.training.sources import Source
 from cupola.spark.task_errors import plain_task_errors
-from cupola_adapters import BoosterModelAdapter
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -77,9 +76,3 @@ def _sum_of_tasks(sums: RDD[T], add: Callable[[T, T], T]) -> list[T]:
     join = partial(_joined, add)
     with plain_task_errors():
         return sums.map(lambda each: [each]).treeAggregate([], join, join, depth=3)
-
-
-def booster_of(model: object) -> BoosterModelAdapter:
-    if not isinstance(model, BoosterModelAdapter):
-        raise CupolaError(f"This takes a BoosterModelAdapter; got a {type(model).__name__}.")
-    return model
