@@ -1,7 +1,12 @@
 """The manual's examples run as written, and its links lead somewhere."""
 
+import ast
+import inspect
 import re
 import runpy
+import shlex
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import mlflow
@@ -15,12 +20,13 @@ from cupola import train
 from cupola.cli import app
 from cupola.mlflow_sync import sync_models
 from support import noisy_rows
+from transforms import expectations
 from transforms.api import Transform
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# The tests of starting and of a model's life run these two, commands and all.
-RUN_ELSEWHERE = ("README.md", "lifecycle.md")
+# Tests of their own run these pages, commands and all.
+RUN_ELSEWHERE = ("README.md", "getting-started.md", "lifecycle.md")
 
 
 def examples(page):
@@ -59,6 +65,57 @@ def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypa
         defined[name](workspace)
 
 
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written(repo, monkeypatch):
+    tutorial = (ROOT / "docs/getting-started.md").read_text()
+    code = printed = ""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", tutorial, re.S):
+        if language == "python":
+            code += block
+            monkeypatch.chdir(repo.write("jobs.py", code).parent)
+            continue
+        for line in block.splitlines():
+            if line.startswith("# > "):
+                assert line.removeprefix("# > ") in printed
+            else:
+                printed = repo.cupola(*shlex.split(line)[1:]).stdout
+    assert pd.read_csv("scored.csv")["prediction"].nunique() == 2
+    assert "/shop/model" in Path("report.html").read_text()
+
+
+def api_sections():
+    """Return the API reference's text for each module."""
+    text = (ROOT / "docs/api.md").read_text()
+    return dict(re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## )", text, re.S | re.M))
+
+
+@pytest.mark.parametrize("module", api_sections())
+def test_the_api_reference_has_the_signatures_of_the_code(module):
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", api_sections()[module], re.M))
+    signatures = re.findall(r"`([\w.]+)\((.*?)\)`", first_cells)
+    assert signatures
+    for name, arguments in signatures:
+        actual = inspect.signature(attrgetter(name)(import_module(module))).parameters
+        parsed = ast.parse(f"lambda {arguments}: None")
+        listed = {node.arg for node in ast.walk(parsed) if isinstance(node, ast.arg)}
+        assert listed == actual.keys() - {"self"}, name
+        for keyword, default in re.findall(r"(\w+)=(\(.*?\)|[^,]+)", arguments):
+            assert ast.literal_eval(default) == actual[keyword].default, (name, keyword)
+
+
+@pytest.mark.parametrize("module", ["cupola", "transforms.api", "palantir_models"])
+def test_the_api_reference_has_every_exported_name(module):
+    listed = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text()))
+    assert set(import_module(module).__all__) <= listed
+
+
+def test_every_expectation_is_in_the_manual():
+    listed = set(re.findall(r"[`.](\w+)", (ROOT / "docs/expectations.md").read_text()))
+    functions = [name for name, _ in inspect.getmembers(expectations, inspect.isfunction)]
+    methods = [name for name, _ in inspect.getmembers(expectations.Column, inspect.isfunction)]
+    assert {name for name in functions + methods if name[0] != "_"} - {"dataclass"} <= listed
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -67,6 +124,15 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_module_map_names_paths_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    module_map = page.partition("## Module map")[2].partition("\n## ")[0]
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", module_map)
+    assert paths
+    roots = (ROOT, ROOT / "runtime/cupola")
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
 def test_every_command_and_option_is_in_the_manual_and_has_help():
