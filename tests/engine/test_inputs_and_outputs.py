@@ -161,9 +161,7 @@ def test_parameters_are_typed_recorded_and_count_in_staleness(workspace):
     [result] = workspace.build(row, params={"on": "False"})
     assert result.reason == "the parameter on changed"
     assert workspace.dataset("/out").arrow().to_pylist() == [{"n": 1, "x": 0.5, "on": False}]
-    assert (
-        workspace.catalog.job(result.versions["/out"].job_id).details["parameters"]["on"] is False
-    )
+    assert workspace.catalog.job(result.versions["/out"].job_id).metadata.parameters["on"] is False
     for params, message in [
         ({"n": "1.5"}, "does not suit"),
         ({"s": "b"}, "not among"),
@@ -294,7 +292,7 @@ def test_an_input_may_be_allowed_to_fail_and_markings_are_recorded(workspace):
     )
     assert [result.status for result in results] == ["failed", "built"]
     job = workspace.catalog.job(results[1].versions["/out"].job_id)
-    assert job.details["markings"][0]["marking_ids"] == ["m"]
+    assert job.metadata.markings[0]["marking_ids"] == ["m"]
 
 
 def test_verbs_and_the_runner(spark_session):

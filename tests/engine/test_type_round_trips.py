@@ -276,7 +276,7 @@ def test_a_column_description_is_stored_without_its_password(workspace):
 
     workspace.build(write)
     [version] = workspace.catalog.history("/out")
-    stored = version.details["column_descriptions"]["n"]
+    stored = version.metadata.column_descriptions["n"]
     assert "@db/shop" in stored
     assert "Zx9qL" not in stored
 

@@ -14,6 +14,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from cupola import CupolaError, Workspace
+from cupola.catalog.details import VersionDetails
 from cupola.data.parquet import read_rows
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.read import FileReader
@@ -240,7 +241,8 @@ def import_as_first_release(workspace, source):
         digest = sha256(ascii([source.name, None, named]).encode()).hexdigest()
 
     def write(area):
-        return replace(FileReader(source, ReadOptions()).stage(area), details={"source": digest})
+        staged = FileReader(source, ReadOptions()).stage(area)
+        return replace(staged, metadata=VersionDetails(source_digest=digest))
 
     workspace.add_version("/rows", "dataset", write, "APPEND")
 

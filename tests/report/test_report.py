@@ -506,7 +506,7 @@ def test_the_champion_has_its_own_figures_and_drift_however_old_it_is(story):
     card = section(page, "/model")
     champion, newest = card.locator(".version").all()
     for part, title, number, data in [(champion, "★ Champion", 1, 1), (newest, "Newest:", 13, 2)]:
-        rmse = story.version("/model", number).details["metrics"]["validation_rmse"]
+        rmse = story.version("/model", number).metadata.metrics["validation_rmse"]
         assert part.locator(".title").inner_text().startswith(f"{title} v{number} ")
         assert figures(part)["validation_rmse"] == [f"{rmse:.4g}", "on 150 validation rows"]
         assert {f"depth {number}", f"max_depth {number}"} <= set(

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
 
 from cupola.catalog.database import Database
+from cupola.catalog.details import JobDetails, VersionDetails
 from cupola.catalog.records import (
     BRANCH,
     CHAMPION,
@@ -109,7 +110,8 @@ class Catalog:
                 for row in connection.execute(select(jobs).where(jobs.c.id.in_(some))):
                     fields = row._asdict()
                     del fields["id"]
-                    found[row.id] = JobRecord(**fields, inputs=[])
+                    metadata = JobDetails.from_json(fields.pop("details"))
+                    found[row.id] = JobRecord(**fields, inputs=[], metadata=metadata)
                 read = select(job_inputs).where(job_inputs.c.job_id.in_(some))
                 is_read = versions.c.id.in_(read.with_only_columns(job_inputs.c.version_id))
                 by_id = {version.id: version for version in read_versions(connection, is_read)}
@@ -239,7 +241,8 @@ def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> li
     for row in connection.execute(query):
         fields: dict[str, Any] = row._asdict() | {"schema": row.schema and Schema(row.schema)}
         del fields["parent_id"]
-        found.append(Version(**fields))
+        metadata = VersionDetails.from_json(fields.pop("details"))
+        found.append(Version(**fields, metadata=metadata))
     return found
 
 

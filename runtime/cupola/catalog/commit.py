@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table, func, select
 
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
 from cupola.catalog.early_cutoff import repeats
-from cupola.catalog.records import SAME_AS, Change, JobRecord, Staged, Version
+from cupola.catalog.records import Change, JobRecord, Staged, Version
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError
 
@@ -45,7 +45,7 @@ def _compared(catalog: Catalog, change: Change) -> Change:
     if not staged or not parent:
         return change
     if repeats(catalog, staged, parent):
-        staged = replace(staged, details=staged.details | {SAME_AS: parent.content})
+        staged = replace(staged, metadata=replace(staged.metadata, same_as=parent.content))
     paths = {file.path for file in staged.files}
     if staged.transaction != "SNAPSHOT" and parent.schema and catalog.may_hold_any(paths):
         hidden = [file for file in catalog.files(parent) if file.path in paths]
@@ -54,8 +54,10 @@ def _compared(catalog: Catalog, change: Change) -> Change:
 
 
 def _add_job(connection: Connection, job: JobRecord) -> int:
-    fields = {name: value for name, value in vars(job).items() if name != "inputs"}
-    job_id = _insert(connection, jobs, **fields)
+    fields = {
+        name: value for name, value in vars(job).items() if name not in ("inputs", "metadata")
+    }
+    job_id = _insert(connection, jobs, **fields, details=job.metadata.to_json())
     for version_id in {version.id for version in job.inputs}:
         connection.execute(job_inputs.insert().values(job_id=job_id, version_id=version_id))
     return job_id
@@ -118,7 +120,7 @@ def _add_version(
         folder=staged.folder,
         schema=schema and schema.json,
         rows=rows if schema else None,
-        details=staged.details,
+        details=staged.metadata.to_json(),
     )
     if staged.files:
         connection.execute(

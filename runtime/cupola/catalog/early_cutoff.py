@@ -9,7 +9,6 @@ from cupola.catalog.records import Head, Staged, StoredFile, Version
 from cupola.data.checksums import footer_start
 
 _RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
-_DESCRIPTIONS = ("column_descriptions", "column_typeclasses")
 _BLOCK = 1 << 20
 
 
@@ -26,7 +25,10 @@ def repeats(catalog: Catalog, staged: Staged, before: Version) -> bool:
     """The same rows in the same order and layout. Only files of equal sizes are read."""
     if before.kind != "dataset" or staged.schema is None:
         return False
-    if any(staged.details.get(key) != before.details.get(key) for key in _DESCRIPTIONS):
+    if (
+        staged.metadata.column_descriptions != before.metadata.column_descriptions
+        or staged.metadata.column_typeclasses != before.metadata.column_typeclasses
+    ):
         return False
     if staged.transaction != "SNAPSHOT":
         adds_nothing = all(file.rows == 0 for file in staged.files)

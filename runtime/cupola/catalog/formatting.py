@@ -15,7 +15,7 @@ def counted(count: int, noun: str) -> str:
 
 def size_of(version: Version) -> str:
     if version.rows is None:
-        return str(version.details["adapter"])
+        return str(version.metadata.adapter)
     if version.schema and not version.schema.types:
         return "no columns"
     return counted(version.rows, "row")
@@ -32,7 +32,7 @@ def when(version: Version) -> str:
 def cause_of(version: Version, job_reason: str | None) -> str:
     """Why a version exists, given the reason of the job that made it, if one did."""
     if version.transaction == "ROLLBACK":
-        return f"rolled back to version {version.details['rolled_back_to']}"
+        return f"rolled back to version {version.metadata.rolled_back_to}"
     return job_reason or ("imported" if version.transaction == "SNAPSHOT" else "appended")
 
 

@@ -1,13 +1,14 @@
 """Promoting a model, rolling anything back, and what that makes stale."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from sqlalchemy import Connection, select
 
 from cupola.catalog.catalog import Catalog, check_present, read_heads, read_versions
 from cupola.catalog.commit import insert_version, set_head
 from cupola.catalog.early_cutoff import has_input_changed
-from cupola.catalog.records import CHAMPION, SAME_AS, Head, Version
+from cupola.catalog.records import CHAMPION, Head, Version
 from cupola.catalog.tables import registrations, versions
 from cupola.core.errors import CupolaError
 
@@ -41,12 +42,14 @@ def roll_back(catalog: Catalog, to: Version) -> Version:
         head = _head(connection, catalog, to)
         old = connection.execute(select(versions).filter_by(id=to.id)).one()._asdict()
         del old["id"]
-        same = {SAME_AS: to.content} if to.kind == "dataset" else {}
+        metadata = replace(to.metadata, rolled_back_to=to.number)
+        if to.kind == "dataset":
+            metadata = replace(metadata, same_as=to.content)
         new = old | {
             "branch": catalog.branches[0],
             "parent_id": to.id,
             "transaction": "ROLLBACK",
-            "details": to.details | {"rolled_back_to": to.number} | same,
+            "details": metadata.to_json(),
         }
         version_id = insert_version(connection, **new)
         champion = head.champion and min(head.champion, to, key=lambda version: version.number)
@@ -67,7 +70,7 @@ def stale_after(catalog: Catalog, alias: str) -> list[str]:
     for name, head in heads.items():
         job = jobs.get(head.job_id)
         for read in job.inputs if job else ():
-            pin = job.details.get("pins", {}).get(read.alias) if job else None
+            pin = job.metadata.pins.get(read.alias) if job else None
             readers[read.alias] += [name] * (pin is None)
             now = heads[alias].champion if pin == CHAMPION else heads[alias].version
             has_moved = not now or has_input_changed(now, read, outputs[head.job_id])

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from cupola.catalog.details import JobDetails, VersionDetails
 from cupola.data.schema import Schema
 
 BRANCH = "master"
 CHAMPION = "champion"
-SAME_AS = "same_as"
 
 Kind = Literal["dataset", "model"]
 Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE", "ROLLBACK"]
@@ -28,7 +28,7 @@ class Version:
     schema: Schema | None
     rows: int | None
     """In the whole dataset at this version."""
-    details: dict[str, Any]
+    metadata: VersionDetails
     job_id: int | None
     created: str
     expired: bool
@@ -37,7 +37,12 @@ class Version:
     @property
     def content(self) -> int:
         """The id of the first version that is known to hold the same data."""
-        return int(self.details.get(SAME_AS, self.id))
+        return self.metadata.same_as or self.id
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """Return `metadata` as it is stored."""
+        return self.metadata.to_json()
 
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
@@ -63,7 +68,12 @@ class JobRecord:
     metrics: dict[str, float | None]
     seconds: float
     inputs: list[Version]
-    details: dict[str, Any] = field(default_factory=dict)
+    metadata: JobDetails = field(default_factory=JobDetails)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """Return `metadata` as it is stored."""
+        return self.metadata.to_json()
 
 
 class Link(NamedTuple):
@@ -96,7 +106,7 @@ class Staged:
     folder: str
     files: tuple[StoredFile, ...]
     schema: Schema | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    metadata: VersionDetails = field(default_factory=VersionDetails)
     transaction: Transaction = "SNAPSHOT"
     promotes: bool = False
     hides: tuple[StoredFile, ...] = ()

@@ -10,8 +10,6 @@ from cupola.catalog.records import BRANCH, Staged, Version
 from cupola.catalog.tables import resources
 from cupola.core.errors import CupolaError
 
-_CHOSEN_NAME = "registered_name"
-
 
 def with_registered_name(staged: Staged, name: str | None) -> Staged:
     """Record a chosen name with a new version, so that every process registers it alike."""
@@ -20,7 +18,7 @@ def with_registered_name(staged: Staged, name: str | None) -> Staged:
     from palantir_models.transforms import check_registered_name
 
     check_registered_name(name)
-    return replace(staged, details=staged.details | {_CHOSEN_NAME: name})
+    return replace(staged, metadata=replace(staged.metadata, registered_name=name))
 
 
 class RegisteredNames:
@@ -51,15 +49,15 @@ class RegisteredNames:
 
     def former(self, model: Version) -> set[str]:
         """Return the other names that it may have had on master."""
-        chosen = {version.details.get(_CHOSEN_NAME) for version in self.versions(model)}
+        chosen = {version.metadata.registered_name for version in self.versions(model)}
         return {*filter(None, chosen), _name_of_path(model.alias)} - {self._name(model, BRANCH)}
 
     def _name(self, model: Version, branch: str) -> str:
         choice = self._last_choice(model, branch) or self._last_choice(model, BRANCH) or model
-        if not (name := choice.details.get(_CHOSEN_NAME)):
+        if not (name := choice.metadata.registered_name):
             return _name_of_path(model.alias if branch == BRANCH else f"{model.alias}@{branch}")
         if branch == BRANCH:
-            return str(name)
+            return name
         suffix = re.sub(r"\W", "_", branch)[:40]  # A dot would add a level to the name.
         return f"{name[:200]}_{suffix}_{_digest(f'{name}@{branch}')}"
 
@@ -67,9 +65,9 @@ class RegisteredNames:
         """Return the version that first bore the branch's present choice. A rollback makes none."""
         choice = None
         for version in self.versions(model):
-            name = version.details.get(_CHOSEN_NAME)
+            name = version.metadata.registered_name
             is_choice = name and version.branch == branch and version.transaction != "ROLLBACK"
-            if is_choice and (not choice or choice.details[_CHOSEN_NAME] != name):
+            if is_choice and (not choice or choice.metadata.registered_name != name):
                 choice = version
         return choice
 

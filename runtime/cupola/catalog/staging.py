@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from cupola.catalog.details import VersionDetails
 from cupola.catalog.records import Staged, StoredFile
 from cupola.core.atomic import sync
 from cupola.core.errors import CupolaError
@@ -50,9 +51,9 @@ class StagingArea:
         record = adapter.run_record().updated_by(record or RunRecord())
         (self.path / RUN_FILE).write_text(json.dumps(asdict(record)))
         metrics = {name: v for name, v in record.last_metrics.items() if math.isfinite(v)}
-        details = {"adapter": type(adapter).__name__, "metrics": metrics}
+        metadata = VersionDetails(adapter=type(adapter).__name__, metrics=metrics)
         files = [self._stored(file, rows=None) for file in self._make_durable()]
-        return Staged(self.path.name, tuple(files), details=details)
+        return Staged(self.path.name, tuple(files), metadata=metadata)
 
     def copy_in(self, source: Path) -> Staged:
         """A file, or all that a folder holds, as files with no schema."""

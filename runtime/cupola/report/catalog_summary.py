@@ -26,10 +26,9 @@ class CatalogSummary:
         self.heads = self.catalog.heads()
         pointers = [p for head in self.heads.values() for p in (head, head.version, head.champion)]
         self._jobs = self.catalog.jobs(pointer.job_id for pointer in pointers if pointer)
-        for (
-            job
-        ) in self._jobs.values():  # Early catalogs hold secret parameters, which errors quote.
-            remember_secrets(job.details.get("parameters", {}))
+        # Early catalogs hold secret parameters, which errors quote.
+        for job in self._jobs.values():
+            remember_secrets(job.metadata.parameters)
 
         self.builds: list[BuildRecord] = []
         """The newest on this branch, newest first."""

@@ -67,7 +67,7 @@ def _of_failure(
 def _on_outputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
     for alias, head in stock.heads.items():
         if (version := head.version) and (job := stock.job_of(version)):
-            for result in job.details.get("checks", ()):
+            for result in job.metadata.checks:
                 if result["dataset"] == alias:
                     yield alias, _status(result, job.transform, f"on v{version.number}")
 
@@ -83,7 +83,7 @@ def _on_inputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
         for alias in {version.alias for version in jobs[0].inputs}:
             current = stock.current(alias) or next(v for v in jobs[0].inputs if v.alias == alias)
             job = next((job for job in jobs if _has_read(job, current)), jobs[0])
-            for result in job.details.get("checks", ()):
+            for result in job.metadata.checks:
                 if result["dataset"] != alias:
                     continue
                 if _has_read(job, current):

@@ -163,7 +163,7 @@ def _declared(alias: str, job: Job, result: JobResult, stock: CatalogSummary) ->
 def _recorded(read: Read, stock: CatalogSummary, why_unknown: str) -> Node:
     alias, version = read.alias, stock.current(read.alias)
     if job := stock.job_of(version) if version else stock.last_job(alias):
-        pins = job.details.get("pins", {})
+        pins = job.metadata.pins
         reads = tuple(
             Read(v.alias, pins.get(v.alias), last_read=v.number if v.kind == "model" else None)
             for v in job.inputs

@@ -137,12 +137,12 @@ class Sections:
             f"{note} ({_reporter(job)})"
             for job in last_jobs
             if any(read.alias == newest.alias for read in job.inputs)
-            for note in job.details.get("notes", ())
+            for note in job.metadata.notes
         ]
 
     def _add_run(self, section: Section, facts: VersionFacts, may_load: bool) -> None:
         catalog, version, booster = self._stock.catalog, facts.version, None
-        facts.metrics = version.details.get("metrics", {})
+        facts.metrics = dict(version.metadata.metrics)
         if may_load:
             with section.showing(f"the trees of v{version.number}"):
                 booster = load_booster(catalog, version)

@@ -117,7 +117,7 @@ def _checked(
 def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[str, float]]:
     """A model's logged metrics; or the numbers in a dataset of one row, as metrics tables are."""
     if staged and not view:
-        yield from staged.details["metrics"].items()
+        yield from staged.metadata.metrics.items()
     elif view and view.rows == 1 and len(view.schema.types) <= _MAX_METRICS_FROM_A_ROW:
         numbers = [name for name, kind in view.schema.types.items() if kind in _NUMBER_TYPES]
         if numbers:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from threading import Event
-from typing import Any
+from typing import Any, cast
 
 from filelock import Timeout
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit, replace_fingerprint
+from cupola.catalog.details import JobDetails, StoredCheck
 from cupola.catalog.integrity import raise_if_corrupt
 from cupola.catalog.records import Change, Head, JobRecord, Version
 from cupola.core.errors import CupolaError
@@ -155,7 +156,7 @@ class JobRun:
                 metrics=outcome.metrics,
                 seconds=time.monotonic() - started,
                 inputs=list(run.inputs.values()),
-                details=_details(job, run, outcome),
+                metadata=_details(job, run, outcome),
             )
             commit(catalog, changes, record)
         return outcome
@@ -192,18 +193,19 @@ def _check_no_row_is_doubled(changes: list[Change], run: IncrementalPlan) -> Non
             )
 
 
-def _details(job: Job, run: IncrementalPlan, outcome: JobOutput) -> dict[str, Any]:
+def _details(job: Job, run: IncrementalPlan, outcome: JobOutput) -> JobDetails:
+    """Collect what the catalog records of a finished job, with its secrets redacted."""
     transform = job.transform
-    return {
-        "semantic_version": transform.version,
-        "v2_semantics": bool(transform.incremental and transform.incremental.v2_semantics),
-        "inputs": {name: version.id for name, version in run.inputs.items()},
-        "pins": {p.alias: p.version for p in transform.inputs.values() if p.version},
-        "snapshot_inputs": transform.incremental.snapshot_inputs if transform.incremental else [],
-        "dropped_inputs": run.dropped,
-        "stamps_versions": outcome.stamps_versions or run.keeps_history,
-        "parameters": redact_settings(job.parameters),
-        "markings": [vars(m) for param in transform.inputs.values() for m in param.markings],
-        "checks": list(map(asdict, outcome.checks)),
-        "notes": [redact(note) for note in outcome.notes],
-    }
+    return JobDetails(
+        semantic_version=transform.version,
+        v2_semantics=bool(transform.incremental and transform.incremental.v2_semantics),
+        inputs={name: version.id for name, version in run.inputs.items()},
+        pins={str(p.alias): p.version for p in transform.inputs.values() if p.version},
+        snapshot_inputs=transform.incremental.snapshot_inputs if transform.incremental else (),
+        dropped_inputs=run.dropped,
+        stamps_versions=outcome.stamps_versions or run.keeps_history,
+        parameters=redact_settings(job.parameters),
+        markings=[vars(m) for param in transform.inputs.values() for m in param.markings],
+        checks=[cast(StoredCheck, asdict(check)) for check in outcome.checks],
+        notes=[redact(note) for note in outcome.notes],
+    )

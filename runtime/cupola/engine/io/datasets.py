@@ -9,6 +9,7 @@ from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
 import pandas as pd
 import pyarrow as pa
 
+from cupola.catalog.details import VersionDetails
 from cupola.catalog.records import Staged, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
@@ -36,9 +37,9 @@ class Dataset:
         self.rid = param.rid or f"ri.foundry.main.dataset.{uuid5(NAMESPACE_URL, self.alias)}"
         version = None if param.is_output else state.version
         self.branch = version.branch if version else order.branches[0]
-        details = state.version.details if state.version else {}
-        self.column_descriptions = dict(details.get("column_descriptions", {}))
-        self.column_typeclasses = dict(details.get("column_typeclasses", {}))
+        metadata = state.version.metadata if state.version else VersionDetails()
+        self.column_descriptions = dict(metadata.column_descriptions)
+        self.column_typeclasses = dict(metadata.column_typeclasses)
         self.start_transaction_rid = _transaction_rid(state.current.first_transaction)
         self.end_transaction_rid = _transaction_rid(state.version.folder if state.version else None)
         self._pandas_columns: dict[str | None, list[InputColumn]] = {}
@@ -175,16 +176,14 @@ class OutputDataset(Dataset):
                 f"{self.alias} has {listed(sorted(replaced))} already, and may only gain files."
             )
         names = self.as_committed().schema.types if self._table or self._adds else {}
-        details = {
-            "column_descriptions": {
+        metadata = VersionDetails(
+            column_descriptions={
                 k: redact(v) for k, v in self.column_descriptions.items() if k in names
             },
-            "column_typeclasses": {k: v for k, v in self.column_typeclasses.items() if k in names},
-        }
-        transaction: Transaction = "APPEND" if self._adds else "SNAPSHOT"
-        return replace(
-            staged, details={k: v for k, v in details.items() if v}, transaction=transaction
+            column_typeclasses={k: v for k, v in self.column_typeclasses.items() if k in names},
         )
+        transaction: Transaction = "APPEND" if self._adds else "SNAPSHOT"
+        return replace(staged, metadata=metadata, transaction=transaction)
 
     @property
     def _adds(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cupola.catalog.catalog import Catalog
+from cupola.catalog.details import ABSENT
 from cupola.catalog.records import Head, JobRecord, Link, Version
 from cupola.core.errors import CupolaError
 from transforms.api import Transform
@@ -90,21 +91,21 @@ def continuation(
 def _has_history(
     last: JobRecord, inputs: Mapping[str, Version], built: list[Version], catalog: Catalog
 ) -> bool:
-    if last.details.get("stamps_versions"):
+    if last.metadata.stamps_versions:
         return True
     read = {version.id for version in last.inputs}
     has_new_model = any(v.kind == "model" and v.id not in read for v in inputs.values())
-    if not has_new_model or "snapshot_inputs" in last.details:
+    if not has_new_model or last.metadata.snapshot_inputs is not ABSENT:
         return False
-    # A record without that key says only whether its own run stamped rows.
+    # A record without `snapshot_inputs` says only whether its own run stamped rows.
     links = {link.id for version in built for link in catalog.chain(version)}
     jobs = [v.job_id for version in built for v in catalog.history(version.alias) if v.id in links]
-    return any(job.details.get("stamps_versions") for job in catalog.jobs(jobs).values())
+    return any(job.metadata.stamps_versions for job in catalog.jobs(jobs).values())
 
 
 def _by_argument(last: JobRecord) -> dict[str, Version]:
     by_id = {version.id: version for version in last.inputs}
-    return {name: by_id[version] for name, version in last.details.get("inputs", {}).items()}
+    return {name: by_id[version] for name, version in last.metadata.inputs.items()}
 
 
 def _last_read(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, Version]:
@@ -145,11 +146,10 @@ def _why_start_again(transform: Transform, runs: list[JobRecord | None]) -> str 
     if not runs:
         return "there is no earlier build"
     for run in filter(None, runs):
-        if run.details.get("semantic_version", transform.version) != transform.version:
+        if run.metadata.semantic_version not in (ABSENT, transform.version):
             return "semantic_version changed"
-        if transform.incremental and transform.incremental.v2_semantics > run.details.get(
-            "v2_semantics", True
-        ):
+        rules = transform.incremental
+        if rules and rules.v2_semantics and not run.metadata.v2_semantics:
             return "v2_semantics was turned on"
     return None
 
@@ -160,7 +160,7 @@ def _why_unsound(
     seen: Mapping[str, Version],
     chains: Mapping[str, list[Link]],
 ) -> str | None:
-    if not all(run and "semantic_version" in run.details for run in runs):
+    if not all(run and run.metadata.semantic_version is not ABSENT for run in runs):
         return WRITTEN_OUTSIDE
     if len({frozenset(version.id for version in run.inputs) for run in runs if run}) > 1:
         return "its outputs were last written from different inputs"
@@ -190,10 +190,10 @@ def _why_redeclared(
     earlier, dropped = _by_argument(last), _dropped_inputs(inputs, last)
     exempt = {*seen, *transform.incremental.snapshot_inputs}
     for name, version in inputs.items():
-        if name in exempt or (version.kind == "model" and last.details.get("stamps_versions")):
+        if name in exempt or (version.kind == "model" and last.metadata.stamps_versions):
             continue
         replaced = [alias for alias, kind in dropped.items() if kind == version.kind]
-        if name in earlier and name not in last.details.get("snapshot_inputs", ()):
+        if name in earlier and name not in (last.metadata.snapshot_inputs or ()):
             replaced.insert(0, earlier[name].alias)
         if version.alias in replaced:
             return f"it reads {version.alias} again"
@@ -205,11 +205,11 @@ def _why_redeclared(
 def _dropped_inputs(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, str]:
     """List what earlier runs read incrementally, and the transform has since stopped reading."""
     still_read = {version.resource_id for version in inputs.values()}
-    return dict(last.details.get("dropped_inputs", {})) | {
+    return dict(last.metadata.dropped_inputs) | {
         version.alias: version.kind
         for name, version in _by_argument(last).items()
         if version.resource_id not in still_read
-        and name not in last.details.get("snapshot_inputs", ())
+        and name not in (last.metadata.snapshot_inputs or ())
     }
 
 

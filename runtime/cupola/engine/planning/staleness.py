@@ -29,8 +29,9 @@ def why_stale(
 
     last = catalog.job(last_jobs.pop())
     causes = [f"{part} changed" for part in job.logic.changes_since(last.fingerprint)]
-    read = last.details.get("inputs", {})  # By argument, since one model may be read twice.
-    by_id, outputs = {v.id: v for v in last.inputs}, [heads[alias] for alias in job.outputs]
+    read = last.metadata.inputs  # By argument, since one model may be read twice.
+    by_id: dict[int | None, Version] = {v.id: v for v in last.inputs}
+    outputs = [heads[alias] for alias in job.outputs]
     moved = [
         v for name, v in inputs.items() if has_input_changed(v, by_id.get(read.get(name)), outputs)
     ]

@@ -6,15 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from cupola.catalog.catalog import Catalog
+from cupola.catalog.details import ImportRecord, VersionDetails
 from cupola.catalog.records import Version
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import RowRange
-
-IMPORT = "import"
-_OLD_DIGEST = "source"
 
 FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
 """The hash of each entry's first row, by the method of hashing and then the entry's id."""
@@ -64,12 +62,14 @@ class Entry:
 
 def details_of(
     source: str, entries: Iterable[Entry], removed: Iterable[str], first_rows: FirstRowHashes
-) -> dict[str, Any]:
+) -> VersionDetails:
     """`removed` are the earlier entries whose files were found to be gone."""
     names = [each.name for each in fields(Entry) if not each.metadata]
     files = [{name: value for name in names if (value := getattr(e, name))} for e in entries]
-    record = {"source": source, "files": files, "removed": sorted(removed)}
-    return {IMPORT: record | {"first_rows": first_rows}}
+    record = ImportRecord(
+        source=source, files=files, removed=sorted(removed), first_rows=first_rows
+    )
+    return VersionDetails(import_record=record)
 
 
 class ImportHistory:
@@ -85,16 +85,15 @@ class ImportHistory:
         self.first_rows: FirstRowHashes = defaultdict(dict)
         self._located = defaultdict[int, list[slice]](list)
         for each in self._transactions.values():
-            if record := each.details.get(IMPORT):
+            if record := each.metadata.import_record:
                 self.removed.update(record.get("removed", ()))
                 for method, hashes in record.get("first_rows", {}).items():
                     self.first_rows[method] |= hashes
                 for index, stored in enumerate(record.get("files", ())):
                     known = {"id": f"{each.id}:{index}", "source": record["source"]}
                     self._add(Entry(**{"stored_in": each.id} | stored | known))
-            elif _OLD_DIGEST in each.details and each.id in self._stored_rows:
+            elif (digest := each.metadata.source_digest) and each.id in self._stored_rows:
                 rows = self._stored_rows[each.id].stop
-                digest = each.details[_OLD_DIGEST]
                 self._add(Entry(None, digest, stop=rows, stored_in=each.id, id=str(each.id)))
         self.continued = {id_ for entry in self.entries.values() for id_ in entry.continues}
         self.vacated = {self.entries[id_].location for id_ in self.removed}

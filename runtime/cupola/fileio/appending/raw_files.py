@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
+from cupola.catalog.details import VersionDetails
 from cupola.catalog.formatting import counted
 from cupola.catalog.records import LocatedFile, Staged, Version
 from cupola.catalog.staging import StagingArea
@@ -21,7 +22,6 @@ from cupola.fileio.extensions import partition_folders
 from cupola.fileio.folders import raise_error
 from cupola.fileio.source import Notes
 
-_STAT_KEYS = "stat_keys"
 _MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 
 
@@ -45,10 +45,10 @@ class RawImport:
         }
         # `copy_in` refuses a source that holds the workspace.
         if not current or area.path.is_relative_to(self._source.resolve()):
-            return replace(area.copy_in(self._source), details={_STAT_KEYS: keys})
+            return replace(area.copy_in(self._source), metadata=VersionDetails(stat_keys=keys))
         stored, known = {file.path: file for file in catalog.files(current)}, dict[str, str]()
         for version in catalog.transactions(current):
-            known |= version.details.get(_STAT_KEYS, {})
+            known.update(version.metadata.stat_keys)
         untouched = {name for name in stored.keys() & settled if known.get(name) == keys[name]}
         new = {
             name: file
@@ -74,7 +74,9 @@ class RawImport:
         keys = {
             n: key for n, key in keys.items() if n not in untouched and (n in new or n in stored)
         }
-        return replace(area.seal_dataset(Schema(), parts=()), details={_STAT_KEYS: keys})
+        return replace(
+            area.seal_dataset(Schema(), parts=()), metadata=VersionDetails(stat_keys=keys)
+        )
 
     def _list_files(self) -> dict[str, Path]:
         """Return the files by their paths in the dataset."""

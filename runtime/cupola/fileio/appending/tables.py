@@ -83,7 +83,7 @@ class _Import:
 
     def _recorded(self, staged: Staged, entries: list[Entry]) -> Staged:
         details = details_of(self._source, entries, self._removed, self._first_rows)
-        return replace(staged, details=details)
+        return replace(staged, metadata=details)
 
 
 class _DeltaImport(_Import):
