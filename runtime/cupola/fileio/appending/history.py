@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.details import ImportRecord, VersionDetails
@@ -91,7 +91,8 @@ class ImportHistory:
                     self.first_rows[method] |= hashes
                 for index, stored in enumerate(record.get("files", ())):
                     known = {"id": f"{each.id}:{index}", "source": record["source"]}
-                    self._add(Entry(**{"stored_in": each.id} | stored | known))
+                    values: dict[str, Any] = {"stored_in": each.id} | stored | known
+                    self._add(Entry(**values))
             elif (digest := each.metadata.source_digest) and each.id in self._stored_rows:
                 rows = self._stored_rows[each.id].stop
                 self._add(Entry(None, digest, stop=rows, stored_in=each.id, id=str(each.id)))
