@@ -1,3 +1,3 @@
-"""Foundry's transforms API, as Cupola provides it."""
+"""Provides Foundry's transforms API outside Foundry."""
 
 from transforms import api as api

@@ -1,4 +1,12 @@
-"""Declare transforms and gather them into a pipeline."""
+"""Declares transforms and gathers them into a pipeline.
+
+A transform is a function that reads datasets and writes others. Its decorator names them.
+
+Example:
+    @transform_df(Output("/flights/late"), flights=Input("/flights/raw"))
+    def late(flights):
+        return flights.where("delay > 15")
+"""
 
 from transforms.api._decorators import (
     ComputeBackend,

@@ -1,4 +1,4 @@
-"""The decorators that turn a function into a transform, and those that go above them."""
+"""Defines the decorators that turn a function into a transform, and those that configure one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -15,12 +15,30 @@ Wrapper = Callable[[Transform], Transform]
 
 
 class ComputeBackend(Enum):
+    """Names Foundry's execution engines. The choice has no effect here."""
+
     SPARK = "SPARK"
     VELOX = "VELOX"
 
 
 class transform:
-    """The function receives input and output objects, and writes its outputs itself."""
+    """Declares a transform whose function reads its inputs and writes its outputs itself.
+
+    Use it for several outputs, files or models. An argument named `ctx` receives the
+    `TransformContext`.
+
+    Args:
+        **params: An `Input`, `Output`, `ModelInput`, `ModelOutput` or parameter for each argument
+            of the function, by name.
+
+    Raises:
+        TypeError: A value is none of those, or the function has no argument of its name.
+
+    Example:
+        @transform(raw=Input("/flights/raw"), clean=Output("/flights/clean"))
+        def compute(raw, clean):
+            clean.write_dataframe(raw.dataframe().dropna())
+    """
 
     spark: Any
 
@@ -37,18 +55,21 @@ class transform:
 
     @classmethod
     def using(cls, /, **params: Param | ValueParam) -> Self:
-        """On one node, with no Spark."""
+        """Declare a lightweight transform, which runs on one machine with no Spark."""
         return cls(**params)._then(lightweight)
 
     lightweight = using
 
     def with_resources(self, **resources: Any) -> Self:
+        """Apply `lightweight` with these resource requests."""
         return self._then(lightweight(**resources))
 
     def with_container(self, **container: Any) -> Self:
+        """Apply `lightweight` with these container settings."""
         return self._then(lightweight(**container))
 
     def with_config(self, profiles: Sequence[str] | None = None, **options: Any) -> Self:
+        """Apply `configure` with these Spark profiles and options."""
         return self._then(configure(profiles, **options))
 
     def _then(self, wrapper: Wrapper) -> Self:
@@ -64,21 +85,50 @@ transform.spark = _OnSpark
 
 
 def transform_df(output: Output, **inputs: Param | ValueParam) -> Callable[[Function], Transform]:
-    """The function receives Spark DataFrames and returns one."""
+    """Declare a transform whose function receives Spark DataFrames and returns one.
+
+    Args:
+        output: The dataset to which the result is written.
+        **inputs: An `Input`, `ModelInput` or parameter for each argument of the function.
+
+    Raises:
+        TypeError: There is not exactly one `Output`, or a name is no argument of the function.
+
+    Example:
+        @transform_df(Output("/flights/late"), flights=Input("/flights/raw"))
+        def late(flights):
+            return flights.where("delay > 15")
+    """
     return _returning("dataframe", "write_dataframe", output, inputs)
 
 
 def transform_pandas(
     output: Output, **inputs: Param | ValueParam
 ) -> Callable[[Function], Transform]:
-    """The function receives pandas DataFrames and returns one."""
+    """Declare a transform whose function receives pandas DataFrames and returns one.
+
+    The arguments and errors are those of `transform_df`.
+
+    Example:
+        @transform_pandas(Output("/flights/late"), flights=Input("/flights/raw"))
+        def late(flights):
+            return flights[flights.delay > 15]
+    """
     return _returning("pandas", "write_pandas", output, inputs)
 
 
 def transform_polars(
     output: Output, **inputs: Param | ValueParam
 ) -> Callable[[Function], Transform]:
-    """The function receives Polars DataFrames and returns one, with no Spark."""
+    """Declare a transform whose function receives Polars DataFrames and returns one.
+
+    It runs with no Spark. The arguments and errors are those of `transform_df`.
+
+    Example:
+        @transform_polars(Output("/flights/late"), flights=Input("/flights/raw"))
+        def late(flights):
+            return flights.filter(pl.col("delay") > 15)
+    """
     decorate = _returning("polars", "write_table", output, inputs)
     return lambda function: lightweight()(decorate(function))
 
@@ -94,7 +144,21 @@ def lightweight(
     container_tag: str | None = None,
     container_shell_command: str | None = None,
 ) -> Any:
-    """Run with no Spark. The job has this machine's resources, whatever it asks for."""
+    """Run a transform with no Spark. It goes above `@transform`.
+
+    The resource and container arguments are accepted and not applied: the job has this machine's
+    resources, whatever it asks for.
+
+    Raises:
+        TypeError: What it decorates is not a transform.
+        ValueError: Both memory sizes are given, or a container lacks its image or tag.
+
+    Example:
+        @lightweight
+        @transform(raw=Input("/flights/raw"), clean=Output("/flights/clean"))
+        def compute(raw, clean):
+            clean.write_table(raw.pandas().dropna())
+    """
     if memory_mb and memory_gb:
         raise ValueError("Give memory_mb or memory_gb, not both.")
     container = [container_image, container_tag]
@@ -121,10 +185,24 @@ def configure(
     *,
     on_request: bool = False,
 ) -> Wrapper:
-    """Choose Spark profiles; where two set the same key, the later one wins.
+    """Set a transform's Spark profiles and time limit. It goes above the transform's decorator.
 
-    With `on_request`, which Foundry lacks, a build runs the transform only when a target needs it.
-    `run_as_user`, `backend` and `checkpoint_outputs` mean nothing outside Foundry.
+    Args:
+        profile: The name of a profile, or several. Where two set the same key, the later wins.
+        allowed_run_duration: How long the job may run before it fails.
+        run_as_user: Has no effect outside Foundry.
+        backend: Has no effect outside Foundry.
+        checkpoint_outputs: Has no effect outside Foundry.
+        on_request: Run the transform only when a target of the build needs it. Foundry lacks this.
+
+    Raises:
+        TypeError: What it decorates is not a transform, or is lightweight and is given profiles.
+
+    Example:
+        @configure(allowed_run_duration=timedelta(minutes=30))
+        @transform_df(Output("/flights/clean"), raw=Input("/flights/raw"))
+        def clean(raw):
+            return raw.dropna()
     """
 
     def decorate(configured: Transform) -> Transform:
@@ -146,9 +224,28 @@ def incremental(
     strict_append: bool = False,
     v2_semantics: bool = False,
 ) -> Wrapper:
-    """Read only what was added since the last run, and add to the outputs, where that is sound.
+    """Make a transform read only what was added since its last run, and add to its outputs.
 
-    `allow_retention` changes nothing here, since no retention policy removes files from a view.
+    Where that would be unsound, as after an input was replaced, the job reads everything and
+    replaces its outputs. `ctx.is_incremental` tells which happened.
+
+    Args:
+        require_incremental: Fail instead of recomputing outputs that were built before.
+        semantic_version: A number to change when the outputs must be recomputed from scratch.
+        snapshot_inputs: The names of inputs that are always read whole, such as lookup tables.
+        allow_retention: Has no effect, since no retention policy removes files from a view.
+        strict_append: Commit incremental writes as APPEND transactions, which only add files.
+        v2_semantics: Foundry's flag of that name. Turning it on recomputes the outputs once.
+
+    Raises:
+        TypeError: The parentheses are missing, or what it decorates is not a transform.
+        KeyError: `snapshot_inputs` names something that is not an input.
+
+    Example:
+        @incremental(snapshot_inputs=["airports"])
+        @transform_df(Output("/named"), flights=Input("/raw"), airports=Input("/airports"))
+        def named(flights, airports):
+            return flights.join(airports, "origin")
     """
     if callable(require_incremental):
         raise TypeError("Write @incremental() with its parentheses.")

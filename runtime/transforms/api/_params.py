@@ -1,4 +1,4 @@
-"""What a transform declares that it reads, writes and is told."""
+"""Defines the inputs, outputs, checks and parameters that a transform declares."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,21 @@ from transforms.expectations import Expectation
 
 @dataclass(frozen=True)
 class Check:
-    """With `on_error="FAIL"` a broken expectation fails the job; with "WARN" it is reported."""
+    """Attaches a named expectation to an input or output.
+
+    Args:
+        expectation: What the data must satisfy, built with `transforms.expectations`.
+        name: The name in reports. No other check of that input or output may have it.
+        on_error: "FAIL" fails the job if the expectation is broken; "WARN" only reports it.
+        description: A longer explanation for readers.
+
+    Raises:
+        TypeError: `expectation` is not an expectation.
+        ValueError: `on_error` is neither "FAIL" nor "WARN".
+
+    Example:
+        Output("/flights/clean", checks=Check(E.primary_key("id"), "unique id"))
+    """
 
     expectation: Expectation
     name: str
@@ -26,18 +40,18 @@ class Check:
 
 @dataclass(frozen=True)
 class Markings:
-    """Access labels. They are recorded with a job, and change no data."""
+    """Holds access labels, which are recorded with a job and change no data."""
 
     marking_ids: Sequence[str]
     on_branches: Sequence[str]
 
 
 class OrgMarkings(Markings):
-    pass
+    """Holds an organization's access labels, which are treated as `Markings` are."""
 
 
 class Param:
-    """A dataset or model, named by a path such as `/flights/raw` or by a RID."""
+    """Names a dataset or model, by a path such as `/flights/raw` or by a resource id (RID)."""
 
     kind: ClassVar[Literal["dataset", "model"]] = "dataset"
     is_output = False
@@ -68,7 +82,26 @@ class Param:
 
 
 class Input(Param):
-    """A dataset to read."""
+    """Declares a dataset that a transform reads.
+
+    Args:
+        alias: The dataset's path or resource id.
+        branch: The branch to read, if it is not the build's.
+        description: A note for readers.
+        stop_propagating: Access labels, which are only recorded.
+        stop_requiring: An organization's access labels, which are only recorded.
+        checks: One `Check` or several, which the data must pass.
+        failure_strategy: "continue" runs the job even if this input's own job failed.
+        transaction_limit: The most new transactions that one incremental run reads.
+        path: Another name for `alias`.
+
+    Raises:
+        TypeError: Both `alias` and `path` are given.
+        ValueError: `failure_strategy` is not "fail" or "continue", or the limit is below 1.
+
+    Example:
+        Input("/flights/raw", checks=Check(E.count().gt(0), "has rows"))
+    """
 
     def __init__(
         self,
@@ -93,7 +126,21 @@ class Input(Param):
 
 
 class Output(Param):
-    """A dataset to write."""
+    """Declares a dataset that a transform writes.
+
+    Args:
+        alias: The dataset's path or resource id.
+        sever_permissions: Has no effect outside Foundry.
+        description: A note for readers.
+        checks: One `Check` or several, which the data must pass before it is committed.
+        path: Another name for `alias`.
+
+    Raises:
+        TypeError: Both `alias` and `path` are given.
+
+    Example:
+        Output("/flights/clean", checks=Check(E.col("id").non_null(), "has an id"))
+    """
 
     is_output = True
 
@@ -111,13 +158,24 @@ class Output(Param):
 
 @dataclass(frozen=True)
 class ParamValueInput:
-    """What the function receives for a parameter."""
+    """Carries a parameter's value to the transform's function, as `.value`."""
 
     value: Any
 
 
 class ValueParam:
-    """A value that `cupola build --param NAME=VALUE` can override."""
+    """Declares a value that `cupola build --param NAME=VALUE` can override.
+
+    Args:
+        default: The value when none is given.
+        description: A note for readers.
+        allowed_values: The only values that may be given.
+
+    Example:
+        @transform_df(Output("/late"), flights=Input("/raw"), minutes=IntegerParam(15))
+        def late(flights, minutes):
+            return flights.where(flights.delay > minutes.value)
+    """
 
     convert: ClassVar[Any]
 
@@ -131,6 +189,7 @@ class ValueParam:
         self.default, self.description, self.allowed_values = default, description, allowed_values
 
     def value_of(self, name: str, given: object) -> Any:
+        """Convert an override to the parameter's type, or raise `CupolaError` if it is unfit."""
         try:
             value = type(self).convert(str(given))
         except (ValueError, KeyError):
@@ -141,18 +200,27 @@ class ValueParam:
 
 
 class StringParam(ValueParam):
+    """Declares a text parameter. See `ValueParam` for the arguments."""
+
     convert = str
 
 
 class IntegerParam(ValueParam):
+    """Declares an integer parameter. See `ValueParam` for the arguments."""
+
     convert = int
 
 
 class FloatParam(ValueParam):
+    """Declares a floating-point parameter. See `ValueParam` for the arguments."""
+
     convert = float
 
 
 class BooleanParam(ValueParam):
+    """Declares a boolean parameter. See `ValueParam` for the arguments."""
+
     @staticmethod
     def convert(text: str) -> bool:
+        """Parse "true" or "false", in any case."""
         return {"true": True, "false": False}[text.lower()]

@@ -1,4 +1,4 @@
-"""The set of transforms that a repository builds."""
+"""Discovers and holds the transforms that a repository builds."""
 
 import inspect
 import re
@@ -21,16 +21,31 @@ _IS_A_TEST = re.compile(rb"^(import pytest|from pytest|[ \t]*def test_)", re.MUL
 
 
 class Pipeline:
+    """Holds the transforms that a repository builds. Each output has one writer.
+
+    Example:
+        pipeline = Pipeline()
+        pipeline.discover_transforms(myproject.datasets)
+    """
+
     def __init__(self) -> None:
         self._transforms: dict[Transform, None] = {}
         self._writers: dict[str | None, Transform] = {}
 
     @property
     def transforms(self) -> list[Transform]:
+        """Return the transforms in the order in which they were added."""
         return list(self._transforms)
 
     def add_transforms(self, *transforms: Transform) -> None:
-        """Register transforms. One with an unnamed input or output is for tests, and is skipped."""
+        """Register transforms.
+
+        One with an unnamed input or output is meant for tests, and is skipped.
+
+        Raises:
+            TypeError: An argument is not a transform.
+            ValueError: Two transforms write the same output.
+        """
         for added in transforms:
             if not isinstance(added, Transform):
                 raise TypeError(f"{added!r} is not a transform. Decorate it with @transform.")
@@ -54,7 +69,10 @@ class Pipeline:
 
 
 def is_discovered(name: str, file: Path) -> bool:
-    """Not if it is excluded, or holds tests: a file called `test_split.py` may hold a transform."""
+    """Tell whether discovery imports a module: it does unless it is excluded or holds tests.
+
+    The name alone does not decide, since a file called `test_split.py` may hold a transform.
+    """
     if any(fnmatchcase(f"{name}.", f"{pattern}.*") for pattern in excluded_modules.get()):
         return False
     if not _TEST_NAME.search(name):
@@ -65,6 +83,7 @@ def is_discovered(name: str, file: Path) -> bool:
 
 
 def import_discovered(name: str) -> ModuleType:
+    """Import a module, and add to any error a note on how to exclude it."""
     try:
         return import_module(name)
     except (Exception, SystemExit) as error:
@@ -80,7 +99,8 @@ def _module_names(module: ModuleType) -> Iterator[str]:
             relative = file.relative_to(folder)
             if file.stem != "__main__" and "." not in str(relative.with_suffix("")):
                 name = module_name(module.__name__ / relative)
-                yield from [name] * is_discovered(name, file)
+                if is_discovered(name, file):
+                    yield name
 
 
 def transforms_in(module: ModuleType) -> Iterator[Transform]:
@@ -94,8 +114,8 @@ def transforms_in(module: ModuleType) -> Iterator[Transform]:
 
 def _expand_if_transforms(module: ModuleType, name: str) -> list[Transform]:
     """Run a generator of transforms. Any other is put back with nothing consumed."""
-    ahead, untouched = tee(getattr(module, name))
-    expanded = list(untouched) if isinstance(next(ahead, None), Transform) else []
+    lookahead, untouched = tee(getattr(module, name))
+    expanded = list(untouched) if isinstance(next(lookahead, None), Transform) else []
     setattr(module, name, expanded or untouched)
     for each in expanded:
         each.found_in = module.__name__

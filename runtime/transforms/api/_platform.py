@@ -1,4 +1,4 @@
-"""Names that work only inside Foundry.
+"""Provides placeholders for names that work only inside Foundry.
 
 One failing import would stop a whole repository from loading. So they import, and can be used in
 declarations; a transform that needs one fails when it is built, and says why.
@@ -47,6 +47,7 @@ class _Placeholder(Param, metaclass=_AnyMember):
 
 
 def placeholder(name: str, lacks: str = "it needs Foundry's own services") -> Any:
+    """Return a class that can be imported and declared, and says why it cannot be used."""
     short = name.rpartition(".")[2]
     fields = {
         "unavailable": f"{name} is not available here: {lacks}.",
@@ -56,7 +57,7 @@ def placeholder(name: str, lacks: str = "it needs Foundry's own services") -> An
 
 
 def placeholders_in(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`."""
+    """Return a `__getattr__` for a module, which gives a placeholder for any public name."""
 
     def find(name: str) -> Any:
         if name.startswith("_"):
@@ -68,8 +69,8 @@ def placeholders_in(module: str) -> Callable[[str], Any]:
 
 class _PlatformModules(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_ours = name == "foundry" or f"{name}.".startswith(tuple(f"{p}." for p in _PACKAGES))
-        return ModuleSpec(name, self, is_package=True) if is_ours else None
+        is_known = name == "foundry" or f"{name}.".startswith(tuple(f"{p}." for p in _PACKAGES))
+        return ModuleSpec(name, self, is_package=True) if is_known else None
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ != "foundry":

@@ -1,4 +1,4 @@
-"""A function together with its declared inputs and outputs."""
+"""Defines `Transform`, which joins a function to its declared inputs and outputs."""
 
 import inspect
 import json
@@ -24,6 +24,8 @@ declared_transforms: ContextVar[list["Transform"] | None] = ContextVar("declared
 
 @dataclass(frozen=True)
 class Incremental:
+    """Holds the arguments of `@incremental`. Its repr is part of stored fingerprints."""
+
     required: bool
     semantic_version: int
     snapshot_inputs: tuple[str, ...]
@@ -32,7 +34,21 @@ class Incremental:
 
 
 class Transform:
-    """Calling it calls the plain function; `compute` runs it on inputs and outputs."""
+    """Joins a function to its declared inputs and outputs. The decorators make it.
+
+    Calling it calls the plain function, which suits a unit test; `compute` runs it on input and
+    output objects.
+
+    Args:
+        compute_func: The function.
+        inputs: What it reads, by argument name.
+        outputs: What it writes, by argument name.
+        profile: The name of a Spark profile, or several.
+        parameters: The values that a build can override, by argument name.
+
+    Raises:
+        TypeError: A declared name is not an argument of the function.
+    """
 
     def __init__(
         self,
@@ -77,6 +93,7 @@ class Transform:
 
     @property
     def name(self) -> str:
+        """Return the transform's name, as `module:function`."""
         return f"{self.function.__module__}:{getattr(self.function, '__name__', 'compute')}"
 
     @property
@@ -87,6 +104,7 @@ class Transform:
 
     @property
     def version(self) -> int:
+        """Return the `semantic_version` of an incremental transform, and otherwise 1."""
         return self.incremental.semantic_version if self.incremental else 1
 
     def compute(self, ctx: TransformContext | None = None, **bound: Any) -> dict[str, Any]:
@@ -100,7 +118,10 @@ class Transform:
         return self._run(ctx, defaults | bound)
 
     def problems(self) -> Iterator[str]:
-        """Asked once all decorators are on, since one of them may supply an argument."""
+        """Yield a message for each mistake in the declaration.
+
+        Call it once all decorators are applied, since one of them may supply an argument.
+        """
         declared = (*self._argument_names(), CONTEXT)
         for name, p in inspect.signature(self.function).parameters.items():
             required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
@@ -166,7 +187,7 @@ class ReturningTransform(Transform):
 
 
 def _running_module() -> str:
-    """The module whose top-level code is on the stack."""
+    """Return the name of the module whose top-level code is on the stack."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
@@ -174,7 +195,7 @@ def _running_module() -> str:
 
 
 def _captured_values(function: Callable[..., Any]) -> str:
-    """The plain data that the function closes over, defaults to, or reads from its module."""
+    """Serialize the plain data in the function's closure, defaults and module globals."""
     function = inspect.unwrap(function)
     if not inspect.isfunction(function):
         return ""

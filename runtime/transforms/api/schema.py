@@ -1,4 +1,4 @@
-"""The import path that Foundry's distributed-training guide uses."""
+"""Provides the import path that Foundry's distributed-training guide uses."""
 
 from typing import TYPE_CHECKING, Any
 

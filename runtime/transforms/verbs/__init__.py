@@ -1,1 +1,1 @@
-"""Helpers that Foundry ships beside its API."""
+"""Provides the helpers that Foundry ships beside its API."""

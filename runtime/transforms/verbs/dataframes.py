@@ -1,4 +1,4 @@
-"""Helpers for Spark DataFrames."""
+"""Combines Spark DataFrames and cleans their column names."""
 
 import re
 from functools import reduce
@@ -12,7 +12,20 @@ from cupola.data.schema import check_column_names, quoted
 def union_many(
     *dfs: DataFrame, how: str = "strict", spark_session: SparkSession | None = None
 ) -> DataFrame:
-    """By name: "strict" needs the same columns, "wide" keeps all, "narrow" those that all have."""
+    """Return the union of DataFrames, with columns matched by name.
+
+    Args:
+        *dfs: The frames, one by one or as a list.
+        how: "strict" needs the same columns in each, "wide" keeps every column, and "narrow" keeps
+            those that all frames have.
+        spark_session: Has no effect; the frames' own session is used.
+
+    Raises:
+        CupolaError: There is no frame, or `how` is unknown.
+
+    Example:
+        union_many(january, february, how="wide")
+    """
     frames = list(dfs[0] if len(dfs) == 1 and isinstance(dfs[0], list | tuple) else dfs)
     if how not in ("strict", "wide", "narrow") or not frames:
         raise CupolaError(
@@ -28,7 +41,7 @@ def union_many(
 
 
 def sanitize_schema_for_parquet(df: DataFrame) -> DataFrame:
-    """Puts an underscore for each character that older Parquet writers refuse in a name."""
+    """Put an underscore for each character that older Parquet writers refuse in a name."""
     names = [re.sub(r"[ ,;{}()\n\t=]", "_", name) for name in df.columns]
     check_column_names(names)
     return df.toDF(*names)

@@ -1,4 +1,4 @@
-"""Building one dataset of a pipeline in a test."""
+"""Builds one dataset of a pipeline in a test."""
 
 import atexit
 import shutil
@@ -12,21 +12,32 @@ from transforms.verbs.testing.datastores import InMemoryDatastore
 
 
 class TransformRunner:
+    """Builds a pipeline's datasets in a temporary workspace, for a test.
+
+    Args:
+        pipeline: The transforms.
+        path: Has no effect outside Foundry.
+        datastore: The frames that stand in for input datasets.
+
+    Example:
+        store = InMemoryDatastore()
+        store.store_dataframe("/flights/raw", flights)
+        late = TransformRunner(pipeline, datastore=store).build_dataset(spark, "/flights/late")
+    """
+
     def __init__(
         self, pipeline: Pipeline, path: object = None, datastore: InMemoryDatastore | None = None
     ) -> None:
         self._pipeline, self._store = pipeline, datastore or InMemoryDatastore()
 
     def build_dataset(self, spark_session: SparkSession, output_alias: str) -> DataFrame:
-        """Builds whatever is upstream too, as far back as the stored frames."""
+        """Build and return a dataset, with what is upstream of it back to the stored frames."""
         from cupola.testing.harness import Harness  # Late, because the harness imports this API.
 
         folder = mkdtemp(prefix="cupola-")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)  # The frame reads it later.
-        harness, given = (
-            Harness(Path(folder), lambda: spark_session, Path.cwd()),
-            self._store.frames,
-        )
+        harness = Harness(Path(folder), lambda: spark_session, Path.cwd())
+        given = self._store.frames
         for alias, frame in given.items():
             harness.put(alias, frame)
         stored = given.keys() - {output_alias}

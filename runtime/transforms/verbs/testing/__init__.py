@@ -1,1 +1,1 @@
-"""Foundry's test runner, over Cupola's own harness."""
+"""Provides Foundry's test runner, on top of Cupola's own harness."""
