@@ -1,4 +1,4 @@
-"""The model adapter for boosted trees."""
+"""Provides the model adapter for boosted trees."""
 
 from cupola_adapters.adapter import BoosterModelAdapter
 

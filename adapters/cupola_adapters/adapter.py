@@ -1,4 +1,4 @@
-"""The adapter that publishes and scores an XGBoost or LightGBM model."""
+"""Defines the adapter that publishes and scores an XGBoost or LightGBM model."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _TRAINING_FILE = "training.json"
 
 
 class BoosterModelAdapter(ModelAdapter):
-    """A booster together with all that scoring it rightly takes.
+    """Wraps an XGBoost or LightGBM model with everything needed to score it correctly.
 
     Args:
         booster: An XGBoost or LightGBM booster, its fitted scikit-learn wrapper, or a fitted
@@ -55,6 +55,15 @@ class BoosterModelAdapter(ModelAdapter):
     Attributes:
         training: What `train` or `tune` recorded: settings, curves and notes.
         profile: What each feature looked like in training, if that is known.
+
+    Raises:
+        CupolaError: The arguments do not fit the booster, or the adapter cannot reproduce the
+            model's own predictions.
+
+    Example:
+        fitted = xgboost.XGBRegressor().fit(flights[["distance", "hour"]], flights["delay"])
+        adapter = BoosterModelAdapter(fitted)
+        adapter.predict(flights)
     """
 
     def __init__(
@@ -110,40 +119,51 @@ class BoosterModelAdapter(ModelAdapter):
 
     @classmethod
     def api(cls) -> Api:
+        """Declare one pandas input, `df_in`, and one pandas output, `df_out`."""
         return {"df_in": Pandas()}, {"df_out": Pandas()}
 
     @property
     def booster(self) -> Any:
+        """Return the XGBoost or LightGBM `Booster`. Do not change it in place."""
         return self.scorer.native.booster
 
     @property
     def features(self) -> list[str]:
+        """Return the feature names in training order."""
         return list(self.scorer.spec.features)
 
     @property
     def categories(self) -> dict[str, list[Any]]:
+        """Return each categorical feature's values in code order."""
         return {name: list(values) for name, values in self.scorer.spec.categories.items()}
 
     @property
     def classes(self) -> list[Any]:
+        """Return a classifier's labels in code order. Other models have none."""
         return list(self.scorer.spec.classes)
 
     @property
     def positive(self) -> Any:
-        """Of two classes, the second, to which `threshold` refers; otherwise None."""
+        """Return the second of two classes, to which `threshold` refers; otherwise None."""
         classes = self.scorer.spec.classes
         return classes[1] if len(classes) == 2 else None
 
     @property
     def threshold(self) -> float:
+        """Return the probability above which the positive class is predicted."""
         return self.scorer.spec.threshold
 
     @property
     def has_own_predict(self) -> bool:
-        """Then what its booster gives need not be what it predicts."""
+        """Tell whether a subclass overrides `predict`, so that it may differ from the booster."""
         return type(self).predict is not BoosterModelAdapter.predict
 
     def with_threshold(self, threshold: float) -> Self:
+        """Return a copy that predicts the positive class above this probability.
+
+        Raises:
+            CupolaError: The threshold is not between 0 and 1, or there are not two classes.
+        """
         check_threshold(threshold, len(self.classes))
         changed = copy(self)
         changed.scorer = Scorer(
@@ -152,12 +172,24 @@ class BoosterModelAdapter(ModelAdapter):
         return changed
 
     def monitor(self, on_drift: OnDrift, spark: Any = None) -> Monitor:
+        """Return a drift monitor for this model. With `spark`, it counts across tasks."""
         return Monitor(self.features, self.profile, on_drift, spark)
 
     def predict(self, df_in: pd.DataFrame, on_drift: OnDrift = "report") -> pd.DataFrame:
-        """`prediction` and, for a classifier, `probability_<label>`, on the input's index.
+        """Return `prediction` and, for a classifier, `probability_<label>`, on the input's index.
 
         A value in no known category counts as missing; `attrs["unseen_categories"]` has the counts.
+
+        Args:
+            df_in: The rows, with the features as named columns in any order.
+            on_drift: What to do if features are missing far more often than in training: "report",
+                "fail" or "ignore". Outside a build, only "fail" checks.
+
+        Raises:
+            CupolaError: A feature is absent or has an unusable type, or drift fails the call.
+
+        Example:
+            flights["delay"] = adapter.predict(flights)["prediction"]
         """
         encoded = self._encode(df_in)
         if job := current_job():
@@ -174,7 +206,17 @@ class BoosterModelAdapter(ModelAdapter):
         return scored
 
     def udf(self, on_drift: OnDrift = "report") -> ScoringUdf:
-        """A vectorised PySpark UDF: `udf(*adapter.features)` is a struct of `predict`'s columns."""
+        """Return a vectorised PySpark UDF, whose result is a struct of `predict`'s columns.
+
+        Args:
+            on_drift: "report", "fail" or "ignore", as for `predict`.
+
+        Raises:
+            CupolaError: A subclass overrides `predict`, which the UDF would skip.
+
+        Example:
+            flights.withColumn("scores", adapter.udf()(*adapter.features))
+        """
         from pyspark.sql import SparkSession
 
         from cupola_adapters.udf import ScoringUdf
@@ -184,7 +226,7 @@ class BoosterModelAdapter(ModelAdapter):
         return ScoringUdf(self.scorer, self.monitor(on_drift, SparkSession.active()))
 
     def importance(self) -> pd.Series:
-        """Each feature's share of the total gain, largest first."""
+        """Return each feature's share of the total gain, largest first."""
         import pandas as pd
 
         gains = self.scorer.native.gains()
@@ -192,7 +234,7 @@ class BoosterModelAdapter(ModelAdapter):
         return shares.sort_values(ascending=False, kind="stable")
 
     def explain(self, df: pd.DataFrame) -> pd.DataFrame:
-        """SHAP values by feature, then `bias`; each row sums to its margin.
+        """Return SHAP values by feature, then `bias`. Each row sums to its margin.
 
         With several classes or targets, the columns are pairs of class and feature.
         """
@@ -208,6 +250,7 @@ class BoosterModelAdapter(ModelAdapter):
         return pd.DataFrame(values.reshape(len(df), -1), index=df.index, columns=columns)
 
     def save(self, state_writer: ModelStateWriter) -> None:
+        """Write the booster, its spec, the training record and the feature profiles."""
         spec = self.scorer.spec
         with state_writer.open(LEARNERS[spec.learner].file_name) as file:
             file.write(self.scorer.model_file)
@@ -220,6 +263,7 @@ class BoosterModelAdapter(ModelAdapter):
 
     @classmethod
     def load(cls, state_reader: ModelStateReader) -> Self:
+        """Make an adapter from what `save` wrote, without calling `__init__`."""
         with state_reader.open(_SPEC_FILE) as file:
             spec = ModelSpec.from_json(file.read())
         adapter = cls.__new__(cls)
@@ -232,11 +276,13 @@ class BoosterModelAdapter(ModelAdapter):
         return adapter
 
     def check_reloaded(self, reloaded: Self) -> None:
+        """Raise if the reloaded copy lacks an attribute or scores differently."""
         if lost := vars(self).keys() - {*vars(reloaded), "stored_version"}:
             raise CupolaError(f"Saving would lose {listed(lost)}. Extend save() and load() for it.")
         check_stored(self.scorer, reloaded.scorer)
 
     def run_record(self) -> RunRecord:
+        """Return the training record, with the learner, objective, rounds and features."""
         spec = self.scorer.spec
         params = {
             "learner": spec.learner,

@@ -1,4 +1,4 @@
-"""Joining what the user says about a booster with what can be recovered from it."""
+"""Joins what the user says about a booster with what can be recovered from it."""
 
 import math
 from collections import Counter
@@ -29,6 +29,10 @@ def build_spec(
     assembled: bool | None,
     threshold: float | None,
 ) -> ModelSpec:
+    """Build a `ModelSpec` from the arguments of `BoosterModelAdapter` and the booster's own.
+
+    An argument that contradicts the booster raises `CupolaError`.
+    """
     fit = watched_fit(booster) if found.vector else None
     column = vector if isinstance(vector, str) else found.vector
     known = _known_names(found, fit, [*(categories or ()), *(() if features is None else features)])
@@ -144,7 +148,8 @@ def _features(
 
 
 def _check_are_features(keyword: str, names: Iterable[str], features: Sequence[str]) -> None:
-    for name in set(names) - set(features):
+    if unknown := set(names) - set(features):
+        name = min(unknown, key=str)
         raise CupolaError(
             f"{keyword}= names {name!r}, which is not a feature.{did_you_mean(name, features)}"
         )

@@ -1,4 +1,4 @@
-"""Counting nulls and unseen categories while scoring, and judging them against training."""
+"""Counts nulls and unseen categories while scoring, and judges them against training."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,11 +17,13 @@ OnDrift = Literal["report", "fail", "ignore"]
 _MAX_MISSING_IF_WATCHED = 0.5
 _SHARE_LEFT_OF_A_LOST_FEATURE = 0.1
 _MIN_ROWS_FOR_A_LOSS = 100  # A small batch may well be all of one new shop.
-_RISE_THAT_IS_DRIFT = 0.1
+_MAX_RISE_IN_MISSING = 0.1
 _MAX_FINDINGS = 10
 
 
 class Monitor:
+    """Accumulates missing and unseen values over scored batches, and reports drift in them."""
+
     def __init__(
         self,
         features: Sequence[str],
@@ -32,56 +34,60 @@ class Monitor:
         if on_drift not in ("report", "fail", "ignore"):
             raise CupolaError(f"on_drift= is 'report', 'fail' or 'ignore'; got {on_drift!r}.")
         self._features, self._on_drift = features, on_drift
-        self._usual = {name: each.missing for name, each in profile.items()}
-        self._tally = Accumulator(spark)
+        self._missing_in_training = {name: each.missing for name, each in profile.items()}
+        self._accumulator = Accumulator(spark)
 
     def report_to_job(self) -> None:
+        """Have the running job, if there is one, collect this monitor's findings."""
         if job := current_job():
             job.audits[self] = self
 
     def observe(self, encoded: Encoded) -> None:
-        self._tally.add(count_missing(self._features, encoded))
+        """Add a batch's missing and unseen values to the counts."""
+        self._accumulator.add(count_missing(self._features, encoded))
 
     @property
     def unseen(self) -> dict[str, int]:
-        counts = self._tally.counts
+        """Return the number of values in no known category, for each feature that had any."""
+        counts = self._accumulator.counts
         return {name: n for name in self._features if (n := counts["unseen", name])}
 
     def findings(self) -> list[str]:
-        return self.judge(self._tally.counts)
+        """Judge all the rows that were observed so far."""
+        return self.judge(self._accumulator.counts)
 
     def judge(self, counts: Counter[Any]) -> list[str]:
-        """Return what is worth telling of these counts, or raise if they should stop scoring."""
+        """Return warnings about these counts, or raise if they should stop scoring."""
         if not counts["rows"] or self._on_drift == "ignore":
             return []
         drifted = self.drifted(counts)
         lost = [name for name in drifted if self._is_lost(name, counts)]
         unseen = [name for name in self._features if counts["unseen", name]]
         worst_first = list(dict.fromkeys([*lost, *drifted, *unseen]))
-        told = [self._describe(name, counts) for name in worst_first[:_MAX_FINDINGS]]
+        messages = [self._describe(name, counts) for name in worst_first[:_MAX_FINDINGS]]
         if self._on_drift == "fail" and drifted:
             cause = f"{listed(drifted)} drifted"
         elif lost:
             is_total = all(counts["missing", name] == counts["rows"] for name in lost)
             cause = f"{listed(lost)} had {'no' if is_total else 'hardly any'} usable value"
         else:
-            return told
+            return messages
         remedy = 'Check the joins upstream. To score such rows anyway, pass on_drift="ignore".'
-        raise CupolaError("\n".join([f"In the scored rows, {cause}.", *told, remedy]))
+        raise CupolaError("\n".join([f"In the scored rows, {cause}.", *messages, remedy]))
 
     def drifted(self, counts: Counter[Any]) -> list[str]:
         """Return the features that are missing far more often than in training."""
         rows = counts["rows"]
         # Three standard errors more, so that a few rows are not taken for a trend.
-        allowed = _RISE_THAT_IS_DRIFT + 1.5 / rows**0.5
+        allowed = _MAX_RISE_IN_MISSING + 1.5 / rows**0.5
         return [
             name
             for name in self._features
-            if counts["missing", name] / rows - self._usual.get(name, 0) > allowed
+            if counts["missing", name] / rows - self._missing_in_training.get(name, 0) > allowed
         ]
 
     def _is_lost(self, name: str, counts: Counter[Any]) -> bool:
-        rows, usual = counts["rows"], self._usual.get(name)
+        rows, usual = counts["rows"], self._missing_in_training.get(name)
         if usual is None or usual >= _MAX_MISSING_IF_WATCHED or rows < _MIN_ROWS_FOR_A_LOSS:
             return False
         usable = rows - counts["missing", name]
@@ -91,7 +97,7 @@ class Monitor:
         missing, unseen, usual = (
             counts["missing", name],
             counts["unseen", name],
-            self._usual.get(name),
+            self._missing_in_training.get(name),
         )
         before = "" if usual is None else f"; {usual:.1%} were missing in training"
         now = f"{missing - unseen:,} null and {unseen:,} unseen in {counts['rows']:,} rows"

@@ -1,4 +1,4 @@
-"""Turning a table's columns, found by name, into the numbers that a booster compares."""
+"""Turns a table's columns, found by name, into the numbers that a booster compares."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _MICROSECONDS_PER_DAY = 86_400e6
 
 @dataclass
 class Encoded:
+    """Holds a batch of rows as the numbers that a booster compares."""
+
     columns: list[Floats] | Floats
     """One float32 or float64 array per feature, with NaN for missing."""
     offset: Floats | None
@@ -37,14 +39,18 @@ class Encoded:
 
     @property
     def rows(self) -> int:
+        """Return the number of rows."""
         return len(self.columns[0])
 
     def matrix(self, dtype: type[np.floating[Any]]) -> Floats:
+        """Return the features as a contiguous array of shape (rows, features)."""
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(np.array(self.columns, dtype=dtype).T)
 
 
 class FeatureEncoder:
+    """Encodes numbers, categories, times and vectors as they were encoded in training."""
+
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self._times = spec, set(spec.times)
         self._categories = {name: pa.array(values) for name, values in spec.categories.items()}
@@ -54,6 +60,7 @@ class FeatureEncoder:
         return self._encode(columns, columns.__getitem__)
 
     def encode_pandas(self, frame: pd.DataFrame) -> Encoded:
+        """Find, check and encode the model's columns in a pandas frame."""
         labels = {str(label): label for label in frame.columns.tolist()}
         is_small = len(frame) <= _MAX_ROWS_READ_TOGETHER and len(labels) == len(frame.columns)
         if is_small and self._spec.training_input.by_name and self._spec.vector not in labels:
@@ -64,7 +71,10 @@ class FeatureEncoder:
         return self._encode(names, lambda name: from_pandas_column(frame[labels[name]]))
 
     def _plain_numbers(self, frame: pd.DataFrame, names: list[str]) -> Floats | None:
-        """All features in one step: pandas takes longer to find a column than to score a row."""
+        """Read all features in one step if they are plain numbers; otherwise return None.
+
+        pandas takes longer to find a column than the model takes to score a row.
+        """
         spec = self._spec
         if spec.categories or spec.times or spec.offset or spec.missing is not None:
             return None
@@ -115,6 +125,7 @@ class FeatureEncoder:
 
 
 def from_pandas_column(values: pd.Series) -> Column:
+    """Convert a pandas column to NumPy if it is plain numbers, and otherwise to Arrow."""
     if values.ndim != 1:
         raise CupolaError(f"The input has two columns named {values.columns[0]!r}. Drop one.")
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
@@ -146,6 +157,7 @@ def _to_arrow(column: Column) -> pa.Array:
 
 
 def to_codes(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
+    """Return each value's position among the known categories, or null if it is in none."""
     if values.type == pa.null() or 0 < len(values) == values.null_count or not len(known):
         return pa.nulls(len(values), pa.int32())
     if family(values.type) != family(known.type):
@@ -160,6 +172,7 @@ def to_codes(name: str, values: pa.Array, known: pa.Array) -> pa.Array:
 
 
 def to_numbers(name: str, column: Column) -> Floats:
+    """Convert a numeric or boolean column to floats, with NaN for null. Refuse any other."""
     if isinstance(column, np.ndarray):
         return column if column.dtype in (np.float32, np.float64) else column.astype(np.float64)
     if pa.types.is_dictionary(column.type):
@@ -175,6 +188,7 @@ def to_numbers(name: str, column: Column) -> Floats:
 
 
 def not_numbers(name: str, kind: str) -> CupolaError:
+    """Return the error for a column that should hold numbers and does not."""
     return CupolaError(
         f"Column {name!r} holds {kind}, but the model was trained on numbers there. "
         "Convert it as in training, or give BoosterModelAdapter its categories=."
@@ -182,7 +196,10 @@ def not_numbers(name: str, kind: str) -> CupolaError:
 
 
 def to_days(name: str, column: Column) -> Floats:
-    """Since 1970, so that a date and the timestamp of its midnight are one number."""
+    """Convert dates or timestamps to days since 1970.
+
+    A date and the timestamp of its midnight are thus one number.
+    """
     values = _to_arrow(column)
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         micros = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False)
@@ -196,6 +213,7 @@ def to_days(name: str, column: Column) -> Floats:
 
 
 def family(kind: pa.DataType) -> str:
+    """Return "numbers", "text" or the type's own name, for comparisons and messages."""
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return "numbers"
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):

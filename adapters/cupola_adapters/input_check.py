@@ -1,4 +1,4 @@
-"""Finding a model's input in a table, and checking it against what the model was trained on."""
+"""Finds a model's input in a table, and checks it against what the model was trained on."""
 
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Number

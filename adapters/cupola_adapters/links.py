@@ -1,4 +1,4 @@
-"""The functions that turn a model's margins into its predictions."""
+"""Defines the link functions, which turn a model's margins into its predictions."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Checking our kernel and our link against the library that trained the model.
+"""Checks Cupola's kernel and link function against the library that trained the model.
 
 Importing the library takes longer than most tasks do. So its answers on made-up rows are kept in
 the spec, and a process that agrees with them never opens it.
@@ -27,7 +27,7 @@ _MARGIN_TOLERANCE, _LINK_TOLERANCE = 1e-6, 1e-5
 
 
 class Oracle:
-    """The library's view of one model. The library is opened only when it has to be asked."""
+    """Gives the library's answers for one model, and opens the library only when it must."""
 
     def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
         self._spec = spec
@@ -36,11 +36,12 @@ class Oracle:
 
     @cached_property
     def native(self) -> NativeModel:
+        """Open the model in its own library."""
         return self._learner(self._model_file, self._spec)
 
     @cached_property
     def probe(self) -> Probe:
-        """The answers that the spec holds or, if it has none that are current, new ones."""
+        """Return the answers that the spec holds or, if it has none that are current, new ones."""
         if stored := self._stored_probe():
             return stored
         checksums = _checksums(self.native.margins(self.rows, None))
@@ -48,7 +49,10 @@ class Oracle:
 
     @cached_property
     def link_agrees(self) -> bool:
-        """Whether our link gives the library's predictions. If not, the library must score."""
+        """Tell whether Cupola's link gives the library's predictions.
+
+        If it does not, the library must score.
+        """
         if stored := self._stored_probe():
             return stored.link_agrees
         objective = self._spec.objective
@@ -61,11 +65,11 @@ class Oracle:
         rows = random.normal(size=(_MIN_PROBE_ROWS, len(self._spec.features)))
         offsets = random.normal(scale=2, size=(len(rows), objective.margins))
         offset = offsets if self._learner.takes_offset else None
-        ours = apply_link(objective, self.native.margins(rows, offset).T).T
-        return are_close(ours, self.native.predictions(rows, offset), _LINK_TOLERANCE)
+        actual = apply_link(objective, self.native.margins(rows, offset).T).T
+        return are_close(actual, self.native.predictions(rows, offset), _LINK_TOLERANCE)
 
     def agrees_with(self, kernel: Kernel) -> bool:
-        """Whether the kernel gives the library's margins."""
+        """Tell whether the kernel gives the library's margins."""
         rows = self.rows
         margins = np.array(self._spec.base_margins, rows.dtype)[:, None].repeat(len(rows), axis=1)
         kernel.add_trees(rows.T, margins)
@@ -78,7 +82,7 @@ class Oracle:
 
     @cached_property
     def rows(self) -> Floats:
-        """Made-up rows on and beside the model's own split points, the same in every process."""
+        """Make up rows on and beside the model's own split points, the same in every process."""
         width, dtype = len(self._spec.features), self._spec.dtype
         shape = min(_MAX_PROBE_ROWS, max(_MIN_PROBE_ROWS, _MAX_PROBE_VALUES // width)), width
         features, points = self._learner.split_points(self._model_file)
@@ -104,13 +108,13 @@ class Oracle:
         return installed_version(self._spec.learner, self._learner.version_file)
 
 
-def are_close(ours: Floats, expected: Floats, tolerance: float) -> bool:
+def are_close(actual: Floats, expected: Floats, tolerance: float) -> bool:
     """Compare in the library's precision. The absolute tolerance shrinks with tiny predictions."""
-    if ours.shape != expected.shape:
+    if actual.shape != expected.shape:
         return False
     scale = min(1.0, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
     with np.errstate(over="ignore"):
-        rounded = ours.astype(expected.dtype)
+        rounded = actual.astype(expected.dtype)
     return np.allclose(rounded, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 

@@ -1,4 +1,4 @@
-"""From predictions to the named columns that a reader expects."""
+"""Turns predictions into the named columns that a reader expects."""
 
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,8 @@ PREDICTION = "prediction"
 
 
 class Outputs:
+    """Names a model's output columns, and fills them with labels, probabilities or values."""
+
     def __init__(self, spec: ModelSpec) -> None:
         self._objective = spec.objective
         self._threshold = spec.threshold
@@ -29,12 +31,16 @@ class Outputs:
         self.names: list[str] = self.schema.names
 
     def arrow_columns(self, predictions: Floats) -> list[pa.Array]:
-        """`predictions` has shape (margins, rows), and has been through the link."""
+        """Return the output columns as Arrow arrays.
+
+        `predictions` has shape (margins, rows), and has been through the link.
+        """
         winners, numbers = self._compute(predictions)
         label = [] if winners is None else [self._classes.take(winners)]
         return label + [pa.array(column) for column in numbers]
 
     def pandas_frame(self, predictions: Floats, index: Any) -> Any:
+        """Return the columns of `arrow_columns` as a pandas frame on this index."""
         import pandas as pd
 
         winners, numbers = self._compute(predictions)

@@ -1,4 +1,4 @@
-"""What each feature looked like in training, and how far other rows are from that."""
+"""Records each feature's distribution in training, and measures how far other rows are from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ _MIN_SHARE = 1e-4
 
 @dataclass(frozen=True)
 class FeatureProfile:
+    """Holds one feature's histogram in training. Stored pickles name this class."""
+
     missing: float
     """The share of rows with no value, or with one in no category."""
     edges: list[float]
@@ -22,6 +24,7 @@ class FeatureProfile:
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, categories: int | None) -> Self:
+        """Build a weighted histogram: by code if there are `categories`, otherwise by decile."""
         present = ~np.isnan(values)
         edges: Any = np.arange(1, categories or 0) - 0.5
         if categories is None and present.any():
@@ -34,14 +37,17 @@ class FeatureProfile:
         return cls(float(weights[~present].sum() / weights.sum()), edges.tolist(), shares.tolist())
 
     def counts(self, values: Floats, weights: Floats | None = None) -> Floats:
-        """In 32 bits, so that a value meets its own edge whatever type it came in."""
+        """Count the values in each bin, leaving out missing ones.
+
+        They are compared in 32 bits, so that a value meets its own edge whatever type it came in.
+        """
         present = ~np.isnan(values)
         with np.errstate(over="ignore"):
             bins = np.searchsorted(self.edges, values[present].astype(np.float32))
         return np.bincount(bins, None if weights is None else weights[present], len(self.edges) + 1)
 
     def shift(self, counts: Floats) -> float:
-        """The population stability index. Rare categories are taken together."""
+        """Return the population stability index. Rare categories are taken together."""
         if not counts.sum() or not any(self.shares):
             return float("nan")
         both = np.array([self.shares, counts / counts.sum()])
@@ -53,6 +59,7 @@ class FeatureProfile:
 def profile_of(
     features: Sequence[str], categories: Mapping[str, Sequence[Any]], columns: Any, weights: Floats
 ) -> dict[str, FeatureProfile]:
+    """Build the profile of each feature from its encoded column."""
     return {
         name: FeatureProfile.of(
             values, weights, len(categories[name]) if name in categories else None

@@ -1,4 +1,4 @@
-"""Choosing between the kernel and the native library, which give the same margins.
+"""Chooses between the kernel and the native library, which give the same margins.
 
 The figures are rough costs on one core. They need only be right to within a factor of two.
 """
@@ -29,6 +29,8 @@ _SECONDS_PER_LANE = 0.5e-9
 
 
 class Router:
+    """Compiles a model's kernel when that pays, and picks the faster way to score a batch."""
+
     def __init__(self, spec: ModelSpec, model_file: bytes, oracle: Oracle) -> None:
         self._spec = spec
         self._model_file = model_file
@@ -40,7 +42,11 @@ class Router:
         self._preparing: Thread | None = None
 
     def kernel_for_call(self, rows: int) -> Kernel | None:
-        """Waits for the kernel only if this one call repays it; many small ones start it aside."""
+        """Return the kernel for one `predict` call, or None if the library should score it.
+
+        It waits for compilation only if this one call repays it. Many small calls start the
+        compilation in the background.
+        """
         if not self._oracle.link_agrees:
             return None
         if not self._is_prepared:
@@ -55,14 +61,17 @@ class Router:
         return self._if_faster(rows)
 
     def kernel_for_batches(self) -> Kernel | None:
-        """On a worker, the kernel is ready sooner than the native library is imported."""
+        """Return the kernel for a long run of batches, or None if the library should score them.
+
+        It always compiles: on a worker, the kernel is ready sooner than the library is imported.
+        """
         if not self._oracle.link_agrees:
             return None
         self.prepare()
         return self._if_faster(100 * BLOCK)
 
     def prepare(self) -> Kernel | None:
-        """The kernel for this model, or None if it does not cover it or disagrees."""
+        """Compile and return the kernel, or None if it cannot run this model or disagrees."""
         with self._lock:
             if not self._is_prepared:
                 self._kernel = self._checked_kernel()

@@ -1,4 +1,4 @@
-"""A model ready to score batches, on the driver or on a worker."""
+"""Scores batches with a model, on the driver or on a worker."""
 
 import warnings
 from collections.abc import Mapping
@@ -27,7 +27,10 @@ MAX_MODEL_BYTES = 2_000_000_000
 
 
 class Scorer:
-    """Pickles as its two stored files, and is opened once in each process that receives it."""
+    """Encodes rows, computes margins with the kernel or the library, and builds the outputs.
+
+    It pickles as its two stored files, and is opened once in each process that receives it.
+    """
 
     def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
         if len(model_file) > MAX_MODEL_BYTES:
@@ -51,10 +54,11 @@ class Scorer:
 
     @cached_property
     def native(self) -> NativeModel:
+        """Return the model as its own library opens it, which imports that library."""
         return self.oracle.native
 
     def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], Encoded]:
-        """One of many batches: its output columns, and what the model was given."""
+        """Score one of many batches, and return its output columns and its encoded features."""
         encoded = self.encoder.encode_arrow(columns)
         gpu = gpu_of_task()
         route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
@@ -81,7 +85,10 @@ class Scorer:
         return np.ascontiguousarray(predicted.T, np.float64)
 
     def margins(self, encoded: Encoded, route: "Kernel | NativeModel | None") -> Floats:
-        """Shape (margins, rows). With no route, the native library scores on the CPU."""
+        """Return the raw scores, with shape (margins, rows).
+
+        With no route, the native library scores on the CPU.
+        """
         spec = self.spec
         margins = np.empty((spec.objective.margins, encoded.rows), spec.dtype)
         if not encoded.rows:
@@ -95,7 +102,7 @@ class Scorer:
         return margins
 
     def on_gpu(self, ordinal: int) -> NativeModel | None:
-        """XGBoost's GPU predictor. LightGBM has none."""
+        """Return XGBoost's predictor on this GPU, or None if it cannot run. LightGBM has none."""
         if self.spec.learner == "xgboost" and ordinal not in self._on_gpu:
             if reason := why_no_gpu(ordinal):
                 warnings.warn(f"The task has a GPU but scores on the CPU: {reason}.", stacklevel=1)
@@ -107,4 +114,5 @@ class Scorer:
 
 @lru_cache(maxsize=4)
 def _shared_scorer(spec: str, model_file: bytes) -> Scorer:
+    """Unpickle a scorer, once per process. Stored pickles name this function."""
     return Scorer(ModelSpec.from_json(spec), model_file)

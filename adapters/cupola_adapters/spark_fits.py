@@ -1,4 +1,4 @@
-"""What a SparkXGB model's training frame says about the vector that it was fitted on."""
+"""Records what a SparkXGB model's training frame says about the vector that it was fitted on."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _TRAINING_FRAMES: WeakKeyDictionary[Any, DataFrame] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class SparkFit:
+    """Holds the slots of a SparkXGB model's training vector, and the frame that had it."""
+
     slots: vectors.Slots | None
     frame: DataFrame | None
     """The training frame, if the model was fitted in this process."""

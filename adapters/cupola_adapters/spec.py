@@ -1,4 +1,4 @@
-"""Everything about a model that its booster file does not say, or does not apply."""
+"""Holds everything about a model that its booster file does not record, or does not apply."""
 
 import json
 import math
@@ -34,7 +34,7 @@ _VALUE_TYPES: dict[str, tuple[type, Callable[[Any], Any]]] = {
 
 @dataclass(frozen=True)
 class Objective:
-    """How a row's margins become its outputs: `link(scale * margins)`."""
+    """Describes how a row's margins become its outputs: `link(scale * margins)`."""
 
     name: str
     link: Link
@@ -45,7 +45,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class Probe:
-    """The library's answers on made-up rows, so that a process can be checked without it."""
+    """Holds the library's answers on made-up rows, to check a process without importing it."""
 
     library_version: tuple[int, ...]
     link_agrees: bool
@@ -55,7 +55,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class TrainingInput:
-    """The form in which a model was given its features. What is not known is left empty."""
+    """Records the form in which a model was given its features. What is unknown is left empty."""
 
     vector: str | None = None
     """The vector column that it was trained on."""
@@ -70,6 +70,8 @@ class TrainingInput:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """Describes a model's inputs and outputs. It is stored beside the booster, as JSON."""
+
     learner: str
     objective: Objective
     features: tuple[str, ...]
@@ -91,21 +93,22 @@ class ModelSpec:
 
     @property
     def vector(self) -> str | None:
-        """The vector column that the model was trained on."""
+        """Return the vector column that the model was trained on, if any."""
         return self.training_input.vector
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The columns to ask for: the features, or the vector where only that serves."""
+        """Return the columns to ask for: the features, or the vector where only that serves."""
         features = self.features if self.training_input.by_name else (self.vector,)
         return tuple(dict.fromkeys(name for name in (*features, self.offset) if name is not None))
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
-        """The precision in which the learner compares a value with a threshold."""
+        """Return the precision in which the learner compares a value with a threshold."""
         return np.float32 if self.learner == "xgboost" else np.float64
 
     def to_json(self) -> str:
+        """Serialize the spec, with the types of its categories and classes."""
         stored = asdict(self) | {
             "categories": {name: _typed(values) for name, values in self.categories.items()},
             "classes": _typed(self.classes),
@@ -114,6 +117,7 @@ class ModelSpec:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Parse what `to_json` wrote, in this format or an earlier one."""
         stored = json.loads(text)
         check_format("This booster model", stored.pop("format"), FORMAT)
         stored["objective"] = Objective(**stored["objective"])
@@ -131,6 +135,7 @@ class ModelSpec:
 
 
 def check_threshold(threshold: float | None, classes: int) -> None:
+    """Raise unless a given threshold is between 0 and 1 and the model has two classes."""
     if threshold is not None and not (classes == 2 and 0 < threshold < 1):
         raise CupolaError("threshold= is between 0 and 1, and for a model of two classes.")
 

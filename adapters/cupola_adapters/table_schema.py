@@ -1,4 +1,4 @@
-"""What is known of a table's columns before its rows are read."""
+"""Describes a table's columns before its rows are read."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ SPARK_METADATA_KEY = b"SPARK::metadata::json"
 
 @dataclass(frozen=True)
 class TableSchema:
+    """Holds the names, Spark metadata and time zones of a table's columns."""
+
     columns: Mapping[str, Mapping[str, Any]]
     """Each column's Spark metadata, by name."""
     zone_of: Callable[[str], str | None] = lambda name: None
@@ -30,6 +32,7 @@ class TableSchema:
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
+        """Describe the columns of a dataset or a Spark DataFrame."""
         fields = json.loads(schema.json)["fields"]
         zones = {"timestamp": "UTC", "timestamp_ntz": NO_ZONE}
         return cls(
@@ -39,6 +42,7 @@ class TableSchema:
 
     @classmethod
     def of_names(cls, names: Iterable[str]) -> Self:
+        """Describe columns of which only the names are known."""
         return cls(dict.fromkeys(names, {}))  # noqa: RUF024
 
     @classmethod
@@ -53,6 +57,7 @@ class TableSchema:
 
     @classmethod
     def of_pandas(cls, frame: pd.DataFrame) -> Self:
+        """Describe a pandas frame's columns. A time zone is read only when it is asked for."""
         labels = {str(label): label for label in frame.columns.tolist()}
 
         def zone_of(name: str) -> str | None:

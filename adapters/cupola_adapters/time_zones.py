@@ -1,4 +1,7 @@
-"""Timestamps with a zone and without one are the same times only where everything is in UTC."""
+"""Checks that timestamps are scored on the clock on which they were trained.
+
+Timestamps with a zone and without one are the same times only where everything is in UTC.
+"""
 
 from cupola.core.errors import CupolaError
 from cupola_adapters.spec import TimeKind

@@ -1,4 +1,4 @@
-"""Scoring as a Spark column expression."""
+"""Scores a booster as a Spark column expression."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +30,10 @@ _MARKER = "cupola_marker"
 
 
 class ScoringUdf:
-    """Call it with the feature columns, in any order, for a struct column of predictions."""
+    """Scores rows in Spark. `BoosterModelAdapter.udf` makes it.
+
+    Call it with the feature columns, in any order, for a struct column of predictions.
+    """
 
     def __init__(self, scorer: Scorer, monitor: Monitor) -> None:
         spark = SparkSession.active()
@@ -42,7 +45,11 @@ class ScoringUdf:
         monitor.report_to_job()
 
     def __call__(self, *columns: str | Column | DataFrame) -> Column:
-        """No columns means the model's own. A frame means those of its columns that it needs."""
+        """Return the struct column of predictions for these columns.
+
+        With no columns, it reads the model's own. Given a frame, it reads those of its columns that
+        the model needs.
+        """
         spec, given = self._spec, columns or self._spec.inputs
         if isinstance(given[0], DataFrame):
             table = TableSchema.of(Schema.from_spark(given[0].schema))
@@ -63,11 +70,14 @@ class ScoringUdf:
 
     @property
     def unseen_categories(self) -> dict[str, int]:
-        """Per feature, the values in no category, summed over the actions run so far."""
+        """Count each feature's values in no category, over the actions run so far."""
         return self.monitor.unseen
 
     def _of_features(self, names: Sequence[str], check: "_TaskCheck | None") -> Column:
-        """Spark measures every Arrow column after every row, so the numbers cross as one array."""
+        """Score feature columns, with the plain numbers packed into one array.
+
+        They are packed because Spark measures every Arrow column after every row.
+        """
         spec, score = self._spec, self._score_function()
         special = {*spec.categories, *spec.times, *spec.training_input.labels, spec.offset}
         plain = [name for name in spec.features if name not in special]

@@ -1,4 +1,4 @@
-"""Spark ML vector columns, which are accepted at the boundary."""
+"""Reads Spark ML vector columns, which are accepted as a model's input."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Metadata = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Slots:
-    """What Spark ML's metadata says of a vector, slot by slot."""
+    """Holds what Spark ML's metadata says of a vector, slot by slot."""
 
     names: tuple[str, ...]
     """A slot without a name, as after a scaler, has ""."""
@@ -32,9 +32,11 @@ class Slots:
 
     @property
     def are_named(self) -> bool:
+        """Tell whether every slot has a name of its own."""
         return all(self.names) and len(set(self.names)) == len(self.names)
 
     def labels_by(self, features: Sequence[str]) -> dict[str, str]:
+        """Return the digests of the slots that hold codes, by feature name."""
         return {name: each for name, each in zip(features, self.labels, strict=True) if each}
 
 
@@ -77,7 +79,7 @@ def _digest(attribute: Metadata) -> str | None:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    """Spark's own, or a list of numbers."""
+    """Tell whether a type is Spark's vector or a list of numbers."""
     if pa.types.is_struct(kind):
         return "indices" in kind.names
     item = getattr(kind, "value_field", None)
@@ -85,7 +87,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 
 def width_of(column: pa.Array) -> int:
-    """The length of the first vector."""
+    """Return the length of the first vector."""
     first = column[0].as_py() if len(column) else None
     return first["size"] or len(first["values"]) if isinstance(first, dict) else len(first or ())
 

@@ -1,4 +1,4 @@
-"""Checking that a model scores as the object it was made from, and as itself once stored."""
+"""Checks that a model scores as the object that it was made from, and as itself once stored."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def verified_scorer(found: BoosterInfo, spec: ModelSpec) -> Scorer:
     if found.missing is not None:
         with np.errstate(over="ignore"):
             rows = np.where(rows == spec.dtype(found.missing), np.nan, rows)
-    ours = scorer.predictions(Encoded(rows.T, None, {}), None).T
+    actual = scorer.predictions(Encoded(rows.T, None, {}), None).T
     try:
         expected = found.predict(rows)
     except Exception as error:
@@ -30,7 +30,7 @@ def verified_scorer(found: BoosterInfo, spec: ModelSpec) -> Scorer:
             f"The fitted model's own predict() fails on an array of numbers ({reason}), so an "
             "adapter cannot be checked against it. Pass its booster instead."
         ) from error
-    if ours.shape[1] != spec.objective.margins or not _matches(ours, expected, found):
+    if actual.shape[1] != spec.objective.margins or not _matches(actual, expected, found):
         raise CupolaError(
             f"BoosterModelAdapter cannot reproduce this model's own predictions (objective "
             f"{spec.objective.name}). Wrap it in a ModelAdapter of your own, or pass its booster "
@@ -40,23 +40,28 @@ def verified_scorer(found: BoosterInfo, spec: ModelSpec) -> Scorer:
     return scorer
 
 
-def _matches(ours: Floats, expected: Answers, found: BoosterInfo) -> bool:
-    """`ours` has a row per row, and for two classes with one margin only the second's column."""
+def _matches(actual: Floats, expected: Answers, found: BoosterInfo) -> bool:
+    """Tell whether the scorer's predictions are those of the original object.
+
+    `actual` has shape (rows, margins). For two classes with one margin, that is the second's
+    column.
+    """
     if expected.values is not None:
-        values = expected.values.reshape(len(ours), -1)
-        if found.objective.is_classifier and ours.shape[1] == 1:
+        values = expected.values.reshape(len(actual), -1)
+        if found.objective.is_classifier and actual.shape[1] == 1:
             values = values[:, -1:]
-        if not are_close(ours, values, _TOLERANCE):
+        if not are_close(actual, values, _TOLERANCE):
             return False
     if expected.class_codes is None:
         return True
-    if ours.shape[1] == 1:
-        ours = np.column_stack([np.full(len(ours), found.threshold), ours])
-    chosen = np.take_along_axis(ours, expected.class_codes[:, None], axis=1)[:, 0]
-    return not (chosen < ours.max(axis=1) - _TOLERANCE).any()  # A near tie may fall either way.
+    if actual.shape[1] == 1:
+        actual = np.column_stack([np.full(len(actual), found.threshold), actual])
+    chosen = np.take_along_axis(actual, expected.class_codes[:, None], axis=1)[:, 0]
+    return not (chosen < actual.max(axis=1) - _TOLERANCE).any()  # A near tie may fall either way.
 
 
 def check_stored(original: Scorer, reloaded: Scorer) -> None:
+    """Raise unless a reloaded scorer has the original's spec and gives its margins."""
     rows = original.oracle.rows
     if reloaded.spec != original.spec or not np.array_equal(
         reloaded.native.margins(rows, None), original.native.margins(rows, None), equal_nan=True

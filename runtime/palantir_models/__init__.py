@@ -1,4 +1,7 @@
-"""Foundry's model API, as Cupola provides it."""
+"""Provides Foundry's model API outside Foundry. By convention it is imported as `pm`.
+
+A model is published as a `ModelAdapter`, which says how to store it and how to predict with it.
+"""
 
 from palantir_models import transforms
 from palantir_models._adapter import ModelAdapter

@@ -1,4 +1,4 @@
-"""The base class of every published model."""
+"""Defines `ModelAdapter`, the base class of every published model."""
 
 from collections import namedtuple
 from os import PathLike
@@ -14,22 +14,46 @@ from palantir_models._storage import load_model, save_model
 
 
 class ModelAdapter:
-    """Subclass it with `api`, `predict`, and either `auto_serialize` or `save` and `load`."""
+    """Wraps a trained model, so that it can be published, loaded and scored.
+
+    A subclass defines `api` and `predict`, and either decorates `__init__` with `auto_serialize` or
+    defines `save` and `load`.
+
+    Example:
+        class DelayAdapter(pm.ModelAdapter):
+            @pm.auto_serialize
+            def __init__(self, model):
+                self.model = model
+
+            @classmethod
+            def api(cls):
+                return {"df_in": pm.Pandas()}, {"df_out": pm.Pandas()}
+
+            def predict(self, df_in):
+                return df_in.assign(prediction=self.model.predict(df_in[["distance"]]))
+    """
 
     stored_version: int | None = None
     """Its number in the workspace, if it was read from one."""
 
     @classmethod
     def api(cls) -> Api:
-        """Two dicts, inputs then outputs, from name to `Pandas`, `Spark` or `Parameter`."""
+        """Return the inputs and the outputs, as two dicts from name to type.
+
+        The usual types are `Pandas`, `Spark` and `Parameter`.
+        """
         raise NotImplementedError(f"{cls.__name__} must define api().")
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """Inference with one output. Arguments are named after the API's inputs."""
+        """Return the model's one output. The arguments are named after the API's inputs."""
         raise NotImplementedError(f"{type(self).__name__} must define predict().")
 
     def run_inference(self, inputs: Any, outputs: Any) -> None:
-        """Inference with several outputs: read `inputs.name`, call `outputs.name.write(value)`."""
+        """Compute the outputs. By default it writes what `predict` returns.
+
+        A model with several outputs overrides it: read `inputs.name`, and call
+        `outputs.name.write(value)`.
+        """
         if len(outputs) != 1:
             raise NotImplementedError(
                 f"{type(self).__name__} has {len(outputs)} outputs, so must define run_inference()."
@@ -37,22 +61,40 @@ class ModelAdapter:
         outputs[0].write(self.predict(**inputs._asdict()))
 
     def transform(self, *args: Any, **kwargs: Any) -> "InferenceResult":
-        """Convert the inputs to the API's types, run inference, and return the outputs by name."""
+        """Convert the inputs to the API's types, run inference, and return the outputs by name.
+
+        Args:
+            *args: The inputs, in the order of `api`. A table may be a transform's input.
+            **kwargs: The inputs, by name.
+
+        Raises:
+            TypeError: An input is missing, unknown or of the wrong type, or the model writes files.
+
+        Example:
+            scored = adapter.transform(flights).df_out
+        """
         if any(isinstance(kind, FileSystem) for kind in self.api()[1].values()):
             raise TypeError("The model writes files, so it needs transform_write and an output.")
         return self._infer(args, kwargs, {})
 
     def transform_write(self, *args: Any, **kwargs: Any) -> "InferenceResult":
-        """As `transform`, with a transform's outputs after the inputs, to write the results to."""
+        """Run `transform`, and write its results to a transform's outputs.
+
+        The outputs follow the inputs, or are given by their names in `api`.
+
+        Example:
+            adapter.transform_write(flights, scored_output)
+        """
         input_types, output_types = self.api()
         targets = dict(zip(output_types, args[len(input_types) :], strict=False))
         targets |= {name: kwargs.pop(name) for name in output_types if name in kwargs}
         result = self._infer(args[: len(input_types)], kwargs, targets)
         for name, target in targets.items():
             if (value := result[name]) is not None:
-                (target.write_dataframe if hasattr(value, "sparkSession") else target.write_pandas)(
-                    value
-                )
+                if hasattr(value, "sparkSession"):
+                    target.write_dataframe(value)
+                else:
+                    target.write_pandas(value)
         return result
 
     def _infer(
@@ -63,10 +105,11 @@ class ModelAdapter:
             raise TypeError(f"The model takes {len(input_types)} input(s); got {len(args)}.")
         defaults = {n: t.default for n, t in input_types.items() if isinstance(t, Parameter)}
         given = defaults | dict(zip(input_types, args, strict=False)) | kwargs
-        for name in given.keys() - input_types.keys():
+        if unknown := given.keys() - input_types.keys():
+            name = min(unknown)
             raise TypeError(f"The model has no input {name!r}.{did_you_mean(name, input_types)}")
-        for name in input_types.keys() - given.keys():
-            raise TypeError(f"The model needs its input {name!r}.")
+        if absent := input_types.keys() - given.keys():
+            raise TypeError(f"The model needs its input {min(absent)!r}.")
 
         inputs = {name: kind.accept(name, given[name]) for name, kind in input_types.items()}
         outputs = {name: _OutputSlot(targets.get(name)) for name in output_types}
@@ -74,20 +117,39 @@ class ModelAdapter:
         return InferenceResult({name: slot.value for name, slot in outputs.items()})
 
     def save(self, state_writer: ModelStateWriter) -> None:
+        """Write the model's state. By default it is the arguments that `auto_serialize` kept."""
         save_arguments(self, state_writer)
 
     @classmethod
     def load(cls, state_reader: ModelStateReader) -> Self:
+        """Make an adapter from the state that `save` wrote."""
         adapter: Self = load_arguments(cls, state_reader)
         return adapter
 
     def save_to(self, folder: str | PathLike[str]) -> None:
-        """Store the model in a new or empty folder, and check that it loads again."""
+        """Store the model in a folder, and check that it loads again.
+
+        Args:
+            folder: A new or empty folder.
+
+        Raises:
+            CupolaError: The folder is in use, or the model cannot be stored or holds a secret.
+
+        Example:
+            adapter.save_to("models/delay")
+            same = ModelAdapter.load_from("models/delay")
+        """
         save_model(self, Path(folder))
 
     @classmethod
     def load_from(cls, folder: str | PathLike[str]) -> Self:
-        """Load what `save_to` stored, as the class that was saved."""
+        """Load what `save_to` stored, as the class that was saved.
+
+        Loading can run the model's stored code, so load only models that you trust.
+
+        Raises:
+            CupolaError: The folder holds no model, or a damaged one.
+        """
         adapter: Self = load_model(Path(folder))
         return adapter
 
@@ -95,12 +157,12 @@ class ModelAdapter:
         """Raise if the copy that was just saved and loaded does not behave as this one does."""
 
     def run_record(self) -> RunRecord:
-        """What the model knows about its own training, for tracking."""
+        """Return what the model knows about its own training, for tracking."""
         return RunRecord()
 
 
 class InferenceResult(dict[str, Any]):
-    """A model's outputs, by key or as attributes."""
+    """Holds a model's outputs, which are read by key or as attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -109,6 +171,8 @@ class InferenceResult(dict[str, Any]):
 
 
 class _OutputSlot:
+    """Collects what `run_inference` writes to one output."""
+
     def __init__(self, target: Any) -> None:
         self._target = target
         self.value: Any = None

@@ -1,4 +1,4 @@
-"""The types that an adapter's `api()` declares."""
+"""Defines the types that an adapter's `api()` declares."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from typing import Any, get_origin
 
 
 class ApiType:
+    """Declares one input or output of a model."""
+
     def accept(self, name: str, value: Any) -> Any:
         """Turn what a caller passed into what `predict` expects."""
         raise NotImplementedError
@@ -17,14 +19,23 @@ class _Table(ApiType):
 
     @property
     def column_types(self) -> dict[str, Any]:
-        """The declared columns. One that was declared by its name alone has the type `Any`."""
+        """Return the declared columns' types. A column given by name alone has the type `Any`."""
         return dict((c, Any) if isinstance(c, str) else c for c in self.columns or ())
 
 
 class Pandas(_Table):
-    """A pandas DataFrame. Its columns are documentation; batch inference does not enforce them."""
+    """Declares a pandas DataFrame.
+
+    Args:
+        columns: Column names, or pairs of name and Python type. They describe the table; batch
+            inference does not enforce them.
+
+    Example:
+        pm.Pandas([("distance", float), ("origin", str)])
+    """
 
     def accept(self, name: str, value: Any) -> Any:
+        """Read a transform's input into pandas, and refuse a Spark DataFrame."""
         if hasattr(type(value), "pandas"):
             return value.pandas()
         if hasattr(type(value), "sparkSession"):
@@ -36,9 +47,10 @@ class Pandas(_Table):
 
 
 class Spark(_Table):
-    """A Spark DataFrame."""
+    """Declares a Spark DataFrame. It takes `columns` as `Pandas` does."""
 
     def accept(self, name: str, value: Any) -> Any:
+        """Convert a transform's input or a pandas DataFrame to a Spark DataFrame."""
         if hasattr(type(value), "to_parquet"):
             from pyspark.sql import SparkSession
 
@@ -47,9 +59,10 @@ class Spark(_Table):
 
 
 class FileSystem(ApiType):
-    """The files of a transform's input or output."""
+    """Declares the files of a transform's input or output."""
 
     def accept(self, name: str, value: Any) -> Any:
+        """Return the files of a transform's input."""
         if not hasattr(value, "filesystem"):
             raise TypeError(f"{name!r} is declared as pm.FileSystem. Pass a transform's input.")
         return value.filesystem()
@@ -57,12 +70,21 @@ class FileSystem(ApiType):
 
 @dataclass
 class NDArray(ApiType):
-    """As a parameter's type. A length of -1 is not checked."""
+    """Declares a NumPy array, for use as the type of a `Parameter`.
+
+    Args:
+        shape: The length of each axis. A length of -1 is not checked.
+        dtype: The type to which the values are converted.
+
+    Example:
+        pm.Parameter(pm.NDArray([-1, 3], "float64"))
+    """
 
     shape: Sequence[int]
     dtype: Any
 
     def accept(self, name: str, value: Any) -> Any:
+        """Convert a value to an array, and raise `TypeError` if its shape differs."""
         import numpy as np
 
         array = np.asarray(value, self.dtype)
@@ -76,12 +98,21 @@ class NDArray(ApiType):
 
 @dataclass
 class Parameter(ApiType):
-    """A single value, with a default."""
+    """Declares a single value.
+
+    Args:
+        type: The value's Python type, or an `NDArray`.
+        default: The value when the caller gives none.
+
+    Example:
+        pm.Parameter(float, default=0.5)
+    """
 
     type: Any = Any
     default: Any = None
 
     def accept(self, name: str, value: Any) -> Any:
+        """Return the value, or raise `TypeError` if it is neither None nor of the type."""
         if isinstance(self.type, NDArray):
             return value if value is None else self.type.accept(name, value)
         expected = get_origin(self.type) or self.type
@@ -95,5 +126,5 @@ Api = tuple[dict[str, ApiType], dict[str, ApiType]]
 
 
 def ModelApi(inputs: Sequence[tuple[str, ApiType]], outputs: Sequence[tuple[str, ApiType]]) -> Api:
-    """The older form: lists made with `palantir_models.models.api`."""
+    """Convert the older form of an API: lists made with `palantir_models.models.api`."""
     return dict(inputs), dict(outputs)

@@ -1,4 +1,4 @@
-"""`save` and `load` derived from an adapter's constructor."""
+"""Derives `save` and `load` from an adapter's constructor."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -19,7 +19,17 @@ def auto_serialize(
 ) -> Any:
     """Decorate `__init__`: its arguments are saved, and loading constructs the adapter again.
 
-    Give one serializer per argument as keywords, or none to use Dill for all of them.
+    Args:
+        init: The constructor, when the decorator is used without parentheses.
+        **serializers: A serializer for each argument, by name. With none, Dill stores them all.
+
+    Raises:
+        TypeError: A name is not an argument, or only some arguments have a serializer.
+
+    Example:
+        @pm.auto_serialize(model=XGBoostSerializer(), config=JsonSerializer())
+        def __init__(self, model, config):
+            self.model, self.config = model, config
     """
     if init is None:
         return lambda function: auto_serialize(function, **serializers)
@@ -39,12 +49,14 @@ def auto_serialize(
 
 
 def save_arguments(adapter: Any, writer: ModelStateWriter) -> None:
+    """Write each constructor argument with its serializer, in a folder of its own."""
     for name, serializer in _serializers_of(type(adapter)).items():
         refuse_secret(name, argument := vars(adapter)[_ARGUMENTS][name])
         serializer.serialize(writer.within(name), argument)
 
 
 def load_arguments(kind: type[Any], reader: ModelStateReader) -> Any:
+    """Read the arguments that `save_arguments` wrote, and construct the adapter."""
     bound = inspect.signature(kind).bind_partial()
     for name, serializer in _serializers_of(kind).items():
         bound.arguments[name] = serializer.deserialize(reader.within(name))
@@ -68,11 +80,12 @@ def _match(arguments: list[str], serializers: Serializers) -> Serializers:
     # Foundry's own guide names its one serializer `model` and its one argument `booster`.
     if len(arguments) == len(serializers) == 1:
         return dict(zip(arguments, serializers.values(), strict=True))
-    for name in serializers.keys() - set(arguments):
+    if unknown := serializers.keys() - set(arguments):
+        name = min(unknown)
         raise TypeError(
             f"auto_serialize names {name!r}, which is not an argument of __init__."
             + did_you_mean(name, arguments)
         )
-    for name in set(arguments) - serializers.keys():
-        raise TypeError(f"auto_serialize needs a serializer for {name!r} too.")
+    if absent := set(arguments) - serializers.keys():
+        raise TypeError(f"auto_serialize needs a serializer for {min(absent)!r} too.")
     return serializers

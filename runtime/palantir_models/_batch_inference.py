@@ -1,4 +1,4 @@
-"""Any adapter with a pandas API, as a function of Arrow batches.
+"""Runs any adapter with a pandas API as a function of Arrow batches.
 
 Spark needs the output's schema before it runs, so that comes from a run on the first rows. Every
 batch is then checked against it, and a value or a column that does not fit is an error.
@@ -47,7 +47,10 @@ class PandasInference:
     def __init__(
         self, adapter: ModelAdapter, parameters: Mapping[str, Any], keeps_index: bool = False
     ) -> None:
-        """`keeps_index` makes columns of a result's named index, such as `groupby` leaves."""
+        """Check the adapter's API, and send its stored code to the workers.
+
+        `keeps_index` makes columns of a result's named index, such as `groupby` leaves.
+        """
         self.adapter_name = type(adapter).__name__
         inputs, outputs = adapter.api()
         tables = [name for name, kind in inputs.items() if not isinstance(kind, Parameter)]
@@ -66,6 +69,7 @@ class PandasInference:
         self._declared_as_new = self._declared.keys() - declared_inputs.keys()
 
     def run(self, rows: pa.RecordBatch | pa.Table) -> pd.DataFrame:
+        """Return what the adapter predicts for these rows."""
         table = {self._table: to_pandas(pa.table(rows))}
         [result] = self._adapter.transform(**table, **self._parameters).values()
         if not isinstance(result, pd.DataFrame):
@@ -114,6 +118,7 @@ class PandasInference:
         return both.select(list(result)), repeated
 
     def refuse_other_columns(self, result: pd.DataFrame, expected: list[str]) -> None:
+        """Raise if a result has columns that the first rows' result did not."""
         if others := result.columns.difference(expected).tolist():
             raise CupolaError(
                 f"{self.adapter_name} returns {listed(others)} for some rows, but not for the "
@@ -144,11 +149,13 @@ def in_input_order(result: pd.DataFrame, rows: int) -> pd.DataFrame | None:
 
 
 def is_unchanged(values: pd.Series, given: pa.Array | pa.ChunkedArray) -> bool:
+    """Tell whether an output column holds exactly the values of an input column."""
     column = _cast(series_to_arrow(values, given.type), given.type)
     return column is not None and same_values(pa.chunked_array(column), pa.chunked_array(given))
 
 
 def to_columns(result: pd.DataFrame, schema: pa.Schema) -> list[pa.Array]:
+    """Convert a result to Arrow arrays of the output's schema."""
     return [to_column(result, field) for field in schema]
 
 

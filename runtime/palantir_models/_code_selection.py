@@ -34,6 +34,8 @@ _DRAWS_AT_RANDOM = {"default_rng", "Generator", "Random", "RandomState", "urando
 
 @dataclass
 class Selection:
+    """Holds the user's source files, both as they were and as they are stored with a model."""
+
     originals: Sources = field(default_factory=dict)
     stored: Sources = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Foundry's wrapper for running a pandas model on Spark."""
+"""Provides Foundry's wrapper for running a pandas model on Spark."""
 
 from __future__ import annotations
 
@@ -13,7 +13,19 @@ if TYPE_CHECKING:
 
 
 class DistributedInferenceWrapper:
-    """Rows are split arbitrarily, so it is wrong for a model that needs related rows together."""
+    """Runs an adapter with a pandas API on a Spark DataFrame, a chunk of rows at a time.
+
+    Rows are split arbitrarily, so it is wrong for a model that needs related rows together.
+
+    Args:
+        model: An adapter with one `Pandas` input and one `Pandas` output.
+        ctx: Has no effect outside Foundry.
+        num_partitions: The number of partitions to shuffle the rows into; "auto" does not shuffle.
+        max_rows_per_chunk: The most rows that the adapter receives in one call.
+
+    Example:
+        scored = DistributedInferenceWrapper(model, ctx).predict(flights.dataframe())
+    """
 
     def __init__(
         self,
@@ -24,10 +36,18 @@ class DistributedInferenceWrapper:
     ) -> None:
         self._model = model
         self._partitions = num_partitions
-        self._most_rows = max_rows_per_chunk
+        self._max_rows = max_rows_per_chunk
 
     def predict(self, spark_df: DataFrame, **parameters: Any) -> DataFrame:
-        """The adapter's output for each chunk of rows, as one Spark DataFrame."""
+        """Return the adapter's output for each chunk of rows, as one Spark DataFrame.
+
+        Args:
+            spark_df: The rows to score.
+            **parameters: Values for the adapter's `Parameter` inputs.
+
+        Raises:
+            CupolaError: The adapter's API is not one pandas table in and one out.
+        """
         import pyarrow as pa
 
         from cupola.spark.tasks import BatchFunction, map_frame, map_view
@@ -43,7 +63,7 @@ class DistributedInferenceWrapper:
             inference.refuse_other_columns(result, schema.names)
             return pa.record_batch(to_columns(result, schema), schema=schema)
 
-        function = BatchFunction(source, returns, apply, self._most_rows)
+        function = BatchFunction(source, returns, apply, self._max_rows)
         if self._partitions != "auto":
             return map_frame(spark_df.repartition(self._partitions), function)
         if view:

@@ -25,7 +25,10 @@ class GlobalWrites:
     def __init__(
         self, needed: Iterable[Statement], others: Iterable[Statement], in_state: Iterable[str]
     ) -> None:
-        """`needed` is the model's code, and `in_state` names the functions that its state holds."""
+        """Find the globals that the model's functions write, and those that others write.
+
+        `needed` is the model's code, and `in_state` names the functions that its state holds.
+        """
         needed = list(needed)
         used = _used_after_loading(needed, in_state)
         self._by_model: set[str] = set()

@@ -23,7 +23,10 @@ def names_in_state(state: Path) -> Iterator[tuple[str, str]]:
 
 
 def _names_in_pickle(file: Path) -> Iterator[tuple[str, str]]:
-    """A global is pickled as two strings, each either spelt out or fetched from the memo."""
+    """Yield the module and name of each global that a pickle refers to.
+
+    A global is pickled as two strings, each either spelt out or fetched from the memo.
+    """
     memo: list[Any] = []
     before: Any = None
     last: Any = None

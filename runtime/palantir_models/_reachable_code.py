@@ -22,8 +22,13 @@ _READS_FILES = re.compile(r"open|read.*|load.*|exists|is_?file|r?glob|iterdir|li
 
 
 class ReachableCode:
+    """Finds the statements of the user's modules that a model can reach."""
+
     def __init__(self, sources: Mapping[Path, bytes], roots: Iterable[Dotted]) -> None:
-        """Each root is a class or function, or `(*module, "__name__")` for a module to import."""
+        """Parse the sources, and keep what the roots reach.
+
+        Each root is a class or function, or `(*module, "__name__")` for a module to import.
+        """
         self._modules: dict[Dotted, Module] = {}
         for file, source in sources.items():
             with suppress(SyntaxError):  # Then it was never imported, and the model cannot use it.
@@ -38,6 +43,7 @@ class ReachableCode:
         self._keep_what_may_matter()
 
     def keep_all_but_secrets(self) -> None:
+        """Keep every statement of the imported modules, except those that may hold a secret."""
         for module in self._imported():
             for statement in module.statements:
                 self._keep_unless_secret(statement, on_suspicion=True)
@@ -74,6 +80,7 @@ class ReachableCode:
         return [s for s in every if s in self._needed], [s for s in every if s not in self._needed]
 
     def refuse_files_beside_the_code(self) -> None:
+        """Raise if the model's code reads a file that it finds through `__file__`."""
         places = [(s.module.file, s.node.lineno) for s in self._needed if "__file__" in s.words]
         if places and any(_READS_FILES.fullmatch(word) for s in self._needed for word in s.words):
             file, line = min(places)
@@ -150,6 +157,7 @@ class ReachableCode:
         )
 
     def refuse_secrets(self) -> None:
+        """Raise if a statement that is kept has a secret written in it."""
         places = sorted((s.module.file, line) for s in self._kept for line in s.secrets.values())
         if places:
             raise CupolaError(

@@ -18,20 +18,24 @@ class Relocate(ast.NodeTransformer):
         self._keeps_names = False
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
+        """Make a read of the module's name give the name as it was written."""
         is_read = isinstance(node.ctx, ast.Load)
         return self._as_written(node) if is_read and node.id in _NAME_ATTRIBUTES else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """Make a read of an object's module name give the name as it was written."""
         self.generic_visit(node)
         is_read = isinstance(node.ctx, ast.Load)
         return self._as_written(node) if is_read and node.attr in _NAME_ATTRIBUTES else node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """Keep the private name in an assignment to `__module__`."""
         # Pickle finds a function by its `__module__`.
         sets_module = any(dotted_name(target)[-1] == "__module__" for target in node.targets)
         return self._visit_keeping_names(node) if sets_module else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Give each call the form of a module's name that it needs: private or as written."""
         called = dotted_name(node.func)
         if called[-1] in _TAKE_A_MODULES_NAME or called[:2] == ("sys", "modules"):
             return self._visit_keeping_names(node)
@@ -46,10 +50,12 @@ class Relocate(ast.NodeTransformer):
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """Keep the private name in a test of `sys.modules`."""
         looks_up = ast.unparse(node.comparators[-1]) == "sys.modules"
         return self._visit_keeping_names(node) if looks_up else self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """Point a lookup in `sys.modules` at the private package."""
         self.generic_visit(node)
         if isinstance(node.value, ast.Attribute) and ast.unparse(node.value) == "sys.modules":
             node.slice = self._relocated(node.slice)
@@ -80,11 +86,13 @@ class Relocate(ast.NodeTransformer):
         return ast.Call(ast.parse(rename, mode="eval").body, [name], [])
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
+        """Point an absolute import from a stored package at the private package."""
         if node.level == 0 and (node.module or "").partition(".")[0] in self._packages:
             node.module = f"{self._private}.{node.module}"
         return node
 
     def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        """Import a stored package through the private one, and bind its usual name."""
         lines = []
         for alias in node.names:
             package = alias.name.partition(".")[0]

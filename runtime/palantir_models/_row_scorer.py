@@ -1,4 +1,4 @@
-"""Scoring with a user's own adapter: one output row for each input row."""
+"""Scores with a user's own adapter, which gives one output row for each input row."""
 
 import pandas as pd
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""The folder that an adapter saves to and loads from."""
+"""Gives an adapter access to the folder that it saves to and loads from."""
 
 import shutil
 from os import PathLike
@@ -24,6 +24,16 @@ class _State:
 
 
 class ModelStateWriter(_State):
+    """Writes a model's files. `ModelAdapter.save` receives one.
+
+    Paths are relative to the model's folder, and one that leaves it raises `CupolaError`.
+
+    Example:
+        def save(self, state_writer):
+            with state_writer.open("weights.json", "w") as file:
+                json.dump(self.weights, file)
+    """
+
     def __init__(
         self, root: Path, modules: set[str] | None = None, whole_modules: set[str] | None = None
     ) -> None:
@@ -35,22 +45,27 @@ class ModelStateWriter(_State):
         """The modules that the state holds as objects, so that any part of them may be used."""
 
     def open(self, path: LocalPath, mode: str = "wb") -> IO[Any]:
+        """Open a file for writing, and create its parent folders."""
         return self._new_file(path).open(mode)
 
     def put_file(
         self, local_file_path: LocalPath, asset_file_path: LocalPath | None = None
     ) -> None:
+        """Copy a local file into the model, by default under its own name."""
         name = asset_file_path or Path(local_file_path).name
         shutil.copyfile(local_file_path, self._new_file(name))
 
     def put_directory(self, local_root_path: LocalPath, asset_root_path: LocalPath = "/") -> None:
+        """Copy a local folder's contents into the model."""
         shutil.copytree(local_root_path, self._path(asset_root_path), dirs_exist_ok=True)
 
     def mkdir(self, name: LocalPath) -> str:
+        """Create a folder in the model, and return its absolute path."""
         self._path(name).mkdir(parents=True, exist_ok=True)
         return str(self._path(name))
 
     def within(self, name: str) -> "ModelStateWriter":
+        """Return a writer for a subfolder."""
         return ModelStateWriter(self._path(name), self.modules, self.whole_modules)
 
     def _new_file(self, name: LocalPath) -> Path:
@@ -59,25 +74,39 @@ class ModelStateWriter(_State):
 
 
 class ModelStateReader(_State):
+    """Reads the files that a `ModelStateWriter` wrote. `ModelAdapter.load` receives one.
+
+    Example:
+        @classmethod
+        def load(cls, state_reader):
+            with state_reader.open("weights.json") as file:
+                return cls(json.load(file))
+    """
+
     def __init__(self, root: Path, code: StoredCode) -> None:
         super().__init__(root)
         self.code = code
 
     def open(self, path: LocalPath, mode: str = "rb") -> IO[Any]:
+        """Open a file for reading. A mode that writes raises `CupolaError`."""
         if set(mode) - set("rbt"):
             raise CupolaError(f"A stored model is read-only; cannot open {path} with {mode!r}.")
         return self._path(path).open(mode)
 
     def dir(self, name: LocalPath) -> str:
+        """Return the absolute path of a file or folder in the model."""
         return str(self._path(name))
 
     def extract(self, destination_path: LocalPath | None = None) -> None:
+        """Copy all the files to a folder, by default the current one."""
         shutil.copytree(self._root, destination_path or Path.cwd(), dirs_exist_ok=True)
 
     def extract_to_temp_dir(self, root_dir: str | None = None) -> TemporaryDirectory[str]:
+        """Copy all the files to a new temporary directory, and return it."""
         folder = TemporaryDirectory(dir=root_dir)
         self.extract(folder.name)
         return folder
 
     def within(self, name: str) -> "ModelStateReader":
+        """Return a reader for a subfolder."""
         return ModelStateReader(self._path(name), self.code)

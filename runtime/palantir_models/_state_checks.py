@@ -9,6 +9,7 @@ from cupola.core.user_modules import SourceIndex, is_user_file
 
 
 def secret_in_state(place: str) -> CupolaError:
+    """Return the error for a secret that was found in this part of a model."""
     return CupolaError(
         f"The model's {place} would hold a password, token or key. Keep it out of "
         "the adapter's arguments and attributes, and read it from os.environ in predict."
@@ -48,7 +49,10 @@ def check_pickled(value: object) -> None:
 
 
 def _refuse_own_imports(code: CodeType) -> None:
-    """A function that is pickled as bytecode cannot be pointed at the stored modules."""
+    """Raise if a function imports the user's code when it is called.
+
+    A function that is pickled as bytecode cannot be pointed at the stored modules.
+    """
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for level, step in zip(steps, steps[2:], strict=False):
         if step.opname == "IMPORT_NAME" and (

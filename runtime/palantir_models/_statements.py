@@ -1,4 +1,4 @@
-"""What each top-level statement of a module binds, refers to and may change when it is imported."""
+"""Finds what each top-level statement of a module binds, refers to and may change on import."""
 
 import ast
 import re
@@ -28,6 +28,8 @@ _IMPORTS_QUIETLY = sys.stdlib_module_names | OWN_PACKAGES
 
 
 class Module:
+    """Holds a source file's top-level statements, with secrets hidden in its docstrings."""
+
     def __init__(self, file: Path, source: bytes) -> None:
         self.file = file
         self.name: Dotted = tuple(module_name(file).split("."))
@@ -48,6 +50,8 @@ class Module:
 
 
 class Statement:
+    """Describes one top-level statement of a module."""
+
     def __init__(self, module: Module, node: ast.stmt) -> None:
         self.module, self.node = module, node
         self.is_import = isinstance(node, ast.Import | ast.ImportFrom)
@@ -62,7 +66,7 @@ class Statement:
 
     @cached_property
     def references(self) -> set[Dotted]:
-        """The dotted names that it may use, each starting with a module's name."""
+        """Return the dotted names that it may use, each starting with a module's name."""
         in_queries = self._names_in_strings(r"(?<!\w)@([\w.]+)")  # As in `df.query("x > @CUT")`.
         found = self._resolve(self._syntax.references | in_queries)
         if any(map(_lists_variables, self._syntax.nodes_run_on_import)):
@@ -71,30 +75,35 @@ class Statement:
 
     @cached_property
     def references_on_import(self) -> set[Dotted]:
-        """The references outside the bodies of its functions."""
+        """Return the references outside the bodies of its functions."""
         return self._resolve(self._syntax.references_on_import)
 
     @cached_property
     def names_in_strings(self) -> set[Dotted]:
-        """Text can name a global too, as in `pandas.eval("x > CUT")` or a quoted annotation."""
+        """Return the globals that its strings may name.
+
+        Text can name one, as in `pandas.eval("x > CUT")` or a quoted annotation.
+        """
         return self._names_in_strings(r"\w+") | self._names_in_strings(r"\w+(?:\.\w+)+")
 
     @property
     def words(self) -> set[str]:
+        """Return the identifiers that occur in it."""
         return self._syntax.words
 
     @property
     def is_definition(self) -> bool:
+        """Tell whether it defines a function or a class."""
         return self._syntax.is_definition
 
     @cached_property
     def has_effects(self) -> bool:
-        """Whether running it may do more than bind its names."""
+        """Tell whether running it may do more than bind its names."""
         return any(map(self._is_effect, self._syntax.nodes_run_on_import))
 
     @property
     def binds_mutable(self) -> bool:
-        """Whether another statement could change what it binds."""
+        """Tell whether another statement could change what it binds."""
         if isinstance(self.node, ast.Assign | ast.AnnAssign):
             return not isinstance(self.node.value, ast.Constant | ast.JoinedStr)
         if isinstance(self.node, ast.FunctionDef):
@@ -103,7 +112,7 @@ class Statement:
 
     @cached_property
     def may_rebind(self) -> bool:
-        """Whether it may assign to a module's name from outside that module's top level."""
+        """Tell whether it may assign to a module's name from outside that module's top level."""
         return any(
             isinstance(node, ast.Global)
             or (isinstance(node, ast.Name) and node.id == "setattr")
@@ -117,7 +126,7 @@ class Statement:
 
     @cached_property
     def secrets(self) -> dict[str, int]:
-        """The secrets that are written out in it, each with its line."""
+        """Return the secrets that are written out in it, each with its line."""
         found: dict[str, int] = {}
         known = known_secrets()
         for node in ast.walk(self.node):
@@ -130,7 +139,7 @@ class Statement:
 
     @cached_property
     def may_hold_secret(self) -> bool:
-        """Whether it has text under a secret's name, or in a call such as `Db("me", "text")`."""
+        """Tell whether it has text under a secret's name, or in a call like `Db("me", "text")`."""
         for node in self._syntax.nodes_run_on_import:
             if any(secrets_in(name, _text(value)) for name, value in _named_values(node)):
                 return True

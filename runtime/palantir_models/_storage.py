@@ -1,4 +1,4 @@
-"""A model on disk.
+"""Saves a model to a folder, and loads it again.
 
 model.json   the format version, the adapter's class, library versions, a checksum per file
 state/       what the adapter's `save` wrote
@@ -39,6 +39,7 @@ _LIBRARIES = ("dill", "lightgbm", "numpy", "pandas", "pyarrow", "sklearn", "xgbo
 
 
 def save_model(adapter: Any, folder: Path) -> None:
+    """Write an adapter to a new or empty folder and reload it. On failure, remove the folder."""
     if folder.exists() and any(folder.iterdir()):
         raise CupolaError(f"{folder} is not empty. Save the model to a new folder.")
     try:
@@ -50,6 +51,7 @@ def save_model(adapter: Any, folder: Path) -> None:
 
 
 def load_model(folder: Path) -> Any:
+    """Verify a model's files, and load its adapter with the code that was stored with it."""
     manifest = verified_manifest(folder)
     code = StoredCode(folder / "code", manifest.get("originals"))
     ship_stored_code()
@@ -107,6 +109,7 @@ def verified_manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Read a model's manifest, or raise if it is unreadable or of too new a format."""
     try:
         manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_bytes())
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The user's modules as they were when a model was published, less what it cannot reach.
+"""Keeps the user's modules as they were when a model was published, less what it cannot reach.
 
 While the original sources equal today's, the ordinary modules are used, so `isinstance` holds.
 Once they differ or are gone, the stored ones are imported under a private package, beside today's.
@@ -74,10 +74,12 @@ def _imported_by_name(module: SourceModule, index: SourceIndex) -> Iterator[str]
 
 
 def read_sources(folder: Path) -> Sources:
+    """Read the Python files under a folder, by relative path."""
     return {file.relative_to(folder): file.read_bytes() for file in sorted(folder.rglob("*.py"))}
 
 
 def originals_of(sources: Sources) -> Originals:
+    """Return the file names and digest by which to tell later whether these sources changed."""
     ordinary = by_package(sources)[""]
     return {"files": sorted(file.as_posix() for file in ordinary), "digest": _digest(ordinary)}
 
@@ -95,8 +97,13 @@ def on_trial(sources: Sources) -> Iterator[str]:
 
 
 class StoredCode:
+    """Imports a model's stored modules, under a private package if the user's own have changed."""
+
     def __init__(self, folder: Path, originals: Originals | None) -> None:
-        """With no `originals`, the stored files are whole, as earlier releases wrote them."""
+        """Read the stored modules, and install those that need a private package.
+
+        With no `originals`, the stored files are whole, as earlier releases wrote them.
+        """
         stored = read_sources(folder)
         self.modules = set(map(module_name, stored))
         groups = by_package(stored)
@@ -112,6 +119,7 @@ class StoredCode:
         return self._renamed.get(package, package) + dot + rest
 
     def import_module(self, module: str) -> ModuleType:
+        """Import a module by its usual name, from wherever the model's version of it is."""
         return import_module(self.name_of(module))
 
 
@@ -138,6 +146,7 @@ def by_package(sources: Sources) -> dict[str, Sources]:
 
 
 def packages_of(sources: Sources) -> set[str]:
+    """Return the top-level packages that these files belong to."""
     return {module_name(file).partition(".")[0] for file in sources}
 
 

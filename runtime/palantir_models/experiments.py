@@ -1,4 +1,4 @@
-"""Parameters, metrics, pictures and tables to publish with a model."""
+"""Collects parameters, metrics, pictures and tables to publish with a model."""
 
 import io
 import json
@@ -21,7 +21,7 @@ Log = TypeVar("Log", bound=Callable[..., None])
 
 
 class ErrorHandlerType(Enum):
-    """What a failed logging call does: raise, print the first failure, or nothing."""
+    """Chooses what a failed logging call does: raise, print the first failure, or nothing."""
 
     FAIL = "FAIL"
     WARN = "WARN"
@@ -45,7 +45,21 @@ def _handled(log: Log) -> Log:
 
 
 class Experiment:
-    """Made by `create_experiment`. It is kept only once it is passed to `publish`."""
+    """Collects the record of one training run. `WritableModel.create_experiment` makes it.
+
+    It is kept only once it is passed to `publish`. The steps of a series must rise; without `step`,
+    a value takes the next one.
+
+    Args:
+        name: The run's name.
+        error_handler_type: What a logging call does when it fails.
+
+    Example:
+        experiment = model.create_experiment("baseline")
+        experiment.log_param("max_depth", 6)
+        experiment.log_metric("rmse", 11.2)
+        model.publish(adapter, experiment=experiment)
+    """
 
     def __init__(
         self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
@@ -56,19 +70,23 @@ class Experiment:
 
     @_handled
     def log_param(self, key: str, value: Any) -> None:
+        """Record a parameter as text, with any secret hidden."""
         self.record.params[key] = str(redact_setting(key, value))
 
     def log_params(self, parameter_map: Mapping[str, Any]) -> None:
+        """Record several parameters."""
         for key, value in parameter_map.items():
             self.log_param(key, value)
 
     @_handled
     def log_metric(self, metric_name: str, metric_value: float, step: int | None = None) -> None:
+        """Add a value to a metric's series."""
         value = float(metric_value)
         point = self._step("metric", metric_name, step), value
         self.record.metrics.setdefault(metric_name, []).append(point)
 
     def log_metrics(self, values: Mapping[str, float], step: int | None = None) -> None:
+        """Add a value to each of several metrics."""
         for name, value in values.items():
             self.log_metric(name, value, step)
 
@@ -76,7 +94,7 @@ class Experiment:
     def log_image(
         self, series_name: str, image: Any, caption: str | None = None, step: int | None = None
     ) -> None:
-        """A PNG file's path or bytes, or a Pillow image."""
+        """Record an image, given as a PNG file's path or bytes, or as a Pillow image."""
         if hasattr(image, "save"):
             image.save(buffer := io.BytesIO(), "PNG")
             image = buffer.getvalue()
@@ -89,12 +107,13 @@ class Experiment:
     def log_plot(
         self, series_name: str, plot_data: Any, caption: str | None = None, step: int | None = None
     ) -> None:
-        """A Plotly figure, which is kept as its JSON."""
+        """Record a Plotly figure, as its JSON."""
         figure = json.loads(plot_data.to_json())
         self.record.documents[self._named(series_name, caption, step)] = figure
 
     @_handled
     def log_table(self, table_name: str, table: Any, description: str | None = None) -> None:
+        """Record a pandas or Polars table of up to 100,000 rows."""
         if len(table) > _MAX_TABLE_ROWS:
             raise ValueError(f"{table_name!r} has over {_MAX_TABLE_ROWS:,} rows.")
         frame = table.to_pandas() if hasattr(table, "to_pandas") else table
@@ -104,12 +123,13 @@ class Experiment:
         self.record.documents[table_name] = rows | {"description": description}
 
     def as_mlflow_run(self) -> AbstractContextManager[Any]:
-        """Within it, MLflow's own logging calls go to this experiment."""
+        """Return a context within which MLflow's own logging calls go to this experiment."""
         raise CupolaError("as_mlflow_run works on the experiment of a transform's ModelOutput.")
 
     def _named(self, series: str, caption: str | None, step: int | None) -> str:
         name = f"{series} {self._step('picture', series, step)}"
-        self.record.notes += [f"{name}: {caption}"] * bool(caption)
+        if caption:
+            self.record.notes.append(f"{name}: {caption}")
         return name
 
     def _step(self, kind: str, series: str, step: int | None) -> int:

@@ -1,4 +1,4 @@
-"""Ways to store one constructor argument of an adapter."""
+"""Provides the serializers, each of which stores one constructor argument of an adapter."""
 
 import inspect
 import json
@@ -44,11 +44,26 @@ _IMPORTERS = {("dill._dill", "_import_module"), ("cloudpickle.cloudpickle", "sub
 
 
 class ModelSerializer(ABC, Generic[T]):
-    @abstractmethod
-    def serialize(self, writer: ModelStateWriter, obj: T) -> None: ...
+    """Stores one kind of object. Subclass it, and pass an instance to `auto_serialize`.
+
+    Example:
+        class TextSerializer(ModelSerializer[str]):
+            def serialize(self, writer, obj):
+                with writer.open("text.txt") as file:
+                    file.write(obj.encode())
+
+            def deserialize(self, reader):
+                with reader.open("text.txt") as file:
+                    return file.read().decode()
+    """
 
     @abstractmethod
-    def deserialize(self, reader: ModelStateReader) -> T: ...
+    def serialize(self, writer: ModelStateWriter, obj: T) -> None:
+        """Write the object to files of the writer's folder."""
+
+    @abstractmethod
+    def deserialize(self, reader: ModelStateReader) -> T:
+        """Return the object that `serialize` wrote."""
 
 
 class DillSerializer(ModelSerializer[Any]):
@@ -62,6 +77,8 @@ class DillSerializer(ModelSerializer[Any]):
         return type("Pickler", (dill.Pickler,), hooks)(file, recurse=True)
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        """Pickle the object, refusing secrets and noting the modules that it refers to."""
+
         def note_module(_: object, value: object) -> None:
             check_pickled(value)
             if inspect.isclass(value) or inspect.isfunction(value):
@@ -73,6 +90,7 @@ class DillSerializer(ModelSerializer[Any]):
             self._pickler(file, {"persistent_id": note_module}).dump(obj)  # It sees every object.
 
     def deserialize(self, reader: ModelStateReader) -> Any:
+        """Unpickle the object, with the user's modules taken from the model's stored code."""
         import dill
 
         def import_stored(importer: Callable[..., Any], module: str, *rest: Any) -> Any:
@@ -89,6 +107,8 @@ class DillSerializer(ModelSerializer[Any]):
 
 
 class CloudPickleSerializer(DillSerializer):
+    """Stores an object as `DillSerializer` does, but pickles it with cloudpickle."""
+
     _file = "cloudpickle.pkl"
 
     def _pickler(self, file: IO[bytes], hooks: dict[str, Any]) -> Any:
@@ -98,7 +118,10 @@ class CloudPickleSerializer(DillSerializer):
 
 
 class YamlSerializer(ModelSerializer[Any]):
+    """Stores plain data as YAML."""
+
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        """Write the data, unless it holds a secret."""
         import yaml
 
         refuse_nested_secrets(obj)
@@ -106,6 +129,7 @@ class YamlSerializer(ModelSerializer[Any]):
             yaml.safe_dump(obj, file, sort_keys=False)
 
     def deserialize(self, reader: ModelStateReader) -> Any:
+        """Read the data with YAML's safe loader."""
         import yaml
 
         with reader.open("config.yaml") as file:
@@ -116,23 +140,29 @@ class SparkMLAutoSerializer(ModelSerializer[Any]):
     """Stores a `PipelineModel`, or any other fitted stage. Loading it needs a Spark session."""
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        """Save the stage as a pipeline of one stage, which records its class."""
         from pyspark.ml import PipelineModel
 
         PipelineModel([obj]).save(f"file://{writer.mkdir('')}/pipeline")
 
     def deserialize(self, reader: ModelStateReader) -> Any:
+        """Load the stage in the active Spark session."""
         from pyspark.ml import PipelineModel
 
         return PipelineModel.load(without_globs(reader.dir("pipeline"))).stages[0]
 
 
 class JsonSerializer(ModelSerializer[Any]):
+    """Stores plain data as JSON."""
+
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        """Write the data, unless it holds a secret."""
         refuse_nested_secrets(obj)
         with writer.open("config.json", "w") as file:
             json.dump(obj, file)
 
     def deserialize(self, reader: ModelStateReader) -> Any:
+        """Read the data."""
         with reader.open("config.json") as file:
             return json.load(file)
 
@@ -141,6 +171,7 @@ class XGBoostSerializer(ModelSerializer[Any]):
     """Stores a `Booster` or a scikit-learn wrapper natively, and returns the class it was given."""
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
+        """Write the model in XGBoost's JSON format, and record its class."""
         import xgboost
 
         if not isinstance(obj, xgboost.Booster | xgboost.XGBModel):
@@ -158,6 +189,7 @@ class XGBoostSerializer(ModelSerializer[Any]):
         )
 
     def deserialize(self, reader: ModelStateReader) -> Any:
+        """Load the model as the class that was recorded."""
         saved = JsonSerializer().deserialize(reader)
         kind = getattr(reader.code.import_module(saved["module"]), saved["class"])
         model = kind(**saved["settings"])

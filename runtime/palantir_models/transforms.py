@@ -1,4 +1,4 @@
-"""Models as inputs and outputs of a transform."""
+"""Declares models as inputs and outputs of a transform."""
 
 import atexit
 import re
@@ -27,10 +27,24 @@ _MAX_NAME_LENGTH = 255
 
 
 class ModelInput(Param):
-    """The function receives the loaded adapter: the newest version, or `model_version`:
-    a number or "champion".
+    """Declares a model that a transform reads. The function receives the loaded adapter.
 
-    The sidecar arguments are accepted for Foundry's sake; the model runs in the job's process.
+    Args:
+        alias: The model's path or resource id.
+        model_version: A version number, or "champion" for the promoted one. By default it is the
+            newest.
+        use_sidecar: Has no effect outside Foundry: the model runs in the job's process.
+        sidecar_resources: Has no effect either.
+        branch: The branch to read, if it is not the build's.
+        path: Another name for `alias`.
+
+    Raises:
+        ValueError: `sidecar_resources` is given without `use_sidecar`.
+
+    Example:
+        @transform(model=ModelInput("/delay"), rows=Input("/flights"), out=Output("/scored"))
+        def score(model, rows, out):
+            model.transform_write(rows, out)
     """
 
     kind = "model"
@@ -52,7 +66,21 @@ class ModelInput(Param):
 
 
 class ModelOutput(Param):
-    """The function receives a `WritableModel`. `registered_name` is its name in MLflow."""
+    """Declares a model that a transform publishes. The function receives a `WritableModel`.
+
+    Args:
+        alias: The model's path or resource id.
+        path: Another name for `alias`.
+        registered_name: The model's name in MLflow's registry.
+
+    Raises:
+        CupolaError: MLflow cannot use `registered_name`.
+
+    Example:
+        @transform(rows=Input("/flights"), model=ModelOutput("/delay"))
+        def fit(rows, model):
+            model.publish(DelayAdapter(fit_regression(rows.pandas())))
+    """
 
     kind = "model"
     is_output = True
@@ -82,9 +110,11 @@ def check_registered_name(name: object) -> None:
 
 
 class WritableModel(Protocol):
+    """Publishes versions of a model. A transform's function receives one for a `ModelOutput`."""
+
     @property
     def champion(self) -> Any:
-        """The promoted adapter, or None."""
+        """Return the promoted version's adapter, or None."""
 
     def publish(
         self,
@@ -93,11 +123,22 @@ class WritableModel(Protocol):
         promote: bool = False,
         **notes: Any,
     ) -> None:
-        """Stage a new version. It is committed with the job's other outputs, or not at all."""
+        """Stage a new version. It is committed with the job's other outputs, or not at all.
+
+        Args:
+            model_adapter: The model.
+            experiment: What `create_experiment` returned, to keep with this version.
+            promote: Whether this version becomes the champion.
+            **notes: Values to record as text among the version's parameters.
+
+        Raises:
+            CupolaError: The job has already published this model, or the model cannot be stored.
+        """
 
     def create_experiment(
         self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
-    ) -> Experiment: ...
+    ) -> Experiment:
+        """Start an `Experiment`, in which to log parameters and metrics for `publish`."""
 
 
 def copy_model_to_driver(filesystem: FileSystem) -> str:
@@ -112,7 +153,7 @@ def copy_model_to_driver(filesystem: FileSystem) -> str:
 
 
 def __getattr__(name: str) -> Any:
-    """`evaluation`, and the inputs for hosted language models."""
+    """Return a placeholder for `evaluation`, or for the input of a hosted language model."""
     if (
         name == "evaluation"
         or name.endswith("LanguageModelInput")

@@ -148,7 +148,7 @@ class Column(Quantity):
         return Expectation("array_contains", (self, value))
 
     def size(self) -> Quantity:
-        """Return the length of each array, to compare."""
+        """Return the length of each array, map or string, to compare."""
         return Quantity("size", (self,))
 
     def is_in_foreign_col(self, other: Quantity) -> Expectation:

@@ -1,4 +1,4 @@
-"""Scoring trees with vector instructions, several times faster than the native libraries.
+"""Scores trees with vector instructions, several times faster than the native libraries.
 
 forest.py   both libraries' trees in one form
 lanes.py    every split as a test on one byte

@@ -1,4 +1,4 @@
-"""The trees of either library, as flat arrays over all their nodes."""
+"""Represents the trees of either library as flat arrays over all their nodes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ NEARLY_ZERO = float(np.float32(1e-35))
 
 @dataclass(frozen=True)
 class CategorySplits:
-    """Pairs of a node and a category code that it lists."""
+    """Holds pairs of a node and a category code that the node lists."""
 
     nodes: Ints
     codes: Ints
@@ -28,6 +28,8 @@ class CategorySplits:
 
 @dataclass(frozen=True)
 class Forest:
+    """Holds a model's trees. `roots` and `outputs` are by tree, and the other arrays by node."""
+
     roots: Ints
     outputs: Ints
     """The margin that each tree adds to."""
@@ -44,7 +46,10 @@ class Forest:
     categories: CategorySplits
 
     def levels(self, features: int, margins: int) -> list[Ints]:
-        """The nodes at each depth. The kernel trusts its tables, so all is checked here."""
+        """Return the nodes at each depth, or raise if the trees are not valid.
+
+        The kernel trusts its tables, so every index is checked here.
+        """
         size = len(self.left)
         per_node = [self.right, self.feature, self.cut, self.value, self.missing_right]
         _require(
@@ -69,6 +74,7 @@ class Forest:
 
 
 def damaged() -> CupolaError:
+    """Return the error for a model file whose trees are not valid."""
     return CupolaError(
         "The model file is damaged: its trees are not valid. Train or save it again."
     )

@@ -1,4 +1,4 @@
-"""Turning every split into one test on one byte: `(byte & mask) > threshold` goes right.
+"""Turns every split into one test on one byte: `(byte & mask) > threshold` goes right.
 
 A value is first replaced by its rank among its feature's cuts; missing has a rank of its own.
 A lane maps each rank to a byte. A numeric lane serves up to 255 cuts that send missing the same
@@ -20,11 +20,13 @@ _MAX_MAP = 32 << 20
 
 
 class TooLargeError(Exception):
-    """The maps would outweigh their use."""
+    """Signals that the maps would be too large for the kernel to be worth using."""
 
 
 @dataclass(frozen=True)
 class FeatureLanes:
+    """Holds one feature's cuts and lanes, and the byte test for each node that splits on it."""
+
     feature: int
     cuts: NDArray[Any]
     maps: NDArray[np.uint8]
@@ -37,6 +39,7 @@ class FeatureLanes:
 
 
 def lanes_by_feature(forest: Forest, splits: Ints) -> Iterator[FeatureLanes]:
+    """Yield each feature's lanes, with its numeric and categorical splits apart."""
     group = 2 * forest.feature[splits] + forest.is_categorical[splits]
     order = np.argsort(group, kind="stable")
     for nodes in np.split(splits[order], np.flatnonzero(np.diff(group[order])) + 1):

@@ -1,4 +1,4 @@
-"""Just enough of a language over llvmlite for the kernel to read like Python."""
+"""Wraps llvmlite in just enough of a language for the kernel to read like Python."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ POINTER = BYTE.as_pointer()
 
 
 def _operator(instruction: str, *predicate: str) -> Callable[[Value, Value | int], Value]:
-    """On floats, the instruction's `f` form; floats are only added and compared."""
+    """Return a method that emits an instruction, or its `f` form on floats.
+
+    Floats are only added and compared.
+    """
 
     def apply(self: Value, other: Value | int) -> Value:
         is_float = getattr(self.raw.type, "element", self.raw.type) in (FLOAT, DOUBLE)
@@ -32,7 +35,7 @@ def _operator(instruction: str, *predicate: str) -> Callable[[Value, Value | int
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A scalar or a vector. Operators emit instructions."""
+    """Stands for a scalar or a vector in generated code. Its operators emit instructions."""
 
     builder: Any
     raw: Any
@@ -48,6 +51,7 @@ class Value:
     equals = _operator("icmp_signed", "==")
 
     def choose(self, if_true: Value, if_false: Value) -> Value:
+        """Select between two values by this condition, without a branch."""
         return self._emit("select", if_true.raw, if_false.raw)
 
     def to(self, kind: Any) -> Value:
@@ -57,16 +61,19 @@ class Value:
         return self._emit("zext" if kind.width > self.raw.type.width else "trunc", kind)
 
     def repeated(self, count: int) -> Value:
+        """Broadcast a scalar to a vector of `count` elements."""
         vector = ir.VectorType(self.raw.type, count)(ir.Undefined)
         first = self.builder.insert_element(vector, self.raw, WORD(0))
         everywhere = ir.VectorType(WORD, count)(None)
         return Value(self.builder, self.builder.shuffle_vector(first, vector, everywhere))
 
     def as_bytes(self) -> Value:
+        """Reinterpret a vector of integers as a vector of bytes."""
         count = self.raw.type.count * self.raw.type.element.width // 8
         return self._emit("bitcast", ir.VectorType(BYTE, count))
 
     def count_true(self) -> Value:
+        """Count the true elements of a vector of conditions."""
         return self._emit("bitcast", ir.IntType(self.raw.type.count)).to(INDEX)._emit("ctpop")
 
     def _emit(self, instruction: str, *operands: Any) -> Value:
@@ -75,7 +82,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Array:
-    """Memory. Index it for one element, or with `[start, count]` for a vector."""
+    """Points to typed memory. Index it for one element, or with `[start, count]` for a vector."""
 
     address: Value
     kind: Any
@@ -99,21 +106,25 @@ class Array:
         return self.address.builder.bitcast(self.address.raw, kind.as_pointer())
 
     def of(self, kind: Any) -> Array:
+        """View the same memory as elements of another type."""
         return Array(self.address, kind)
 
     def record(self, number: Value | int, fields: Sequence[str]) -> SimpleNamespace:
-        """The fields of one record, as indices."""
+        """Load the fields of one record, as indices."""
         start = self + number * len(fields)
         return SimpleNamespace(**{name: start[i].to(INDEX) for i, name in enumerate(fields)})
 
 
 class Variable:
+    """Holds a value that generated code can change, in a stack slot."""
+
     def __init__(self, function: Function, initial: Value) -> None:
         self._cell = function.local(initial.raw.type)
         self.value = initial
 
     @property
     def value(self) -> Value:
+        """Load the current value. Assigning to it stores a new one."""
         return self._cell[0]
 
     @value.setter
@@ -122,7 +133,7 @@ class Variable:
 
 
 class Function:
-    """A function being written. Its arguments are integers, then arrays that do not overlap."""
+    """Builds an LLVM function. Its arguments are integers, then arrays that do not overlap."""
 
     def __init__(self, integers: Sequence[str], arrays: dict[str, Any]) -> None:
         kinds = [INDEX] * len(integers) + [POINTER] * len(arrays)
@@ -137,19 +148,23 @@ class Function:
             setattr(self.args, name, Array(value, arrays[name]) if name in arrays else value)
 
     def constant(self, value: Any, kind: Any = INDEX) -> Value:
+        """Return a constant of an LLVM type."""
         return Value(self._builder, kind(value))
 
     def local(self, kind: Any, count: int = 1) -> Array:
+        """Allocate an array on the stack, aligned to a cache line."""
         cell = self._locals.alloca(kind, count)
         cell.align = 64
         return Array(Value(self._builder, self._locals.bitcast(cell, POINTER)), kind)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
+        """Return a context whose code runs only if the condition holds."""
         block: AbstractContextManager[Any] = self._builder.if_then(condition.raw)
         return block
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """Emit the context's code as the body of a while loop."""
         test, body, after = (self._function.append_basic_block() for _ in range(3))
         self._builder.branch(test)
         self._builder.position_at_end(test)
@@ -161,6 +176,7 @@ class Function:
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        """Emit the context's code as the body of a counted loop, and yield the counter."""
         first, end = (x if isinstance(x, Value) else self.constant(x) for x in (start, stop))
         counter = Variable(self, first)
         with self.repeat_while(lambda: end > counter.value):
@@ -168,7 +184,10 @@ class Function:
             counter.value += step
 
     def compile(self, cpu: str | None = None) -> tuple[Any, int]:
-        """The engine, which owns the code, and the function's address. For this CPU by default."""
+        """Compile for `cpu`, or else this one, and return the engine and the function's address.
+
+        The engine owns the code, so the caller must keep it.
+        """
         self._locals.branch(self._function.blocks[1])
         self._builder.ret_void()
         binding.initialize_native_target()

@@ -1,4 +1,4 @@
-"""The kernel. For each block of rows, it does this:
+"""Generates the scoring kernel. For each block of rows, the kernel does this:
 
 1. Rank: each value becomes its rank among its feature's cuts, then a byte in each of its lanes.
 2. Sweep: every row starts at a tree's exit 0. Visiting splits, parents first, the rows that are at
@@ -43,12 +43,15 @@ _UNROLLED = 4
 
 
 def array_types(real: Any) -> dict[str, Any]:
+    """Return the element type of each array that the kernel takes, in argument order."""
     words = dict.fromkeys(["sources", "trees", "steps", "exit_nodes", "nodes"], WORD)
     reals = dict.fromkeys(["cuts", "exit_values", "node_values", "margins"], real)
     return words | reals | {"columns": INDEX, "maps": BYTE, "lanes": BYTE}
 
 
 class Program(Function):
+    """Emits the kernel for one precision. `is_masked` adds the mask that category splits need."""
+
     def __init__(self, in_doubles: bool, is_masked: bool) -> None:
         self._real = DOUBLE if in_doubles else FLOAT
         self._is_masked = is_masked
@@ -107,7 +110,7 @@ class Program(Function):
                     bytes_out[row] = byte_of[ranks[row]]
 
     def _read(self, feature: Value, first_row: Value, rows: Value) -> Array:
-        """One feature's values in the model's precision, with zeros after the last row."""
+        """Load one feature's values in the model's precision, with zeros after the last row."""
         fields = self.args.columns + feature * len(COLUMN_FIELDS)
         stride, item_size = fields[1], fields[2]
         column = Array(fields.of(POINTER)[0], BYTE) + first_row * stride
@@ -135,7 +138,7 @@ class Program(Function):
             exits[start] = place.value
 
     def _walk(self, tree: Any, exits: Array, values: Array, rows: Value) -> None:
-        """Leaves each row's leaf in `values`, and its exit pointing there."""
+        """Put each row's leaf in `values`, and point its exit there."""
         args = self.args
         exit_nodes = args.exit_nodes + tree.first_exit
         test_at, children_at = NODE_FIELDS.index("test"), NODE_FIELDS.index("left")

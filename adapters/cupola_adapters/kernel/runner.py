@@ -1,4 +1,4 @@
-"""Compiling the kernel, once in a process, and running it on a model's tables."""
+"""Compiles the kernel, once in a process, and runs it on a model's tables."""
 
 import ctypes
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ Columns = Sequence[NDArray[Any]] | NDArray[Any]
 
 
 class Kernel:
+    """Runs the compiled kernel on one model's tables."""
+
     def __init__(self, tables: Tables, cpu: str | None = None) -> None:
         self.tables = tables
         with _compiling:
@@ -33,7 +35,10 @@ class Kernel:
         }
 
     def add_trees(self, columns: Columns, margins: NDArray[Any]) -> None:
-        """`margins` is contiguous, with shape (margins, rows). Columns are floats of any stride."""
+        """Add the trees' leaf values to `margins` in place, on several threads if that pays.
+
+        `margins` is contiguous, with shape (margins, rows). Columns are floats of any stride.
+        """
         tables, rows = self.tables, margins.shape[1]
         layout = _layout(columns)
 
@@ -58,7 +63,7 @@ class Kernel:
 
 
 def _layout(columns: Columns) -> NDArray[np.int64]:
-    """Each column's address, stride and item size."""
+    """Return each column's address, stride and item size."""
     if not isinstance(columns, np.ndarray):
         return np.array([(c.ctypes.data, c.strides[0], c.itemsize) for c in columns], np.int64)
     layout = np.empty((len(columns), 3), np.int64)

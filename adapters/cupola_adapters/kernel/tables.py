@@ -1,4 +1,4 @@
-"""A forest laid out as the arrays that the kernel reads. program.py says how they are used."""
+"""Lays a forest out as the arrays that the kernel reads. program.py says how they are used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ Records = NDArray[np.uint32]
 
 @dataclass(frozen=True)
 class Tables:
+    """Holds the arrays that the kernel reads for one model."""
+
     sources: Records
     cuts: NDArray[Any]
     maps: NDArray[np.uint8]
@@ -45,6 +47,7 @@ class Tables:
 
 
 def lay_out(forest: Forest, levels: Sequence[Ints]) -> Tables:
+    """Build the kernel's tables from a forest and the levels that `Forest.levels` checked."""
     reachable = np.concatenate(levels)
     features = list(lanes_by_feature(forest, reachable[forest.left[reachable] >= 0]))
     lane, mask, threshold = np.zeros((3, len(forest.left)), np.int64)
@@ -84,7 +87,7 @@ def lay_out(forest: Forest, levels: Sequence[Ints]) -> Tables:
 
 
 class _Sweep:
-    """The top of each tree, which is swept; for most trees, that is all of it.
+    """Finds the top of each tree, which is swept; for most trees, that is all of it.
 
     Its exits are numbered from the left, and a node's `low` is the first exit under it.
     """
@@ -119,7 +122,7 @@ class _Sweep:
 
 
 def _grouped_trees(outputs: Ints, sweep: _Sweep) -> Records:
-    """Each margin's trees in their order, filled up to whole groups with trees that add zero."""
+    """List each margin's trees in order, padded to whole groups with trees that add zero."""
     first_steps = sweep.first_exits - np.arange(len(outputs))
     end_steps = first_steps + sweep.widths - 1
     trees = _records(first_steps, end_steps, sweep.first_exits, sweep.is_walked, outputs)
@@ -132,7 +135,10 @@ def _grouped_trees(outputs: Ints, sweep: _Sweep) -> Records:
 
 
 def _search_tree(cuts: NDArray[Any]) -> tuple[int, NDArray[Any]]:
-    """Sorted cuts as a tree of FAN keys a node, by level. It is padded with NaN, above all."""
+    """Arrange sorted cuts as a tree of FAN keys a node, and return its depth and keys by level.
+
+    It is padded with NaN, which ranks above every value.
+    """
     depth = 1
     while (FAN + 1) ** depth <= len(cuts):
         depth += 1

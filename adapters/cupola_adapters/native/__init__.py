@@ -1,4 +1,4 @@
-"""XGBoost and LightGBM behind one interface. Neither is imported until it is used."""
+"""Puts XGBoost and LightGBM behind one interface. Neither is imported until it is used."""
 
 from typing import Any
 

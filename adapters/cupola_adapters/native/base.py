@@ -1,4 +1,4 @@
-"""What Cupola needs from a boosting library."""
+"""Defines what Cupola needs from a boosting library."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ Floats = NDArray[Any]
 
 
 class Answers(NamedTuple):
-    """What a fitted object predicts for some rows. A part that it does not give is None."""
+    """Holds what a fitted object predicts for some rows. A part that it does not give is None."""
 
     values: Floats | None
     """Its predictions or, from a classifier, its probabilities."""
@@ -24,7 +24,7 @@ class Answers(NamedTuple):
 
 @dataclass
 class BoosterInfo:
-    """What a booster, and the estimator around it, say about the model."""
+    """Holds what a booster, and the estimator around it, say about the model."""
 
     learner: str
     model_file: bytes
@@ -65,7 +65,10 @@ class BoosterInfo:
 
 
 class NativeModel(ABC):
-    """A model file, opened by its own library. Matrices have a row per row, NaN for missing."""
+    """Opens a model file in its own library, and scores with it.
+
+    A matrix has shape (rows, features), with NaN for missing.
+    """
 
     file_name: ClassVar[str]
     version_file: ClassVar[str]
@@ -79,7 +82,8 @@ class NativeModel(ABC):
 
     @staticmethod
     @abstractmethod
-    def recover(fitted: Any, as_classifier: bool) -> BoosterInfo: ...
+    def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
+        """Read all that can be known from this library's booster or fitted estimator."""
 
     @staticmethod
     @abstractmethod
@@ -93,12 +97,15 @@ class NativeModel(ABC):
 
     @property
     def has_link(self) -> bool:
-        """Whether `predictions` gives what the link is meant to give."""
+        """Tell whether `predictions` gives what the link is meant to give."""
         return True
 
     @abstractmethod
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
-        """Shape (rows, margins). An offset has shape (rows,) or (rows, margins)."""
+        """Return the raw scores, with shape (rows, margins).
+
+        An offset has shape (rows,) or (rows, margins).
+        """
 
     @abstractmethod
     def predictions(self, matrix: Floats, offset: Floats | None) -> Floats:
@@ -106,8 +113,11 @@ class NativeModel(ABC):
 
     @abstractmethod
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
-        """Shape (rows, margins, features + 1); the last is the bias, offset included."""
+        """Return SHAP values, with shape (rows, margins, features + 1).
+
+        The last is the bias, offset included.
+        """
 
     @abstractmethod
     def gains(self) -> Floats:
-        """Each feature's total gain over the rounds in use."""
+        """Return each feature's total gain over the rounds in use."""

@@ -1,4 +1,4 @@
-"""Following a library's methods with calls of ours, without importing the library."""
+"""Adds calls after a library's methods, without importing the library."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Making LightGBM note on a booster which columns were pandas categories.
+"""Makes LightGBM note on a booster which columns were pandas categories.
 
 It keeps their lists, but not their positions, and frees the training frame before it returns.
 """

@@ -1,4 +1,4 @@
-"""LightGBM boosters and their scikit-learn wrappers."""
+"""Reads, scores and explains LightGBM boosters and their scikit-learn wrappers."""
 
 import re
 import warnings
@@ -19,6 +19,8 @@ _CLASSIFYING = ("binary", "multiclass", "multiclassova")
 
 
 class LightGBMModel(NativeModel):
+    """Opens a text model file in LightGBM."""
+
     file_name = "booster.txt"
     version_file = "VERSION.txt"
     takes_offset = False
@@ -32,6 +34,7 @@ class LightGBMModel(NativeModel):
 
     @staticmethod
     def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
+        """Read a `Booster` or a scikit-learn wrapper, up to its best round."""
         import lightgbm
 
         booster = _booster_of(fitted)
@@ -70,17 +73,21 @@ class LightGBMModel(NativeModel):
 
     @staticmethod
     def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
+        """Read the trees, or return None if the kernel does not cover them."""
         return lightgbm_trees.read_forest(model_file, spec.objective.margins)
 
     @staticmethod
     def split_points(model_file: bytes) -> tuple[Ints, Floats]:
+        """Read the features' split thresholds and category codes."""
         return lightgbm_trees.split_points(model_file)
 
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return the raw scores plus any offset, with shape (rows, margins)."""
         raw: Floats = self.booster.predict(matrix, raw_score=True).reshape(len(matrix), -1)
         return raw if offset is None else raw + offset.reshape(len(matrix), -1)
 
     def predictions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return the margins after LightGBM's own link, which cannot take an offset."""
         if offset is not None:
             raise CupolaError(
                 f"Only LightGBM can apply this model's objective, {self._spec.objective.name}, and "
@@ -90,6 +97,7 @@ class LightGBMModel(NativeModel):
         return predictions
 
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return SHAP values. Linear trees have none, and are refused."""
         if lightgbm_trees.has_linear_trees(self._model_file):
             raise CupolaError("LightGBM cannot explain linear trees. Train without linear_tree.")
         shape = (len(matrix), self._spec.objective.margins, -1)
@@ -101,6 +109,7 @@ class LightGBMModel(NativeModel):
         return contributions
 
     def gains(self) -> Floats:
+        """Return each feature's total gain."""
         gains: Floats = self.booster.feature_importance("gain")
         return gains
 
@@ -119,7 +128,10 @@ def _booster_of(fitted: Any) -> Any:
 
 
 def _averaged_over(header: dict[str, str], rounds: int) -> int:
-    """A random forest predicts its trees' mean, but its raw scores and contributions are sums."""
+    """Return what to divide raw scores by: the rounds of a random forest, and otherwise 1.
+
+    A random forest predicts its trees' mean, but its raw scores and contributions are sums.
+    """
     return rounds if "average_output" in header else 1
 
 

@@ -1,4 +1,4 @@
-"""Reading LightGBM's text model file, without LightGBM."""
+"""Reads LightGBM's text model file, without LightGBM."""
 
 import re
 from functools import partial
@@ -49,6 +49,7 @@ _FIRST_UNKNOWN_DECISION = 3 << _MISSING_SHIFT
 
 
 def read_header(model_file: bytes) -> dict[str, str]:
+    """Return the fields that come before the first tree."""
     lines = model_file[: model_file.find(b"\n\n")].decode().split("\n")
     return dict(line.partition("=")[::2] for line in lines)
 
@@ -60,7 +61,7 @@ def objective_in(header: dict[str, str]) -> tuple[str, dict[str, str]]:
 
 
 def is_recognised(model_file: bytes) -> bool:
-    """Whether the file's format, booster, objective and fields are all ones that we know."""
+    """Tell whether Cupola knows the file's format, booster, objective and fields."""
     header = read_header(model_file)
     name, options = objective_in(header)
     booster = re.search(rb"\n\[boosting: (.*)\]", model_file)
@@ -75,10 +76,12 @@ def is_recognised(model_file: bytes) -> bool:
 
 
 def has_linear_trees(model_file: bytes) -> bool:
+    """Tell whether any tree has linear models in its leaves."""
     return b"\nis_linear=1" in model_file
 
 
 def split_points(model_file: bytes) -> tuple[Ints, NDArray[Any]]:
+    """Return pairs of a feature and one of its thresholds or category codes, as two arrays."""
     joined = partial(_joined, _trees(model_file))
     is_numeric = joined("decision_type") & _CATEGORICAL == 0
     features = [joined("split_feature")[is_numeric]]
@@ -91,6 +94,7 @@ def split_points(model_file: bytes) -> tuple[Ints, NDArray[Any]]:
 
 
 def read_forest(model_file: bytes, margins: int) -> Forest | None:
+    """Read the trees, or return None if the kernel does not cover them."""
     text = _trees(model_file)
     if has_linear_trees(text) or b"\nTree=" not in text or not is_recognised(model_file):
         return None
@@ -155,14 +159,20 @@ def _joined(text: bytes, key: str, dtype: type[Any] = np.int64) -> NDArray[Any]:
 
 
 def _cuts(threshold: NDArray[Any]) -> NDArray[Any]:
-    """LightGBM sends a value right when it is above the threshold; nothing is at or above NaN."""
+    """Convert LightGBM's thresholds to cuts, at or above which a value goes right.
+
+    LightGBM sends a value right when it is above the threshold; nothing is at or above NaN.
+    """
     cuts = np.nextafter(np.where(threshold >= 0, threshold.clip(NEARLY_ZERO), threshold), np.inf)
     cuts = np.where(threshold < 0, cuts.clip(max=-NEARLY_ZERO), cuts)
     return np.where(threshold == np.inf, np.nan, cuts)
 
 
 def _categories(nodes: Ints, sets: Ints, boundaries: Ints, words: NDArray[Any]) -> CategorySplits:
-    """Each node's set is a run of 32-bit words; boundaries start again from 0 in each tree."""
+    """Unpack the bit sets of categorical splits into pairs of node and code.
+
+    Each node's set is a run of 32-bit words; boundaries start again from 0 in each tree.
+    """
     order = np.argsort(sets)
     lengths = (boundaries[sets + 1] - boundaries[sets])[order]
     word, bit = np.divmod(

@@ -1,4 +1,4 @@
-"""Finding the features that LightGBM's pandas category lists belong to.
+"""Finds the features that LightGBM's pandas category lists belong to.
 
 LightGBM keeps a list for every pandas category column, in column order, without the name of the
 column. They need not be the features that it split as categories: an ordered category is split as a
@@ -16,6 +16,8 @@ from cupola.core.errors import CupolaError, listed
 
 @dataclass(frozen=True)
 class PandasCategories:
+    """Holds LightGBM's unnamed category lists, and the evidence for whose they are."""
+
     lists: Sequence[Sequence[Any]]
     declared: Sequence[int]
     """The features that were split as categories, in order."""
@@ -62,7 +64,7 @@ class PandasCategories:
     def _is_safe(
         self, values: Sequence[Any], position: int, candidates: list[int], highest: list[float]
     ) -> bool:
-        """Whether a list can go to a declared feature, though others could hold its codes too."""
+        """Tell whether a list can go to a declared feature, though others could hold it too."""
         if position not in candidates:
             return False
         if _is_text(values):

@@ -1,4 +1,4 @@
-"""The libraries' versions, read without importing them."""
+"""Reads the libraries' versions without importing them."""
 
 import re
 from functools import cache
@@ -7,6 +7,7 @@ from pathlib import Path
 
 
 def parse_version(text: str) -> tuple[int, ...]:
+    """Return the first three numbers of a version."""
     return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 

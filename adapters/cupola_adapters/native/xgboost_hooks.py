@@ -1,4 +1,4 @@
-"""Making XGBoost note on a booster what decides its predictions and would otherwise be lost.
+"""Makes XGBoost note on a booster what decides its predictions and would otherwise be lost.
 
 A bare booster shows no sign of its missing marker, of its offset column, of the form of its
 training data, or of having been trained further after an early stop. By the time that an adapter is

@@ -1,4 +1,4 @@
-"""An XGBoost model file, opened by XGBoost."""
+"""Scores and explains a model file with XGBoost itself."""
 
 import json
 import re
@@ -17,6 +17,8 @@ from cupola_adapters.spec import ModelSpec
 
 
 class XGBoostModel(NativeModel):
+    """Opens a JSON model file in XGBoost, on the CPU or on one GPU."""
+
     file_name = "booster.json"
     version_file = "VERSION"
     takes_offset = True
@@ -42,29 +44,36 @@ class XGBoostModel(NativeModel):
 
     @staticmethod
     def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
+        """Read a `Booster`, a scikit-learn wrapper or a SparkXGB model."""
         return xgboost_recovery.recover(fitted, as_classifier)
 
     @staticmethod
     def read_forest(model_file: bytes, spec: ModelSpec) -> Forest | None:
+        """Read the trees in use, or return None if the kernel does not cover them."""
         return xgboost_trees.read_forest(model_file, spec.rounds)
 
     @staticmethod
     def split_points(model_file: bytes) -> tuple[Ints, Floats]:
+        """Read the feature and the threshold or code of every split."""
         return xgboost_trees.split_points(model_file)
 
     @property
     def has_link(self) -> bool:
+        """Tell whether XGBoost applies the link. For two objectives, only Cupola does."""
         objective = self._spec.objective
         gives_no_probabilities = (("multi:softmax", "softmax"), ("binary:logitraw", "sigmoid"))
         return (objective.name, objective.link) not in gives_no_probabilities
 
     def margins(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return the raw scores, with shape (rows, margins)."""
         return self._score(matrix, offset, as_margins=True)
 
     def predictions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return the margins after XGBoost's own link."""
         return self._score(matrix, offset, as_margins=False)
 
     def contributions(self, matrix: Floats, offset: Floats | None) -> Floats:
+        """Return SHAP values, unless this XGBoost cannot explain the model's vector leaves."""
         if not self._can_explain:
             raise CupolaError(
                 "This XGBoost cannot explain the model's vector leaves. Upgrade it to 3.3 or "
@@ -74,13 +83,17 @@ class XGBoostModel(NativeModel):
 
     @cached_property
     def _can_explain(self) -> bool:
-        """Before 3.3, XGBoost fails on vector leaves, or gives wrong values for them."""
+        """Tell whether this XGBoost gives correct SHAP values for the model.
+
+        Before 3.3, it fails on vector leaves, or gives wrong values for them.
+        """
         import xgboost
 
         has_vector_leaves = re.search(rb'"size_leaf_vector":"(?![01]")', self._model_file)
         return not has_vector_leaves or parse_version(xgboost.__version__) >= (3, 3)
 
     def gains(self) -> Floats:
+        """Return each feature's total gain. A linear booster has none, and is refused."""
         if self._is_linear:
             raise CupolaError("A linear booster has no gains. Read its weights from .booster.")
         names = self.booster.feature_names or [f"f{i}" for i in range(len(self._spec.features))]
@@ -117,7 +130,7 @@ class XGBoostModel(NativeModel):
 
 
 def why_no_gpu(ordinal: int) -> str | None:
-    """Why XGBoost cannot use this GPU, or None if it can."""
+    """Return why XGBoost cannot use this GPU, or None if it can."""
     import xgboost
 
     if not xgboost.build_info()["USE_CUDA"]:

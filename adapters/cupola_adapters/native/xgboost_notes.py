@@ -1,4 +1,4 @@
-"""What a booster would forget about its training, kept as JSON in one of its attributes."""
+"""Keeps what a booster would forget about its training, as JSON in one of its attributes."""
 
 import json
 import math
@@ -8,6 +8,7 @@ _ATTRIBUTE = "cupola_fit"
 
 
 def read_notes(booster: Any) -> dict[str, Any]:
+    """Return the notes that `write_notes` left on a booster."""
     return dict(json.loads(booster.attr(_ATTRIBUTE) or "{}"))
 
 
@@ -44,10 +45,12 @@ def fit_settings(fitted: Any) -> dict[str, Any]:
 
 
 def missing_marker(missing: float | None) -> float | None:
+    """Return the number that stands for missing, or None if only NaN does."""
     return None if missing is None or math.isnan(missing) else float(missing)
 
 
 def is_spark_model(fitted: Any) -> bool:
+    """Tell whether this is a fitted SparkXGB model."""
     return hasattr(fitted, "_xgb_sklearn_model")
 
 

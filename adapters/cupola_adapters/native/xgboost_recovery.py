@@ -1,4 +1,4 @@
-"""Reading what an XGBoost booster, scikit-learn wrapper or SparkXGB model says about itself."""
+"""Reads what an XGBoost booster, scikit-learn wrapper or SparkXGB model says about itself."""
 
 import json
 import math
@@ -23,6 +23,7 @@ from cupola_adapters.spec import Link, Objective
 
 
 def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
+    """Read a fitted object's model file, objective, rounds, features and categories."""
     booster = _booster_of(fitted)
     notes = read_notes(booster)
     if fitted is booster:
@@ -136,7 +137,7 @@ def _objective(fitted: Any, document: dict[str, Any], as_classifier: bool) -> Ob
 
 
 def _applies_sigmoid(classifier: Any) -> bool:
-    """Whether `predict_proba` turns binary:logitraw's margins into probabilities, as 3.5 does."""
+    """Tell whether `predict_proba` makes probabilities of binary:logitraw, as 3.5 does."""
     wrapper = sklearn_model(classifier)
     row = np.zeros((1, wrapper.n_features_in_))
     margin = wrapper.predict(row, output_margin=True, validate_features=False)
@@ -172,7 +173,7 @@ def _ask(fitted: Any, objective: Objective, rounds: int, matrix: Floats) -> Answ
 
 
 def _base_margins(document: dict[str, Any]) -> list[float]:
-    """What XGBoost itself predicts, to the last bit, when its only tree adds zero."""
+    """Return what XGBoost itself predicts, to the last bit, when its only tree adds zero."""
     import xgboost
 
     zero = ["base_weights", "loss_changes", "split_conditions", "sum_hessian"]

@@ -1,4 +1,4 @@
-"""Reading XGBoost's JSON model file, without XGBoost."""
+"""Reads XGBoost's JSON model file, without XGBoost."""
 
 import json
 import re
@@ -59,7 +59,7 @@ _FIELDS = {
 
 
 def is_recognised(document: dict[str, Any]) -> bool:
-    """Whether the file's booster, objective and fields are all ones that we know."""
+    """Tell whether Cupola knows the file's booster, objective and fields."""
     learner = document["learner"]
     return (
         learner["gradient_booster"]["name"] in _BOOSTERS
@@ -95,6 +95,7 @@ def split_points(model_file: bytes) -> tuple[Ints, NDArray[Any]]:
 
 
 def read_forest(model_file: bytes, rounds: int) -> Forest | None:
+    """Read the trees of the first `rounds`, or return None if the kernel does not cover them."""
     document = json.loads(model_file)
     booster = document["learner"]["gradient_booster"]
     if booster["name"] != "gbtree" or not is_recognised(document):

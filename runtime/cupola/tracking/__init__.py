@@ -1,4 +1,4 @@
-"""The only package that imports MLflow."""
+"""Logs runs and models to MLflow, and exports models. No other package imports MLflow."""
 
 import os
 

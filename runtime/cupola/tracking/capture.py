@@ -1,4 +1,4 @@
-"""MLflow's own logging calls, autologging included, gathered into a record."""
+"""Gathers MLflow's own logging calls, autologging included, into a run record."""
 
 from base64 import b64encode
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ from cupola.core.redaction import redact_settings
 
 @contextmanager
 def captured_into(record: RunRecord) -> Iterator[Any]:
-    """They go to a store of their own, so that a job that fails leaves no run behind."""
+    """Start an MLflow run, and copy its parameters, metrics and images to `record` at the end.
+
+    The run is in a temporary store, so that a job that fails leaves no run behind.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         before: Any = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None

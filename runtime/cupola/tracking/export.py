@@ -20,6 +20,7 @@ _PLACES_IN_RANGE = (0.137, 0.379, 0.613, 0.887)
 
 
 def export_model(adapter: ModelAdapter, target: Path) -> None:
+    """Export an adapter to a new or empty folder, as an MLflow model."""
     with TemporaryDirectory() as stored:
         adapter.save_to(stored)
         export_stored(Path(stored), target)

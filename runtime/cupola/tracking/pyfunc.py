@@ -1,4 +1,4 @@
-"""The loader that models registered by release 0.1.0 name. They hold no code of their own."""
+"""Loads the models that release 0.1.0 registered, which name this module and hold no code."""
 
 from cupola.tracking.served import ServedModel, load
 

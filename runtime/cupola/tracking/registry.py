@@ -1,4 +1,4 @@
-"""A stored model as an MLflow run, a logged model and a registered version."""
+"""Registers a stored model in MLflow, as a run, a logged model and a model version."""
 
 import re
 from collections.abc import Iterator, Mapping

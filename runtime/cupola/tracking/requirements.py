@@ -1,4 +1,4 @@
-"""The packages that a stored model needs, read from its files.
+"""Reads from a stored model's files which packages it needs.
 
 MLflow would infer them by loading the model in a new process, which takes seconds.
 """
@@ -34,6 +34,7 @@ _LEARNER_IN_SPEC = re.compile(rf'"learner": "({"|".join(LEARNERS)})"')
 
 
 def booster_requirements(folder: Path, learner: str) -> list[str]:
+    """Return the pinned packages that a booster of this learner needs."""
     modules = [*_ALWAYS, learner]
     return _pinned({module: module for module in modules}, read_manifest(folder)["libraries"])
 
@@ -75,7 +76,10 @@ def _modules_for(file: Path) -> Iterator[str]:
 
 
 def _strings_in_pickle(file: Path) -> Iterator[str]:
-    """Any of them may name a module: a pickled function's imports are strings like the rest."""
+    """Yield a pickle's strings.
+
+    Any of them may name a module: a pickled function's imports are strings like the rest.
+    """
     with file.open("rb") as stream, suppress(ValueError):
         if stream.read(1) == _PICKLE_START:
             stream.seek(0)

@@ -1,4 +1,4 @@
-"""Tracking from a notebook or a script. MLflow is imported only once there is something to log."""
+"""Logs to MLflow from a notebook or a script. MLflow is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ LaterModel = Callable[[], ModelAdapter]
 
 
 class LiveRun:
-    """One run and its trials, written by a thread of its own so that no fit waits for MLflow.
+    """Logs one run and its trials on a background thread, so that no fit waits for MLflow.
 
     It logs to `experiment`, or under the caller's active run; with neither, it does nothing.
     """
@@ -60,7 +60,7 @@ class LiveRun:
 
     @property
     def backlog(self) -> float:
-        """About how many seconds of writing are still to do."""
+        """Estimate how many seconds of writing are still queued."""
         return len(self._waiting) * min(self._last_seconds, 0.5)
 
     def __enter__(self) -> Self:
@@ -79,9 +79,12 @@ class LiveRun:
             warnings.warn(f"MLflow was not fully updated: {self.error}", stacklevel=3)
 
     def log(self, record: RunRecord) -> None:
+        """Queue a record for this run, without its trials."""
         self._later(lambda: self._runs.log(str(self.run_id), replace(record, trials=[])))
 
     def log_trial(self, trial: RunRecord, model: LaterModel | None = None) -> None:
+        """Queue a trial as a child run, with the adapter that `model` returns if it is given."""
+
         def write() -> None:
             run_id = self._runs.log_trial(self._experiment, str(self.run_id), trial, {})
             if model:
@@ -127,7 +130,21 @@ class LiveRun:
 def register(adapter: ModelAdapter, name: str, experiment: str | None = None) -> Any:
     """Add a model to MLflow's registry, with its training record, and return the `ModelVersion`.
 
-    Registering the same model under the same name again returns the version that it has.
+    Registering the same model under the same name again returns the version that it has. The store
+    is the one that MLflow was given, or else that of `CUPOLA_WORKSPACE`, or else MLflow's default.
+
+    Args:
+        adapter: The model, such as `train` returns.
+        name: The registered model's name. Unity Catalog needs "catalog.schema.model".
+        experiment: The MLflow experiment for its run. By default it is `name`.
+
+    Raises:
+        CupolaError: `adapter` is not a `ModelAdapter` or cannot be stored, or MLflow cannot use the
+            name.
+
+    Example:
+        version = cupola.register(adapter, "delay")
+        model = mlflow.pyfunc.load_model(f"models:/delay/{version.version}")
     """
     from cupola.tracking.registry import register_folder
     from cupola.tracking.runs import Runs

@@ -1,4 +1,4 @@
-"""Records and stored models as MLflow runs and logged models."""
+"""Writes run records and stored models as MLflow runs and logged models."""
 
 import os
 import re
@@ -36,7 +36,10 @@ _PROBE_RETRIES, _PROBE_SECONDS = 1, 20
 
 
 class Runs:
-    """Goes through a client of its own, so the caller's active run and settings are untouched."""
+    """Writes runs and models to one MLflow store.
+
+    It has a client of its own, so the caller's active run and settings are untouched.
+    """
 
     def __init__(self, store: TrackingStore) -> None:
         remember_secrets(os.environ)
@@ -63,6 +66,7 @@ class Runs:
                 create_engine(uri, poolclass=NullPool).connect().close()
 
     def is_reachable(self) -> bool:
+        """Tell whether the tracking store and the registry answer."""
         try:
             self.check_reachable()
         except (MlflowException, SQLAlchemyError):
@@ -93,6 +97,7 @@ class Runs:
     def start(
         self, experiment: str, name: str | None, tags: Mapping[str, str], ago: float = 0
     ) -> str:
+        """Create a run that started `ago` seconds before now, and return its id."""
         started = int((time.time() - ago) * 1000)
         run = self.client.create_run(
             experiment, started, redact_settings(tags), name and redact(name)
@@ -100,6 +105,7 @@ class Runs:
         return str(run.info.run_id)
 
     def log(self, run_id: str, record: RunRecord) -> None:
+        """Log a record's parameters, metrics, documents, images and notes, with secrets hidden."""
         record = replace(record)  # It may have been added to since its secrets were hidden.
         now = int(time.time() * 1000)
         keys = _keys([*record.metrics, *record.params, *record.documents, *record.images])
@@ -130,7 +136,10 @@ class Runs:
     def log_trial(
         self, experiment: str, parent: str, trial: RunRecord, tags: Mapping[str, str]
     ) -> str:
-        """Written whole once it has ended, so that a killed search leaves none running."""
+        """Log a finished trial as a child run, and return its id.
+
+        A trial is written whole once it has ended, so that a killed search leaves none running.
+        """
         seconds = trial.last_metrics.get("seconds", 0)
         run_id = self.start(experiment, trial.name, {**tags, PARENT: parent}, ago=seconds)
         self.log(run_id, trial)
@@ -146,6 +155,7 @@ class Runs:
     def log_mlflow_model(
         self, experiment: str, run_id: str, folder: Path, tags: dict[str, str]
     ) -> Any:
+        """Upload a folder in MLflow's format, and return the `LoggedModel`."""
         model = self.client.create_logged_model(experiment, "model", run_id, tags)
         self.client.log_model_artifacts(model.model_id, str(folder))
         self.client.finalize_logged_model(model.model_id, "READY")
@@ -153,7 +163,10 @@ class Runs:
 
 
 def _keys(names: Iterable[str]) -> dict[str, str]:
-    """Distinct, and fit to be file names: one that MLflow refused would hold up every model."""
+    """Map names to MLflow keys that are distinct and fit to be file names.
+
+    One key that MLflow refused would hold up every model.
+    """
     names_by_key: dict[str, str] = {}
     for name in names:
         key = re.sub(r"[^\w .-]|^\.|^$", "_", redact(name))

@@ -1,4 +1,4 @@
-"""An adapter behind MLflow's `predict`, which also takes what JSON and CSV make of its input."""
+"""Serves an adapter behind MLflow's `predict`, and restores the types that JSON and CSV lose."""
 
 import json
 import sys
@@ -24,13 +24,20 @@ _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 
 
 class ServedModel:
+    """Presents an adapter as an MLflow pyfunc model.
+
+    Without `use_kernel`, a booster is scored by its own library, and needs no LLVM.
+    """
+
     def __init__(self, adapter: ModelAdapter, use_kernel: bool) -> None:
-        """Without `use_kernel`, a booster is scored by its own library, and needs no LLVM."""
         self._adapter = adapter
         self._use_kernel = use_kernel
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """A dict gives several inputs by name. One output comes back bare; several as a dict."""
+        """Score a table, or a dict that gives several inputs by name.
+
+        One output comes back bare, and several as a dict.
+        """
         adapter, kinds = self._adapter, self._adapter.api()[0]
         by_name = isinstance(model_input, dict) and model_input.keys() <= kinds.keys()
         given = model_input if by_name else {_main_input(kinds): model_input}
@@ -50,6 +57,7 @@ class ServedModel:
         return result
 
     def get_raw_model(self) -> ModelAdapter:
+        """Return the adapter. MLflow's method of the same name calls this."""
         return self._adapter
 
     def _restored(self, value: Any, kind: ApiType | None) -> Any:
@@ -77,6 +85,7 @@ class ServedModel:
 
 
 def load(folder: str, use_kernel: bool) -> ServedModel:
+    """Load the folder that `save_to` wrote, as a pyfunc model."""
     return ServedModel(ModelAdapter.load_from(folder), use_kernel)
 
 
@@ -91,7 +100,10 @@ def _main_input(kinds: dict[str, ApiType]) -> str:
 
 
 def _is_called_by_spark_udf() -> bool:
-    """MLflow does not say. Being in a task is no sign, since `mapInPandas` may call a model too."""
+    """Tell from the stack whether MLflow's `spark_udf` is the caller.
+
+    MLflow does not say. Being in a task is no sign, since `mapInPandas` may call a model too.
+    """
     stack = traceback.walk_stack(None) if "pyspark" in sys.modules else ()
     return any(frame.f_code.co_name == "_predict_row_batch" for frame, _ in stack)
 

@@ -1,4 +1,4 @@
-"""The MLflow signature of an adapter.
+"""Builds the MLflow signature of an adapter.
 
 MLflow's server casts JSON and CSV to these types before the model sees them, so each is the type
 whose cast changes no value. Its cast to `long` would cut 1.5 to 1 and fail on a null, and its cast

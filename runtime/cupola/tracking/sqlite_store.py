@@ -1,4 +1,4 @@
-"""What a SQLite MLflow store needs to survive a kill during its creation, and a move."""
+"""Lets a SQLite MLflow store survive a kill during its creation, and a move."""
 
 import re
 import sqlite3
@@ -21,11 +21,15 @@ _LOCATIONS = {
 
 
 def sqlite_uri(file: Path) -> str:
-    """Only what SQLAlchemy would misread is escaped, so that the URI stays readable."""
+    """Return a database file's URI.
+
+    Only what SQLAlchemy would misread is escaped, so that the URI stays readable.
+    """
     return "sqlite:///" + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda sign: quote(sign[0]), str(file))
 
 
 def sqlite_file(uri: str) -> Path | None:
+    """Return the file that a SQLite URI names, or None for any other URI."""
     name = uri.partition("sqlite:///")[2].partition("?")[0]
     return Path(unquote(name)) if name and name != ":memory:" else None
 
@@ -45,7 +49,10 @@ def aliased_versions(file: Path, alias: str) -> set[str]:
 
 
 def create_whole(file: Path, create: Callable[[str], object]) -> None:
-    """MLflow's migrations are no transaction: a kill or a second process would leave it broken."""
+    """Create the database atomically, by calling `create` with a draft's URI, unless it exists.
+
+    MLflow's migrations are not a transaction: a kill or a second process would leave it broken.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):
         if not file.exists() or not file.stat().st_size:
@@ -56,7 +63,10 @@ def create_whole(file: Path, create: Callable[[str], object]) -> None:
 
 
 def follow_move(file: Path, artifacts: Path) -> None:
-    """MLflow stores absolute paths, and has no call that changes them."""
+    """Rewrite the store's artifact paths to point at `artifacts`.
+
+    MLflow stores absolute paths, and has no call that changes them.
+    """
     if not file.exists():
         return
     here, ending = artifacts.as_uri(), "/".join(artifacts.parts[-2:])

@@ -1,4 +1,4 @@
-"""Which MLflow store to use, known without importing MLflow."""
+"""Decides which MLflow store to use, without importing MLflow where it can."""
 
 import os
 import re
@@ -19,6 +19,8 @@ _NOT_IN_KEY = re.compile(
 
 @dataclass(frozen=True)
 class TrackingStore:
+    """Locates an MLflow tracking store, its registry and its artifacts."""
+
     uri: str
     artifacts: Path | None
     """Where model files go; None where the store decides."""
@@ -28,6 +30,7 @@ class TrackingStore:
 
     @classmethod
     def for_workspace(cls, workspace: Path) -> Self:
+        """Return the store that the environment names, or else the workspace's SQLite store."""
         folder = workspace / "mlflow"
         own = sqlite_uri(folder / "mlflow.db")
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
@@ -42,7 +45,7 @@ class TrackingStore:
 
     @classmethod
     def of_caller(cls) -> Self:
-        """The one that MLflow was given; failing that the workspace's, or MLflow's default."""
+        """Return the store that MLflow was given, or else the workspace's or MLflow's default."""
         import mlflow
 
         if not mlflow.is_tracking_uri_set() and (workspace := os.environ.get("CUPOLA_WORKSPACE")):
@@ -51,18 +54,21 @@ class TrackingStore:
 
     @property
     def file(self) -> Path | None:
-        """Of a SQLite store."""
+        """Return the database file of a SQLite store, or None for any other."""
         return sqlite_file(self.uri)
 
     @property
     def registry(self) -> str:
+        """Return the registry's URI, which by default is the tracking store's."""
         return self.registry_uri or self.uri
 
     @property
     def is_unity_catalog(self) -> bool:
+        """Tell whether the registry is Unity Catalog."""
         return self.registry.partition(":")[0] in ("databricks-uc", "uc")
 
     def follow_move(self) -> None:
+        """Update the artifact paths in the workspace's own store, if the workspace has moved."""
         if self.key.startswith(_OWN) and self.file and self.artifacts:
             follow_move(self.file, self.artifacts)
 

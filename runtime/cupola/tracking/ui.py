@@ -1,4 +1,4 @@
-"""MLflow's own UI on a store, for this machine only."""
+"""Serves MLflow's own UI on a store, for this machine only."""
 
 import os
 import socket
@@ -25,6 +25,7 @@ _LOG_LINES_SHOWN = 10
 
 
 def check_servable(store: TrackingStore, port: int) -> None:
+    """Raise if the store has a UI of its own, or the port is not free."""
     if not store.artifacts:
         raise CupolaError(
             f"MLFLOW_TRACKING_URI sends runs to {store}, which has a UI of its own. "

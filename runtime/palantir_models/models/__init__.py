@@ -1,4 +1,4 @@
-"""Foundry's second home for the adapter classes."""
+"""Exports the adapter classes under the second path at which Foundry has them."""
 
 from palantir_models._adapter import ModelAdapter
 from palantir_models._state import ModelStateReader, ModelStateWriter

@@ -1,4 +1,4 @@
-"""A private path of Foundry's that users' code imports."""
+"""Provides a private path of Foundry's that users' code imports."""
 
 from palantir_models._state import ModelStateReader, ModelStateWriter
 

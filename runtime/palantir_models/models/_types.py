@@ -1,10 +1,12 @@
-"""Declarations that older adapters make. They are accepted, and change nothing."""
+"""Accepts the declarations that older adapters make. They change nothing."""
 
 from enum import Enum
 from typing import Any
 
 
 class ModelVersionChangeType(Enum):
+    """Names the size of a change between versions. It has no effect here."""
+
     MAJOR = "MAJOR"
     MINOR = "MINOR"
     PATCH = "PATCH"
