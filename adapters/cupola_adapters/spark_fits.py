@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import wraps
+from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _SLOTS_ATTRIBUTE = "cupola_slots"
 _TRAINING_FRAMES: WeakKeyDictionary[Any, DataFrame] = WeakKeyDictionary()
+_LOGGING_LOCK = Lock()
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,13 @@ def holds_columns(frame: DataFrame, vector: str, names: Sequence[str]) -> bool |
     else:
         slots = vector_to_array(column)
     values = ", ".join(f"coalesce(try_cast({quoted(n)} AS double), double('NaN'))" for n in names)
-    logged_before = logging.root.manager.disable
-    logging.disable(logging.ERROR)  # PySpark logs an absent column as well as raising.
-    try:
-        differing = frame.where(~slots.eqNullSafe(F.expr(f"array({values})")))
-    except AnalysisException:
-        return None
-    finally:
-        logging.disable(logged_before)
+    with _LOGGING_LOCK:  # Two threads could otherwise leave logging disabled for good.
+        logged_before = logging.root.manager.disable
+        logging.disable(logging.ERROR)  # PySpark logs an absent column as well as raising.
+        try:
+            differing = frame.where(~slots.eqNullSafe(F.expr(f"array({values})")))
+        except AnalysisException:
+            return None
+        finally:
+            logging.disable(logged_before)
     return differing.isEmpty()

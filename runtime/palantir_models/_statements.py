@@ -88,12 +88,12 @@ class Statement:
 
     @property
     def words(self) -> set[str]:
-        """Return the identifiers that occur in it."""
+        """Return every name and attribute in it."""
         return self._syntax.words
 
     @property
     def is_definition(self) -> bool:
-        """Tell whether it defines a function or a class."""
+        """Tell whether it is a function, a class or an import."""
         return self._syntax.is_definition
 
     @cached_property

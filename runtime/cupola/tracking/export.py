@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError
 from cupola.tracking.saving import save_mlflow_model
 from cupola.tracking.signature import takes_vector
@@ -30,12 +31,10 @@ def export_stored(stored: Path, target: Path) -> None:
     """Export the folder that `save_to` wrote. A booster comes with sample rows and their scores."""
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise CupolaError(f"{target} already exists. Give a new folder.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".cupola-") as scratch:
-        save_mlflow_model(stored, draft := Path(scratch, "draft"))
+    with atomic_write(target) as draft:
+        save_mlflow_model(stored, draft)
         if read_manifest(stored)["module"] == BoosterModelAdapter.__module__:
             _write_sample(BoosterModelAdapter.load_from(stored), draft)
-        draft.replace(target)
 
 
 def _write_sample(adapter: BoosterModelAdapter, folder: Path) -> None:

@@ -5,12 +5,11 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from cupola.core.atomic import sync
+from cupola.core.atomic import atomic_write
 
 _LOCATIONS = {
     "runs": ["artifact_uri"],
@@ -56,10 +55,8 @@ def create_whole(file: Path, create: Callable[[str], object]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):
         if not file.exists() or not file.stat().st_size:
-            with TemporaryDirectory(dir=file.parent, prefix=".cupola-") as folder:
-                create(sqlite_uri(Path(folder, "draft.db")))
-                sync(Path(folder, "draft.db"))
-                Path(folder, "draft.db").replace(file)
+            with atomic_write(file) as draft:
+                create(sqlite_uri(draft))
 
 
 def follow_move(file: Path, artifacts: Path) -> None:
