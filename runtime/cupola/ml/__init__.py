@@ -1,1 +1,1 @@
-"""Training and scoring on a Spark session."""
+"""Trains, tunes, scores and evaluates models, in this process or on a Spark session."""

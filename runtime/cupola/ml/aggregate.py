@@ -1,4 +1,4 @@
-"""One pass over a table that adds up something of each batch."""
+"""Adds up a measure of each batch in one pass over a table, on the driver or in tasks."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from cupola_adapters.encoder import family, to_days, to_numbers
 
 
 def of_role(role: str, name: str, column: pa.Array) -> pa.Array:
+    """Check a column for its role, such as label or weight, and return it in that role's type."""
     values = plain(column)
     if values.null_count:
         raise CupolaError(f"The {role} column {name!r} has nulls. Fill them, or drop those rows.")
@@ -29,7 +30,10 @@ def of_role(role: str, name: str, column: pa.Array) -> pa.Array:
 
 
 def plain(values: pa.Array) -> pa.Array:
-    """One form for what Spark, Parquet and pandas each hand over differently."""
+    """Return values in one form, whether Spark, Parquet or pandas handed them over.
+
+    Dictionaries are decoded, floats become doubles, and NaN becomes null.
+    """
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if pa.types.is_floating(values.type):

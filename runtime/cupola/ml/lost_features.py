@@ -1,4 +1,4 @@
-"""Judging a table's features before a lazy frame of its scores is returned."""
+"""Checks a table's features for drift before a lazy frame of its scores is returned."""
 
 from collections import Counter
 from typing import Any

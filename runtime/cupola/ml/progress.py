@@ -1,4 +1,4 @@
-"""Live progress: a bar in a terminal, and a line now and then in a log or a build."""
+"""Shows live progress: a bar in a terminal, and a line now and then in a log or a build."""
 
 import sys
 import time
@@ -13,6 +13,8 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class Progress:
+    """Reports how many rounds or trials are done, unless `shown` is false."""
+
     def __init__(self, unit: str, total: int | None, shown: bool) -> None:
         self._unit, self._total = unit, total
         is_live = sys.stdout.isatty() or "ipykernel" in sys.modules
@@ -29,6 +31,7 @@ class Progress:
             self._bar.close()
 
     def update(self, done: int, status: str) -> None:
+        """Show the count so far and a status, such as the latest metrics."""
         status = printable(status)
         if self._bar is not None:
             self._bar.set_postfix_str(status, refresh=False)

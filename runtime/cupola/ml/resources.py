@@ -1,4 +1,4 @@
-"""What the session offers a fit, known before any data is read.
+"""Finds what the Spark session offers a fit, before any data is read.
 
 Left to itself, Spark retries an impossible barrier stage for ten minutes, and XGBoost trains on the
 CPU when it finds no GPU.
@@ -61,7 +61,10 @@ def check_fit(spark: SparkSession, workers: int, on_gpu: bool, in_barrier: bool 
 
 @contextmanager
 def slots_reserved(spark: SparkSession, workers: int) -> Iterator[None]:
-    """Fits on several threads take turns, and so never ask for more slots than there are."""
+    """Reserve task slots for the block, waiting until they are free.
+
+    Fits on several threads take turns, and so never ask for more slots than there are.
+    """
     global _slots_taken
     slots = max(workers, task_slots(spark))
     with _slots_changed:
@@ -78,7 +81,7 @@ def slots_reserved(spark: SparkSession, workers: int) -> Iterator[None]:
 def task_slots(
     spark: SparkSession, wait_for: int = 1, seconds: float = _SECONDS_FOR_EXECUTORS
 ) -> int:
-    """How many tasks can run at once. A cluster gets some time to bring its executors up."""
+    """Return how many tasks can run at once. A cluster gets some time to bring its executors up."""
     context = _scala_context(spark)
     allowed = int(spark.conf.get(conf.SLOTS, None) or 2**31)
     deadline = time.monotonic() + seconds
@@ -93,7 +96,7 @@ def task_slots(
 
 
 def useful_slots(spark: SparkSession) -> int:
-    """The slots that have a core behind them, once the executors that were asked for are up."""
+    """Return the slots that have a core behind them, once the requested executors are up."""
     if not is_cluster(spark):
         return max(1, min(task_slots(spark), conf.usable_cores() // task_cpus(spark)))
     task_slots(spark)
@@ -115,20 +118,23 @@ def driver_address(spark: SparkSession) -> tuple[str, str]:
 
 
 def task_cpus(spark: SparkSession) -> int:
+    """Return the number of cores that Spark gives each task."""
     return int(spark.sparkContext.getConf().get("spark.task.cpus", "1"))
 
 
 def has_open_ports(spark: SparkSession) -> bool:
+    """Tell whether the job's profiles let workers connect to each other."""
     return spark.conf.get(conf.PORTS_OPEN, "true") == "true"
 
 
 def has_dynamic_allocation(spark: SparkSession) -> bool:
+    """Tell whether the cluster, or a profile, turns dynamic allocation on."""
     real = spark.sparkContext.getConf().get("spark.dynamicAllocation.enabled", "false") == "true"
     return (is_cluster(spark) and real) or spark.conf.get(conf.DYNAMIC_ALLOCATION, None) == "true"
 
 
 def memory_per_worker(spark: SparkSession, workers: int) -> int:
-    """The bytes outside the JVM's heap, where Python and the learners live."""
+    """Return a worker's bytes outside the JVM's heap, where Python and the learners live."""
     if not is_cluster(spark):
         return conf.free_memory() // workers
     settings, master = _scala_context(spark).getConf(), str(spark.sparkContext.master)

@@ -1,4 +1,4 @@
-"""Batch scoring: a table in, the kept columns and the predictions out."""
+"""Scores a table in batches, and gives the kept columns together with the predictions."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.job_context import current_job
 from cupola.core.names import Names, as_names
@@ -20,7 +21,7 @@ from cupola.data.parquet import rows_per_batch
 from cupola.data.schema import Schema, quoted
 from cupola.ml import log
 from cupola.ml.lost_features import judge_before_scoring
-from cupola.ml.tables import active_session, as_files, as_table, is_pandas, session
+from cupola.ml.tables import TableLike, active_session, as_files, as_table, is_pandas, session
 from cupola.spark.executors import is_cluster
 from cupola.spark.tasks import BatchFunction, map_frame, map_view, write_view
 from cupola_adapters import BoosterModelAdapter
@@ -35,22 +36,25 @@ Predict = Callable[[pa.RecordBatch], list[pa.Array]]
 
 
 class Destination(Protocol):
-    def write_dataframe(self, df: DataFrame) -> None: ...
+    """Receives scored rows. A transform's output is one."""
+
+    def write_dataframe(self, df: DataFrame) -> None:
+        """Write a Spark DataFrame as the output."""
 
     def write_files(self, schema: Schema, write: Callable[[Path], object]) -> None:
-        """`write` fills the folder that it is given with Parquet files of this schema."""
+        """Call `write`, which fills the folder that it is given with Parquet of this schema."""
 
 
 @overload
 def score(
-    data: Any, model: ModelAdapter, keep: Names = None, into: None = None, **options: Any
+    data: TableLike, model: ModelAdapter, keep: Names = None, into: None = None, **options: Any
 ) -> DataFrame: ...
 @overload
 def score(
-    data: Any, model: ModelAdapter, keep: Names = None, into: Any = ..., **options: Any
+    data: TableLike, model: ModelAdapter, keep: Names = None, into: Any = ..., **options: Any
 ) -> None: ...
 def score(  # type: ignore[misc]
-    data: Any,
+    data: TableLike,
     model: ModelAdapter,
     keep: Names = None,
     into: Any = None,
@@ -59,7 +63,7 @@ def score(  # type: ignore[misc]
     version_column: str | None = None,
     on_drift: OnDrift = "report",
 ) -> DataFrame | None:
-    """Score every row once.
+    """Score every row of a table once with a model.
 
     Args:
         data: A transform's input, a `Workspace` dataset, or a Spark, pandas-on-Spark or pandas
@@ -72,6 +76,17 @@ def score(  # type: ignore[misc]
         version_column: A column for the number of the model's version.
         on_drift: "report" tells of unseen categories and of a rise in nulls, and fails only if a
             feature is all but lost; "fail" fails on such a rise too; "ignore" does neither.
+
+    Returns:
+        A Spark DataFrame of the kept columns and the predictions, or None with `into`.
+
+    Raises:
+        CupolaError: A feature is missing, has the wrong type or has drifted past `on_drift`; a kept
+            column has the name of a prediction; or `into` is a folder that is not empty.
+
+    Example:
+        >>> scored = score(customers, model, keep="customer_id")
+        >>> score(customers, model, keep="customer_id", into="scores")
     """
     if not isinstance(model, ModelAdapter):
         raise CupolaError(
@@ -234,14 +249,14 @@ def _carrying(
 
 
 def _with_udf(frame: DataFrame, scores: Column, kept: list[str]) -> DataFrame:
-    """Only the features cross to Python; the kept columns wait in the JVM."""
+    """Score a frame with a UDF, so that only the features cross from the JVM to Python."""
     carried = [F.col(quoted(name)) for name in kept]
     scored = frame.select(*carried, scores.alias("cupola_scores"))
     return scored.select(*carried, "cupola_scores.*")
 
 
 class _Folder:
-    """It appears whole or not at all."""
+    """Writes scores to a new folder, which appears whole or not at all."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self._path = Path(path).resolve()
@@ -249,8 +264,6 @@ class _Folder:
             raise CupolaError(f"{self._path} already exists. Give into= a new folder.")
 
     def write_files(self, schema: Schema, write: Callable[[Path], object]) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=self._path.parent, prefix=".cupola-") as scratch:
-            Path(scratch).chmod(self._path.parent.stat().st_mode)  # Executors may be other users.
-            write(Path(scratch) / "draft")
-            (Path(scratch) / "draft").replace(self._path)
+        with atomic_write(self._path) as draft:
+            draft.parent.chmod(self._path.parent.stat().st_mode)  # Executors may be other users.
+            write(draft)

@@ -1,4 +1,4 @@
-"""A table to train on, whatever kind the user passed."""
+"""Reads a table's schema and batches in one way, whatever kind of table the user passed."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ from cupola_adapters.table_schema import TableSchema
 
 
 class Source:
+    """Wraps a pandas frame, a dataset's view or a Spark frame for reading.
+
+    A transform's input gives all its rows, also in an incremental run. A table of only the added
+    rows is refused unless `may_be_partial`. Errors call the table `what`.
+    """
+
     def __init__(self, data: Any, what: str = "The data", may_be_partial: bool = False) -> None:
         """An input gives all its rows, also in an incremental run."""
         with running_job():  # One of its own, so that this read does not count as the user's.
@@ -37,9 +43,9 @@ class Source:
         self.what = what
         self._converted: dict[str, pa.Array] = {}
         self.schema: Schema | None = None
-        """None for pandas, whose columns are converted only as they are needed."""
+        """The schema is None for pandas, whose columns are converted only as they are needed."""
         self.rows: int | None = None
-        """None for a Spark frame."""
+        """The number of rows, which is None for a Spark frame."""
         if is_pandas(data):
             self.table = data.rename(columns=str)
             self.names, self.rows = list(self.table.columns), len(data)
@@ -52,6 +58,7 @@ class Source:
         self._types = self.schema.to_arrow()
 
     def require(self, keyword: str, names: Sequence[str]) -> None:
+        """Raise unless the table has all these columns, which the user gave as `keyword`."""
         if missing := sorted(set(names) - set(self.names)):
             name = missing[0]
             raise CupolaError(
@@ -60,13 +67,16 @@ class Source:
             )
 
     def type_of(self, name: str) -> pa.DataType:
+        """Return a column's Arrow type."""
         return self._types.field(name).type if self.schema else self._column(name).type
 
     def holds_times(self, name: str) -> bool:
+        """Tell whether a column has a temporal type."""
         return _family(self.type_of(name)) == "times"
 
     @cached_property
     def table_schema(self) -> TableSchema:
+        """Return the schema in the form that a model checks its input against."""
         return TableSchema.of(self.schema) if self.schema else TableSchema.of_pandas(self.table)
 
     def resolve(self, spec: ModelSpec) -> list[str]:
@@ -74,13 +84,13 @@ class Source:
         return resolve_columns(spec, self.table_schema)
 
     def first(self, name: str) -> pa.Array:
-        """One value of a column, or none if the table is empty."""
+        """Return one value of a column, or none if the table is empty."""
         if not self.schema:
             return self._column(name)[:1]
         return first_rows(self.table, 1, [name])[name].combine_chunks()
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Read in this process. Not for a Spark frame."""
+        """Read these columns in this process. The table must not be a Spark frame."""
         if self.schema:
             yield from DatasetView.reader(self.table.spans, self.schema.select(names).to_arrow())
         else:
@@ -95,6 +105,7 @@ class Source:
         return self._converted[name]
 
     def check_like(self, other: Source, names: Sequence[str]) -> None:
+        """Raise unless these columns hold the same kinds of value as in the training data."""
         for name in names:
             found, expected = (_family(source.type_of(name)) for source in (self, other))
             if found != expected and "null" not in (found, expected):

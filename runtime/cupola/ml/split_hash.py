@@ -1,4 +1,6 @@
-"""A row's place between 0 and 1. It is frozen: a change would move rows between users' parts.
+"""Hashes each row to a place between 0 and 1.
+
+The hash is frozen: a change would move rows between users' parts.
 
 It is Spark's xxhash64 of the seed and then the key's values, each as 64 bits, skipping nulls and
 NaN. A whole number of any type is itself; another number is its double; a date or timestamp is its
@@ -39,6 +41,7 @@ _PRIMES = np.array(
 
 
 def of_spark(frame: DataFrame, keys: list[str], seed: int) -> Column:
+    """Return a Spark column of each row's place. With no keys, all plain columns count."""
     from pyspark.sql import functions as F
 
     words = [F.lit(seed).cast("long")]
@@ -65,6 +68,7 @@ def of_spark(frame: DataFrame, keys: list[str], seed: int) -> Column:
 
 
 def of_pandas(frame: pd.DataFrame, keys: list[str], seed: int) -> Floats:
+    """Return each row's place, exactly as `of_spark` computes it."""
     columns = {name: _plain(frame[name], required=bool(keys)) for name in keys or frame.columns}
     hashes = _xxhash64(np.full(len(frame), seed).view(np.uint64), np.uint64(_SPARK_SEED))
     for name in _chosen(keys, {name: values.type for name, values in columns.items()}):

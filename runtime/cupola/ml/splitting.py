@@ -1,4 +1,4 @@
-"""Disjoint parts of a table, by a hash of each row's key or by time."""
+"""Splits a table into disjoint parts, by a hash of each row's key or by time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cupola.core.names import as_names
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import quoted
 from cupola.ml import log, split_hash
-from cupola.ml.tables import as_table, is_pandas, is_pandas_on_spark, session
+from cupola.ml.tables import TableLike, as_table, is_pandas, is_pandas_on_spark, session
 
 _DEPTH = "_cupola_split_depth"
 _MIN_KEYS = 100
@@ -26,7 +26,7 @@ Bounds = list[tuple[Any, Any]]
 
 
 def split(
-    data: Any,
+    data: TableLike,
     fractions: float | Sequence[float] | None = None,
     key: str | Sequence[str] | None = None,
     seed: int = 0,
@@ -35,15 +35,28 @@ def split(
     at: Any = None,
     gap: Any = None,
 ) -> list[Any]:
-    """Cut a table into parts of its own kind, and print their sizes.
+    """Cut a table into disjoint parts of its own kind, and log their sizes.
 
     Args:
         data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
         fractions: Each part's share, summing to 1. One number gives that share and the rest.
         key: Rows that agree in these columns go to one part; all plain columns, by default.
             The part depends on the key and the seed alone, so adding rows moves no old one.
+        seed: Another seed gives other parts.
         time: Split on this column instead: each part after the first begins at a value of `at`.
+        at: One cut or a rising list of them, as dates, timestamps, text or numbers.
         gap: Leave out this stretch before each such beginning.
+
+    Returns:
+        The parts, in order. Those of a transform's input are Spark DataFrames.
+
+    Raises:
+        CupolaError: The fractions do not sum to 1, a column is missing, `time` has nulls, or too
+            few rows differ to be split without a key.
+
+    Example:
+        >>> training, test = split(customers, 0.8, key="customer_id")
+        >>> past, recent = split(orders, time="placed_at", at="2024-01-01", gap="7 days")
     """
     if (
         (fractions is None) == (time is None)
@@ -117,6 +130,8 @@ def _check_comparable(is_time: bool | None, value: Any) -> None:
 
 
 class _PandasRows:
+    """Gives `split` its operations on a pandas frame."""
+
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
         self._is_time: bool | None = False
@@ -147,6 +162,8 @@ class _PandasRows:
 
 
 class _SparkRows:
+    """Gives `split` its operations on a dataset, or a Spark or pandas-on-Spark frame."""
+
     def __init__(self, data: Any) -> None:
         table: Any = as_table(data)
         # Each part would otherwise compute the input anew, and perhaps get other rows.

@@ -1,4 +1,4 @@
-"""From a table and some models to their sums, on the same rows."""
+"""Scores the same rows with one or more models, and adds up the sums that metrics need."""
 
 import json
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from cupola.ml.metrics import Metric, sums_for
 from cupola.ml.metrics.scored import Scored, Segments
 from cupola.ml.metrics.sums import Sums, check_segment_count, residual_bins
 from cupola.ml.sources import Source
+from cupola.ml.tables import TableLike
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.encoder import to_codes, to_numbers
 from cupola_adapters.scorer import Scorer
@@ -31,6 +32,8 @@ _VALUES_PER_QUERY = 1000
 
 @dataclass(frozen=True)
 class Roles:
+    """Names the columns that an evaluation reads besides the features."""
+
     label: str
     weight: str | None
     group: str | None
@@ -39,8 +42,9 @@ class Roles:
 
 
 def measure(
-    data: Any, models: Sequence[BoosterModelAdapter], roles: Roles, metrics: Sequence[Metric]
+    data: TableLike, models: Sequence[BoosterModelAdapter], roles: Roles, metrics: Sequence[Metric]
 ) -> list[Sums]:
+    """Return each model's sums for these metrics, over the rows that have a label."""
     if own := [model for model in models if model.has_own_predict]:
         raise CupolaError(
             f"{type(own[0]).__name__} has its own predict, and these metrics would skip it. "
@@ -131,7 +135,7 @@ def _scored(
 
 
 def _centre(scorer: Scorer) -> float:
-    """What the model predicts knowing nothing, which every task finds alike."""
+    """Return what the model predicts knowing nothing, which every task finds alike."""
     from cupola_adapters.encoder import Encoded
 
     blank = Encoded(np.full((len(scorer.spec.features), 1), np.nan), None, {})
@@ -159,7 +163,7 @@ def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments | N
 def _of_rankings(
     data: Any, model: BoosterModelAdapter, roles: Roles, metrics: Sequence[Metric]
 ) -> Sums:
-    """Whole queries must meet, so Spark gathers each into one row."""
+    """Return a ranker's sums. Whole queries must meet, so Spark gathers each into one row."""
     from pyspark.sql import functions as F
 
     from cupola.ml.scoring import score

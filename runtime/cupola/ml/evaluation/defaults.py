@@ -1,4 +1,4 @@
-"""What stored models are judged by: their metrics and their positive class."""
+"""Chooses the metrics and the positive class by which stored models are evaluated."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ _MIN_AT_THE_MEAN = {"rmse", "poisson", "gamma", "tweedie", "cross_entropy"}
 
 
 def target_of(model: BoosterModelAdapter, is_ranked: bool) -> Target:
+    """Return what a model predicts, or raise if it cannot be evaluated in this way."""
     spec = model.scorer.spec
     learner = find_learner(spec.learner)
     params = learner.objective_params(model.scorer.model_file) | {"objective": spec.objective.name}
@@ -70,6 +71,7 @@ def shared_metric(name: str | None, challenger: Target, champion: Target) -> Met
 
 
 def check_suits(metric: Metric, target: Target) -> None:
+    """Raise if a model of several quantiles cannot be measured by this metric."""
     if len(target.levels) > 1 and metric not in usual_metrics(target):
         raise CupolaError(f"Several quantiles are judged by pinball, and not by {metric.name}.")
 
@@ -103,6 +105,7 @@ def positive_class(models: Sequence[BoosterModelAdapter], sums: Sums) -> Any:
 
 
 def booster_of(model: object) -> BoosterModelAdapter:
+    """Return the model if it is a `BoosterModelAdapter`, and raise otherwise."""
     if not isinstance(model, BoosterModelAdapter):
         raise CupolaError(f"This takes a BoosterModelAdapter; got a {type(model).__name__}.")
     return model

@@ -1,6 +1,4 @@
-"""`drift`: how a table's features differ from those that a model was trained on."""
-
-from typing import Any
+"""Measures how a table's features differ from those that a model was trained on."""
 
 import numpy as np
 import pandas as pd
@@ -10,16 +8,31 @@ from cupola.core.errors import CupolaError
 from cupola.ml.aggregate import add_up
 from cupola.ml.evaluation.defaults import booster_of
 from cupola.ml.sources import Source
+from cupola.ml.tables import TableLike
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.native.base import Floats
 
 
-def drift(data: Any, model: BoosterModelAdapter) -> pd.DataFrame:
-    """A row for each feature, the most changed first.
+def drift(data: TableLike, model: BoosterModelAdapter) -> pd.DataFrame:
+    """Compare each feature in a table with the data that a model was trained on.
 
     `missing_in_training` is the share that was null or in no category. `null_rate` and
     `unseen_rate` are those shares now. `shift` is the population stability index of the other
     values: under 0.1 is usually called stable, and over 0.25 a real change.
+
+    Args:
+        data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
+        model: A model from `train` or `tune`, or one that was given a sample as `reference`.
+
+    Returns:
+        A pandas frame with a row for each feature, the most changed first.
+
+    Raises:
+        CupolaError: The model has no profile of its training data, or the table lacks a feature
+            or has no rows.
+
+    Example:
+        >>> drift(this_month, model).query("shift > 0.25")
     """
     encoder, profile = booster_of(model).scorer.encoder, model.profile
     if not profile:

@@ -1,4 +1,4 @@
-"""`evaluate` and `compare`."""
+"""Measures one model with `evaluate`, or two on the same rows with `compare`."""
 
 import html
 import json
@@ -19,17 +19,22 @@ from cupola.ml.evaluation.defaults import booster_of
 from cupola.ml.metrics import Metric, Target, direction_for, find_metric, library_metric
 from cupola.ml.metrics.histograms import Histograms
 from cupola.ml.metrics.sums import Sums
+from cupola.ml.tables import TableLike
 from cupola_adapters import BoosterModelAdapter
 
 
 class Evaluation:
-    """A model's metrics on some rows.
+    """Holds a model's metrics on some rows, as `evaluate` returns them.
 
     Attributes:
         metrics: Of all rows together. `evaluation["auc"]` is one of them, under any spelling.
         rows: How many had a label.
         segments: A pandas row of metrics for each value of `by`.
         positive: Of two classes, the one that precision, recall, lift and the like are about.
+
+    Example:
+        >>> evaluation = evaluate(test, model)
+        >>> evaluation.roc.plot(x="false_positive_rate", y="true_positive_rate")
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class Evaluation:
         self.segments = segments.sort_values(list(by), ignore_index=True)
 
     def __getitem__(self, metric: str) -> float:
+        """Return a metric under any of its spellings, or raise KeyError if it was not measured."""
         wanted = library_metric(metric, self._target)
         for measured in self._measured:
             if measured.is_same_as(wanted):
@@ -68,16 +74,17 @@ class Evaluation:
 
     @property
     def roc(self) -> pd.DataFrame:
+        """Return a classifier's ROC curve: both rates at each `threshold`, for each `class`."""
         return plots.roc(self._probability_bins(), self._classes)
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """Mean `predicted` probability and `actual` share, in bins of equal weight."""
+        """Return the mean `predicted` probability and `actual` share, in bins of equal weight."""
         return plots.reliability(self._probability_bins(), self._classes)
 
     @property
     def residuals(self) -> pd.DataFrame:
-        """Mean `predicted`, `actual` and their difference, in bins of equal weight."""
+        """Return the mean `predicted`, `actual` and their difference, in bins of equal weight."""
         if not self._sums.residual_bins:
             raise CupolaError("Only a regression with one output has residuals.")
         bins = plots.reliability(self._sums.residual_bins, [None]).drop(columns="class")
@@ -97,24 +104,32 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models' figures on the same rows."""
+    """Holds two models' figures on the same rows, as `compare` returns them.
+
+    Attributes:
+        metric: The name of the metric.
+        challenger: The challenger's figure.
+        champion: The champion's figure.
+        interval: The 95% confidence interval of `difference`.
+        rows: How many rows had a label.
+        positive: Of two classes, the one that both models were judged on.
+    """
 
     metric: str
     challenger: float
     champion: float
     interval: tuple[float, float]
-    """Of 95%, for the challenger's figure less the champion's."""
     rows: int
     positive: Any = None
-    """Of two classes, the one that both models were judged on."""
 
     @property
     def difference(self) -> float:
+        """Return the challenger's figure less the champion's."""
         return self.challenger - self.champion
 
     @property
     def is_better(self) -> bool:
-        """The challenger wins by more than chance explains."""
+        """Tell whether the challenger wins by more than chance explains."""
         low, high = self.interval
         return low > 0 if direction_for(self.metric, None) == "maximize" else high < 0
 
@@ -128,7 +143,7 @@ class Comparison:
 
 
 def evaluate(
-    data: Any,
+    data: TableLike,
     model: BoosterModelAdapter,
     by: str | list[str] | None = None,
     *,
@@ -141,12 +156,25 @@ def evaluate(
     """Measure the metrics that suit a model's objective. Rows with no label are left out.
 
     Args:
+        data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
+        model: The model to measure. It must not have a `predict` of its own.
         by: Columns whose values divide the rows into segments.
         label: Needed only if the model did not come from `train` or `tune`; so too `group`.
         weight: A column of row weights. Without it, each row counts once, whatever training did.
         positive: Which of two classes is the event. By default, the one that `train` chose; for
             a wrapped model with sorted classes, the conventional label or else the rarer.
         metrics: More to measure, such as "lift@0.01" or "ndcg@5".
+
+    Returns:
+        The metrics of all rows and of each segment, with curves for plots.
+
+    Raises:
+        CupolaError: A column is missing, no row has a label, a label is not one of the model's
+            classes, or a metric does not suit the model.
+
+    Example:
+        >>> evaluation = evaluate(test, model, by="region")
+        >>> evaluation["auc"], evaluation.segments
     """
     segments, models = tuple(as_names(by)), [booster_of(model)]
     roles = _roles(models, label, weight, group, segments)
@@ -160,7 +188,7 @@ def evaluate(
 
 
 def compare(
-    data: Any,
+    data: TableLike,
     challenger: BoosterModelAdapter,
     champion: BoosterModelAdapter,
     metric: str | None = None,
@@ -170,13 +198,27 @@ def compare(
     group: str | None = None,
     positive: Any = None,
 ) -> Comparison:
-    """Judge two models on the same rows, labels and positive class.
+    """Measure two models on the same rows, labels and positive class.
 
     The interval is a jackknife over random blocks of the rows.
 
     Args:
+        data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
+        challenger: The new model.
+        champion: The model to beat.
+        label: As in `evaluate`, and so are `weight` and `group`.
         metric: By default `auc` for classifiers, and otherwise the one that suits the objective.
         positive: As in `evaluate`. By default, the challenger's comes before the champion's.
+
+    Returns:
+        Both figures, and a confidence interval for their difference.
+
+    Raises:
+        CupolaError: The models differ in their task, classes, label or quantile level, or the
+            metric does not suit them.
+
+    Example:
+        >>> compare(test, retrained, in_production, metric="logloss").is_better
     """
     from scipy.stats import t
 
@@ -214,7 +256,11 @@ def compare(
 
 
 def _measure_alike(
-    data: Any, models: list[BoosterModelAdapter], roles: Roles, metrics: list[Metric], positive: Any
+    data: TableLike,
+    models: list[BoosterModelAdapter],
+    roles: Roles,
+    metrics: list[Metric],
+    positive: Any,
 ) -> tuple[list[Sums], list[Any]]:
     """Return each model's sums, and the classes. Of two, all have the positive one second."""
     classes = models[0].classes

@@ -1,4 +1,4 @@
-"""Curves for plots, from the histograms that an evaluation has added up."""
+"""Computes curves for plots from the histograms that an evaluation has added up."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -14,6 +14,7 @@ _ROC_POINTS = 200
 
 
 def roc(histograms: Histograms, classes: Sequence[Any]) -> pd.DataFrame:
+    """Return the points of each class's ROC curve."""
     curves = []
     for label, bins in _by_class(histograms, classes):
         falling = bins[::-1]

@@ -1,4 +1,4 @@
-"""XGBoost and LightGBM behind one interface, for local, distributed and trial fits alike."""
+"""Puts XGBoost and LightGBM behind one interface, for local, distributed and trial fits alike."""
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.ml.learners.base import Learner
@@ -9,6 +9,7 @@ LEARNERS: dict[str, Learner] = {learner.name: learner for learner in (XGBoost(),
 
 
 def find_learner(name: str) -> Learner:
+    """Return the learner of this name, or raise if there is none."""
     if name not in LEARNERS:
         raise CupolaError(
             f"learner= is 'xgboost' or 'lightgbm'; got {name!r}.{did_you_mean(str(name), LEARNERS)}"

@@ -1,4 +1,4 @@
-"""What training needs from a boosting library."""
+"""Defines what training needs from a boosting library."""
 
 import re
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ _MEANS = re.compile(
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows. The matrix may be a file that is mapped into memory."""
+    """Holds encoded rows. The matrix may be a file that is mapped into memory."""
 
     matrix: Floats
     label: Floats
@@ -42,7 +42,7 @@ class Rows:
 
     @cached_property
     def total_weight(self) -> float:
-        """How much these rows count in a mean over workers."""
+        """Return how much these rows count in a mean over workers."""
         if self.group_sizes is not None:
             return len(self.group_sizes)
         return len(self) if self.weight is None else float(self.weight.sum())
@@ -50,24 +50,27 @@ class Rows:
 
 @dataclass(frozen=True)
 class Table:
-    """What one worker trains on."""
+    """Holds what one worker trains on."""
 
     training: Rows
     validation: Rows | None
     category_counts: Mapping[int, int]
-    """By feature position."""
+    """The number of categories at each categorical feature's position."""
 
 
 @dataclass(frozen=True)
 class WorkerResources:
-    """What a fit may use where it runs."""
+    """Says what a fit may use where it runs."""
 
     threads: int
     gpu: int | None = None
     on_disk: bool = False
 
     def in_this_task(self, rank: int = 0) -> "WorkerResources":
-        """With the GPU that Spark assigned. On one machine, a worker takes that of its rank."""
+        """Return these resources with the GPU that Spark assigned to this task.
+
+        On one machine, a worker takes the GPU of its rank.
+        """
         assigned = gpu_of_task()
         return (
             self if self.gpu is None else replace(self, gpu=rank if assigned is None else assigned)
@@ -75,15 +78,17 @@ class WorkerResources:
 
 
 class Peers(Protocol):
+    """Lets a worker exchange values with the others of its fit."""
+
     rank: int
     host: str
 
     def gather(self, value: Any) -> list[Any]:
-        """Every worker's value, by rank."""
+        """Send this worker's value, and return every worker's, by rank."""
 
 
 class BoosterTrainer(Protocol):
-    """A booster that is being trained."""
+    """Trains one booster, a round at a time."""
 
     def update(self) -> None:
         """Add one round."""
@@ -95,7 +100,7 @@ class BoosterTrainer(Protocol):
         """Keep these parts' present predictions. Reading them may undo any later rounds."""
 
     def booster(self, rounds: int) -> Any:
-        """A copy with only this many of the new rounds, and no hold on the data."""
+        """Return a copy with only this many of the new rounds, and no hold on the data."""
 
 
 class ParamsRefusedError(CupolaError):
@@ -103,6 +108,8 @@ class ParamsRefusedError(CupolaError):
 
 
 class Learner(ABC):
+    """Adapts one boosting library: its parameters, its binned data and its distributed mode."""
+
     name: ClassVar[str]
     title: ClassVar[str]
     dtype: ClassVar[type[np.floating[Any]]]
@@ -118,10 +125,11 @@ class Learner(ABC):
 
     @abstractmethod
     def canonical(self, name: str) -> str:
-        """The one name for a parameter that has several. See `COMMON` for those we take over."""
+        """Return the main name of a parameter. `COMMON` lists those that Cupola takes over."""
 
     @abstractmethod
-    def task_of(self, objective: str) -> Task: ...
+    def task_of(self, objective: str) -> Task:
+        """Return the task that an objective is for."""
 
     def target(self, params: Params, family: str) -> Target:
         """Return what a model with these params predicts. `family` is that of its task."""
@@ -178,15 +186,15 @@ class Learner(ABC):
 
     @abstractmethod
     def bytes_per_value(self, has_missing: bool) -> int:
-        """At the peak of a fit."""
+        """Return the memory that one feature value takes at the peak of a fit."""
 
     @abstractmethod
     def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
-        """The library's form of the data. It serves any fit with the same `binning`."""
+        """Return the library's form of the data. It serves any fit with the same `binning`."""
 
     @abstractmethod
     def binning(self, params: Params) -> Params:
-        """The parameters that binned data fixes."""
+        """Return the parameters that binned data fixes."""
 
     @abstractmethod
     def start(
@@ -195,20 +203,21 @@ class Learner(ABC):
         params: Params,
         worker_resources: WorkerResources,
         init_booster: Any = None,
-    ) -> BoosterTrainer: ...
+    ) -> BoosterTrainer:
+        """Return a trainer on binned data, which continues `init_booster` if there is one."""
 
     @abstractmethod
     def rounds_of(self, booster: Any, rounds: int) -> Any:
-        """A copy of a finished booster's first rounds."""
+        """Return a copy of a finished booster's first rounds."""
 
     @contextmanager
     def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
-        """On the driver, for the length of a distributed fit; gives a ticket for `joined`."""
+        """Run the driver's side of a distributed fit, and yield what `join_cluster` needs."""
         yield None
 
     @abstractmethod
     def join_cluster(self, tracker_args: Any, peers: Peers) -> AbstractContextManager[Params]:
-        """On a worker: connect to the others, and give the parameters that this takes."""
+        """Connect this worker to the others, and yield the parameters that this takes."""
 
 
 COMMON = {
@@ -221,7 +230,7 @@ COMMON = {
 
 
 def refused_rows(library: str, objective: str, reason: str) -> CupolaError:
-    """Return the error for a first round that failed, though its parameters passed a rehearsal."""
+    """Return the error for a first round that failed, though `validate_params` passed."""
     return CupolaError(
         f"{library} cannot train on these rows with objective={objective!r}: {reason.rstrip('.')}. "
         "Check the labels and weights, or choose another objective."

@@ -1,4 +1,4 @@
-"""Training with LightGBM."""
+"""Trains with LightGBM."""
 
 import re
 import socket
@@ -70,6 +70,8 @@ _FIXED = {"verbosity": -1, "deterministic": True, "feature_pre_filter": False}
 
 
 class LightGBM(Learner):
+    """Implements `Learner` for LightGBM."""
+
     name = "lightgbm"
     title = "LightGBM"
     dtype = np.float64
@@ -96,20 +98,23 @@ class LightGBM(Learner):
     }
 
     def canonical(self, name: str) -> str:
-        """SynapseML's names are LightGBM's own in camel case."""
+        """Return a parameter's main name. SynapseML's are LightGBM's own in camel case."""
         main = _main_names().get(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower(), name)
         return COMMON.get(main, main)
 
     def task_of(self, objective: str) -> Task:
+        """Return the task of an objective, under any of its aliases."""
         tasks = (task for names, task in _TASKS if re.fullmatch(names, objective.lower()))
         return next(tasks, "regression")
 
     def objective_params(self, model_file: bytes) -> Params:
+        """Read the quantile level and the variance power from a saved model."""
         settings = model_file.rpartition(b"\nparameters:")[2].decode()
         found = re.findall(r"^\[(alpha|tweedie_variance_power): (.*)\]", settings, re.MULTILINE)
         return {"alpha": None} | dict(found)
 
     def metric_names(self, params: Params) -> list[str]:
+        """Return the metrics in `metric`, the ranking ones at each depth of `eval_at`."""
         depths = _items(params.get("eval_at", ""))
         names = []
         for name in _items(params.get(self.metric_key, "ndcg" if depths else "")):
@@ -118,10 +123,12 @@ class LightGBM(Learner):
         return names
 
     def with_metrics(self, params: Params, names: list[str]) -> Params:
+        """Return params whose `metric` is just these names."""
         others = {name: value for name, value in params.items() if name != "eval_at"}
         return others | {self.metric_key: names or "None"}
 
     def with_task_defaults(self, params: Params, task: Task, classes: int) -> Params:
+        """Add what the task and bagging need, and refuse what LightGBM would ignore."""
         for name in params:
             _check_has_effect(name, params)
         for name in ("forcedsplits_filename", "forcedbins_filename"):
@@ -137,6 +144,7 @@ class LightGBM(Learner):
         return params
 
     def validate_params(self, params: Params, width: int) -> None:
+        """Train a round on dummy rows, and refuse bad parameters and unknown metrics."""
         import lightgbm
 
         settings, labels = params | _FIXED | {"num_threads": 1}, np.ones(_DUMMY_ROWS)
@@ -151,6 +159,7 @@ class LightGBM(Learner):
             raise ParamsRefusedError("It has no such metric for this task.")
 
     def why_not_distributed(self, params: Params) -> str | None:
+        """Return why the fit needs one worker, as linear trees do, or None."""
         if str(params.get("linear_tree")).lower() in ("true", "+"):
             return "LightGBM cannot fit linear trees across workers"
         if params.get("forcedsplits_filename"):
@@ -160,20 +169,26 @@ class LightGBM(Learner):
         return super().why_not_distributed(params)
 
     def predicts_training_rows(self, params: Params) -> bool:
-        """Asked for them, LightGBM drops the next round's trees from the model."""
+        """Tell whether the training rows can be predicted, which they cannot under dart.
+
+        Asked for them then, LightGBM drops the next round's trees from the model.
+        """
         return not self.has_dropout(params)
 
     def has_dropout(self, params: Params) -> bool:
+        """Tell whether the params turn dart on."""
         return str(params.get("boosting")).lower() == "dart"
 
     def bytes_per_value(self, has_missing: bool) -> int:
+        """Return the peak bytes for one value."""
         return 3
 
     def binning(self, params: Params) -> Params:
+        """Return the parameters that a constructed dataset fixes."""
         return {name: value for name, value in params.items() if _BINNING.fullmatch(name)}
 
     def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
-        """Left unconstructed: workers agree on bins only once they are connected."""
+        """Return datasets left unconstructed, as workers agree on bins only once connected."""
         import lightgbm
 
         def dataset(rows: Rows, reference: Any = None) -> Any:
@@ -199,6 +214,7 @@ class LightGBM(Learner):
         worker_resources: WorkerResources,
         init_booster: Any = None,
     ) -> "_Trainer":
+        """Return a deterministic trainer that uses the worker's threads."""
         # Left to choose, LightGBM times both ways, and the model follows the clock.
         layout = (
             {} if {"force_col_wise", "force_row_wise"} & params.keys() else {"force_col_wise": True}
@@ -210,6 +226,7 @@ class LightGBM(Learner):
         )
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
+        """Return a copy of a booster's first rounds, refusing a random forest."""
         if "\naverage_output\n" in booster.model_to_string(1):
             raise CupolaError(
                 "The earlier model is a random forest, whose trees are averaged, so rounds cannot "
@@ -219,6 +236,7 @@ class LightGBM(Learner):
 
     @contextmanager
     def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
+        """Exchange addresses with the peers, and yield LightGBM's network parameters."""
         from lightgbm.basic import _LIB  # type: ignore[attr-defined]
 
         with socket.create_server((peers.host, 0)) as reserved:
@@ -237,6 +255,8 @@ class LightGBM(Learner):
 
 
 class _Trainer:
+    """Implements `BoosterTrainer` for LightGBM."""
+
     def __init__(self, datasets: dict[Part, Any], params: Params, init_booster: Any) -> None:
         self._datasets, self._params, self._init_booster = datasets, params, init_booster
         self._booster: Any = None
@@ -266,7 +286,8 @@ class _Trainer:
             )
         except LightGBMError as error:
             raise refused_rows(LightGBM.title, self._params["objective"], _reason(error)) from error
-        self._booster.network = False  # `joined` frees it; a late finalizer would cut a later fit.
+        # `join_cluster` frees the network. A late finalizer would cut off a later fit.
+        self._booster.network = False
         is_shared = self._params.get("num_machines", 1) > 1
         if is_shared and "[tree_learner: data]" not in self._booster.model_to_string(1):
             raise CupolaError(
@@ -284,7 +305,10 @@ class _Trainer:
         return _first_rounds(self._booster, self._iterations[rounds - 1])
 
     def _predictions(self, iterations: int, part: Part) -> Floats:
-        """Undoing rounds is quicker than predicting. Only a metric is handed the scores."""
+        """Return a part's predictions after this many iterations.
+
+        Undoing rounds is quicker than predicting. Only a metric is handed the scores.
+        """
         while self._booster.current_iteration() > iterations:
             self._booster.rollback_one_iter()
         seen: list[Floats] = []

@@ -1,4 +1,4 @@
-"""Making plain SparkXGB fits fail early, and keep what their boosters would forget."""
+"""Makes plain SparkXGB fits fail early, and keep what their boosters would forget."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,10 @@ from cupola.ml.resources import check_fit, slots_reserved
 
 @contextmanager
 def guarded_fits(spark: SparkSession) -> Iterator[None]:
-    """Wraps Spark ML's `fit`, so that XGBoost need not be imported for jobs that do not use it."""
+    """Check the session's resources before each SparkXGB fit in the block.
+
+    It wraps Spark ML's `fit`, so that XGBoost need not be imported for jobs that do not use it.
+    """
     plain_fit = Estimator.fit
     if plain_fit.__module__ == __name__:
         yield

@@ -1,4 +1,4 @@
-"""Rows as XGBoost's matrices."""
+"""Converts rows into XGBoost's matrices."""
 
 from collections.abc import Callable
 from tempfile import gettempdir
@@ -19,6 +19,7 @@ _VALUES_PER_PAGE = 1 << 23
 
 
 def matrices(table: Table, max_bin: int, worker_resources: WorkerResources) -> dict[Part, Any]:
+    """Return the training and validation matrices, binned at exact quantiles where needed."""
     width = table.training.matrix.shape[1]
     types = ["c" if position in table.category_counts else "q" for position in range(width)]
     common: dict[str, Any] = {"nthread": worker_resources.threads, "enable_categorical": True}
@@ -54,7 +55,7 @@ def _labelled(matrix: Any, rows: Rows) -> Any:
 
 
 def _summary(table: Table, max_bin: int) -> Floats:
-    """Exact quantiles of each feature, for XGBoost to cut at.
+    """Return exact quantiles of each feature, for XGBoost to cut at.
 
     Sorting takes a fraction of the time of XGBoost's own sketch. Rows come in random order, so
     the first of a very large table stand for all.
@@ -85,6 +86,8 @@ def _quantiles(ordered: Floats, points: int, max_bin: int) -> Floats:
 
 
 class _Pages(xgboost.DataIter):
+    """Feeds rows to XGBoost, in pages if they are to be kept on disk."""
+
     def __init__(self, rows: Rows, types: list[str], on_disk: bool) -> None:
         # XGBoost removes the files when the matrix goes.
         prefix = f"{scratch_folder() or gettempdir()}/cupola-pages-{uuid4().hex}"

@@ -1,4 +1,4 @@
-"""Training with XGBoost."""
+"""Trains with XGBoost."""
 
 import ctypes
 import json
@@ -47,6 +47,8 @@ _SECONDS_TO_FINISH_A_MESSAGE = 5
 
 
 class XGBoost(Learner):
+    """Implements `Learner` for XGBoost, on CPUs or a GPU."""
+
     name = "xgboost"
     title = "XGBoost"
     dtype = np.float32
@@ -82,19 +84,22 @@ class XGBoost(Learner):
     }
 
     def canonical(self, name: str) -> str:
+        """Return a parameter's main name, such as `learning_rate` for `eta`."""
         return COMMON.get(name) or _ALIASES.get(name, name)
 
     def task_of(self, objective: str) -> Task:
+        """Return the task of an objective, which is regression unless its name says otherwise."""
         families: dict[str, Task] = {"binary": "binary", "multi": "multiclass", "rank": "ranking"}
         tasks = {name: task for task, name in self.objectives.items()}
         return tasks.get(objective) or families.get(objective.partition(":")[0], "regression")
 
     def objective_params(self, model_file: bytes) -> Params:
+        """Read the quantile level and the variance power from a saved model."""
         found = re.findall(rb'"(quantile_alpha|tweedie_variance_power)":"(.*?)"', model_file)
         return {name.decode(): value.decode() for name, value in found}
 
     def metric_names(self, params: Params) -> list[str]:
-        """XGBoost stops by the last of several."""
+        """Return `eval_metric` in reverse, since XGBoost stops by the last of several."""
         names = params.get(self.metric_key, [])
         if not isinstance(names, str | list | tuple):
             raise CupolaError(
@@ -104,10 +109,12 @@ class XGBoost(Learner):
         return [str(name) for name in reversed(as_names(names))]
 
     def with_metrics(self, params: Params, names: list[str]) -> Params:
+        """Return params whose `eval_metric` is just these names."""
         others = {name: value for name, value in params.items() if name != self.metric_key}
         return others | {self.metric_key: names} if names else others
 
     def with_task_defaults(self, params: Params, task: Task, classes: int) -> Params:
+        """Add the level or the class count, and refuse what cannot train on binned data."""
         for name in params.keys() & _NEEDS.keys():
             if task not in _NEEDS[name]:
                 raise CupolaError(f"{name!r} does nothing in a {task} task. Leave it out.")
@@ -133,7 +140,10 @@ class XGBoost(Learner):
         return params
 
     def validate_params(self, params: Params, width: int) -> None:
-        """Only XGBoost knows which names an objective reads, and it says so only in a warning."""
+        """Train a round on dummy rows, and refuse parameters that fail or go unused.
+
+        Only XGBoost knows which names an objective reads, and it says so only in a warning.
+        """
         import xgboost
 
         data = xgboost.DMatrix(np.zeros((2, width)), label=[1, 1], group=[2], nthread=1)
@@ -153,21 +163,26 @@ class XGBoost(Learner):
                 raise CupolaError(f"XGBoost has no use for the parameter {unused[1]!r}.{hint}")
 
     def why_not_distributed(self, params: Params) -> str | None:
+        """Return why the fit needs one worker, as Cox's objective does, or None."""
         if params.get("objective") == "survival:cox":
             return "Cox's likelihood compares each row with all the others"
         return super().why_not_distributed(params)
 
     def has_dropout(self, params: Params) -> bool:
+        """Tell whether the params turn dart on."""
         # Since XGBoost 3.3, these turn dropout on without the booster's name.
         return params.get("booster") == "dart" or any(map(params.get, ["rate_drop", "one_drop"]))
 
     def bytes_per_value(self, has_missing: bool) -> int:
+        """Return the peak bytes for one value, which are more where some are missing."""
         return 7 if has_missing else 3
 
     def binning(self, params: Params) -> Params:
+        """Return `max_bin`, the only parameter that the matrices fix."""
         return {"max_bin": params.get("max_bin", 256)}
 
     def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
+        """Return XGBoost's matrices for the table."""
         from cupola.ml.learners.xgboost_data import matrices
 
         return matrices(table, self.binning(params)["max_bin"], worker_resources)
@@ -179,12 +194,14 @@ class XGBoost(Learner):
         worker_resources: WorkerResources,
         init_booster: Any = None,
     ) -> "_Trainer":
+        """Return a trainer that uses the worker's threads and GPU."""
         device = "cpu" if worker_resources.gpu is None else f"cuda:{worker_resources.gpu}"
         return _Trainer(
             binned, params | {"nthread": worker_resources.threads, "device": device}, init_booster
         )
 
     def rounds_of(self, booster: Any, rounds: int) -> Any:
+        """Return a copy of a booster's first rounds, refusing a linear model."""
         import xgboost
 
         if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear":
@@ -200,6 +217,7 @@ class XGBoost(Learner):
 
     @contextmanager
     def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
+        """Run XGBoost's tracker for the block, and yield its arguments for the workers."""
         from xgboost.core import XGBoostError
         from xgboost.tracker import RabitTracker
 
@@ -216,10 +234,11 @@ class XGBoost(Learner):
 
     @contextmanager
     def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
+        """Join XGBoost's collective for the block, once all workers are ready."""
         from xgboost import config_context
         from xgboost.collective import CommunicatorContext
 
-        peers.gather(None)  # Reading a share can take longer than the tracker waits.
+        peers.gather(None)  # Reading a shard can take longer than the tracker waits.
         with (
             config_context(verbosity=0),
             CommunicatorContext(**tracker_args, dmlc_task_id=f"{peers.rank:05}"),
@@ -228,6 +247,8 @@ class XGBoost(Learner):
 
 
 class _Trainer:
+    """Implements `BoosterTrainer` for XGBoost."""
+
     def __init__(self, matrices: dict[Part, Any], params: Params, init_booster: Any) -> None:
         import xgboost
 
@@ -271,7 +292,10 @@ class _Trainer:
         return [float(field.rpartition(":")[2]) for field in line.split("\t")[1:]]
 
     def checkpoint(self, parts: Collection[Part]) -> Checkpoint:
-        """XGBoost caches the margins of these matrices, so it applies only the newest trees."""
+        """Keep these parts' present predictions.
+
+        XGBoost caches the margins of these matrices, so it applies only the newest trees.
+        """
         from scipy.special import expit, softmax
 
         # In 32 bits, probabilities near 1 would tie.
@@ -321,7 +345,10 @@ def _ignore_silent_callers(port: int) -> None:
 
 @contextmanager
 def _messages() -> Iterator[list[bytes]]:
-    """What XGBoost logs on this thread. It raises warnings only on the one that imported it."""
+    """Capture what XGBoost logs on this thread.
+
+    It raises warnings only on the thread that imported it.
+    """
     from xgboost.core import _LIB
 
     messages: list[bytes] = []

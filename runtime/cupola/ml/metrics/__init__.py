@@ -1,4 +1,4 @@
-"""The one table of metrics, and the mergeable sums from which each of them is computed."""
+"""Defines every metric once, with the mergeable sums from which it is computed."""
 
 from cupola.ml.metrics.definitions import Direction
 from cupola.ml.metrics.table import (

@@ -1,4 +1,4 @@
-"""Each metric: the tasks that it suits, the sums that it needs, and how it follows from them."""
+"""Defines each metric: the tasks that it suits, the sums that it needs, and its formula."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,28 +16,30 @@ from cupola_adapters.native.base import Floats
 
 Direction = Literal["minimize", "maximize"]
 Term = Callable[..., Floats]
-"""Of scored rows and the metric's argument, if it has one: a value for each row or query."""
+"""Takes scored rows and any argument of the metric, and gives a value for each row or query."""
 
 
 @dataclass(frozen=True)
 class Argument:
-    """What may follow an `@` in a metric's name."""
+    """Describes what may follow an `@` in a metric's name."""
 
     meaning: str
     is_valid: Callable[[float], bool]
     default: float | None = None
-    """None where it is the model's own."""
+    """The value when none is given, or None to take the model's own."""
 
 
 @dataclass(frozen=True)
 class Definition:
+    """Says which sums a metric needs, and how its value follows from them."""
+
     family: str
     direction: Direction | None
     """None where neither high nor low is better, so that it cannot choose a model."""
     terms: Mapping[str, Term] = field(default_factory=dict)
-    """Those whose weighted means it needs."""
+    """The terms whose weighted means the metric needs."""
     figure: Callable[..., Floats] | None = None
-    """Of the sums, those means and the argument: a value for each segment. Else the one mean."""
+    """Computes each segment's value from the sums, means and argument. None gives the one mean."""
     needs_decisions: bool = False
     bins: Callable[[Scored, int], tuple[Histograms, Histograms | None]] | None = None
     argument: Argument | None = None
@@ -63,7 +65,10 @@ def _ranked(figure: Callable[..., Floats], **options: Any) -> Definition:
 
 
 def _decided(direction: Direction, figure: Callable[[Sums], Floats], **options: Any) -> Definition:
-    """These move in steps, so a fit that watched them would stop on a plateau."""
+    """Define a metric of predicted classes, for which early stopping watches log loss.
+
+    These metrics move in steps, so a fit that watched them would stop on a plateau.
+    """
     return Definition(
         "classification", direction, {}, figure, needs_decisions=True, watched="logloss", **options
     )

@@ -1,4 +1,4 @@
-"""Histograms of predictions that can be added up, in memory that does not follow the rows."""
+"""Keeps mergeable histograms of predictions, in memory that does not grow with the rows."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pandas as pd
 from cupola_adapters.native.base import Floats
 
 MAX_BINS = 1 << 20
-"""Shared equally among the histograms."""
+"""The most bins in all, shared equally among the histograms."""
 MAX_BINS_EACH = 1 << 16
 MIN_BINS_EACH = 256
 _BIN_BITS = 32
@@ -21,7 +21,7 @@ _BIN_MASK = (1 << _BIN_BITS) - 1
 
 @dataclass(frozen=True)
 class Histograms:
-    """Numbered histograms that hold only their occupied bins.
+    """Holds numbered histograms, of which only the occupied bins are stored.
 
     Bins start narrow enough to keep distinct predictions apart. A histogram that outgrows its
     share of `MAX_BINS` doubles their width. The outcome is the same in whatever order the parts
@@ -29,7 +29,7 @@ class Histograms:
     """
 
     keys: Floats
-    """In rising order. The high bits are the histogram's number, and the low ones the bin."""
+    """The keys rise. Their high bits are the histogram's number, and the low ones the bin."""
     sums: tuple[Floats, ...]
     """For each key: the weight, the weighted outcome, and any further sums."""
     doublings: Floats
@@ -60,11 +60,12 @@ class Histograms:
 
     @property
     def count(self) -> int:
+        """Return the number of histograms."""
         return len(self.doublings)
 
     @cached_property
     def numbers(self) -> Floats:
-        """The histogram of each key."""
+        """Return the histogram of each key."""
         return self.keys >> _BIN_BITS
 
     def renumbered(self, count: int, new_numbers: Floats) -> Histograms:
@@ -114,9 +115,8 @@ class Histograms:
         """Return how many times commoner positive rows are in the top share than in the whole."""
         weight, hits = self.sums[:2]
         room = share * self.totals(weight)[self.numbers] - (self.from_the_top(weight) - weight)
-        taken = ratio(room, weight, otherwise=0).clip(
-            0, 1
-        )  # Rows that tie at the cut count in part.
+        # Rows that tie at the cut count in part.
+        taken = ratio(room, weight, otherwise=0).clip(0, 1)
         return ratio(self.totals(hits * taken), share * self.totals(hits))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Rows with their labels and predictions, as every metric takes them."""
+"""Holds rows with their labels and predictions, as every metric takes them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cupola_adapters.native.base import Floats
 
 @dataclass(frozen=True)
 class Segments:
-    """The segments that a batch's rows, or its queries, fall in."""
+    """Records the segments that a batch's rows, or its queries, fall in."""
 
     names: tuple[Hashable, ...]
     of_row: Floats
@@ -22,10 +22,12 @@ class Segments:
 
 @dataclass(frozen=True)
 class Scored:
+    """Holds a batch's labels, predictions and weights."""
+
     label: Floats
     """A classifier's labels are positions in its classes."""
     predicted: Floats
-    """Of shape (outputs, rows). Two classes may have one output, the second's probability."""
+    """Has the shape (outputs, rows). Two classes may have one output, the second's probability."""
     weight: Floats | None = None
     group_sizes: Floats | None = None
     """For a ranking, the rows of each query in turn."""
@@ -37,29 +39,34 @@ class Scored:
 
     @property
     def segment_names(self) -> tuple[Hashable, ...]:
+        """Return the segments' names. Rows that are not segmented form one, named `()`."""
         return self.segments.names if self.segments else ((),)
 
     @cached_property
     def error(self) -> Floats:
+        """Return the predictions less the labels."""
         error: Floats = self.predicted - self.label
         return error
 
     @cached_property
     def codes(self) -> Floats:
+        """Return a classifier's labels as integer positions in its classes."""
         return self.label.astype(np.intp)
 
     @property
     def classes(self) -> int:
+        """Return a classifier's number of classes."""
         return max(2, len(self.predicted))
 
     @property
     def winners(self) -> Floats:
-        """The class that the model predicts for each row."""
+        """Return the class that the model predicts for each row."""
         if self.classes == 2 and (len(self.predicted) == 1 or self.threshold != 0.5):
             return np.asarray(self.predicted[-1] > self.threshold, np.intp)
         return np.asarray(self.predicted.argmax(axis=0))
 
     def weighted(self, values: Floats) -> Floats:
+        """Multiply values by the rows' weights, if there are any."""
         return values if self.weight is None else values * self.weight
 
     def total(self, values: Floats) -> Floats:

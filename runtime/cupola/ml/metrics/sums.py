@@ -1,4 +1,4 @@
-"""Sums over scored rows, by segment. Those of parts add up to those of the whole."""
+"""Sums scored rows by segment, so that the sums of parts add up to those of the whole."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ _STEPS_PER_LOGIT = 1 << 25
 
 @dataclass(frozen=True)
 class Sums:
+    """Holds all that metrics need to know of some scored rows. Two of them merge with `+`."""
+
     segments: tuple[Hashable, ...]
     totals: dict[str, Floats]
     """Each has a row for each segment. Those about decisions have a column for each class."""
     bins: Histograms | None = None
-    """Of all rows, for the metrics that depend on their order."""
+    """Histograms of all rows, for the metrics that depend on their order."""
     segment_bins: Histograms | None = None
-    """By segment, and then as `bins`. Where there is one segment, `bins` serves."""
+    """The same histograms for each segment. Where there is one segment, `bins` serves."""
     residual_bins: Histograms | None = None
-    """Of all rows of a regression, by prediction: weight, weighted actual and predicted."""
+    """A regression's rows, binned by prediction: weight, weighted actual and predicted."""
 
     def __add__(self, other: Sums) -> Sums:
         segments = tuple(dict.fromkeys([*self.segments, *other.segments]))
@@ -43,10 +45,12 @@ class Sums:
 
     @property
     def rows(self) -> int:
+        """Return the number of rows in all segments."""
         return int(self.totals["rows"].sum())
 
     @property
     def bins_by_segment(self) -> Histograms | None:
+        """Return each segment's histograms, also where there is only one segment."""
         if self.bins and not self.segment_bins:
             return replace(self.bins, sums=self.bins.sums[:2])
         return self.segment_bins
@@ -93,6 +97,7 @@ class Sums:
 
 
 def check_segment_count(count: int) -> None:
+    """Raise if there are more than `MAX_SEGMENTS` segments."""
     if count > MAX_SEGMENTS:
         raise CupolaError(f"by= makes over {MAX_SEGMENTS:,} segments. Use a coarser column.")
 
@@ -147,6 +152,7 @@ def time_bins(rows: Scored, max_bins: int) -> tuple[Histograms, Histograms | Non
 
 
 def residual_bins(rows: Scored) -> Histograms:
+    """Bin a regression's rows by prediction: weight, weighted actual and weighted predicted."""
     [predicted] = rows.predicted
     terms = np.ones(len(predicted)), rows.label, predicted
     coarse = float_order(predicted - rows.centre) >> 15

@@ -1,4 +1,4 @@
-"""Finding a metric by its name, and computing it from scored rows."""
+"""Finds a metric by its name, and computes it from scored rows."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _RENAMED = {"roc_auc": "auc", "log_loss": "logloss"}
 
 @dataclass(frozen=True)
 class Target:
-    """What a model predicts, which decides the metrics that suit it."""
+    """Describes what a model predicts, which decides the metrics that suit it."""
 
     family: str
     """One of classification, regression, ranking and survival."""
@@ -35,6 +35,7 @@ class Target:
     variance_power: float = 1.5
 
     def no_default(self) -> CupolaError:
+        """Return the error for an objective that has no default metric."""
         return CupolaError(
             f"No metric is known to suit the objective {self.objective!r}. Name one with metric=."
         )
@@ -42,10 +43,10 @@ class Target:
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric of the table, a library's own, or a user's function."""
+    """Represents a metric of the table, a library's own, or a user's function."""
 
     name: str
-    """As it is reported."""
+    """The name under which the metric is reported."""
     direction: Direction | None
     key: str | None = None
     """Its name in the table, if it is there."""
@@ -56,10 +57,12 @@ class Metric:
 
     @property
     def definition(self) -> Definition | None:
+        """Return its definition, or None for a library's metric or a user's function."""
         return DEFINITIONS[self.key] if self.key else None
 
     @property
     def is_from_library(self) -> bool:
+        """Tell whether only XGBoost or LightGBM can compute it."""
         return not (self.key or self.function)
 
     def is_same_as(self, other: Metric) -> bool:
@@ -67,9 +70,11 @@ class Metric:
         return (self.key or self.name, self.arguments) == (other.key or other.name, other.arguments)
 
     def is_better(self, score: float, than: float) -> bool:
+        """Tell whether one score is strictly better than another."""
         return score > than if self.direction == "maximize" else score < than
 
     def check_can_choose(self) -> None:
+        """Raise if the metric has no direction, and so cannot choose between models."""
         if not self.direction:
             raise CupolaError(
                 f"Neither a high nor a low {self.name} is better, so it cannot choose a model. "
@@ -78,7 +83,7 @@ class Metric:
 
     @property
     def total_names(self) -> list[str]:
-        """The names in `Sums.totals` of the terms whose means it needs."""
+        """Return the names in `Sums.totals` of the terms whose means it needs."""
         names = self.definition.terms if self.definition else [self.name]
         return [f"total {name}{self.arguments or ''}" for name in names]
 

@@ -1,4 +1,4 @@
-"""What each row, or each query, adds to a metric that is a mean."""
+"""Computes what each row, or each query, adds to a metric that is a mean."""
 
 import numpy as np
 
@@ -10,14 +10,17 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 
 def relative_error(rows: Scored, floor: float) -> Floats:
+    """Return the absolute error as a share of the label, dividing by at least `floor`."""
     return np.asarray(np.abs(rows.error) / np.maximum(np.abs(rows.label), floor))
 
 
 def squared_log_error(rows: Scored) -> Floats:
+    """Return the squared difference between log(1 + prediction) and log(1 + label)."""
     return np.asarray((np.log1p(rows.predicted.clip(EPSILON - 1)) - np.log1p(rows.label)) ** 2)
 
 
 def pinball(rows: Scored, levels: tuple[float, ...]) -> Floats:
+    """Return the pinball loss at each quantile level."""
     return np.asarray(rows.error * ((rows.error > 0) - np.array(levels)[:, None]))
 
 
@@ -49,6 +52,7 @@ def cross_entropy(rows: Scored) -> Floats:
 
 
 def log_loss(rows: Scored) -> Floats:
+    """Return the negative logarithm of the probability given to each row's label."""
     return np.asarray(-np.log(_probability_of_label(rows).clip(EPSILON, 1 - EPSILON)))
 
 
@@ -96,7 +100,7 @@ def float_order(values: Floats) -> Floats:
 
 
 class _Ranking:
-    """Each query's rows from the highest prediction down. Rows that tie share their places."""
+    """Orders each query's rows from the highest prediction down. Ties share their places."""
 
     def __init__(self, rows: Scored) -> None:
         assert rows.group_sizes is not None

@@ -1,1 +1,1 @@
-"""Training on real tables, on the driver or across Spark's workers."""
+"""Trains boosters on tables, on the driver or across Spark's workers."""

@@ -1,4 +1,4 @@
-"""The one loop that grows a booster: alone, among workers, or as a trial."""
+"""Runs the one boosting loop, with early stopping: alone, among workers, or as a trial."""
 
 import math
 from collections import defaultdict
@@ -31,8 +31,10 @@ _CENTRED_ROWS = 100
 
 @dataclass
 class History:
+    """Records a fit's learning curves, and how many of its rounds are kept."""
+
     rounds: int = 0
-    """Those to keep."""
+    """The number of rounds to keep."""
     curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     """Each figure by the number of rounds."""
     was_cut_short: bool = False
@@ -42,6 +44,7 @@ class History:
     """The training rows of the model that was validated, if another has taken its place."""
 
     def note(self, rounds: int, metrics: dict[str, float]) -> None:
+        """Add the metrics after this many rounds to the curves."""
         for name, value in metrics.items():
             self.curves[name][rounds] = value
 
@@ -57,14 +60,14 @@ class History:
 
 @dataclass(frozen=True)
 class EvalSchedule:
-    """After which rounds a fit is measured, besides its last and as early stopping needs."""
+    """Says after which rounds a fit is measured, besides its last and as early stopping needs."""
 
     validation_every: int | None = None
     training_every: int | None = None
     scored_at: Collection[int] = ()
     """The rounds after which it is measured as if they were its last."""
     scored_every: int | None = None
-    """How often the round's figures include the recipe's metric, where another stands for it."""
+    """How often the round's figures include the fit's metric, where another stands for it."""
 
 
 CURVES = EvalSchedule(validation_every=1, training_every=10)
@@ -72,7 +75,7 @@ CURVES = EvalSchedule(validation_every=1, training_every=10)
 
 @dataclass(frozen=True)
 class FitTask:
-    """What each worker is to do with its chunks."""
+    """Describes what each worker is to do with its chunks."""
 
     problem: Problem
     fit_params: FitParams
@@ -83,6 +86,7 @@ class FitTask:
 
     @property
     def fits(self) -> int:
+        """Return the number of fits: two if a refit follows the validated one."""
         return 2 if self.refit and self.holdout else 1
 
     def run(
@@ -91,7 +95,10 @@ class FitTask:
         channel: Channel,
         connect: Connect = lambda fit: nullcontext({}),
     ) -> tuple[Any, History]:
-        """The booster and its history. `connect` joins the workers for each fit in turn."""
+        """Fit, and refit if asked. Return the booster and its history.
+
+        `connect` joins the workers for each fit in turn.
+        """
         shard = Shard(chunks, self.problem, self.fit_params.learner.dtype)
         booster, history = self._fit(
             self.fit_params, shard.table(self.holdout), channel, connect(0)
@@ -126,7 +133,10 @@ def boost(
     channel: Channel,
     schedule: EvalSchedule,
 ) -> History:
-    """Grow the recipe's rounds. The history's figures for the kept round are the final ones."""
+    """Add rounds until the last one or an early stop, and return the history.
+
+    The history's figures for the kept round are the final ones.
+    """
     history, measurer = _begin(fit_params, trainer, table, channel, schedule)
     periods: dict[Part, int | None] = {
         "validation": 1 if fit_params.early_stopping else schedule.validation_every,
@@ -199,7 +209,7 @@ def _if_better(fit_params: FitParams, metrics: dict[str, float], best: float) ->
 def _score(
     measurer: Measurer, channel: Channel, history: History, checkpoint: Checkpoint | None
 ) -> None:
-    """Measure the kept round in full. `earlier` is its checkpoint, unless it is the latest."""
+    """Measure the kept round in full. `checkpoint` is None if that round is the latest."""
     fit_params = measurer.fit_params
     figures: Figures = {}
     for part in measurer.rows:

@@ -1,4 +1,4 @@
-"""How a fit's workers hear from each other, and the driver from them."""
+"""Defines how a fit's workers exchange values with each other and with the driver."""
 
 from __future__ import annotations
 
@@ -15,31 +15,39 @@ OnRound = Callable[[int, dict[str, float]], object]
 
 
 Figures = dict[str, tuple[Metric, Sums]]
-"""By a curve's name: its metric, and the sums of one worker's rows."""
+"""Maps a curve's name to its metric, and the sums of one worker's rows."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """Carries one worker's metric sums to the driver."""
+
     done: int | None
     """The rounds done, or None where the figures are not those of a new round."""
     figures: Figures
 
 
 class Channel(Peers, Protocol):
+    """Connects a worker to its peers and to the driver."""
+
     def report(self, report: Report) -> tuple[dict[str, float], bool]:
-        """The metrics over all workers, and whether to stop."""
+        """Send this worker's sums. Return the metrics over all workers, and whether to stop."""
 
 
 @dataclass
 class LocalChannel:
+    """Serves as the channel of a fit that runs in one process."""
+
     on_round: OnRound | None = None
     rank: int = 0
     host: str = "127.0.0.1"
 
     def gather(self, value: Any) -> list[Any]:
+        """Return the only worker's value, in a list."""
         return [value]
 
     def report(self, report: Report) -> tuple[dict[str, float], bool]:
+        """Return the metrics of this report, and whether `on_round` asks to stop."""
         return answer([report], self.on_round)
 
 

@@ -1,4 +1,4 @@
-"""The user's settings, checked and put in the learner's own terms."""
+"""Checks the user's settings, and puts them in the learner's own terms."""
 
 import math
 import re
@@ -37,6 +37,8 @@ _ROUNDS_WITH_EARLY_STOPPING = 1000
 
 @dataclass(frozen=True)
 class FitParams:
+    """Holds the settings of one fit: the learner, its parameters, the rounds and the metrics."""
+
     learner: Learner
     params: Params
     rounds: int
@@ -48,7 +50,7 @@ class FitParams:
     curves: tuple[Metric, ...] = ()
     """What is measured round by round. Early stopping watches the first."""
     left_to_library: tuple[Metric, ...] = ()
-    """Those of them that the library computes, in the order of its params."""
+    """The curves' metrics that the library computes, in the order of its params."""
     threshold: float = 0.5
     init_booster: Any = None
     """A booster to go on from."""
@@ -56,7 +58,10 @@ class FitParams:
 
     @classmethod
     def read(cls, learner: Learner, params: Mapping[str, Any] | None, **keywords: Any) -> Self:
-        """The keywords are `rounds`, `early_stopping` and `seed`, which `params` may also hold."""
+        """Check the user's parameters, and put them under their canonical names.
+
+        The keywords are `rounds`, `early_stopping` and `seed`, which `params` may also hold.
+        """
         given = [*(params or {}).items(), *keywords.items()]
         named = canonical(learner, [pair for pair in given if _is_set(*pair)])
         stopping = _count("early_stopping", named.pop("early_stopping", None) or None)
@@ -76,7 +81,7 @@ class FitParams:
         return cls(learner, named, rounds, stopping, int(seed), device != "cpu", notes=notes)
 
     def task(self, asked: str | None) -> str | None:
-        """An objective among the params says what the task is."""
+        """Return the task that an objective in the params implies, or else the one asked for."""
         if "objective" not in self.params:
             return asked
         if not isinstance(objective := self.params["objective"], str):
@@ -89,6 +94,7 @@ class FitParams:
         return implied
 
     def target(self, problem: Problem) -> Target:
+        """Return what a model with these settings predicts for this problem."""
         params = {"objective": self.learner.objectives[problem.task]} | self.params
         return self.learner.target(params, problem.family)
 
@@ -112,6 +118,7 @@ class FitParams:
         return {key: level} if self.target(problem).levels else {}
 
     def for_problem(self, problem: Problem, metric: Metric | None) -> Self:
+        """Return the settings completed for this problem, once the library has accepted them."""
         self._check_objective(problem)
         if level := self.level_from(metric, problem):
             return replace(self, params=self.params | level).for_problem(problem, metric)
@@ -260,6 +267,7 @@ def _positions_of(groups: Any, features: Sequence[str]) -> list[list[int]]:
 
 
 def canonical(learner: Learner, given: list[tuple[str, Any]]) -> Params:
+    """Return parameters under their main names, refusing aliases whose values differ."""
     named: Params = {}
     spelt: dict[str, str] = {}
     for name, value in given:

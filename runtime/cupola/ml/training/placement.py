@@ -1,4 +1,4 @@
-"""Where a fit runs: on how many workers, with how many threads, in memory or on disk."""
+"""Decides where a fit runs: on how many workers, with how many threads, in memory or on disk."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _BYTES_PER_PROCESS = 250 << 20
 
 @dataclass(frozen=True)
 class Placement:
+    """Says where one fit runs, and what each of its workers may use."""
+
     workers: int
     worker_resources: WorkerResources
     on_driver: bool
@@ -39,7 +41,7 @@ class Placement:
 
 
 class Resources:
-    """The session's offer to one fit. An impossible request is refused on construction."""
+    """Knows what the session offers a fit, and refuses an impossible request on construction."""
 
     def __init__(
         self, spark: SparkSession | None, workers: int | None, on_gpu: bool, memory: str | None
@@ -76,13 +78,14 @@ class Resources:
             self._why_alone = "allocation is dynamic. Add the profile DYNAMIC_ALLOCATION_DISABLED"
 
     def suits_driver(self, values: int) -> bool:
+        """Tell whether a table of this many values is best trained on the driver."""
         if not self.spark:
             return True
         needs_executors = (self._asked or 1) > 1 or (self.on_gpu and self.is_cluster)
         return not needs_executors and values <= MAX_VALUES_ON_THE_DRIVER
 
     def workers_for(self, rows: int | None, width: int) -> int:
-        """The most that are worth having for a table of this size, if its size is known."""
+        """Return how many workers are worth having for a table, whose size may be unknown."""
         if self._asked:
             return self._asked
         # Workers await each other on all interfaces, and on one machine threads do as well.
@@ -96,6 +99,7 @@ class Resources:
         return max(1, min(slots, rows * width // _VALUES_PER_WORKER))
 
     def driver_threads(self) -> int:
+        """Return the number of threads that a fit on the driver may use."""
         return self._threads(1, on_driver=True)
 
     def place(
@@ -106,6 +110,7 @@ class Resources:
         on_driver: bool,
         notes: list[str],
     ) -> Placement:
+        """Choose the workers, threads and paging of a fit, and append the reasons to `notes`."""
         learner, width = fit_params.learner, len(problem.columns.features)
         wanted = 1 if on_driver else self.workers_for(stats.rows, width)
         if wanted > 1 and (reason := learner.why_not_distributed(fit_params.params)):
@@ -135,7 +140,10 @@ class Resources:
         has_missing: bool = False,
         margins: int = 1,
     ) -> bool:
-        """Refuses what would not fit even so. No workers means the driver."""
+        """Tell whether the rows must be paged from disk, and raise if they do not fit even so.
+
+        Zero workers means the driver.
+        """
         shard_rows = rows // max(1, workers)
         on_disk = shard_rows * (_BYTES_PER_ROW + margins * _BYTES_PER_MARGIN) + _BYTES_PER_PROCESS
         in_memory = on_disk + shard_rows * width * learner.bytes_per_value(has_missing)
@@ -151,6 +159,7 @@ class Resources:
         return in_memory > allowed
 
     def memory(self, workers: int) -> int:
+        """Return the bytes that each worker may use. Zero workers means the driver."""
         if self._memory:
             return int(self._memory) << 20
         if not self.spark or not workers:
@@ -174,7 +183,10 @@ class Resources:
 
 
 def _max_workers(problem: Problem, stats: TableStatistics) -> int:
-    """Equal rows go to one worker, and each worker needs a fair sample to find its bins."""
+    """Return the most workers that the table's distinct rows can fill.
+
+    Equal rows go to one worker, and each worker needs a fair sample to find its bins.
+    """
     assert stats.sample
     if stats.sample_is_full and problem.task != "ranking":
         return stats.rows // 50

@@ -1,4 +1,4 @@
-"""From the user's table and keywords to data that is read once and ready for any number of fits."""
+"""Reads the user's table once, and makes it ready for any number of fits."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 from cupola.core.names import Names
 from cupola.ml.sources import Source
-from cupola.ml.tables import active_session, session
+from cupola.ml.tables import TableLike, active_session, session
 from cupola.ml.training.boosting import FitTask, History
 from cupola.ml.training.channel import LocalChannel, OnRound
 from cupola.ml.training.data.chunks import Chunk
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DataOptions:
-    """The keywords of `train` and `tune` that say how to read the data."""
+    """Holds the keywords of `train` and `tune` that say how to read the data."""
 
     label: str
     features: Names = None
@@ -65,6 +65,7 @@ class DataOptions:
 
     @property
     def roles(self) -> dict[str, str]:
+        """Return the column for each role that was given one, such as label or weight."""
         names = ("label", "weight", "offset", "group", "time", "validation")
         given = {role: getattr(self, role) for role in names}
         return {
@@ -76,6 +77,8 @@ class DataOptions:
 
 @dataclass
 class Prepared:
+    """Holds data that has been read, on the driver or in Spark's shuffle, and what it showed."""
+
     problem: Problem
     stats: TableStatistics
     holdout: Holdout | None
@@ -86,32 +89,39 @@ class Prepared:
 
     @property
     def values(self) -> int:
+        """Return the number of rows times the number of features."""
         return self.stats.rows * len(self.problem.columns.features)
 
     def on_driver(self) -> list[Chunk]:
+        """Return the chunks, collecting them from Spark on the first call if they are there."""
         if not isinstance(self.rows, list):
             self.rows = self.rows.collect()
         return self.rows
 
     def place(self, fit_params: FitParams, notes: list[str]) -> Placement:
+        """Decide where a fit runs, and append the reasons to `notes`."""
         on_driver = isinstance(self.rows, list) or self.resources.suits_driver(self.values)
         return self.resources.place(fit_params, self.problem, self.stats, on_driver, notes)
 
     def fit(
         self, work: FitTask, placement: Placement, on_round: OnRound | None
     ) -> tuple[Any, History]:
+        """Run a fit where it was placed, and return the booster and its history."""
         if isinstance(self.rows, list) or placement.on_driver:
             return work.run(self.on_driver(), LocalChannel(on_round))
         return self.rows.fit(work, placement.workers, on_round)
 
 
 def prepare(
-    data: Any,
+    data: TableLike,
     options: DataOptions,
     all_fit_params: Sequence[FitParams],
     init_spec: ModelSpec | None = None,
 ) -> Prepared:
-    """Everything that the schema and the session can refuse is refused before rows are read."""
+    """Read a table once, and infer the problem that it poses.
+
+    Everything that the schema and the session can refuse is refused before rows are read.
+    """
     roles, validation = options.roles, options.validation
     holdout = None
     if validation is not None or options.time:

@@ -1,4 +1,4 @@
-"""What a fit says while it runs, and what it leaves on record."""
+"""Describes a fit in messages, and builds the record that its model keeps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +15,7 @@ _TASK_WORDS = {"binary": "binary classification", "multiclass": "multi-class cla
 
 
 def describe_data(data: Prepared) -> str:
+    """Return one line that gives the task, the label, and the numbers of rows and features."""
     problem, columns = data.problem, data.problem.columns
     classes = f" ({listed(problem.classes, 4)})" if problem.classes else ""
     if len(problem.classes) == 2:
@@ -28,6 +29,7 @@ def describe_data(data: Prepared) -> str:
 
 
 def in_words(metrics: Mapping[str, float]) -> str:
+    """Format metrics as text, such as "validation rmse 0.25"."""
     return ", ".join(f"{name.replace('_', ' ', 1)} {value:.5g}" for name, value in metrics.items())
 
 

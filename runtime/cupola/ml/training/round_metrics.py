@@ -1,4 +1,4 @@
-"""Measuring a growing booster on one worker's rows, as sums that the workers add up."""
+"""Measures a booster on one worker's rows as it trains, in sums that the workers add up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +17,16 @@ _MIN_BINS_OF_A_WORKER = 4096
 
 
 def curve_name(part: Part, metric: Metric) -> str:
+    """Return the name of a learning curve, such as "validation_rmse"."""
     return f"{part}_{metric.name}"
 
 
 @dataclass(frozen=True)
 class Measurer:
-    """Every worker must make the same calls, since some of them reach the others."""
+    """Computes a fit's metrics on one worker's rows.
+
+    Every worker must make the same calls, since some of them reach the others.
+    """
 
     fit_params: FitParams
     trainer: BoosterTrainer
@@ -51,6 +55,7 @@ class Measurer:
         return not is_coarse and metric not in self.fit_params.left_to_library
 
     def checkpoint(self, parts: Sequence[Part]) -> Checkpoint:
+        """Keep the present predictions of those of these parts that have rows here."""
         return self.trainer.checkpoint([part for part in parts if self.rows[part]])
 
     def by_library(self, part: Part) -> Figures:

@@ -1,4 +1,4 @@
-"""What is to be learnt: the task, the classes and the categories, decided from the survey."""
+"""Infers the task, the classes and the categories from a table's statistics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -29,39 +29,46 @@ _MAX_RELEVANCE = 30
 
 @dataclass(frozen=True)
 class Problem:
+    """Describes what is to be learnt, and encodes chunks accordingly."""
+
     columns_read: Columns
-    """As the chunks hold them. A categorical one that has no `categories` is not a feature."""
+    """The columns in the chunks. A categorical one that has no `categories` is not a feature."""
     task: Task
     classes: tuple[Any, ...]
-    """In the order of their codes. Of two, the second is the positive class."""
+    """The labels in the order of their codes. Of two, the second is the positive class."""
     categories: Mapping[str, tuple[Any, ...]]
     threshold: float | None = None
     profile: Mapping[str, FeatureProfile] = field(default_factory=dict)
 
     @cached_property
     def left_out(self) -> frozenset[str]:
+        """Return the categorical columns that were read, and then left out as ids."""
         return self.columns_read.categorical_set.difference(self.categories)
 
     @cached_property
     def columns(self) -> Columns:
+        """Return the columns that the model uses."""
         return self.columns_read.without(self.left_out)
 
     @cached_property
     def chunk_positions(self) -> dict[str, int]:
-        """Where each feature is in a chunk."""
+        """Return where each feature is in a chunk."""
         read = enumerate(self.columns_read.features)
         return {name: position for position, name in read if name not in self.left_out}
 
     @property
     def family(self) -> str:
+        """Return the task's family: classification, regression or ranking."""
         return family_of(self.task)
 
     @property
     def category_counts(self) -> dict[int, int]:
+        """Return the number of categories at each categorical feature's position."""
         positions = enumerate(self.columns.features)
         return {i: len(self.categories[name]) for i, name in positions if self.categories.get(name)}
 
     def matrix(self, chunk: Chunk) -> Floats:
+        """Return a chunk's features, with categories as their codes."""
         if not self.columns_read.categorical:
             return chunk.matrix
         matrix = chunk.matrix.take(list(self.chunk_positions.values()), axis=1)
@@ -72,11 +79,13 @@ class Problem:
         return matrix
 
     def label(self, chunk: Chunk) -> Floats:
+        """Return a chunk's labels as floats, with classes as their codes."""
         name, values = self.columns.roles["label"], chunk.extras["label"]
         codes = to_codes(name, values, pa.array(self.classes)) if self.classes else values
         return to_numbers(name, codes).astype(np.float64)
 
     def adapter(self, booster: Any) -> BoosterModelAdapter:
+        """Wrap a fitted booster with the features, categories and classes of this problem."""
         columns = self.columns
         adapter = BoosterModelAdapter(
             booster,
@@ -93,10 +102,12 @@ class Problem:
 
 
 def family_of(task: str) -> str:
+    """Return a task's family: classification, regression or ranking."""
     return "classification" if task in _CLASSIFYING else task if task == "ranking" else "regression"
 
 
 def check_task(task: str | None, roles: Mapping[str, str]) -> None:
+    """Raise if the task is unknown, or does not go with `group` and `weight` as given."""
     if task not in (None, *TASKS):
         raise CupolaError(
             f"There is no task {task!r}.{did_you_mean(task, TASKS)} Choose from {', '.join(TASKS)}."
@@ -118,6 +129,10 @@ def infer_problem(
     init_spec: ModelSpec | None,
     notes: list[str],
 ) -> Problem:
+    """Decide the task, classes and categories, and append the decisions to `notes`.
+
+    A model that is continued, given as `init_spec`, keeps its classes and categories.
+    """
     label = columns.roles["label"]
     if not stats.rows:
         raise CupolaError(f"There are no rows with a label in {label!r}. Check the input.")

@@ -1,4 +1,4 @@
-"""`train`: a table in, a model out."""
+"""Trains a model on a table with `train`."""
 
 from ast import literal_eval
 from collections.abc import Callable, Mapping
@@ -11,6 +11,7 @@ from cupola.ml import log
 from cupola.ml.learners import find_learner
 from cupola.ml.metrics import Direction, find_metric
 from cupola.ml.progress import Progress
+from cupola.ml.tables import TableLike
 from cupola.ml.training.boosting import CURVES, EvalSchedule, FitTask
 from cupola.ml.training.channel import OnRound
 from cupola.ml.training.params import FitParams
@@ -23,7 +24,7 @@ DEFAULT_VALIDATION = 0.2
 
 
 def train(
-    data: Any,
+    data: TableLike,
     label: str,
     *,
     features: Names = None,
@@ -59,6 +60,7 @@ def train(
         data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
         label: The column to predict. Rows where it is null are dropped and counted.
         features: All other columns by default, or the vector column `features` if there is one.
+        exclude: Columns to leave out of the features, such as ids.
         categorical: Number columns to read as categories. Text always is.
         max_categories: Per feature; rarer values count as missing.
         learner: "xgboost", the default, or "lightgbm".
@@ -73,6 +75,7 @@ def train(
         group: The column that names the query, for ranking.
         validation: A fraction, a frame, or the name of a boolean column. With `time`, the last
             stretch of that column: a fraction, a timedelta or a first date.
+        time: The column that orders the rows, so that the latest ones are held out.
         metric: What to measure on the validation rows: a name, or a function of the labels and
             predictions. By default, the metric in `params`, or the one that suits the objective.
         early_stopping: Keep the best round once this many bring no gain.
@@ -81,9 +84,21 @@ def train(
         init_model: A model to add the rounds to. Its features, categories and classes stay.
         workers: From the session and the size of the data, by default.
         memory: What each worker may use, such as "8g"; from the session, by default.
+        seed: Seeds the learner and the choice of validation rows; 0 by default.
         experiment: Outside a build, the MLflow experiment to log to.
         on_round: Called on the driver with the rounds done and the metrics; true stops the fit.
-        verbose: Whether to print decisions and progress. Doubts about features always are.
+        verbose: Whether to log decisions and progress. Warnings about features always are.
+
+    Returns:
+        The model, ready to publish or to score with. Its `training` holds the settings and curves.
+
+    Raises:
+        CupolaError: A column is missing or unusable, the learner refuses a parameter, or the
+            session lacks the workers, memory or GPU that the fit needs.
+
+    Example:
+        >>> model = train(customers, "churned", exclude="customer_id", early_stopping=20)
+        >>> model.training.last_metrics
     """
     params = dict(params or {})
     learner = params.pop("learner", learner)  # As `tune` reports it.
@@ -134,6 +149,7 @@ def fit(
     verbose: bool,
     schedule: EvalSchedule = CURVES,
 ) -> BoosterModelAdapter:
+    """Fit a booster on prepared data, and return its adapter with the record of the fit."""
     notes = list(fit_params.notes)
     placement = data.place(fit_params, notes)
     if verbose:
@@ -169,7 +185,7 @@ def fit(
 
 
 def _inherited(model: BoosterModelAdapter, fit_params: FitParams) -> dict[str, Any]:
-    """The settings that say what the earlier model predicts, which its booster may forget."""
+    """Return the settings that define what `init_model` predicts, which its booster may forget."""
     fitted, recorded = model.scorer.spec.objective, model.training.params
     objective = fitted.name
     level = fit_params.learner.quantile_key

@@ -1,1 +1,1 @@
-"""Searching for settings: one Optuna loop, for any function and for boosters."""
+"""Searches for settings with one Optuna loop, for any function and for boosters."""

@@ -1,1 +1,1 @@
-"""Reading a table once into the rows, statistics and categories that a fit needs."""
+"""Turns a table's columns and rows into what a learner trains on."""

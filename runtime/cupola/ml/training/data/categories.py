@@ -1,4 +1,4 @@
-"""Which of a column's values a model keeps as its categories.
+"""Chooses which of a column's values a model keeps as its categories.
 
 A model stores its categories, and they travel with it to MLflow and into exports. So unless the
 user named the column, it keeps no value that stands for a row or two.

@@ -1,7 +1,7 @@
-"""Batches of rows as they travel to workers.
+"""Converts batches of rows into the chunks that travel to workers.
 
 Each row gets a key from its contents alone. Workers take ranges of keys and sort by them, so
-neither the files' layout nor the rows' order reaches the model, and every share is a random one.
+neither the files' layout nor the rows' order reaches the model, and every shard is a random one.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ _LARGEST_FLOAT64 = 1e299  # LightGBM cannot cut between a number and infinity.
 
 @dataclass(frozen=True)
 class Chunk:
+    """Holds a batch of rows as a feature matrix and a few extra columns."""
+
     matrix: Floats
     """Categorical features are left at zero until all their values are known."""
     extras: pa.RecordBatch
@@ -41,12 +43,15 @@ class Chunk:
         return values
 
     def take(self, rows: Floats) -> Chunk:
+        """Return the rows at these positions."""
         return Chunk(self.matrix.take(rows, axis=0), self.extras.take(rows))
 
     def as_type(self, dtype: type[np.floating[Any]]) -> Chunk:
+        """Return the chunk with its features in this float type."""
         return Chunk(narrowed(self.matrix, dtype), self.extras)
 
     def by_worker(self, workers: int) -> Iterator[tuple[int, Chunk]]:
+        """Yield each worker's number and rows. The chunk must be sorted by key."""
         owners = (self["key"] >> np.uint64(32)) * np.uint64(workers) >> np.uint64(32)
         edges = np.searchsorted(owners, np.arange(workers + 1, dtype=np.uint64))
         for worker, (start, stop) in enumerate(pairwise(edges)):
@@ -59,12 +64,14 @@ class Chunk:
 
     @staticmethod
     def joined(chunks: Sequence[Chunk]) -> Chunk:
+        """Concatenate chunks into one."""
         tables = [pa.table(chunk.extras) for chunk in chunks]
         extras = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
         return Chunk(np.concatenate([chunk.matrix for chunk in chunks]), extras.to_batches()[0])
 
 
 def narrowed(matrix: Floats, dtype: type[np.floating[Any]]) -> Floats:
+    """Convert a matrix to a float type, clipping the values that 32 bits cannot hold."""
     if matrix.dtype == dtype:
         return matrix
     with np.errstate(over="ignore"):
@@ -73,7 +80,7 @@ def narrowed(matrix: Floats, dtype: type[np.floating[Any]]) -> Floats:
 
 
 def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool) -> Chunk:
-    """The rows that have a label, sorted by key."""
+    """Return the rows that have a label, sorted by key."""
     label = columns.roles["label"]
     if (labelled := pc.is_valid(plain(batch[label]))).false_count:
         batch = batch.filter(labelled)
@@ -100,7 +107,7 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
 
 
 def _comparable(values: pa.Array) -> Floats:
-    """Floats for numbers of any type; a hash for each other value."""
+    """Return floats for numbers of any type; a hash for each other value."""
     if pa.types.is_floating(values.type) or pa.types.is_boolean(values.type):
         return to_numbers("", values).astype(np.float64)
     if pa.types.is_integer(values.type):

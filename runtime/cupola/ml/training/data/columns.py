@@ -1,4 +1,4 @@
-"""The part that each column plays, decided from the schema alone."""
+"""Decides the role of each column from the schema."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -24,8 +24,10 @@ MAX_FEATURES = 20_000
 
 @dataclass(frozen=True)
 class Columns:
+    """Lists the columns that training reads, and the role of each."""
+
     roles: Mapping[str, str]
-    """From label, weight, offset, group, time and validation, as far as given, to a column."""
+    """Maps label, weight, offset, group, time and validation, as far as given, to a column."""
     features: tuple[str, ...]
     categorical: tuple[str, ...] = ()
     times: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class Columns:
 
     @property
     def all_notes(self) -> list[str]:
+        """Return the messages about columns that were left out."""
         if not self.beside_vector:
             return [*self.notes]
         return [
@@ -50,10 +53,12 @@ class Columns:
 
     @cached_property
     def categorical_set(self) -> frozenset[str]:
+        """Return the categorical features as a set."""
         return frozenset(self.categorical)
 
     @cached_property
     def time_set(self) -> frozenset[str]:
+        """Return the date and timestamp features as a set."""
         return frozenset(self.times)
 
     def without(self, names: Collection[str]) -> Self:
@@ -76,6 +81,7 @@ class Columns:
 
     @property
     def read(self) -> list[str]:
+        """Return the names of all the columns to read, each once."""
         features = [self.vector] if self.vector else self.features
         return list(dict.fromkeys([*features, *self.roles.values()]))
 
@@ -83,6 +89,7 @@ class Columns:
 def choose_columns(
     source: Source, roles: Mapping[str, str], features: Names, exclude: Names, categorical: Names
 ) -> Columns:
+    """Choose the features and their kinds, from the user's keywords and the schema."""
     # A pandas frame's columns may be named by numbers.
     given, excluded, coded = ([*map(str, as_names(n))] for n in (features, exclude, categorical))
     for keyword, names in {"features": given, "exclude": excluded, "categorical": coded}.items():
@@ -129,7 +136,7 @@ def choose_columns(
 
 
 def columns_of(init_spec: ModelSpec, source: Source, roles: Mapping[str, str]) -> Columns:
-    """To go on training a model, its features are read as they were."""
+    """Return the columns for continuing a model, whose features are read as they were."""
     if init_spec.missing is not None:
         raise CupolaError(f"Cannot continue a model for which {init_spec.missing} means missing.")
     if roles.get("offset") != init_spec.offset:

@@ -1,4 +1,4 @@
-"""Features that look like mistakes, judged on the survey's sample."""
+"""Warns of features that look like mistakes, judging by a sample of the rows."""
 
 import re
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ _NAMED_AS_AN_ID = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid))$|[a-z]I[dD]$")
 
 
 def find_feature_warnings(problem: Problem, sample: Chunk, in_float32: bool) -> Iterator[str]:
+    """Yield a warning for each likely id or leak, and each feature that 32 bits would blur."""
     columns, labels = problem.columns, problem.label(sample)
     for position, values in enumerate(np.ascontiguousarray(problem.matrix(sample).T)):
         name = columns.features[position]
@@ -50,7 +51,7 @@ def _merges(distinct: Floats) -> bool:
 
 
 def _predicts(labels: Floats, are_classes: bool) -> bool:
-    """Whether, in the feature's order, neighbours agree far more than chance would have them."""
+    """Tell whether, in the feature's order, neighbours agree far more than by chance."""
     if not are_classes:
         return bool(np.mean(np.diff(labels) ** 2) < _UNEXPLAINED_BY_A_LEAK * 2 * labels.var())
     shares = np.unique(labels, return_counts=True)[1] / len(labels)

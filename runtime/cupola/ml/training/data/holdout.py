@@ -1,4 +1,4 @@
-"""Which rows are held out for validation."""
+"""Decides which rows are held out for validation."""
 
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -17,16 +17,20 @@ from cupola_adapters.native.base import Floats
 
 @dataclass(frozen=True)
 class Holdout:
-    """With no field set, rows are held out as they were marked on reading."""
+    """Describes the rows that are held out: a fraction, a fold, or the end of a time column.
+
+    With no field set, rows are held out as they were marked on reading.
+    """
 
     fraction: float | None = None
     stretch: timedelta | None = None
     since: float | None = None
     fold: int = 0
-    """Which of the disjoint parts of that fraction."""
+    """Which of the disjoint parts of that fraction is held out."""
 
     @classmethod
     def of(cls, validation: Any, by_time: bool) -> Self:
+        """Return the holdout that the user's `validation` describes."""
         if isinstance(validation, Real):
             if not 0 < float(validation) < 1:
                 raise CupolaError(f"A validation fraction is between 0 and 1; got {validation}.")
@@ -41,7 +45,7 @@ class Holdout:
         return cls(stretch=validation if by_time else None)
 
     def settled(self, stats: TableStatistics) -> Self:
-        """A stretch of time becomes its first moment."""
+        """Turn a stretch or a fraction of the time column into its first moment."""
         if "time" not in stats.ranges or not stats.sample:
             return self
         first, last = stats.ranges["time"]
@@ -59,7 +63,7 @@ class Holdout:
         return replace(self, fraction=None, stretch=None, since=since)
 
     def marks(self, extras: dict[str, Floats], strata: Floats | None, grouped: bool) -> Floats:
-        """For rows in the order of their keys, which is a random one."""
+        """Return a mask of the held-out rows. They must be in key order, which is a random one."""
         keys = extras["key"]
         is_first = np.append(True, keys[1:] != keys[:-1]) if grouped else np.ones(len(keys), bool)
         unit = is_first.cumsum() - 1
@@ -73,7 +77,7 @@ class Holdout:
 
 
 def _places(keys: Floats, strata: Floats | None) -> Floats:
-    """Each row's place in its class, in a random order.
+    """Return each row's place in its class, in a random order.
 
     Equal rows are scattered. Dealt out evenly, they would give validation the noise of training.
     """

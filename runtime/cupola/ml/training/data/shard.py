@@ -1,4 +1,4 @@
-"""One worker's rows. The features wait in a file, so only the learner's copy takes memory."""
+"""Holds one worker's rows, with the features in a file so that only the learner's take memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,6 +19,8 @@ _CARRIED = ("key", "row_key", "held_out", "time", "weight", "offset")
 
 
 class Shard:
+    """Holds one worker's encoded rows, in the order of their keys."""
+
     def __init__(self, chunks: Iterable[Chunk], problem: Problem, dtype: type[Any]) -> None:
         self._problem, self._dtype = problem, dtype
         parts = defaultdict(list)
@@ -44,6 +46,7 @@ class Shard:
         self._extras = {name: values[self._order] for name, values in extras.items()}
 
     def table(self, holdout: Holdout | None) -> Table:
+        """Divide the rows into training and validation. With no holdout, all are for training."""
         counts = self._problem.category_counts
         if not holdout:
             return Table(self._rows(np.ones(len(self._order), bool)), None, counts)
@@ -64,7 +67,10 @@ class Shard:
         return Rows(self._spooled(pages), np.asarray(label), weight, offset, sizes)
 
     def _spooled(self, pages: Iterable[Floats]) -> Floats:
-        """The file has no name, so it goes with its last reader, even one that is killed."""
+        """Write pages of rows to a temporary file, and return them mapped into memory.
+
+        The file has no name, so it goes with its last reader, even one that is killed.
+        """
         width = len(self._problem.columns.features)
         with TemporaryFile(dir=scratch_folder()) as file:
             if not sum(file.write(page.data) for page in pages):

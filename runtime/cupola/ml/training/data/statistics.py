@@ -1,4 +1,7 @@
-"""What one pass learns about a table. Its size is bounded, and the order of rows does not show."""
+"""Gathers a table's statistics in one pass.
+
+Their size is bounded, and they do not depend on the order of the rows.
+"""
 
 from __future__ import annotations
 
@@ -24,26 +27,31 @@ _SAMPLED_VALUES = 1_000_000
 
 @dataclass
 class TableStatistics:
+    """Holds a table's counts, ranges and sample, which merge across chunks and tasks."""
+
     rows: int = 0
     unlabelled: int = 0
     held_out: int = 0
     has_missing: bool = False
     fingerprint: int = 0
     counts: dict[str, Counter[Any] | None] = field(default_factory=dict)
-    """Of the label's and each categorical position's values; None where there are too many."""
+    """Value counts of the label and each categorical position; None where there are too many."""
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Of a numeric label, the weights and the time."""
+    """The lowest and highest value of a numeric label, the weights and the time."""
     sample: Chunk | None = None
     """The distinct rows with the lowest keys, each with its number of `copies`."""
 
     @property
     def sample_is_full(self) -> bool:
+        """Tell whether the sample has reached its size limit."""
         return self.sample is not None and len(self.sample) == _sample_size(self.sample)
 
     def add(self, chunk: Chunk) -> None:
+        """Add a chunk's rows to the statistics."""
         self.absorb(self._of(chunk))
 
     def absorb(self, other: TableStatistics) -> None:
+        """Merge the statistics of other rows into these."""
         self.rows += other.rows
         self.unlabelled += other.unlabelled
         self.held_out += other.held_out
@@ -87,13 +95,15 @@ class TableStatistics:
 
 @dataclass(frozen=True)
 class ChunkReader:
+    """Turns a table's batches into chunks."""
+
     columns: Columns
     seed: int
     dtype: type[Any]
     held_out: bool
 
     def chunks(self, batches: Iterable[pa.RecordBatch], stats: TableStatistics) -> Iterator[Chunk]:
-        """Each is taken into the survey as it passes."""
+        """Yield the labelled rows as chunks, adding each to `stats` as it passes."""
         for batch in rebatched(batches, rows_per_batch(len(self.columns.features))):
             chunk = to_chunk(batch, self.columns, self.seed, self.held_out)
             stats.unlabelled += len(batch) - len(chunk)
@@ -120,7 +130,7 @@ def _sample_size(chunk: Chunk) -> int:
 
 
 def _sampled(chunk: Chunk) -> Chunk:
-    """Of equal rows, the one kept is not held out, if there is such."""
+    """Return the distinct rows with the lowest keys, preferring copies that are not held out."""
     keys, size = chunk["row_key"], _sample_size(chunk)
     distinct = _distinct(np.sort(keys))[:size]
     low = np.flatnonzero(keys <= distinct[-1])

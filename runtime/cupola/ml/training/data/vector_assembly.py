@@ -1,4 +1,4 @@
-"""Whether a training vector is a plain assembly of the columns that its slots are named after."""
+"""Checks whether a vector is a plain assembly of the columns that its slots are named after."""
 
 from collections.abc import Sequence
 from operator import and_
@@ -15,7 +15,10 @@ from cupola_adapters.spark_fits import holds_columns
 
 
 def is_assembly(source: Source, vector: str, names: Sequence[str]) -> bool:
-    """Compare every row, since a stage may keep the slots' names and change a few values."""
+    """Tell whether the vector's slots equal the named columns.
+
+    Every row is compared, since a stage may keep the slots' names and change a few values.
+    """
     if source.rows is None:
         with plain_task_errors():
             return bool(holds_columns(source.table, vector, names))

@@ -1,1 +1,1 @@
-"""Training across Spark's workers."""
+"""Trains across Spark's workers."""

@@ -1,4 +1,4 @@
-"""A socket on the driver that a fit's workers connect to.
+"""Coordinates a fit's workers through a socket on the driver.
 
 It carries live progress and early stopping. It also learns which worker failed first: Spark often
 reports another worker's lost connection instead.
@@ -36,6 +36,8 @@ _LOST = (
 
 @dataclass(frozen=True)
 class Address:
+    """Tells a worker where the coordinator listens, and the key that admits it."""
+
     host: str
     port: int
     key: bytes
@@ -50,7 +52,10 @@ class _Ended:
 def run_coordinator(
     spark: SparkSession, workers: int, on_round: OnRound | None
 ) -> Iterator[Address]:
-    """Serves for the length of the block, and puts the first cause in place of its error."""
+    """Serve the workers for the length of the block, and yield the address.
+
+    If the block fails, the first worker's failure is raised in place of its error.
+    """
     from cupola.ml.resources import driver_address
 
     host, listen_on = driver_address(spark)
@@ -77,6 +82,8 @@ def run_coordinator(
 
 
 class _Server:
+    """Waits for a message from every worker, and then replies to all of them."""
+
     def __init__(self, server: socket.socket, key: bytes, workers: int, on_round: OnRound | None):
         self._server, self._key, self._workers, self._on_round = server, key, workers, on_round
         self._ranks: dict[Connection, int] = {}
@@ -118,7 +125,7 @@ class _Server:
                     connection.send(reply)
 
     def _read(self, connection: Connection) -> Exception | None:
-        """Takes one message, and returns the error that the worker ended with, if it did."""
+        """Take one message, and return the error that the worker ended with, if it did."""
         try:
             message = connection.recv()
         except (EOFError, OSError):
@@ -130,7 +137,10 @@ class _Server:
         return None
 
     def _check_none_was_killed(self) -> None:
-        """A killed worker's sockets close one by one, so a peer's error may get here first."""
+        """Wait a moment, and raise if a worker's connection is lost.
+
+        A killed worker's sockets close one by one, so a peer's error may get here first.
+        """
         deadline = time.monotonic() + _SECONDS_TO_MISS_A_WORKER
         while self._ranks and (ready := wait(list(self._ranks), deadline - time.monotonic())):
             for connection in [connection for connection in self._ranks if connection in ready]:
@@ -138,7 +148,7 @@ class _Server:
 
 
 class WorkerChannel:
-    """A worker's end."""
+    """Connects one worker to the coordinator."""
 
     def __init__(self, address: Address, rank: int) -> None:
         self.rank = rank
@@ -169,6 +179,7 @@ class WorkerChannel:
         return False
 
     def gather(self, value: Any) -> Any:
+        """Send a value, and return the reply that comes once every worker has sent one."""
         self._connection.send(value)
         return self._connection.recv()
 
@@ -176,6 +187,7 @@ class WorkerChannel:
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:
+        """Send an error in the block to the driver before raising it."""
         try:
             yield
         except Exception as error:
@@ -188,5 +200,6 @@ class WorkerChannel:
             raise
 
     def close(self) -> None:
+        """Tell the driver that this worker has ended, and disconnect."""
         with self._connection, suppress(OSError):
             self._connection.send(_Ended())

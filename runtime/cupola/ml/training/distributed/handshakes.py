@@ -1,4 +1,4 @@
-"""Admitting to the driver's socket only the workers that know the fit's key."""
+"""Admits to the driver's socket only the workers that know the fit's key."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class Handshakes:
             return self._passed.pop()
 
     def close(self) -> None:
+        """Drop every connection that has not been taken."""
         with self._lock, self.admitted, self._announce:
             while self._pending:
                 _hang_up(self._pending.pop())

@@ -1,4 +1,4 @@
-"""Reading a table once into Spark's shuffle, and training on it there."""
+"""Reads a table once into Spark's shuffle, and trains on it there."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ TaskStatistics = tuple[set[Any], TableStatistics]
 
 
 class _OncePerTask(AccumulatorParam[TaskStatistics]):
-    """Spark adds a task's value again each time that it runs the task."""
+    """Counts each task's statistics once, though Spark adds them each time that it runs one."""
 
     def zero(self, value: TaskStatistics) -> TaskStatistics:
         return set(), TableStatistics()
@@ -43,6 +43,8 @@ class _OncePerTask(AccumulatorParam[TaskStatistics]):
 
 
 class Shuffled:
+    """Holds a table's chunks in Spark's shuffle, with one partition for each worker."""
+
     def __init__(
         self, spark: SparkSession, inputs: Mapping[Source, ChunkReader], workers: int
     ) -> None:
@@ -58,9 +60,11 @@ class Shuffled:
         self.stats = task_stats.value[1]
 
     def collect(self) -> list[Chunk]:
+        """Bring all the chunks to the driver."""
         return self._shards.values().collect()
 
     def fit(self, work: FitTask, workers: int, on_round: OnRound | None) -> tuple[Any, History]:
+        """Run a fit on this many workers, and return the booster and its history."""
         spark = self._spark
         if workers != self._shards.getNumPartitions():
             self._shards = _spread(self._shards.values(), workers)

@@ -1,1 +1,1 @@
-"""Tuning a booster: its trials, AutoML and the final fit."""
+"""Tunes a booster: its trials, AutoML and the final fit."""

@@ -1,4 +1,4 @@
-"""What `tune` tries when it is given no space. It is the same for every table.
+"""Proposes what `tune` tries when it is given no space. It is the same for every table.
 
 Shapes of tree are compared at a high learning rate, where trials are cheap. The best are then
 tried at a low one, which is what gains the last of the accuracy.
@@ -51,10 +51,12 @@ _ROWS_THAT_FILL_LARGE_TREES = 100_000
 _SHARE_FOR_ONE_TRIAL = 0.12
 _SHARE_FOR_THE_FINISH = 0.65
 _WORK_PER_SECOND = 1e6
-"""For one trial at the usual rate on one core. Only its order of size matters."""
+"""One trial's pace at the default rate on one core. Only its order of size matters."""
 
 
 class AutoML:
+    """Draws trials from the built-in spaces, at learning rates that suit the time left."""
+
     is_adaptive = True
 
     def __init__(self, learners: Sequence[str], trials: int | None, final_fit: FinalFit) -> None:
@@ -74,6 +76,7 @@ class AutoML:
         self._slowed: set[int] = set()
 
     def draw(self, trial_log: TrialLog) -> Proposal | None:
+        """Return the next trial: an opening, a sampled shape, or a good shape at a lower rate."""
         study, asked = trial_log.study, len(trial_log.study.get_trials(deepcopy=False))
         rough = [e for e in trial_log.ranked() if e.drawn.get("learning_rate") == self._rate]
         if (
@@ -91,6 +94,7 @@ class AutoML:
         return self._ask(study, self._rate, 2 * _SHARE_FOR_ONE_TRIAL * self._budget)
 
     def params_of(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
+        """Return the settings that were stored with a trial."""
         return dict(trial.user_attrs["params"])
 
     def _is_time_to_slow(self, rough: list[TrialRecord], asked: int) -> bool:
@@ -102,7 +106,7 @@ class AutoML:
         return left < min(wanted, _SHARE_FOR_THE_FINISH * self._budget)
 
     def _slow(self, trial_log: TrialLog, rough: list[TrialRecord]) -> Proposal | None:
-        """The best shape not yet tried slowly, at the lowest rate that the time allows."""
+        """Propose the best shape not yet tried slowly, at the lowest rate that the time allows."""
         left = self._seconds_left()
         for record in rough[: 2 * self._final_fit.plan.at_once]:
             own_share = record.result.seconds / self._with_final_fit(record)

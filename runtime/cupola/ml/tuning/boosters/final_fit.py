@@ -1,4 +1,4 @@
-"""From the winning trial to the model that `tune` returns."""
+"""Turns the winning trial into the model that `tune` returns."""
 
 import math
 import time
@@ -24,13 +24,15 @@ _SHARE_FOR_THE_ADAPTER = 0.1
 
 @dataclass(frozen=True)
 class FinalFit:
+    """Trains the winner's final model, and estimates the time to leave for that."""
+
     plan: TrialPlan
     settings: Settings
     refit: bool
     end: float
 
     def seconds_after(self, trial: TrialRecord | None) -> float:
-        """What finishing would take if this trial won."""
+        """Return the seconds that finishing would take if this trial won."""
         folds = self.plan.folds
         if not trial:
             return 0
@@ -54,7 +56,7 @@ class FinalFit:
         return (self.end - time.monotonic()) / (1 + 1 / (folds - 1) + _SHARE_FOR_THE_ADAPTER)
 
     def params(self, best: TrialRecord) -> dict[str, Any]:
-        """All of the winner's settings, with the rounds that it kept in place of early stopping."""
+        """Return all the winner's settings, with the rounds it kept in place of early stopping."""
         learner = find_learner(best.drawn.get("learner", self.settings.learner))
         drawn, length = set(map(learner.canonical, best.drawn)), ("rounds", "early_stopping")
         fixed = {k: v for k, v in self.settings.fixed.items() if learner.canonical(k) not in drawn}

@@ -1,4 +1,4 @@
-"""The ways to fit one trial: on a whole table in one process, or across the workers."""
+"""Fits one trial, on a whole table in one process or across the workers."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -29,7 +29,7 @@ from cupola.ml.training.task import Problem
 
 @dataclass(frozen=True)
 class BoosterFactory:
-    """A fit's booster before it is copied, and where it was grown."""
+    """Copies a fit's booster on demand, and records the workers and threads that trained it."""
 
     with_rounds: Callable[[int], Any]
     workers: int
@@ -60,6 +60,7 @@ class WholeTable:
     def __call__(
         self, fit_params: FitParams, schedule: EvalSchedule, on_round: OnRound
     ) -> tuple[BoosterFactory | None, History]:
+        """Fit one trial. Return its booster, which folds do not give, and its history."""
         learner, worker_resources = fit_params.learner, self._given[-1].in_this_task()
         tables = self._tables_for(learner)
         with self._lock:
@@ -90,6 +91,8 @@ class WholeTable:
 
 
 def across_workers(data: Prepared) -> Fit:
+    """Return a function that fits each trial where `train` would place it."""
+
     def fit(
         fit_params: FitParams, schedule: EvalSchedule, on_round: OnRound
     ) -> tuple[BoosterFactory | None, History]:
@@ -108,11 +111,11 @@ def across_workers(data: Prepared) -> Fit:
 
 @dataclass
 class _Folds:
-    """Cross-validation's boosters grow in step, so that they agree on one number of rounds."""
+    """Trains cross-validation's boosters in step, so that they agree on one number of rounds."""
 
     trainers: list[BoosterTrainer]
     weights: list[float]
-    """Of each fold's validation rows, which are the only ones measured."""
+    """The total weight of each fold's validation rows, which are the only ones measured."""
 
     @classmethod
     def of(cls, trainers: list[BoosterTrainer], tables: list[Table]) -> Self:

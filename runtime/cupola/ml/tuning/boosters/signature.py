@@ -19,7 +19,7 @@ def tuning_signature(
     settings: Settings,
     plan: TrialPlan,
 ) -> Signature:
-    """`space` and `metric` are as the user gave them."""
+    """Return the signature of a call to `tune`. `space` and `metric` are as the user gave them."""
     problem, fixed = settings.problem, redact_settings(settings.fixed)
     fixed_text = re.sub(r" at 0x[0-9a-f]+", "", str(sorted(fixed.items())))
     rows = plan.data.stats.fingerprint

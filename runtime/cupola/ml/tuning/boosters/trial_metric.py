@@ -1,4 +1,4 @@
-"""The one metric that judges all the trials of a search."""
+"""Chooses the one metric that judges all the trials of a search."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ from cupola.ml.tuning.search.spaces import Space, examples_of
 
 @dataclass(frozen=True)
 class TrialMetric:
+    """Holds the metric of a search, and keeps it comparable from one trial to the next."""
+
     metric: Metric
     target: Target
     """What the trials predict, as far as it is known before any is drawn."""
@@ -42,7 +44,7 @@ class TrialMetric:
 
     @property
     def follows_level(self) -> bool:
-        """Whether the metric is pinball at each trial's own level."""
+        """Tell whether the metric is pinball at each trial's own level."""
         return self.metric.key == "pinball" and "@" not in self.metric.name
 
     def metric_for(self, trial: Target) -> Metric:

@@ -1,4 +1,4 @@
-"""Which rows judge a booster's trials, and where those trials run."""
+"""Decides which rows validate a booster's trials, and where those trials run."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
@@ -26,6 +26,8 @@ _PLACES = {
 
 @dataclass(frozen=True)
 class TrialPlan:
+    """Holds the data, the folds or holdout, and the placement that all trials share."""
+
     data: Prepared
     holdouts: list[Holdout]
     where: Where
@@ -37,15 +39,17 @@ class TrialPlan:
 
     @property
     def judged_on(self) -> str:
+        """Return the validation rows in words, such as "5 folds"."""
         return f"{self.folds} folds" if self.folds else "held-out rows"
 
     @property
     def folds(self) -> int:
+        """Return the number of folds, or 0 without cross-validation."""
         return len(self.holdouts) if len(self.holdouts) > 1 else 0
 
     @property
     def work(self) -> int:
-        """The values that a round passes over. A row costs about as much as twenty more."""
+        """Return the values that a round passes over. A row costs about as much as twenty more."""
         problem = self.data.problem
         trees = len(problem.classes) if problem.task == "multiclass" else 1
         return (self.data.values + 20 * self.data.stats.rows) * trees * len(self.holdouts)
@@ -59,6 +63,7 @@ def plan_trials(
     where: Where | None,
     concurrency: int | None,
 ) -> TrialPlan:
+    """Read the table once, and choose the validation rows and where trials run."""
     known = [field.name for field in fields(DataOptions)]
     if unknown := [name for name in reading if name not in known]:
         name = unknown[0]
@@ -99,7 +104,7 @@ def plan_trials(
 
 
 def _shares_of_cores(data: Prepared, where: Where, asked: int | None) -> tuple[int, int]:
-    """How many trials run at once, and the threads of each."""
+    """Return how many trials run at once, and the threads of each."""
     if where == "executors":
         from cupola.ml.resources import task_cpus, useful_slots
 

@@ -1,4 +1,4 @@
-"""A booster's trial: its settings, its fit, and when to give it up."""
+"""Runs a booster's trials: their settings, their fits, and when to give one up."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _TRIALS_NEVER_PRUNED = 10
 
 @dataclass(frozen=True)
 class Settings:
-    """What all trials share."""
+    """Holds what all trials share."""
 
     problem: Problem
     trial_metric: TrialMetric
@@ -37,9 +37,11 @@ class Settings:
 
     @property
     def metric(self) -> Metric:
+        """Return the metric that ranks the trials."""
         return self.trial_metric.metric
 
     def fit_params(self, drawn: Params) -> FitParams:
+        """Return one trial's settings, checked and completed for the problem."""
         fit_params = read_fit_params(self.learner, self.fixed, drawn)
         return fit_params.for_problem(
             self.problem, self.trial_metric.metric_for(fit_params.target(self.problem))
@@ -47,6 +49,7 @@ class Settings:
 
 
 def read_fit_params(default_learner: str, fixed: Params, drawn: Params) -> FitParams:
+    """Merge the fixed and the drawn parameters, of which the drawn ones win."""
     learner = find_learner(drawn.get("learner", default_learner))
     own = {name: value for name, value in drawn.items() if name != "learner"}
     params = canonical(learner, [*fixed.items()]) | canonical(learner, [*own.items()])
@@ -55,6 +58,8 @@ def read_fit_params(default_learner: str, fixed: Params, drawn: Params) -> FitPa
 
 @dataclass(frozen=True)
 class BoosterTrials:
+    """Evaluates a batch of trials by fitting boosters."""
+
     settings: Settings
     fit: Fit
     keeps_every_model: bool
@@ -63,6 +68,7 @@ class BoosterTrials:
     def __call__(
         self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
+        """Yield a result for each request, sharing fits among them where that is possible."""
         deadline = time.monotonic() + requests[0].seconds
         can_share = not should_prune and not self.gives_up_early
         for _, group in groupby(requests, _all_but_rounds if can_share else id):
@@ -71,7 +77,7 @@ class BoosterTrials:
     def _fit_for(
         self, requests: list[TrialRequest], should_prune: ShouldPrune | None, deadline: float
     ) -> Iterator[TrialResult]:
-        """One fit serves trials that differ only in their rounds, where that gives their scores."""
+        """Run one fit for trials that differ only in their rounds, if that gives their scores."""
         started = time.time()
         try:
             all_fit_params = [self.settings.fit_params(request.params) for request in requests]
@@ -152,7 +158,10 @@ class _EarlyPruner:
         return self.has_pruned or time.monotonic() > self.deadline
 
     def _cannot_catch_up(self, done: int, sign: int) -> bool:
-        """Gains shrink as boosting goes on, so half of the latest pace is a generous forecast."""
+        """Tell whether the remaining rounds are unlikely to beat the best trial.
+
+        Gains shrink as boosting goes on, so half of the latest pace is a generous forecast.
+        """
         best = self.request.best.watched if self.request.best else None
         if best is None or self.request.number < _TRIALS_NEVER_PRUNED or len(self._losses) < 3:
             return False
@@ -161,12 +170,13 @@ class _EarlyPruner:
 
 
 class LazyAdapter:
-    """Copying a booster takes time, so it waits until the model is wanted or must travel."""
+    """Builds a trial's model only when it is wanted or pickled, as copying a booster is slow."""
 
     def __init__(self, problem: Problem, booster: Callable[[], Any], record: RunRecord) -> None:
         self._problem, self._booster, self._record = problem, booster, record
 
     def __call__(self) -> Any:
+        """Copy the booster, and return its adapter."""
         return _adapter(self._problem, self._booster(), self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:

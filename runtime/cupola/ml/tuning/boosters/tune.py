@@ -1,4 +1,4 @@
-"""`tune`: the best settings for a booster, and the model that they give."""
+"""Finds the best settings for a booster with `tune`, and trains the model that they give."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -17,7 +17,7 @@ from cupola.ml import log
 from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON, Learner, Params
 from cupola.ml.metrics import Direction
-from cupola.ml.tables import session
+from cupola.ml.tables import TableLike, session
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.record import describe_data
 from cupola.ml.training.task import family_of
@@ -42,7 +42,7 @@ _AUTOML_SECONDS = 60
 
 
 def tune(
-    data: Any,
+    data: TableLike,
     label: str,
     space: Space | None = None,
     *,
@@ -69,10 +69,13 @@ def tune(
     verbose: bool = True,
     **reading: Any,
 ) -> TuneResult:
-    """Search a booster's settings, then train with the best. It takes `search`'s keywords, and
-    those of `train` that say how to read the data.
+    """Search a booster's settings, then train a model with the best.
+
+    It takes `search`'s keywords, and those of `train` that say how to read the data.
 
     Args:
+        data: A transform's input, or a Spark, pandas-on-Spark or pandas frame.
+        label: The column to predict.
         space: Over the learner's parameters and `rounds`. With none, it is AutoML: both learners
             and a built-in space, for 60 seconds unless `time_budget` or `trials` says otherwise.
         metric: A short name, or a function of labels and predictions together with `direction`.
@@ -87,6 +90,18 @@ def tune(
         time_budget: In seconds, for the whole call.
         pruner: Any of Optuna's, or False. By default, a sampled search gives up trials that cannot
             catch up with the best.
+
+    Returns:
+        The trained `adapter`, with the best settings and a table of all the trials.
+
+    Raises:
+        CupolaError: The data or a setting is refused as by `train` or `search`, or no trial
+            succeeded.
+        TypeError: A keyword is unknown.
+
+    Example:
+        >>> result = tune(customers, "churned", {"max_depth": [4, 6, 8]}, exclude="customer_id")
+        >>> result.best_params, result.adapter
     """
     if space is None and not (time_budget or trials):
         time_budget = _AUTOML_SECONDS

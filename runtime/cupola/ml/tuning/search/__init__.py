@@ -1,1 +1,1 @@
-"""The one Optuna search loop, for any function."""
+"""Runs the one Optuna search loop, for any function."""

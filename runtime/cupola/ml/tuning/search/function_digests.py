@@ -1,4 +1,4 @@
-"""Digesting a function that a search was given: its code, and the values that it uses.
+"""Digests a function that a search was given: its code, and the values that it uses.
 
 Code is known by its bytecode, since a notebook's function has no file. So comments, docstrings
 and the file's name and place do not count.
@@ -74,7 +74,7 @@ class FunctionDigests:
 
 
 class _Digest(ValueDigest):
-    """Also covers code and libraries' objects, for which no source text answers here."""
+    """Digests a value, including code and libraries' objects, which have no source text here."""
 
     def __init__(
         self,
@@ -83,10 +83,13 @@ class _Digest(ValueDigest):
         given: object,
         spark_frames: dict[int, tuple[object, object]],
     ) -> None:
-        """The code of `given` counts even if it is a library's. A Spark frame is read once."""
+        """Digest a value, reading each Spark frame only once.
+
+        The code of `given` counts even if it is a library's.
+        """
         self._given, self._spark_frames = given, spark_frames
         self.functions: list[FunctionType] = []
-        """Those whose variables are still to be digested."""
+        """The functions whose variables are still to be digested."""
         super().__init__(value, folder)
 
     def _text(self, value: Any) -> str:

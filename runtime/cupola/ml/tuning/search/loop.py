@@ -1,4 +1,4 @@
-"""The one search loop: Optuna is asked and told here, on the driver, as slots come free."""
+"""Schedules trials, asking and telling Optuna on the driver as slots come free."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _FAILURES_THAT_END_A_SEARCH = 20
 
 @dataclass
 class Loop:
+    """Keeps up to `concurrency` batches of trials running until the trials or the time run out."""
+
     trial_log: TrialLog
     proposer: Proposer
     evaluate: Evaluator
@@ -36,7 +38,7 @@ class Loop:
     concurrency: int
     batch_size: int
     deadline: Callable[[], float]
-    """On the monotonic clock. It may move as the cost of what follows the search becomes known."""
+    """Gives the end on the monotonic clock. It moves as the final fit's cost becomes known."""
     max_trial_seconds: Callable[[], float]
     in_order: bool
     """Tell results by trial number, at fixed points, so that timing cannot change the draws."""
@@ -50,6 +52,7 @@ class Loop:
     _job_group: str = field(default_factory=lambda: f"cupola-search-{uuid4().hex}")
 
     def run(self) -> None:
+        """Run the search to its end, and raise if no trial completed."""
         with Progress("trial", self.proposer.total, self.verbose) as self._progress:
             try:
                 self._search()
@@ -139,7 +142,7 @@ class Loop:
         self._progress.update(self.trial_log.ended + len(self._arrived), status)
 
     def _cancel(self) -> None:
-        """Trials that watch the time get a moment to hand in; then this search's jobs are ended."""
+        """Give running trials a moment to hand in, and then cancel this search's Spark jobs."""
         last_moment = time.monotonic() + _SECONDS_TO_WIND_UP
         while self._busy and (seconds := last_moment - time.monotonic()) > 0:
             self._receive(seconds, is_late=True)
@@ -156,5 +159,5 @@ class Loop:
 
 
 def _redacted(result: TrialResult) -> TrialResult:
-    """Only the driver knows all the secrets that a trial's error may quote."""
+    """Hide the secrets in a trial's error, since only the driver knows all of them."""
     return replace(result, error=redact(result.error)) if result.error else result

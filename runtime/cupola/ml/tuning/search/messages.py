@@ -1,4 +1,4 @@
-"""What passes between the search loop and whatever runs its trials. All of it pickles."""
+"""Defines what passes between the search loop and whatever runs its trials. All of it pickles."""
 
 import os
 import platform
@@ -12,11 +12,13 @@ from cupola.core.tracebacks import describe_failure
 
 State = Literal["complete", "pruned", "failed", "cancelled"]
 ShouldPrune = Callable[[int, int, float], bool]
-"""Of a trial's number, a step, and its value at that step."""
+"""Takes a trial's number, a step and its value at that step, and tells whether to stop it."""
 
 
 @dataclass(frozen=True)
 class TrialRequest:
+    """Asks for one trial, with its settings and the seconds that it may take."""
+
     number: int
     params: dict[str, Any]
     seconds: float
@@ -26,6 +28,8 @@ class TrialRequest:
 
 @dataclass
 class TrialResult:
+    """Reports how a trial ended. Its fields are stored by name in a `storage` file."""
+
     number: int
     state: State
     score: float | None = None
@@ -43,13 +47,16 @@ class TrialResult:
 
 
 class Evaluator(Protocol):
+    """Runs a batch of trials."""
+
     def __call__(
         self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
-        """One outcome for each order. A failure is an outcome too, and not an exception."""
+        """Yield one result for each request. A failure is a result too, and not an exception."""
 
 
 def failure(number: int, error: BaseException, started: float) -> TrialResult:
+    """Return the result of a trial that raised this error."""
     cause = str(error) if isinstance(error, CupolaError) else describe_failure(error, None)
     return TrialResult(
         number, "failed", error=cause, started=started, seconds=time.time() - started

@@ -1,4 +1,4 @@
-"""The keywords that `search` and `tune` share, and running the loop under them."""
+"""Checks the keywords that `search` and `tune` share."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from cupola.ml import log
 
 @dataclass(frozen=True)
 class SearchOptions:
+    """Holds the keywords that `search` and `tune` share, and when the call began."""
+
     trials: int | None
     time_budget: float | None
     concurrency: int | None
@@ -45,8 +47,10 @@ class SearchOptions:
 
     @property
     def end(self) -> float:
+        """Return when the time budget runs out, on the monotonic clock."""
         return self.began + (self.time_budget or math.inf)
 
     def report(self, text: str) -> None:
+        """Log a message if the search is verbose."""
         if self.verbose:
             log.info(text)

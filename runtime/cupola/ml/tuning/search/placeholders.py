@@ -1,4 +1,4 @@
-"""Stand-ins for the choices that Optuna's study must not or cannot hold.
+"""Replaces with stand-ins the choices that Optuna's study must not or cannot hold.
 
 Those are secrets, values that Optuna takes for one another, such as 1 and 1.0, and, where
 `storage=` writes the study to a file, values that JSON would change. Optuna chooses among the
@@ -24,6 +24,7 @@ def categorical(choices: Sequence[Any]) -> CategoricalDistribution:
 
 
 def survives_json(value: object) -> bool:
+    """Tell whether a value comes back the same from JSON."""
     if isinstance(value, list):
         return all(map(survives_json, value))
     if isinstance(value, dict):
@@ -59,7 +60,7 @@ def stand_ins(name: str, choices: Sequence[Any], is_stored: bool) -> list[Any]:
 
 
 class StandIns:
-    """A space's distributions as Optuna may see them, and the way back to their values."""
+    """Holds a space's distributions as Optuna may see them, and the way back to their values."""
 
     def __init__(self, distributions: Mapping[str, BaseDistribution], is_stored: bool) -> None:
         self.distributions = dict(distributions)
@@ -73,6 +74,7 @@ class StandIns:
                     self.distributions[name] = categorical(shown)
 
     def revealed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return settings with each stand-in replaced by its value."""
         return {
             name: self._values.get((name, value), value) if isinstance(value, str) else value
             for name, value in params.items()
@@ -80,7 +82,7 @@ class StandIns:
 
 
 class TrialWithStandIns:
-    """An Optuna trial for a space that is a function, which names its choices only as it runs."""
+    """Wraps an Optuna trial for a space function, which names its choices only as it runs."""
 
     def __init__(self, trial: Any, is_stored: bool) -> None:
         self._trial, self._is_stored = trial, is_stored
@@ -89,6 +91,7 @@ class TrialWithStandIns:
         return getattr(self._trial, name)
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        """Return one of the choices, showing Optuna only their stand-ins."""
         mapped = StandIns({name: categorical(choices)}, self._is_stored)
         shown: Any = mapped.distributions[name]
         return mapped.revealed({name: self._trial.suggest_categorical(name, shown.choices)})[name]

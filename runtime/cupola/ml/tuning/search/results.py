@@ -1,4 +1,4 @@
-"""What `search` and `tune` return."""
+"""Defines what `search` and `tune` return."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +14,8 @@ from cupola_adapters import BoosterModelAdapter
 
 
 class SearchResult:
-    """
+    """Holds the best settings that `search` found, and all of its trials.
+
     Attributes:
         best_params: The winner's settings.
         best_score: Its score on the rows that chose it, which flatters it a little.
@@ -51,14 +52,14 @@ class SearchResult:
         )
 
     def plot_history(self) -> Any:
-        """Each trial's score and the best so far, as Matplotlib axes."""
+        """Plot each trial's score and the best so far, and return the Matplotlib axes."""
         from optuna.visualization.matplotlib import plot_optimization_history
 
         with quiet_optuna():
             return plot_optimization_history(self.study, target_name=self.metric)
 
     def plot_importance(self) -> Any:
-        """How much each of the winner's settings moved the score, as Matplotlib axes."""
+        """Plot how much each of the winner's settings moved the score, and return the axes."""
         from optuna.visualization.matplotlib import plot_param_importances
 
         with quiet_optuna():
@@ -66,7 +67,13 @@ class SearchResult:
 
 
 class TuneResult(SearchResult):
-    """Adds the trained `adapter`. Its `best_params` can be passed to `train` as `params`."""
+    """Holds what `tune` found: all that a `SearchResult` has, and the trained model.
+
+    Its `best_params` can be passed to `train` as `params`.
+
+    Attributes:
+        adapter: The model with the winner's settings.
+    """
 
     def __init__(
         self,
@@ -82,5 +89,8 @@ class TuneResult(SearchResult):
 
     @cached_property
     def baseline_score(self) -> float:
-        """With nothing tuned, on the same validation rows. It is fitted when first read."""
+        """Return the score with nothing tuned, on the same validation rows.
+
+        That model is fitted when this is first read.
+        """
         return self._baseline()

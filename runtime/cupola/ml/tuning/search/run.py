@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def tracked_search(options: SearchOptions, name: str) -> Iterator[tuple[LiveRun, list[Any]]]:
-    """The caller puts its result in the list, to have it logged and announced."""
+    """Open the search's MLflow run, and yield it with an empty list.
+
+    The caller puts its result in the list, to have it logged and announced.
+    """
     results: list[SearchResult] = []
     with LiveRun(options.experiment, name) as run:
         yield run, results
@@ -44,7 +47,10 @@ def run_trials(
     reserve: Callable[[], float] = lambda: 0.0,
     max_trial_seconds: Callable[[], float] = lambda: math.inf,
 ) -> None:
-    """`reserve` gives the seconds to leave for what follows the search."""
+    """Run the search loop, and log each trial to the run as it ends.
+
+    `reserve` gives the seconds to leave for what follows the search.
+    """
 
     def log_trial(record: TrialRecord, result: TrialResult) -> None:
         run.log_trial(

@@ -1,4 +1,4 @@
-"""Running a batch of trials: on a thread of the driver, or as a Spark task."""
+"""Runs a batch of trials as a Spark task."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
-    """The evaluator and its data reach each executor once, and a worker keeps it between tasks."""
+    """Yield an evaluator that runs the pickled one in a Spark task for each batch.
+
+    The evaluator and its data reach each executor once, and a worker keeps it between tasks.
+    """
     from cupola.spark.executors import prepare_executors
 
     prepare_executors(spark)
@@ -71,7 +74,7 @@ def _in_task(evaluator: Evaluator, requests: list[TrialRequest], address: Addres
 
         def should_prune(number: int, step: int, value: float) -> bool:
             figures: Any = {str(number): (_Score, value)}
-            # The hub passes over a report of no rounds, and steps may start at 0.
+            # The coordinator ignores a report of no rounds, and steps may start at 0.
             return bool(channel and channel.report(Report(step + 1, figures))[1])
 
         return bytes(
@@ -80,7 +83,7 @@ def _in_task(evaluator: Evaluator, requests: list[TrialRequest], address: Addres
 
 
 class _Score:
-    """Takes a metric's place in a report to the hub, for a score that is already computed."""
+    """Takes a metric's place in a report to the coordinator, for a score already computed."""
 
     @staticmethod
     def value(score: float) -> float:
@@ -88,7 +91,7 @@ class _Score:
 
 
 class _Unpickled:
-    """A broadcast uses plain pickle, which cannot carry a closure."""
+    """Carries a closure through a broadcast, whose plain pickle could not."""
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled = pickled
@@ -98,7 +101,7 @@ class _Unpickled:
 
 
 def pickled_for_tasks(evaluator: Evaluator, function: Any) -> bytes:
-    """Refuses, by name, whatever the function uses that exists only on the driver."""
+    """Pickle an evaluator, or raise naming what its function uses that only the driver has."""
     used: dict[str, Any] = {}
     if inspect.isfunction(function):
         variables = inspect.getclosurevars(function)
@@ -116,7 +119,7 @@ def pickled_for_tasks(evaluator: Evaluator, function: Any) -> bytes:
 
 
 def _needs_spark(value: Any) -> bool:
-    """Estimators pickle, yet cannot fit inside a task."""
+    """Tell whether a value needs the session. Estimators pickle, yet cannot fit in a task."""
     home = getattr(value, "__module__", None) or getattr(value, "__name__", "")
     return str(home).startswith(("xgboost.spark", "pyspark.ml", "pyspark.sql.session"))
 

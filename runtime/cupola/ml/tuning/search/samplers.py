@@ -1,4 +1,4 @@
-"""What a search must know of Optuna's samplers, which expect to be run by `Study.optimize`."""
+"""Adapts Optuna's samplers, which expect to be run by `Study.optimize`, to ask and tell."""
 
 import traceback
 import warnings
@@ -15,11 +15,12 @@ from cupola.core.redaction import first_line
 
 
 class StoppableStudy(Study):
-    """A study that a sampler may stop under ask and tell, where Optuna's own raises."""
+    """Lets a sampler stop the study under ask and tell, where Optuna's own study raises."""
 
     is_stopped = False
 
     def stop(self) -> None:
+        """Note that the sampler has no more points to give."""
         self.is_stopped = self._stop_flag = True
 
 
@@ -61,6 +62,7 @@ def _innermost(sampler: Any) -> Any:
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
+    """Silence Optuna's progress logs and its expected warnings for the block."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

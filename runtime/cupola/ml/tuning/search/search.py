@@ -1,4 +1,4 @@
-"""`search`: the best settings for any function."""
+"""Finds the best settings for any function with `search`."""
 
 import inspect
 import time
@@ -60,6 +60,7 @@ def search(
         trials: In total, those of a resumed search included.
         time_budget: In seconds. Trials that are running then are cancelled.
         metric: The score's name, from which the direction follows; otherwise it is minimised.
+        direction: "minimize" or "maximize", for a metric whose name does not say which.
         concurrency: Trials at once: the session's slots on executors, and one on the driver.
         batch_size: Trials for each Spark task.
         where: On executors if there is a session, unless the objective itself needs Spark.
@@ -70,6 +71,18 @@ def search(
             another is refused.
         experiment: The MLflow experiment to log to; otherwise the active run's, if there is one.
         log_models: Log each trial's model too.
+        verbose: Whether to log where trials run, their progress and the result.
+
+    Returns:
+        The best settings and score, with a table of all the trials.
+
+    Raises:
+        CupolaError: No trial succeeded, a sampled space has neither `trials` nor `time_budget`, or
+            `storage` is in use or holds another search.
+
+    Example:
+        >>> result = search(lambda p: (p["x"] - 2) ** 2, {"x": uniform(-5, 5)}, trials=30)
+        >>> result.best_params
     """
     options = SearchOptions(
         trials, time_budget, concurrency, batch_size, sampler, pruner, seed, storage,
@@ -92,6 +105,7 @@ def search(
 def _placed(
     evaluator: "_Objective", where: str | None, options: SearchOptions, stack: ExitStack
 ) -> tuple[Evaluator, int]:
+    """Decide where trials run. Return their evaluator, and how many run at once."""
     if where not in (None, "executors", "driver"):
         raise CupolaError(f"where= is 'executors' or 'driver'; got {where!r}.")
     spark, reason = session() if where == "executors" else active_session(), ""
@@ -120,6 +134,8 @@ def _placed(
 
 @dataclass(frozen=True)
 class _Objective:
+    """Calls the user's objective for each trial, and turns what it gives into a result."""
+
     function: Callable[[dict[str, Any]], Any]
     metric: str | None
     keeps_models: bool

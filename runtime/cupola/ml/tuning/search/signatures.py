@@ -1,4 +1,4 @@
-"""What makes two searches the same one, so that `storage=` resumes it and refuses any other."""
+"""Identifies a search, so that `storage=` resumes the same one and refuses any other."""
 
 from __future__ import annotations
 
@@ -24,8 +24,10 @@ Digests = dict[str, list[str] | None]
 
 @dataclass(frozen=True)
 class Signature:
+    """Holds all that must be unchanged for a stored search to be resumed."""
+
     parts: dict[str, str]
-    """Compared as text. A file from an earlier release lacks some, and gains them on resuming."""
+    """These are compared as text. An earlier release's file lacks some, and gains them here."""
     values: dict[str, object]
     """Functions and other objects, compared by their digests."""
     implied: dict[str, str] = field(default_factory=dict)
@@ -64,6 +66,7 @@ class Signature:
 def search_signature(
     proposer: Proposer, space: Space, objective: object, metric: str, direction: str
 ) -> Signature:
+    """Return the signature of a call to `search`."""
     parts = {"space": proposer.signature, "metric": metric, "direction": direction}
     return Signature(parts, {"objective": objective, "space": objects_in(space)})
 

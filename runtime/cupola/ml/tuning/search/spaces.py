@@ -1,4 +1,4 @@
-"""Search spaces, and how trials are drawn from them."""
+"""Defines search spaces, and draws trials from them."""
 
 import itertools
 import math
@@ -42,26 +42,61 @@ Space = Mapping[str, Any] | Callable[[Trial], Params]
 
 
 def uniform(low: float, high: float) -> FloatDistribution:
+    """Return a distribution of floats that is even from `low` to `high`.
+
+    Raises:
+        ValueError: `low` is above `high`.
+
+    Example:
+        >>> space = {"subsample": uniform(0.5, 1)}
+    """
     return FloatDistribution(low, high)
 
 
 def loguniform(low: float, high: float) -> FloatDistribution:
+    """Return a distribution of floats from `low` to `high` that is even in their logarithm.
+
+    Raises:
+        ValueError: `low` is not above 0, or is above `high`.
+
+    Example:
+        >>> space = {"learning_rate": loguniform(0.01, 0.3)}
+    """
     return FloatDistribution(low, high, log=True)
 
 
 def randint(low: int, high: int, log: bool = False) -> IntDistribution:
-    """Both ends are included."""
+    """Return a distribution of whole numbers from `low` to `high`, both included.
+
+    Args:
+        log: Draw evenly in the logarithm, which favours small numbers.
+
+    Raises:
+        ValueError: `low` is above `high`, or is below 1 with `log`.
+
+    Example:
+        >>> space = {"num_leaves": randint(4, 256, log=True)}
+    """
     return IntDistribution(low, high, log=log)
 
 
 def choice(*values: Any) -> CategoricalDistribution:
-    """Takes the values, or one list of them."""
+    """Return a distribution over these values, which may also be given as one list.
+
+    Raises:
+        ValueError: There are no values.
+
+    Example:
+        >>> space = {"max_depth": choice(4, 6, 8)}
+    """
     is_list = len(values) == 1 and isinstance(values[0], list | tuple | range | np.ndarray)
     listed = values[0] if is_list else values
     return categorical([v.item() if isinstance(v, np.generic) else v for v in listed])
 
 
 class Proposer(Protocol):
+    """Draws the settings of a search's trials."""
+
     total: int | None
     """How many trials there are to be, if that is known."""
     is_adaptive: bool
@@ -69,13 +104,14 @@ class Proposer(Protocol):
     signature: str
 
     def draw(self, trial_log: TrialLog) -> Proposal | None:
-        """None when there is nothing more to try."""
+        """Return the next trial, or None when there is nothing more to try."""
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:
         """Return the settings of a trial that was drawn, secrets included."""
 
 
 def proposer_for(space: Space, options: SearchOptions) -> Proposer:
+    """Return the proposer that suits a space: a full grid, or draws from a sampler."""
     trials, sampler, is_stored = options.trials, options.sampler, bool(options.storage)
     _check_sampler_values(sampler, is_stored)
     if callable(space):
@@ -131,7 +167,7 @@ def _check_sampler_values(sampler: Any, is_stored: bool) -> None:
 
 
 class _Mapped:
-    """A space that maps names to distributions."""
+    """Draws from a space that maps names to distributions."""
 
     def __init__(self, choices: StandIns) -> None:
         self._choices, self._distributions = choices, choices.distributions
@@ -146,6 +182,8 @@ class _Mapped:
 
 
 class _Grid(_Mapped):
+    """Visits each point of a finite space once."""
+
     is_adaptive = False
 
     def __init__(self, choices: StandIns, axes: dict[str, Any], size: int) -> None:
@@ -174,6 +212,8 @@ class _Grid(_Mapped):
 
 
 class _Sampled(_Mapped):
+    """Draws from the study's sampler, and never repeats a point of a finite space."""
+
     is_adaptive = True
 
     def __init__(
@@ -206,7 +246,7 @@ class _Sampled(_Mapped):
 
 
 class _Defined:
-    """A function of an Optuna trial, for spaces in which one choice decides the others."""
+    """Draws from a function of an Optuna trial, in which one choice may decide the others."""
 
     is_adaptive = True
 
@@ -224,7 +264,7 @@ class _Defined:
         return Proposal(trial, self.params_of(trial))
 
     def params_of(self, trial: Trial | FrozenTrial) -> Params:
-        """Asked again, a trial suggests what it did before."""
+        """Call the space's function. Asked again, a trial suggests what it did before."""
         params = self._define(cast(Trial, TrialWithStandIns(trial, self._is_stored)))
         if not isinstance(params, Mapping):
             raise CupolaError(f"The space returned {params!r}. Return a dict of settings.")

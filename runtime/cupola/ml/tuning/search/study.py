@@ -1,4 +1,4 @@
-"""Opening an Optuna study, new or resumed."""
+"""Opens an Optuna study, new or resumed."""
 
 import json
 import os
@@ -23,6 +23,7 @@ _STUDY_NAME = "search"
 def open_study(
     options: SearchOptions, signature: Signature, random_trials: int = 10
 ) -> Iterator[StoppableStudy]:
+    """Yield a study in memory, or in the `storage` file, which is locked for the block."""
     file, sampler, seed = options.storage, options.sampler, options.seed
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())

@@ -1,4 +1,4 @@
-"""The trials of a search, as Optuna keeps them and as users see them."""
+"""Records the trials of a search, as Optuna keeps them and as users see them."""
 
 import math
 from collections import deque
@@ -26,6 +26,8 @@ _HAS_OBJECTS = "has_objects"
 
 @dataclass(frozen=True)
 class Proposal:
+    """Pairs an Optuna trial with the settings that were drawn for it."""
+
     trial: Trial
     params: dict[str, Any]
     seconds: float = math.inf
@@ -34,14 +36,18 @@ class Proposal:
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """Pairs a finished trial's settings with its result."""
+
     drawn: dict[str, Any]
     result: TrialResult
 
     @property
     def params(self) -> dict[str, Any]:
+        """Return the settings that were drawn, updated by those that the trial arrived at."""
         return self.drawn | self.result.found
 
     def to_run_record(self, metric: str) -> RunRecord:
+        """Return the trial as a run to log, with its score under the name `metric`."""
         result = self.result
         values = {**result.metrics, metric: result.score, "seconds": result.seconds}
         notes = ["Cut short by the time budget."] if result.truncated else []
@@ -57,6 +63,11 @@ class TrialRecord:
 
 
 class TrialLog:
+    """Keeps a search's trials in its study, and reads back those of a search that is resumed.
+
+    `params_of` recovers the settings that were not stored as they are, such as secrets.
+    """
+
     def __init__(
         self, study: StoppableStudy, metric: str, params_of: Callable[[FrozenTrial], dict[str, Any]]
     ) -> None:
@@ -64,10 +75,10 @@ class TrialLog:
         self._sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
         self.records: list[TrialRecord] = []
         self.best: TrialRecord | None = None
-        """The only one that keeps its model."""
+        """The best trial so far, which is the only one that keeps its model."""
         self.ended = 0
         self.interrupted: deque[Proposal] = deque()
-        """Those that were running when an earlier search was killed."""
+        """The trials that were running when an earlier search was killed."""
         for trial in list(study.get_trials(deepcopy=False)):
             params, stored = trial.user_attrs.get("params"), trial.user_attrs.get("outcome")
             if trial.user_attrs.get(_HAS_OBJECTS) or HIDDEN in repr(params):
@@ -87,10 +98,11 @@ class TrialLog:
         proposal.trial.set_user_attr("params", params | labels)
 
     def hold(self, proposal: Proposal, result: TrialResult) -> None:
-        """Stored, so that a kill cannot lose it, but not yet shown to the sampler."""
+        """Store a result, so that a kill cannot lose it, without yet showing it to the sampler."""
         proposal.trial.set_user_attr("outcome", vars(replace(result, model=None)))
 
     def add(self, proposal: Proposal, result: TrialResult) -> TrialRecord:
+        """Store a result, tell it to the sampler, and return the trial's record."""
         if result.state == "complete" and not math.isfinite(result.score or 0):
             error = f"The score was {result.score}."
             result = replace(result, state="failed", score=None, error=error)
@@ -104,9 +116,11 @@ class TrialLog:
         return self._note(TrialRecord(proposal.params, result))
 
     def ranked(self) -> list[TrialRecord]:
+        """Return the complete trials, the best first."""
         return sorted((e for e in self.records if e.result.state == "complete"), key=self._rank)
 
     def why_no_winner(self) -> str:
+        """Return the message for a search in which no trial completed."""
         failed = [record for record in self.records if record.result.state == "failed"]
         if first := min(failed, key=lambda record: record.result.number, default=None):
             drawn, error = redact_settings(first.drawn), first.result.error
@@ -116,6 +130,7 @@ class TrialLog:
         return "No trial finished within time_budget. Allow more time, or try cheaper settings."
 
     def frame(self) -> pd.DataFrame:
+        """Return a pandas frame with a row for each trial."""
         rows = []
         for record in sorted(self.records, key=lambda record: record.result.number):
             result = record.result
@@ -133,6 +148,7 @@ class TrialLog:
         return pd.DataFrame(rows).astype({"score": float})
 
     def max_concurrency(self) -> int:
+        """Return the most trials that ran at once."""
         spans = {(e.result.started, e.result.started + e.result.seconds) for e in self.records}
         steps = sorted(step for start, end in spans for step in ((start, 1), (end, -1)))
         return max(1, int(pd.Series([change for _, change in steps]).cumsum().max()))
