@@ -1,4 +1,4 @@
-"""Named sets of Spark settings, built in or from a repository's `profiles/*.toml`."""
+"""Loads named sets of Spark settings, built in or from a repository's `profiles/*.toml`."""
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,16 +14,18 @@ _NEAR_MISS = 0.85
 
 @dataclass(frozen=True)
 class Profile:
+    """Holds one named set of Spark settings, or the reason why it is not applied."""
+
     name: str
     settings: dict[str, str]
     file: Path | None
-    """None for a built-in profile."""
+    """The file that defines it, or None for a built-in profile."""
     not_applied: str | None = None
 
 
 @dataclass(frozen=True)
 class Resolution:
-    """A list of profiles, merged."""
+    """Holds the settings of a list of profiles, merged."""
 
     settings: dict[str, str]
     set_by: dict[str, str]
@@ -32,12 +34,23 @@ class Resolution:
 
 
 class ProfileRegistry:
+    """Holds the built-in profiles and a repository's own, which win where names clash.
+
+    Example:
+        >>> ProfileRegistry().resolve(["NUM_EXECUTORS_4"]).settings["spark.executor.instances"]
+        '4'
+    """
+
     def __init__(self, repository: Path | None = None) -> None:
         own_files = sorted((repository / "profiles").glob("*.toml")) if repository else []
         self.profiles = {p.name: p for file in [_BUILT_IN, *own_files] for p in _read(file)}
 
     def resolve(self, names: Iterable[str]) -> Resolution:
-        """Merge left to right. A misspelt name is an error; a foreign one is only noted."""
+        """Merge these profiles from left to right. A wholly unknown name is only noted.
+
+        Raises:
+            CupolaError: A name is close to a known one, and so is probably misspelt.
+        """
         settings: dict[str, str] = {}
         set_by: dict[str, str] = {}
         notes = []
@@ -72,7 +85,10 @@ def _read(file: Path) -> Iterator[Profile]:
 
 
 def _flat(table: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """TOML reads an unquoted `sql.shuffle.partitions` as nested tables."""
+    """Yield a table's settings with dotted keys and values as text.
+
+    TOML reads an unquoted `sql.shuffle.partitions` as nested tables.
+    """
     for key, value in table.items():
         if isinstance(value, dict):
             yield from ((f"{key}.{inner}", text) for inner, text in _flat(value))

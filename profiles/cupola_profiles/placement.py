@@ -1,4 +1,4 @@
-"""What a job's merged profiles become on one machine, or on a cluster."""
+"""Turns a job's merged profiles into Spark settings for one machine, or for a cluster."""
 
 import re
 from collections import defaultdict
@@ -37,26 +37,34 @@ _CLUSTER_ONLY = re.compile(
 
 @dataclass(frozen=True)
 class Machine:
+    """Holds the cores and memory that a local session may use."""
+
     cores: int
     megabytes: int
 
     @classmethod
     def this(cls) -> Self:
+        """Measure this machine, within its container's limits."""
         return cls(conf.usable_cores(), conf.total_memory() >> 20)
 
 
 @dataclass(frozen=True)
 class SparkSettings:
+    """Holds a job's Spark settings, divided by when they can be set."""
+
     jvm: dict[str, str]
-    """Fixed when the JVM starts. Jobs that agree on these share a process."""
+    """The settings that are fixed when the JVM starts. Jobs that agree on these share a process."""
     session: dict[str, str]
-    """Set for one job, and restored after it."""
+    """The settings that are set for one job, and restored after it."""
     notes: tuple[str, ...]
     """What was capped or not applied."""
 
 
 def on_machine(resolution: Resolution, machine: Machine) -> SparkSettings:
-    """One JVM is both driver and executors, so sizes are merged, then capped to the machine."""
+    """Return the settings for running a job on one machine.
+
+    One JVM is both driver and executors, so sizes are merged, then capped to the machine.
+    """
     asked = _FOUNDRY_DEFAULTS | resolution.settings
     jvm, session = _split(asked)
     task_cpus = _number(asked, "spark.task.cpus")
@@ -93,7 +101,7 @@ def on_machine(resolution: Resolution, machine: Machine) -> SparkSettings:
 
 
 def on_cluster(resolution: Resolution, master: str) -> SparkSettings:
-    """The cluster's own defaults stand wherever no profile speaks."""
+    """Return the settings for a cluster, whose own defaults apply where no profile sets a key."""
     asked = _FOUNDRY_DEFAULTS | resolution.settings
     jvm, session = _split(resolution.settings)
     if "spark.executor.instances" not in resolution.settings:
@@ -113,7 +121,7 @@ def on_cluster(resolution: Resolution, master: str) -> SparkSettings:
 
 
 def _split(settings: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The JVM's settings, and the session's together with what the profiles allow a fit."""
+    """Return the JVM's settings, and the session's together with what the profiles allow a fit."""
     session = {
         key: value
         for key, value in settings.items()

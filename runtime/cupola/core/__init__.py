@@ -1,1 +1,1 @@
-"""What every other layer shares."""
+"""Holds what every other layer shares: errors, redaction, digests and the machine's limits."""

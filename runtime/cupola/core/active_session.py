@@ -1,4 +1,4 @@
-"""The running Spark session, found without importing PySpark."""
+"""Finds the running Spark session without importing PySpark."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The limits that Linux control groups put on this process, as a container or a scheduler does."""
+"""Reads the CPU and memory limits that a container or scheduler sets through Linux cgroups."""
 
 import math
 import os
@@ -10,19 +10,22 @@ from typing import Self
 
 @dataclass(frozen=True)
 class MemoryLimit:
+    """Holds one cgroup's memory limit, and how much of it is free, in bytes."""
+
     total: int
     free: int
 
 
 @dataclass(frozen=True)
 class Cgroups:
-    """The folders of a process's groups and of all the groups above them, in v1 and v2."""
+    """Holds the folders of a process's cgroups and of all their ancestors, in v1 and v2."""
 
     cpu: tuple[Path, ...]
     memory: tuple[Path, ...]
 
     @classmethod
     def of_process(cls, process: Path = Path("/proc/self")) -> Self:
+        """Find the cgroups of the process that has this folder under /proc."""
         return cls(_folders(process, "cpu"), _folders(process, "memory"))
 
     def cpu_limits(self) -> list[int]:

@@ -1,6 +1,7 @@
-"""Session settings through which a build tells a fit what its profiles allow.
+"""Measures the cores and memory available, and names Cupola's own Spark settings.
 
-Outside a build they are unset, and only the session's real resources count.
+A build uses the settings to tell a fit what its profiles allow. Outside a build they are unset, and
+only the session's real resources count.
 """
 
 import os
@@ -26,17 +27,21 @@ def usable_cores() -> int:
 
 
 def task_threads() -> int:
-    """The limit that native libraries obey too. Spark sets it to the CPUs of a task."""
+    """Return how many threads the current task may use.
+
+    This follows OMP_NUM_THREADS, as native libraries do. Spark sets that to the CPUs of a task.
+    """
     limit = getattr(_this_thread, "limit", None) or os.environ.get("OMP_NUM_THREADS", "")
     return max(1, int(limit)) if limit.isdecimal() else usable_cores()
 
 
 def keep_to_one_thread() -> None:
-    """For a thread that is itself one of as many as there are cores."""
+    """Make `task_threads` return 1 on this thread, whose pool already fills the cores."""
     _this_thread.limit = "1"
 
 
 def gpu_of_task() -> int | None:
+    """Return the index of the GPU that Spark gave the current task, if it gave one."""
     spark = sys.modules.get("pyspark")
     task = spark.TaskContext.get() if spark else None
     gpus = task.resources().get("gpu") if task else None
@@ -60,17 +65,18 @@ def free_memory() -> int:
 
 
 def scratch_folder() -> str | None:
-    """An executor's own disk, where Spark names one; otherwise the usual temporary folder."""
+    """Return the executor's local folder, or None to mean the usual temporary folder."""
     return os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
 
 
 def megabytes(size: str) -> int | None:
-    """Of a size such as 512m or 6g, as Spark writes them."""
+    """Parse a Spark size such as 512m or 6g into megabytes, or return None if it is malformed."""
     parts = re.fullmatch(r"(\d+)\s*(?:([mgt])b?)?", size.strip().lower())
     return int(parts[1]) << (10 * "mgt".index(parts[2] or "m")) if parts else None
 
 
 def is_one_jvm(master: str) -> bool:
+    """Tell whether a master URL runs the driver and the executors in one local JVM."""
     return master == "local" or master.startswith("local[")
 
 

@@ -1,4 +1,4 @@
-"""Short digests of texts and files. Fingerprints hold these, and never the values themselves."""
+"""Makes the short digests of texts and files that fingerprints hold in place of values."""
 
 import os
 import stat
@@ -13,6 +13,7 @@ _MAX_BYTES_HASHED = 16 << 20
 
 
 def text_digest(text: str) -> str:
+    """Return the first 16 hexadecimal digits of a text's SHA-256."""
     return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -33,4 +34,5 @@ def path_digest(path: str | Path, by_content: bool = True) -> str:
 
 
 def today_digest() -> str:
+    """Digest today's date in UTC."""
     return text_digest(f"{datetime.now(UTC):%F}")

@@ -1,4 +1,4 @@
-"""Which of two labels is the positive class: the event that a classifier looks for."""
+"""Chooses which of two labels is the positive class: the event that a classifier looks for."""
 
 import re
 from collections.abc import Mapping, Sequence

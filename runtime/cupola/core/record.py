@@ -1,4 +1,4 @@
-"""What is known about how a model was made."""
+"""Defines the record of how a model was made."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ _STRUCTURAL_PARAMS = {"task", "label", "weight", "offset", "group", "time", "val
 
 @dataclass
 class RunRecord:
-    """Stored with the model's version in the catalog, and mirrored from there to MLflow.
+    """Holds the parameters, metrics, notes and trials of the run that made a model.
 
-    Making one hides the secrets in it, so `dataclasses.replace` gives a copy that is safe to store.
+    It is stored with the model's version in the catalog, and mirrored from there to MLflow. Making
+    one hides the secrets in it, so `dataclasses.replace` gives a copy that is safe to store.
     """
 
     name: str | None = None
@@ -42,15 +43,18 @@ class RunRecord:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> RunRecord:
+        """Rebuild a record, with its trials, from its stored JSON form."""
         metrics = {name: list(map(tuple, series)) for name, series in stored["metrics"].items()}
         trials = [cls.from_dict(trial) for trial in stored["trials"]]
         return cls(**{**stored, "metrics": metrics, "trials": trials})
 
     @property
     def last_metrics(self) -> dict[str, float]:
+        """Return the last value of each metric."""
         return {name: series[-1][1] for name, series in self.metrics.items()}
 
     def updated_by(self, other: RunRecord) -> RunRecord:
+        """Merge two records into a new one. Where both have a key, `other` wins."""
         return RunRecord(
             other.name or self.name,
             self.params | other.params,

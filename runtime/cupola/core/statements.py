@@ -1,4 +1,4 @@
-"""A module's top-level statements, each with the names that it binds and reads."""
+"""Parses a module into top-level statements, each with the names that it binds and reads."""
 
 import ast
 import re
@@ -22,7 +22,7 @@ _MAIN_GUARD = re.compile(r"__name__ == '__main__'|'__main__' == __name__")
 
 
 class Statement:
-    """One statement at the top level of a module. Comments and docstrings are no part of it."""
+    """Describes one top-level statement of a module, without its comments and docstrings."""
 
     def __init__(self, node: ast.stmt) -> None:
         self.node = node
@@ -32,10 +32,12 @@ class Statement:
 
     @cached_property
     def digest(self) -> str:
+        """Digest the statement's code, whatever its formatting."""
         return text_digest(ast.unparse(self.node))
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
+        """List every syntax node in the statement."""
         return list(ast.walk(self.node))
 
     @cached_property
@@ -45,6 +47,7 @@ class Statement:
 
     @cached_property
     def binds(self) -> set[str]:
+        """List the module-level names that the statement binds."""
         return _names_bound([self.node])
 
     @cached_property
@@ -54,14 +57,17 @@ class Statement:
 
     @cached_property
     def references_on_import(self) -> set[Reference]:
+        """List the names that it uses on import, outside the bodies of its functions."""
         return set(_references(self.node, enters_functions=False))
 
     @cached_property
     def imports(self) -> list[ast.Import | ast.ImportFrom]:
+        """List the imports in the statement, at any depth."""
         return [node for node in self.nodes if isinstance(node, ast.Import | ast.ImportFrom)]
 
     @cached_property
     def strings(self) -> set[str]:
+        """List the string constants in the statement."""
         constants = (node.value for node in self.nodes if isinstance(node, ast.Constant))
         return {value for value in constants if isinstance(value, str)}
 
@@ -79,6 +85,7 @@ class Statement:
 
     @property
     def reads_clock(self) -> bool:
+        """Tell whether it calls a function such as `now` or `today` on import."""
         return any(call[-1] in _CLOCK_FUNCTIONS for call in self.calls)
 
     @property
@@ -99,6 +106,7 @@ class Statement:
 
     @property
     def is_definition(self) -> bool:
+        """Tell whether it is a function, a class or an import."""
         return isinstance(self.node, _Definition | ast.Import | ast.ImportFrom)
 
     def functions_starting_at(self, line: int) -> list[int]:
@@ -112,7 +120,7 @@ class Statement:
 
 
 class ModuleSyntax:
-    """The statements of one module, with an import of several names split into one for each."""
+    """Holds a module's statements. An import of several names is split into one for each."""
 
     def __init__(self, module: SourceModule) -> None:
         tree = module.tree
@@ -124,6 +132,7 @@ class ModuleSyntax:
                 self.binding[name].append(statement)
 
     def statement_at(self, line: int) -> Statement | None:
+        """Return the statement that covers this line, if one does."""
         return self._by_line.get(line)
 
     @cached_property
@@ -148,6 +157,7 @@ def whole_module_digest(module: SourceModule) -> str:
 
 
 def strip_docstrings(tree: ast.Module) -> ast.Module:
+    """Remove the docstrings from a syntax tree in place, and return the tree."""
     for node in ast.walk(tree):
         has_one = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
         if has_one and ast.get_docstring(node):  # type: ignore[arg-type]

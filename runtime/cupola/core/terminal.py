@@ -27,11 +27,13 @@ class PrintableStream:
         self.rich_proxied_file = stream
 
     def write(self, text: str) -> int:
+        """Write text with its control characters spelt out, and return the given length."""
         start = "\r" if text.startswith("\r") else ""  # A progress bar redraws its line so.
         self.rich_proxied_file.write(start + printable_lines(text.removeprefix(start)))
         return len(text)
 
     def writelines(self, lines: list[str]) -> None:
+        """Write several texts as `write` does."""
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""An exception as a few lines: the user's file and line, the cause, and a next step if known."""
+"""Summarises an exception: the user's file and line, the cause, and a next step if known."""
 
 import linecache
 import re
@@ -32,11 +32,15 @@ _HINTS = {
 
 
 def describe_error(error: CupolaError | OSError) -> str:
-    """Of a failure in Cupola's own process, where no line of the user's is to blame."""
+    """Return the message and hints for an error that no line of the user's code caused."""
     return "\n".join([redact(str(error)), *_hints(str(error))])
 
 
 def describe_failure(error: BaseException, repository: Path | None) -> str:
+    """Summarise an error in the user's code: its last frames, its cause and any hints.
+
+    Secrets are redacted, and paths inside `repository` are shown relative to it.
+    """
     frames = [
         (frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)
     ]
@@ -50,9 +54,8 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
         cause = _cause(error)
 
     lines = []
-    for file, line in [frame for frame in dict.fromkeys(frames) if is_user_file(frame[0])][
-        -_MAX_FRAMES:
-    ]:
+    user_frames = [frame for frame in dict.fromkeys(frames) if is_user_file(frame[0])]
+    for file, line in user_frames[-_MAX_FRAMES:]:
         if code := linecache.getline(file, line).strip():
             inside = repository and Path(file).is_relative_to(repository)
             lines += [
@@ -60,26 +63,33 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
                 f"    {code}",
             ]
     # Redacted before it is cut, since part of a secret would not be recognised.
-    told = redact(_NOISE.split(cause)[0]).strip().splitlines()
+    message = redact(_NOISE.split(cause)[0]).strip().splitlines()
     if not isinstance(error, CupolaError):
-        told = [line[:_MAX_LINE_LENGTH] for line in told[:_MAX_LINES]]
-    text = "\n".join([*lines, *told, *getattr(error, "__notes__", ()), *_hints(cause, str(error))])
+        message = [line[:_MAX_LINE_LENGTH] for line in message[:_MAX_LINES]]
+    text = "\n".join(
+        [*lines, *message, *getattr(error, "__notes__", ()), *_hints(cause, str(error))]
+    )
     return redact(text)
 
 
-def _hints(told: str, untold: str = "") -> list[str]:
-    """Spark's outer exceptions may hold the symptom, where the innermost says only EOF."""
-    found = (hint for symptom, hint in _HINTS.items() if symptom in told or symptom in untold)
-    return [hint for hint in dict.fromkeys(found) if hint not in told]
+def _hints(message: str, full_error: str = "") -> list[str]:
+    """Return the advice for each known symptom, unless the message already gives it.
+
+    Spark's outer exceptions may hold the symptom, where the innermost says only EOF.
+    """
+    found = (
+        hint for symptom, hint in _HINTS.items() if symptom in message or symptom in full_error
+    )
+    return [hint for hint in dict.fromkeys(found) if hint not in message]
 
 
 def was_cancelled(error: BaseException) -> bool:
-    """Spark ended the job on request. It has no exception class for that."""
+    """Tell whether Spark cancelled the job on request. It has no exception class for that."""
     return bool(re.search(r"\bJob \d+ cancelled", _NOISE.split(str(error))[0]))
 
 
 def _worker_traceback(message: str) -> tuple[str, str] | None:
-    """The frames and message of an error that a Python worker raised."""
+    """Return the frames and message of the error that a Python worker raised, if one did."""
     found = list(_WORKER_TRACEBACK.finditer(message))
     return (found[-1][1], message[found[-1].start(2) :]) if found else None
 

@@ -1,4 +1,4 @@
-"""Finding the user's own modules and those that they import, and keeping the source of each."""
+"""Finds the user's own modules and those that they import, and keeps the source of each."""
 
 import ast
 import site
@@ -34,6 +34,8 @@ _source_roots: set[str] = set()
 
 @dataclass(frozen=True)
 class SourceModule:
+    """Gives the text, syntax tree and imports of one of the user's source files."""
+
     name: str
     path: Path
     on_disk: bool = False
@@ -51,11 +53,12 @@ class SourceModule:
 
     @property
     def is_package(self) -> bool:
+        """Tell whether the file is a package's `__init__.py`."""
         return self.path.name == "__init__.py"
 
     @property
     def relative_path(self) -> Path:
-        """Where the file sits under a source root."""
+        """Return the file's path relative to its source root."""
         stem = self.name.replace(".", "/")
         return Path(f"{stem}/__init__.py" if self.is_package else f"{stem}.py")
 
@@ -67,6 +70,7 @@ class SourceModule:
 
     @property
     def tree(self) -> ast.Module | None:
+        """Parse the source afresh, or return None if it has a syntax error."""
         try:
             return ast.parse(self.source, self.path)
         except SyntaxError:
@@ -74,7 +78,7 @@ class SourceModule:
 
     @cached_property
     def imports(self) -> frozenset[str]:
-        """Every name that may be a module this one loads, inside functions too."""
+        """List every name that may be a module that this one imports, inside functions too."""
         nodes = ast.walk(tree) if (tree := self.tree) else ()
         return frozenset(name for node in nodes for name in self.imported_by(node))
 
@@ -106,11 +110,11 @@ class SourceIndex:
         self._found: dict[str, tuple[SourceModule | None, list[str]]] = {}
 
     def find(self, name: str) -> SourceModule | None:
-        """The module's source file, unless it is part of Python, a library or Cupola."""
+        """Return a module's source file, unless it is part of Python, a library or Cupola."""
         return self._locate(name)[0]
 
     def reachable_from(self, names: Iterable[str]) -> list[SourceModule]:
-        """These modules, their packages, and every user module that they import in turn."""
+        """List these modules, their packages, and every user module that they import in turn."""
         seen: dict[str, SourceModule | None] = {}
         waiting = list(names)
         while waiting:
@@ -122,7 +126,7 @@ class SourceIndex:
         return [module for _, module in sorted(seen.items()) if module]
 
     def _locate(self, name: str) -> tuple[SourceModule | None, list[str]]:
-        """The module, and the folders that hold its submodules."""
+        """Return the module, and the folders that hold its submodules."""
         if name not in self._found:
             file, folders = self._search(name)
             is_source = file and file.endswith(".py") and is_user_file(file)
@@ -142,7 +146,7 @@ class SourceIndex:
 
 
 def module_name(file: Path) -> str:
-    """The dotted name of a file given relative to its source root."""
+    """Return the dotted name of a file, given its path relative to its source root."""
     return ".".join(file.with_suffix("").parts).removesuffix(".__init__")
 
 
@@ -183,8 +187,10 @@ def _library_folders() -> tuple[str, ...]:
     installed = [*site.getsitepackages(), site.getusersitepackages()]
     python = [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
     own = [PathFinder.find_spec(package) for package in [*OWN_PACKAGES, "pyspark", "py4j"]]
-    ours = [folder for spec in own if spec for folder in spec.submodule_search_locations or ()]
-    return tuple(f"{Path(folder).resolve()}/" for folder in [*installed, *python, *ours])
+    own_folders = [
+        folder for spec in own if spec for folder in spec.submodule_search_locations or ()
+    ]
+    return tuple(f"{Path(folder).resolve()}/" for folder in [*installed, *python, *own_folders])
 
 
 @cache

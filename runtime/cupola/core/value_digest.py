@@ -1,4 +1,4 @@
-"""Digesting a Python value, and finding the user's code that it holds."""
+"""Digests a Python value, and finds the user's code that it holds."""
 
 import datetime
 import decimal
@@ -41,6 +41,7 @@ _RANDOM_GENERATORS = {"Random": "getstate", "RandomState": "get_state"}
 
 
 def is_user_module(value: object) -> bool:
+    """Tell whether a value is a module or package of the user's."""
     if not isinstance(value, ModuleType):
         return False
     if isinstance(file := vars(value).get("__file__"), str):
@@ -54,10 +55,12 @@ def user_modules() -> dict[str, ModuleType]:
 
 
 def is_user_class(kind: type) -> bool:
+    """Tell whether a class was defined in the user's code or in `__main__`."""
     return kind.__module__ == "__main__" or is_user_module(sys.modules.get(kind.__module__))
 
 
 def is_user_function(value: object) -> bool:
+    """Tell whether a value is a function defined in the user's code or in a notebook."""
     if not isinstance(value, FunctionType):
         return False
     file = value.__globals__.get("__file__")
@@ -65,16 +68,19 @@ def is_user_function(value: object) -> bool:
 
 
 class ValueDigest:
-    """The digest of one value, which is the same in every process and release.
+    """Digests one value, with the same result in every process and release.
 
     An object of a library is not looked into, since it may hold ids, addresses and names that
-    change while its meaning does not. The statement that made it answers for it.
+    change while its meaning does not. The statement that made it is digested in its place.
     """
 
     def __init__(
         self, value: object, root: str = "", identify: Callable[[FunctionType], str] = repr
     ) -> None:
-        """`root` is the repository, which may move. `identify` names a function of the user's."""
+        """Digest `value`.
+
+        `root` is the repository, which may move. `identify` names a function of the user's.
+        """
         self._root, self._identify = root, identify
         self._ancestors: list[int] = []
         self._done: dict[int, tuple[object, str]] = {}

@@ -1,1 +1,1 @@
-"""Schemas, Parquet files and dataset views: tables as plain data, with no catalog."""
+"""Handles tables as plain data, with no catalog: schemas, Parquet files and dataset views."""

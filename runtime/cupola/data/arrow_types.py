@@ -1,4 +1,4 @@
-"""Arrow's types as Spark's JSON, and back, without the half second that importing Spark takes."""
+"""Converts types between Arrow and Spark's JSON, without the half second of importing Spark."""
 
 import re
 from collections.abc import Sequence
@@ -37,12 +37,16 @@ _NEAREST = {kind: name for name, kind in _EXACT.items()} | {
 
 
 def spark_field(field: pa.Field) -> dict[str, Any]:
-    """A `TypeError` if Spark has no type for it."""
+    """Convert an Arrow field to Spark's JSON, or raise `TypeError` if Spark has no such type."""
     return {"name": field.name, "type": _spark_type(field.type), "nullable": True, "metadata": {}}
 
 
 def arrow_field(field: dict[str, Any]) -> pa.Field:
-    """A `KeyError` for what only Spark can convert, such as a vector and its feature names."""
+    """Convert a field of Spark's JSON to Arrow.
+
+    Raises:
+        KeyError: Only Spark can convert it, as with a vector and its feature names.
+    """
     if field["metadata"]:
         raise KeyError(field["name"])
     return pa.field(field["name"], _arrow_type(field["type"]))

@@ -1,4 +1,4 @@
-"""One version of a dataset as plain data, readable with no catalog."""
+"""Reads one version of a dataset from its files, with no catalog."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class RowRange(NamedTuple):
-    """Some of a file's rows."""
+    """Names the rows of a Parquet file from `start` up to, but not including, `stop`."""
 
     file: str
     start: int
@@ -32,7 +32,14 @@ class RowRange(NamedTuple):
 
 @dataclass(frozen=True)
 class DatasetView:
-    """Parquet files and their schema. Older files may lack columns that an append added."""
+    """Reads one version of a dataset as pandas, Arrow or Spark, from its Parquet files.
+
+    Older files may lack columns that an append added, which then read as nulls.
+
+    Example:
+        >>> view = DatasetView.of_files([Path("flights.parquet")])
+        >>> first_rows = view.head(5).to_pandas()
+    """
 
     spans: tuple[RowRange, ...] = ()
     schema: Schema = Schema()  # noqa: RUF009 - it is frozen
@@ -40,12 +47,13 @@ class DatasetView:
     """Every file, Parquet or not: its path in the dataset, and where it is."""
     first_transaction: str | None = None
     is_partial: bool = False
-    """It lacks the rows that an earlier incremental run has seen."""
+    """Whether it lacks the rows that an earlier incremental run has seen."""
     checksums: Mapping[str, int | None] = field(default_factory=dict, compare=False)
-    """By where the file is."""
+    """The stored checksum of each file, by its location."""
 
     @classmethod
     def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
+        """Make a view of whole Parquet files. The schema is the first file's unless given."""
         from cupola.data.parquet import open_parquet
 
         spans = tuple(
@@ -55,7 +63,7 @@ class DatasetView:
 
     @staticmethod
     def behind(data: Any, mode: str | None = None) -> DatasetView | None:
-        """The view of a transform's input, or of a DataFrame that is exactly that input."""
+        """Return the view of a transform's input, or of a DataFrame that is exactly that input."""
         if hasattr(type(data), "filesystem") and hasattr(type(data), "read"):
             data = data.read(mode)
         view = getattr(data, "__dict__", {}).get("_cupola_view", data)
@@ -63,10 +71,12 @@ class DatasetView:
 
     @property
     def files(self) -> list[str]:
+        """List the locations of the Parquet files, in the order of their rows."""
         return [span.file for span in self.spans]
 
     @property
     def rows(self) -> int:
+        """Return the number of rows, without reading any file."""
         return sum(span.stop - span.start for span in self.spans)
 
     def __repr__(self) -> str:
@@ -77,7 +87,10 @@ class DatasetView:
         return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
 
     def checked(self) -> Self:
-        """A damaged footer can read as fewer rows, or as a column of nulls, with no error."""
+        """Verify each file's footer and return this view, or raise `CupolaError`.
+
+        A damaged footer can read as fewer rows, or as a column of nulls, with no error.
+        """
         for file, _, rows in self.spans:
             check_intact(file, True, self.checksums.get(file))
             if file in self.checksums and self.checksums[file] is None:
@@ -85,18 +98,23 @@ class DatasetView:
         return self
 
     def without(self, earlier: DatasetView) -> DatasetView:
+        """Return a view of only the files that were added since an earlier version."""
         seen = {file for _, file in earlier.entries}
         spans = tuple(span for span in self.spans if span.file not in seen)
         entries = tuple(entry for entry in self.entries if entry[1] not in seen)
         return replace(self, spans=spans, entries=entries, is_partial=bool(earlier.rows))
 
     def followed_by(self, later: DatasetView) -> DatasetView:
+        """Return a view of these rows with those of `later` appended."""
         schema = self.schema.extended_by(later.schema)
         spans, entries = self.spans + later.spans, self.entries + later.entries
         return DatasetView(spans, schema, entries, checksums={**self.checksums, **later.checksums})
 
     def arrow_dataset(self) -> Any:
-        """Give DuckDB the columns that it can read. It needs at least one."""
+        """Return an Arrow object for DuckDB to scan, without the columns that only Spark reads.
+
+        DuckDB needs at least one column, so a dataset with none gets a placeholder.
+        """
         import pyarrow as pa
         from pyarrow import dataset
 
@@ -122,6 +140,7 @@ class DatasetView:
         return [str(copies.get(file, file)) for file in self.files]
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
+        """Return the rows as a Spark DataFrame of this session."""
         from pyspark.sql.types import DecimalType
 
         schema = self.schema.to_spark()
@@ -145,14 +164,25 @@ class DatasetView:
         return frame
 
     def pandas(self) -> pd.DataFrame:
+        """Read all the rows into a pandas DataFrame.
+
+        Raises:
+            CupolaError: A file is corrupt, or a column holds what pandas cannot.
+        """
         from cupola.data.pandas_conversion import to_pandas
 
         return to_pandas(self.arrow())
 
     def arrow(self) -> pa.Table:
+        """Read all the rows into an Arrow table.
+
+        Raises:
+            CupolaError: A file is corrupt, or a column has a type that only Spark can read.
+        """
         return self.batches().read_all()
 
     def head(self, rows: int) -> pa.Table:
+        """Read the first `rows` rows into an Arrow table, opening only the files that hold them."""
         first = replace(self, spans=tuple(next(self.divided(rows), ())))
         for file in first.files:
             check_intact(file, True, self.checksums.get(file))
@@ -168,11 +198,12 @@ class DatasetView:
         return pa.table(list(map(displayable, first.columns)), first.column_names)
 
     def batches(self) -> pa.RecordBatchReader:
+        """Stream the rows as Arrow batches, so that they need not all fit in memory."""
         self.schema.check_readable_without_spark()
         return self.reader(self.spans, self.schema.to_arrow())
 
     def divided(self, rows: int) -> Iterator[list[RowRange]]:
-        """All rows in order, in parts of this many. Only the last part may be smaller."""
+        """Split all the rows, in order, into parts of `rows` rows. The last may be smaller."""
         part: list[RowRange] = []
         room = rows
         for file, start, stop in self.spans:
@@ -188,6 +219,7 @@ class DatasetView:
 
     @staticmethod
     def reader(spans: Sequence[RowRange], schema: pa.Schema) -> pa.RecordBatchReader:
+        """Stream these row ranges in the columns and types of `schema`."""
         import pyarrow as pa
 
         from cupola.data.parquet import read_rows
@@ -196,7 +228,7 @@ class DatasetView:
         return pa.RecordBatchReader.from_batches(schema, batches)
 
     def _check_footer_with_no_checksum(self, file: str, rows: int) -> None:
-        """Catalog format 1 kept none, but it did keep the count of rows and the columns."""
+        """Check a footer against the row count and columns, which is all that format 1 kept."""
         import pyarrow as pa
 
         from cupola.data.parquet import open_parquet
@@ -246,7 +278,7 @@ class DatasetView:
 
 @dataclass(frozen=True)
 class _ArrowStream:
-    """It gives the rows again each time that DuckDB scans it."""
+    """Streams a view's rows from the start each time that DuckDB scans it."""
 
     view: DatasetView
 
@@ -255,5 +287,8 @@ class _ArrowStream:
 
 
 def without_globs(path: str) -> str:
-    """Spark reads every path as a pattern, and a folder may well be called `work [old]`."""
+    """Return a path as a URI with its wildcard characters escaped.
+
+    Spark reads every path as a pattern, and a folder may well be called `work [old]`.
+    """
     return "file://" + re.sub(r"([\\*?\[\]{}])", r"\\\1", path)

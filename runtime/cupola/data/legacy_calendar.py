@@ -57,7 +57,7 @@ def rebased(rows: Rows, footer_metadata: Footer | None) -> Rows:
 
 
 def _is_legacy(footer: Footer, is_int96: bool) -> bool:
-    """This is the rule of Spark's `DataSourceUtils`, which also compares versions as text."""
+    """Apply the rule of Spark's `DataSourceUtils`, which also compares versions as text."""
     version = footer.get(b"org.apache.spark.version")
     since, flag = (b"3.1.0", b"legacyINT96") if is_int96 else (b"3.0.0", b"legacyDateTime")
     return version is not None and (version < since or b"org.apache.spark." + flag in footer)
@@ -89,7 +89,10 @@ def _rebase(values: pa.Array, path: FieldPath, footer: Footer) -> pa.Array:
 
 
 def _days_to_add(days: Integers) -> Integers:
-    """The calendars differ by the leap days of the centuries that 400 does not divide."""
+    """Return the shift that turns Julian day numbers into Gregorian ones.
+
+    The calendars differ by the leap days of the centuries that 400 does not divide.
+    """
     year_from_march = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461
     difference = 2 - year_from_march // 100 + year_from_march // 400
     return np.where(days < _FIRST_GREGORIAN_DAY, difference, 0)

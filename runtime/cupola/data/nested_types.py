@@ -1,4 +1,4 @@
-"""Reaching the values inside Arrow's lists, maps and structs."""
+"""Reads and replaces the values inside Arrow's lists, maps and structs."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Dates and times outside the years 1 to 9999, such as DuckDB's `infinity`, which Python lacks."""
+"""Shows dates outside Python's years 1 to 9999, such as DuckDB's `infinity`, as text."""
 
 from datetime import datetime
 

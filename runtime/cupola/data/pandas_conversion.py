@@ -1,4 +1,4 @@
-"""Conversion between pandas and Arrow. It gives what Spark's own gives, but changes no value."""
+"""Converts between pandas and Arrow as Spark does, but without changing any value."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -93,6 +93,7 @@ def series_to_arrow(values: pd.Series, like: pa.DataType | None = None) -> pa.Ar
 
 
 def column_to_arrow(values: pd.Series) -> pa.Array:
+    """Convert a column to the type that Arrow infers, or raise `CupolaError` if it has none."""
     try:
         column = pa.array(_with_dates_as_times(values), from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:

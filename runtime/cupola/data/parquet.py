@@ -1,4 +1,4 @@
-"""Reading and writing Parquet a batch at a time, so that memory does not follow the table."""
+"""Reads and writes Parquet a batch at a time, so that memory does not grow with the table."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -22,10 +22,12 @@ _READ_BUFFER = 1 << 18
 
 
 def rows_per_batch(columns: int) -> int:
+    """Return how many rows a batch of this many columns should have."""
     return max(1024, min(_MAX_ROWS_PER_BATCH, _VALUES_PER_BATCH // max(1, columns)))
 
 
 def open_parquet(file: str | Path) -> pq.ParquetFile:
+    """Open a Parquet file for streaming, with its page checksums verified on reading."""
     # A buffer streams a huge row group. INT96 timestamps would overflow as nanoseconds.
     return pq.ParquetFile(
         file,
@@ -72,7 +74,7 @@ def needs_conversion(parquet: pq.ParquetFile, schema: pa.Schema) -> bool:
 
 
 def read_rows(file: str, start: int, stop: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """A range of a file's rows, in the columns and types of `schema`."""
+    """Read a range of a file's rows, in the columns and types of `schema`."""
     return (conform(batch, schema) for batch in read_columns(file, start, stop, schema.names))
 
 
@@ -134,6 +136,7 @@ def rebatched(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
 
 
 def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Path) -> None:
+    """Write batches to one Parquet file, with bounded row groups and page checksums."""
     groups = rebatched(batches, rows_per_batch(len(schema)))
     first = next(groups, None)
     # Building a dictionary of values that never repeat takes longer than writing them.

@@ -24,18 +24,19 @@ _SPARK_ONLY_TYPE = re.compile(r"variant|interval (year|month).*")
 
 @dataclass(frozen=True)
 class Schema:
-    """Column names and types. Every column is nullable."""
+    """Holds a dataset's column names and types as Spark's JSON. Every column is nullable."""
 
     json: str = '{"type": "struct", "fields": []}'
 
     @classmethod
     def from_spark(cls, schema: StructType) -> Schema:
+        """Convert a Spark schema, making every field nullable."""
         check_column_names(schema.names)
         return cls(json.dumps(_nullable(schema.jsonValue())))
 
     @classmethod
     def from_arrow(cls, schema: pa.Schema) -> Schema:
-        """The schema that a table of this shape is stored with; `to_arrow` gives the cast."""
+        """Return the schema that such a table is stored with. `to_arrow` gives the cast."""
         from cupola.data.arrow_types import spark_field
 
         check_column_names(schema.names)
@@ -72,13 +73,17 @@ class Schema:
 
     @classmethod
     def concatenated(cls, schemas: Iterable[Schema]) -> Schema:
+        """Put the columns of several schemas side by side, refusing a repeated name."""
         fields = [field for schema in schemas for field in schema._fields]
         check_column_names(field["name"] for field in fields)
         return cls._of(fields)
 
     @property
     def plain_types(self) -> list[tuple[str, str]]:
-        """In order, and with timestamps as one type, since libraries differ on their zone."""
+        """List each column's name and type in order, with all timestamps as one type.
+
+        Libraries differ on whether a timestamp has a zone.
+        """
         return [(name, kind.replace("_ntz", "")) for name, kind in self.types.items()]
 
     def by_column(self) -> dict[str, Schema]:
@@ -105,9 +110,11 @@ class Schema:
         return bool(own.type == field.type == pa.duration("us"))
 
     def without_spark_only_columns(self) -> Schema:
+        """Drop the columns that Arrow cannot read: variants and year-month intervals."""
         return self._of([field for field in self._fields if not _is_spark_only(field["type"])])
 
     def check_readable_without_spark(self) -> None:
+        """Raise `CupolaError` if a column has a type that only Spark can read."""
         for field in self._fields:
             if _is_spark_only(field["type"]):
                 raise CupolaError(
@@ -117,15 +124,17 @@ class Schema:
 
     @property
     def types(self) -> dict[str, str]:
-        """Each column's type in words, without importing Spark."""
+        """Map each column's name to its type in words, without importing Spark."""
         return {field["name"]: _describe(field["type"]) for field in self._fields}
 
     def to_spark(self) -> StructType:
+        """Convert to a Spark schema."""
         from pyspark.sql.types import StructType
 
         return StructType.fromJson(json.loads(self.json))
 
     def to_arrow(self) -> pa.Schema:
+        """Convert to an Arrow schema, importing Spark only for such types as vectors."""
         import pyarrow as pa
 
         from cupola.data.arrow_types import arrow_field
@@ -143,7 +152,11 @@ class Schema:
             raise
 
     def extended_by(self, added: Schema) -> Schema:
-        """The schema after an append, which may add columns and widen decimals, and no more."""
+        """Return the schema after an append, which may only add columns and widen decimals.
+
+        Raises:
+            CupolaError: The new rows lack a stored column, or have it in another type.
+        """
         old, new = self.types, added.types
         if not new:
             return self
@@ -159,10 +172,12 @@ class Schema:
         return self._of(kept).joined(added.select(name for name in new if name not in old))
 
     def select(self, names: Iterable[str]) -> Schema:
+        """Return the schema of these columns, in the given order."""
         by_name = {field["name"]: field for field in self._fields}
         return self._of([by_name[name] for name in names])
 
     def joined(self, other: Schema) -> Schema:
+        """Return these columns followed by those of `other`."""
         return self.concatenated([self, other])
 
     @staticmethod
@@ -175,6 +190,7 @@ class Schema:
 
 
 def check_column_names(names: Iterable[str]) -> None:
+    """Raise `CupolaError` if two names are the same to Spark, which ignores case."""
     seen: dict[str, str] = {}
     for name in names:
         if name.lower() in seen:
@@ -186,12 +202,12 @@ def check_column_names(names: Iterable[str]) -> None:
 
 
 def quoted(column: str) -> str:
-    """A column name as Spark must be given it, so that a dot is not read as nesting."""
+    """Quote a column's name for Spark, so that a dot is not read as nesting."""
     return "`" + column.replace("`", "``") + "`"
 
 
 def cast_if_lossless(values: Any, kind: pa.DataType) -> Any:
-    """An Arrow column in another type of its family; None if that would change a value."""
+    """Cast an Arrow column within its family of types, or return None if a value would change."""
     import pyarrow as pa
 
     from cupola.data.nested_types import nulls, same_values

@@ -1,1 +1,1 @@
-"""Users' files, in and out. `reading` and `writing` are the ways in; the rest serves them."""
+"""Imports and exports users' files. Start at `read` and `write`; the rest serves them."""

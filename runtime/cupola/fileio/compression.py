@@ -1,4 +1,4 @@
-"""A file's bytes, whatever its compression, and its text."""
+"""Opens a file as bytes or text, whatever its compression."""
 
 import bz2
 import codecs
@@ -24,15 +24,16 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 
 
 def format_of(file: Path) -> Format | None:
+    """Return the format that a file's name implies, or for a zip archive, its member's name."""
     if file.suffix.lower() != ".zip":
         return FORMATS.get(suffix_of(file))
-    with blaming(file), zipfile.ZipFile(file) as archive:
+    with naming_file_on_error(file), zipfile.ZipFile(file) as archive:
         return FORMATS.get(PurePath(_only_member(archive)).suffix.lower())
 
 
 @contextmanager
-def blaming(file: Path, *also: type[Exception]) -> Iterator[None]:
-    """A library's complaint about a file becomes an error that names the file."""
+def naming_file_on_error(file: Path, *also: type[Exception]) -> Iterator[None]:
+    """Turn a library's error in reading a file into a `CupolaError` that names the file."""
     try:
         yield
     except (*_DAMAGE, *also) as error:
@@ -51,7 +52,7 @@ def seekable(file: Path) -> Any:
 
 
 class _Unpacked(io.BytesIO):
-    """A compressed file's contents, which messages call by the file's name."""
+    """Holds a compressed file's contents, and prints as the file's name in messages."""
 
     def __init__(self, contents: bytes, file: Path) -> None:
         super().__init__(contents)
@@ -63,8 +64,11 @@ class _Unpacked(io.BytesIO):
 
 @contextmanager
 def open_text(file: Path, encoding: str | None) -> Iterator[IO[str]]:
-    """Line ends are left as they are, since they may stand inside a quoted value."""
-    with blaming(file):
+    """Open a file as text, decompressing it if need be.
+
+    Line ends are left as they are, since they may stand inside a quoted value.
+    """
+    with naming_file_on_error(file):
         codec = _codec(file, encoding)
         try:
             with io.TextIOWrapper(_open_bytes(file), codec, newline="") as text:
@@ -101,7 +105,10 @@ def _codec(file: Path, encoding: str | None) -> str:
 
 
 def _undecodable(file: Path, codec: str) -> CupolaError:
-    """The decoder works in blocks, so the line is looked for afterwards."""
+    """Make the error for text in another encoding, quoting the first bad line.
+
+    The decoder works in blocks, so the file is read again to find that line.
+    """
     place = ""
     try:
         with io.TextIOWrapper(_open_bytes(file), codec, errors="replace") as text:
@@ -131,7 +138,7 @@ def _open_bytes(file: Path) -> IO[bytes]:
 
 def _open_member(file: Path) -> IO[bytes]:
     # A password and an unknown method both raise RuntimeError.
-    with blaming(file, RuntimeError), zipfile.ZipFile(file) as archive:
+    with naming_file_on_error(file, RuntimeError), zipfile.ZipFile(file) as archive:
         return archive.open(_only_member(archive))
 
 

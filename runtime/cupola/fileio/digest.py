@@ -1,4 +1,4 @@
-"""What identifies a file's contents, so that an append can tell whether it has seen them."""
+"""Identifies a file's contents, so that an append can tell whether it has seen them."""
 
 import time
 from collections.abc import Iterator, Sequence

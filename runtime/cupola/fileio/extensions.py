@@ -1,4 +1,4 @@
-"""What a file's name says: its format, and how it is compressed."""
+"""Tells a file's format and compression from its name."""
 
 from pathlib import Path, PurePath
 from typing import Literal
@@ -25,11 +25,12 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 def suffix_of(name: PurePath) -> str:
-    """The one that tells the format: `.csv` for `rows.CSV.gz`."""
+    """Return the suffix that tells the format, such as `.csv` for `rows.CSV.gz`."""
     return PurePath(name.stem).suffix.lower() if is_compressed(name) else name.suffix.lower()
 
 
 def is_compressed(name: PurePath) -> bool:
+    """Tell whether a name ends in the suffix of a compression."""
     return name.suffix.lower() in COMPRESSIONS
 
 
@@ -39,4 +40,5 @@ def partition_folders(path: str) -> tuple[str, ...]:
 
 
 def is_delta_table(path: Path) -> bool:
+    """Tell whether a folder has a Delta log."""
     return (path / "_delta_log").is_dir()

@@ -1,4 +1,4 @@
-"""A folder of files as one table, with Hive's `name=value` folders as columns."""
+"""Reads a folder of files as one table, with Hive's `name=value` folders as columns."""
 
 import os
 import re
@@ -23,6 +23,11 @@ _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.
 
 
 def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
+    """Return a folder's one table format and its files of that format, noting any others.
+
+    Raises:
+        CupolaError: It has no tables or several formats, or only a log can tell which files count.
+    """
     _refuse_logged(folder.resolve().parents, folder)
     by_format: dict[Format | None, list[Path]] = {}
     for root, folders, names in os.walk(folder, onerror=raise_error, followlinks=True):
@@ -55,8 +60,8 @@ def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
     return kept.popitem()
 
 
-def joined(folder: Path, parts: Sequence[FileSource], notes: Notes) -> FileSource:
-    """Columns are matched by name."""
+def concatenate_files(folder: Path, parts: Sequence[FileSource], notes: Notes) -> FileSource:
+    """Concatenate a folder's files by column name, and add their partition columns."""
     _check_columns(parts, notes)
     partitions = [_partition(folder, part.path) for part in parts]
     by_name: dict[str, list[pa.Field]] = {}
@@ -91,7 +96,10 @@ def joined(folder: Path, parts: Sequence[FileSource], notes: Notes) -> FileSourc
 
 
 def _check_columns(parts: Sequence[FileSource], notes: Notes) -> None:
-    """Parquet files may gain columns over time. Headers that differ are more often a mistake."""
+    """Refuse files whose columns differ, unless they are Parquet or Arrow.
+
+    Parquet files may gain columns over time. Headers that differ are more often a mistake.
+    """
     first = parts[0]
     for part in parts[1:]:
         if differing := sorted({f.name for f in first.fields} ^ {f.name for f in part.fields}):
@@ -128,7 +136,10 @@ def _cast(values: pa.Array, field: pa.Field, file: Path) -> pa.Array:
 
 
 def _partition(folder: Path, file: Path) -> dict[str, str | None]:
-    """The folder that was given counts too, so that one partition can be appended to the rest."""
+    """Return the partition values in a file's path.
+
+    The folder that was given counts too, so that one partition can be appended to the rest.
+    """
     names = (folder.resolve().name, *file.relative_to(folder).parts[:-1])
     pairs = (name.split("=", 1) for name in names if "=" in name)
     return {
@@ -163,4 +174,5 @@ def _within(folder: Path, files: Sequence[Path]) -> list[str]:
 
 
 def raise_error(error: OSError) -> None:
+    """Raise the error that `os.walk` met, which it would otherwise ignore."""
     raise error

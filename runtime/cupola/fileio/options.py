@@ -1,4 +1,4 @@
-"""What a user can say about a file. The commands make their flags from these fields."""
+"""Defines the options for reading a file. The commands make their flags from these fields."""
 
 # ruff: noqa: RUF009 - `_flag` gives a field
 
@@ -12,6 +12,12 @@ def _flag(meaning: str, metavar: str | None = None, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Says how to read a file. What is left unset is inferred, and each field has its own help.
+
+    Example:
+        >>> options = ReadOptions(delimiter=";", decimal="comma", text=["postcode"])
+    """
+
     delimiter: str | None = _flag("What separates fields: one character, or 'tab'.", "CHAR")
     encoding: str | None = _flag("If the text is not UTF-8: cp1252, shift_jis, ...", "NAME")
     skip_lines: int | None = _flag("How many lines stand above the header.", "N")

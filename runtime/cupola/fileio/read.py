@@ -1,4 +1,4 @@
-"""A user's file or folder, read into a staging area."""
+"""Reads a user's file, folder or Delta table into a staging area."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema
 from cupola.fileio.compression import format_of
 from cupola.fileio.extensions import Format, is_compressed, is_delta_table
-from cupola.fileio.folders import data_files, joined
+from cupola.fileio.folders import concatenate_files, data_files
 from cupola.fileio.formats.csv import read_delimited
 from cupola.fileio.formats.delta import DeltaSnapshot
 from cupola.fileio.formats.parquet import read_arrow, read_parquet
@@ -26,7 +26,10 @@ from cupola.fileio.type_inference.conversion import Conversion, TypesChanged
 
 
 class FileReader:
-    """`notes` holds what the user should be told, once the rows are read."""
+    """Reads a file, folder or Delta table as typed rows.
+
+    Once the rows are read, `notes` holds what the user should be told.
+    """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         if (options.skip_lines or 0) < 0:
@@ -83,7 +86,10 @@ class FileReader:
         return self._write(area, source, wanted)
 
     def view(self, scratch: StagingArea, wanted: Mapping[str, Wanted]) -> DatasetView:
-        """For rows that are not kept. A Parquet file that needs no change is read in place."""
+        """Return a view of rows that are not to be committed, staged in `scratch` if need be.
+
+        A Parquet file that needs no change is read in place.
+        """
         path, source = self.path, self._open(self.files, self.delta, wanted)
         is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
         if is_plain and self._format == "parquet" and not self._unnamed:
@@ -95,6 +101,7 @@ class FileReader:
         return scratch.view(self._write(scratch, source, wanted))
 
     def _write(self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted]) -> Staged:
+        """Convert and stage the rows, starting again if later ones change the inferred types."""
         conversion = Conversion(source, wanted, self._unnamed, self.options, self.notes)
         while True:
             try:
@@ -115,7 +122,7 @@ class FileReader:
         parts = list(map(self._counted, parts))
         self._ml_attributes = shared_ml_attributes(parts)
         is_folder = self.path.is_dir() and not delta
-        source = joined(self.path, parts, self.notes) if is_folder else parts[0]
+        source = concatenate_files(self.path, parts, self.notes) if is_folder else parts[0]
         check_width(len(source.fields), self.path)
         return source
 
@@ -143,11 +150,12 @@ class FileReader:
         return replace(source, chunks=chunks)
 
     def _named(self, sources: Sequence[FileSource]) -> list[FileSource]:
-        """With --rename applied, and a name for every column."""
+        """Apply --rename, and give a name to every column that lacks one."""
         renames = dict(map(_old_and_new, self.options.rename or ()))
         known = dict.fromkeys(field.name for source in sources for field in source.fields)
         numbers = map(str, range(1, 1 + max(len(source.fields) for source in sources)))
-        for old in renames.keys() - known.keys() - set(numbers):
+        if unknown := renames.keys() - known.keys() - set(numbers):
+            old = min(unknown)
             raise CupolaError(
                 f"--rename names {old!r}, which {self.path} lacks."
                 + (did_you_mean(old, known) or f" It has {listed(known)}.")

@@ -1,4 +1,4 @@
-"""What every format's reader gives: columns in chunks, and where in the file each row is."""
+"""Defines what every format's reader gives: blocks of columns, and where each row is."""
 
 import json
 from collections import defaultdict
@@ -26,6 +26,8 @@ Item = TypeVar("Item")
 
 
 class ColumnBlock(NamedTuple):
+    """Holds some consecutive rows of a file, as one array for each column."""
+
     columns: Sequence[pa.Array]
     locate: Locate
     """A row's place in words, such as `line 7 of rows.csv`."""
@@ -33,6 +35,8 @@ class ColumnBlock(NamedTuple):
 
 @dataclass(frozen=True)
 class FileSource:
+    """Describes an opened file: its columns, and how to read its rows in blocks."""
+
     path: Path
     fields: Sequence[pa.Field]
     chunks: Callable[[], Iterator[ColumnBlock]]
@@ -43,11 +47,12 @@ class FileSource:
 
 @dataclass
 class Notes:
-    """What the user should be told. A second pass over a file does not repeat it."""
+    """Collects what the user should be told. A second pass over a file does not repeat it."""
 
     _sentences: dict[str, None] = field(default_factory=dict)
 
     def add(self, sentence: str) -> None:
+        """Add a sentence, unless it is there already."""
         self._sentences[sentence] = None
 
     def __iter__(self) -> Iterator[str]:
@@ -56,40 +61,47 @@ class Notes:
 
 @dataclass
 class SkippedLines:
-    """A count of the lines that were left out, with the first few."""
+    """Counts the lines that were left out, and keeps the numbers of the first few."""
 
     count: int = 0
     first: list[int] = field(default_factory=list)
 
     def add(self, line: int) -> None:
+        """Count the line with this number."""
         self.count += 1
         if self.count <= 5:
             self.first.append(line)
 
-    def tell(self, notes: Notes, what: str, where: object) -> None:
+    def add_note(self, notes: Notes, what: str, where: object) -> None:
+        """Add a note that lists the skipped lines, if there were any."""
         if self.count:
             lines = ", ".join(map(str, self.first)) + (", ..." if self.count > 5 else "")
             notes.add(f"Passed over {self.count:,} {what} line(s) of {where}: {lines}.")
 
 
 def untyped(name: str, origin: Origin) -> pa.Field:
+    """Return the field of a text column whose type is still to be inferred."""
     return pa.field(name, pa.string(), metadata={"cupola.origin": origin})
 
 
 def origin_of(column: pa.Field) -> str | None:
+    """Return the origin that `untyped` gave a field, or None if it already has its type."""
     return (column.metadata or {}).get(b"cupola.origin", b"").decode() or None
 
 
 def at_lines(numbers: Sequence[int], where: object, unit: str = "line") -> Locate:
+    """Return a function that describes a row's place, given each row's line number."""
     return lambda row: f"{unit} {numbers[row]:,} of {where}"
 
 
-def chunk_of(rows: Sequence[Sequence[str]], locate: Locate) -> ColumnBlock:
+def block_from_rows(rows: Sequence[Sequence[str]], locate: Locate) -> ColumnBlock:
+    """Transpose rows of text into a block of columns, with nulls for empty cells."""
     columns = ([cell or None for cell in column] for column in zip(*rows, strict=True))
     return ColumnBlock([pa.array(column, pa.string()) for column in columns], locate)
 
 
 def check_width(width: int, where: object) -> None:
+    """Raise `CupolaError` if a table has more columns than a dataset may have."""
     if width > MAX_COLUMNS:
         raise CupolaError(
             f"{where} has {width:,} columns, and a dataset can have {MAX_COLUMNS:,}. "
@@ -98,7 +110,10 @@ def check_width(width: int, where: object) -> None:
 
 
 def texts(values: Iterable[str]) -> pa.Array:
-    """`pa.array` and `pa.scalar` import pandas, which takes longer than reading a small file."""
+    """Make an Arrow array of strings without importing pandas.
+
+    `pa.array` and `pa.scalar` import pandas, which takes longer than reading a small file.
+    """
     encoded = [value.encode() for value in values]
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
@@ -112,12 +127,12 @@ def from_numpy(numbers: NDArray[Any], is_valid: NDArray[np.bool_] | None = None)
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Another thread prepares the next item while the caller works on this one."""
+def prefetch(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, while another thread prepares the next one."""
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+        pending = thread.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = thread.submit(next, items, None)
             yield item
 
 
@@ -140,7 +155,7 @@ def shared_ml_attributes(sources: Sequence[FileSource]) -> dict[str, Any]:
             if attributes := (column.metadata or {}).get(b"ml_attr"):
                 noted[column.name].append((source.path, attributes))
     for name, [(first, attributes), *others] in noted.items():
-        if differing := [path for path, theirs in others if theirs != attributes]:
+        if differing := [path for path, other in others if other != attributes]:
             raise CupolaError(
                 f"Spark ML gave column {name!r} other slots or labels in {differing[0]} than in "
                 f"{first}. Write both with one fitted pipeline, or import them apart."

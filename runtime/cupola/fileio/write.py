@@ -1,4 +1,4 @@
-"""A dataset's rows as a user's file, which appears whole or not at all."""
+"""Exports a dataset's rows to a user's file, which appears whole or not at all."""
 
 import re
 import shutil
@@ -23,7 +23,10 @@ _NOT_IN_URLS = "[]|^"
 
 
 def output_format(target: Path) -> Format:
-    """It refuses a name that cannot be written, so call it before any long work."""
+    """Return the format to write, from the target's name.
+
+    It refuses a name that cannot be written, so call it before any long work.
+    """
     kind = "delta" if is_delta_table(target) else FORMATS.get(target.suffix.lower())
     if kind is None or kind in ("xlsx", "arrow"):
         raise CupolaError(
@@ -48,6 +51,7 @@ def output_format(target: Path) -> Format:
 
 
 def check_writable(schema: pa.Schema, kind: Format) -> None:
+    """Raise `CupolaError` if the format cannot hold one of the columns."""
     for field in schema:
         is_nested = kind in ("csv", "tsv") and pa.types.is_nested(field.type)
         if is_nested or (kind not in ("parquet", "delta") and _has_bytes(field.type)):
@@ -59,7 +63,17 @@ def check_writable(schema: pa.Schema, kind: Format) -> None:
 def write_file(
     rows: pa.RecordBatchReader, target: Path, verbatim: bool = False, overwrite_schema: bool = False
 ) -> int:
-    """Returns how many cells were marked as text."""
+    """Write the rows to `target`, and return how many cells got a formula guard.
+
+    Args:
+        rows: The rows to write.
+        target: The file or Delta table. Its name decides the format.
+        verbatim: Whether to leave out the apostrophe before CSV cells that look like formulas.
+        overwrite_schema: Whether an existing Delta table may lose what its schema declares.
+
+    Raises:
+        CupolaError: The target cannot be written, or its format cannot hold the columns.
+    """
     kind = output_format(target)
     if not len(rows.schema):
         raise CupolaError(f"The dataset has no columns, so there is no table to write to {target}.")
@@ -87,7 +101,7 @@ def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, ver
     marked = 0
 
     def as_text(values: pa.Array) -> pa.Array:
-        """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+        """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
         nonlocal marked
         if verbatim or not pa.types.is_string(values.type):
             return values
@@ -129,7 +143,7 @@ def _write_json_lines(rows: pa.RecordBatchReader, file: Path) -> None:
 
 
 def _suits_deltalake(table: Path) -> bool:
-    """The library's writer panics on other paths."""
+    """Tell whether deltalake can write to this path. Its writer panics on others."""
     return set(_NOT_IN_URLS).isdisjoint(str(table.resolve()))
 
 

@@ -1,1 +1,1 @@
-"""Running Python functions as Spark tasks, and moving Arrow batches to and from them."""
+"""Runs Python functions as Spark tasks, and moves Arrow batches to and from them."""

@@ -1,4 +1,4 @@
-"""Between Spark frames and Arrow batches, in the same way on Spark 3.5 and 4."""
+"""Converts between Spark frames and Arrow batches, in the same way on Spark 3.5 and 4."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ def map_batches(
     function: Callable[[Batches], Iterator[pa.RecordBatch]],
     returns: StructType | str,
 ) -> DataFrame:
-    """`mapInArrow` on these columns. It cannot itself resolve a name with a dot."""
+    """Run `mapInArrow` on these columns, even those with a dot, which it cannot itself resolve."""
     plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
     return plain.mapInArrow(
         lambda batches: function(batch.rename_columns(list(names)) for batch in batches), returns
@@ -28,12 +28,14 @@ def map_batches(
 
 
 def to_arrow(frame: DataFrame, names: Sequence[str]) -> pa.Table:
+    """Collect these columns of a Spark frame into an Arrow table on the driver."""
     chosen: Any = frame.select(list(map(quoted, names)))
     schema = Schema.from_spark(chosen.schema).to_arrow()
     return pa.Table.from_batches([conform(b, schema) for b in chosen._collect_as_arrow()], schema)
 
 
 def from_arrow(spark: SparkSession, table: pa.Table, schema: Schema) -> DataFrame:
+    """Make a Spark frame from an Arrow table, cast to `schema`."""
     table = table.cast(schema.to_arrow())
     if hasattr(DataFrame, "toArrow"):
         return spark.createDataFrame(table)

@@ -1,4 +1,4 @@
-"""A total that threads of the driver and Spark's tasks can all add to."""
+"""Keeps counts that threads of the driver and Spark's tasks can all add to."""
 
 from collections import Counter
 from threading import Lock
@@ -8,6 +8,8 @@ _lock = Lock()
 
 
 class _Sums:
+    """Tells Spark how to add up counters, as an `AccumulatorParam` does."""
+
     def zero(self, value: Counter[Any]) -> Counter[Any]:
         return Counter()
 
@@ -17,15 +19,21 @@ class _Sums:
 
 
 class Accumulator:
+    """Adds up counters: in a Spark accumulator if it is given a session, or else locally."""
+
     def __init__(self, spark: Any = None) -> None:
         self._accumulator = spark and spark.sparkContext.accumulator(Counter(), _Sums())
         self._counts: Counter[Any] = Counter()
 
     def add(self, counts: Counter[Any]) -> None:
+        """Add to the counts, from any thread or task."""
         with _lock:
-            self._accumulator.add(counts) if self._accumulator else self._counts.update(counts)
+            if self._accumulator:
+                self._accumulator.add(counts)
+            else:
+                self._counts.update(counts)
 
     @property
     def counts(self) -> Counter[Any]:
-        """On the driver, of the actions run so far."""
+        """Return the totals of the actions run so far. Call it on the driver."""
         return Counter(self._accumulator.value if self._accumulator else self._counts)

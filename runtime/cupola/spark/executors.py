@@ -1,4 +1,4 @@
-"""Making a cluster's executors ready for Cupola, and refusing at once those that cannot be."""
+"""Makes a cluster's executors ready for Cupola, and refuses at once those that cannot be."""
 
 import os
 import platform
@@ -27,11 +27,12 @@ _ARCHIVE = "cupola-packages.zip"
 
 
 def is_cluster(spark: SparkSession) -> bool:
+    """Tell whether the session's executors run outside the driver's JVM."""
     return not is_one_jvm(str(spark.sparkContext.master))
 
 
 def prepare_executors(spark: SparkSession) -> None:
-    """Once for each context: check the executors' libraries, and send them Cupola itself."""
+    """Check the executors' libraries and send them Cupola itself, once for each context."""
     if not is_cluster(spark) or _ARCHIVE in (spark.sparkContext._python_includes or ()):
         return
     _check_libraries(spark)
@@ -56,7 +57,7 @@ def check_visible(spark: SparkSession, path: str | Path) -> None:
 
 
 def on_executors(spark: SparkSession, probe: Callable[[], T]) -> list[T]:
-    """Run in a task for each slot, which Spark spreads over the executors that are up."""
+    """Run `probe` in a task for each slot, which Spark spreads over the executors that are up."""
     slots = spark.sparkContext.defaultParallelism
     return spark.sparkContext.parallelize(range(slots), slots).map(lambda _: probe()).collect()
 
@@ -93,7 +94,10 @@ def resume_shipped(spark: SparkSession) -> None:
 
 def _check_libraries(spark: SparkSession) -> None:
     def installed() -> dict[str, str]:
-        """Nested, so that it is sent whole to executors that do not have Cupola yet."""
+        """Return each library's version.
+
+        It is nested, so that it is pickled whole for executors that do not have Cupola yet.
+        """
         found = {}
         for library in _LIBRARIES:
             for distribution in (f"{library}-cpu", library):
@@ -103,12 +107,12 @@ def _check_libraries(spark: SparkSession) -> None:
                     continue
         return found
 
-    ours = installed()
+    on_driver = installed()
     problems = {
-        f"{library} {theirs.get(library, 'is absent')} (the driver has {wanted})"
-        for theirs in on_executors(spark, installed)
-        for library, wanted in ours.items()
-        if theirs.get(library, "").split(".")[: _LIBRARIES[library]]
+        f"{library} {on_executor.get(library, 'is absent')} (the driver has {wanted})"
+        for on_executor in on_executors(spark, installed)
+        for library, wanted in on_driver.items()
+        if on_executor.get(library, "").split(".")[: _LIBRARIES[library]]
         != wanted.split(".")[: _LIBRARIES[library]]
     }
     if problems:

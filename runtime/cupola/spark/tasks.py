@@ -30,22 +30,27 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BatchFunction:
+    """Pairs a function on Arrow batches with the schemas that it reads and returns."""
+
     reads: Schema
     returns: Schema
     apply: Callable[[pa.RecordBatch], pa.RecordBatch]
     most_rows: int | None = None
     runs_in_threads: bool = False
-    """It is thread-safe, and does its work outside Python's lock."""
+    """Whether it is thread-safe, and does its work without holding the GIL."""
 
     def over(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Apply the function to these batches, resized to suit it."""
         size = self.most_rows or rows_per_batch(len(self.reads.types))
         return map(self.apply, rebatched(batches, size))
 
     def over_spans(self, spans: Sequence[RowRange]) -> Iterator[pa.RecordBatch]:
+        """Apply the function to these row ranges of Parquet files."""
         return self.over(DatasetView.reader(spans, self.reads.to_arrow()))
 
 
 def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
+    """Apply a function to any Spark frame, through `mapInArrow`."""
     prepare_executors(frame.sparkSession)
     return map_batches(
         frame, list(function.reads.types), function.over, function.returns.to_spark()
@@ -53,6 +58,7 @@ def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
 
 
 def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) -> DataFrame:
+    """Apply a function to a dataset, in Spark tasks that read its files themselves."""
     function.reads.check_readable_without_spark()
     parts = parts_for_tasks(view, spark)
 
@@ -70,14 +76,17 @@ def flat_map_view(
     function: Callable[[Iterable[pa.RecordBatch]], Iterable[T]],
     spark: SparkSession,
 ) -> "RDD[T]":
-    """For results that are Python objects. Each task calls `function` once, on these columns."""
+    """Return an RDD of the objects that `function` yields. Each task calls it once, on `names`."""
     parts, schema = parts_for_tasks(view, spark), view.schema.select(names).to_arrow()
     tasks = spark.sparkContext.parallelize(parts, max(1, len(parts)))
     return tasks.flatMap(lambda part: function(DatasetView.reader(part, schema)))
 
 
 def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None:
-    """Write Parquet files whose names sort in the order of the rows. It needs no Spark session."""
+    """Apply a function to a dataset, and write the results to Parquet files in `folder`.
+
+    The files' names sort in the order of the rows. It needs no Spark session.
+    """
     function.reads.check_readable_without_spark()
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -100,6 +109,7 @@ def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None
 
 
 def parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[RowRange]]:
+    """Split a dataset into a part for each task, once the executors are ready to read it."""
     prepare_executors(spark)
     for file in view.files[:1]:
         check_visible(spark, file)
@@ -107,7 +117,7 @@ def parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[RowRang
 
 
 def _parts(view: DatasetView, slots: int) -> list[list[RowRange]]:
-    """Equal parts that fill the slots in whole waves."""
+    """Split a dataset into equal parts that fill the slots in whole waves."""
     waves = max(1, -(-view.rows // (slots * _MAX_ROWS_PER_TASK)))
     return list(view.divided(max(_MIN_ROWS_PER_TASK, -(-view.rows // (slots * waves)))))
 

@@ -1,1 +1,1 @@
-"""A reader for each file format that can be imported."""
+"""Holds a reader for each file format that can be imported."""

@@ -29,20 +29,21 @@ from cupola.fileio.source import (
     Notes,
     SkippedLines,
     at_lines,
-    chunk_of,
+    block_from_rows,
     texts,
     untyped,
 )
 
 _BLOCK = 1 << 22
 _BLOCK_PER_COLUMN = 1 << 13
-_OPENING_CHARACTERS = 20 * MAX_COLUMNS
+_SAMPLE_CHARACTERS = 20 * MAX_COLUMNS
 
 
 def read_delimited(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+    """Find a CSV or TSV file's dialect and header, and return its columns as text."""
     skipped = options.skip_lines or 0
     with open_text(file, options.encoding) as text:
-        lines, is_whole_file = _opening(islice(_lines(text, file), skipped, None))
+        lines, is_whole_file = _sample(islice(_lines(text, file), skipped, None))
     stated = stated_delimiter(lines[0]) if lines else None
     if stated:
         lines, skipped = lines[1:], skipped + 1
@@ -59,7 +60,7 @@ def read_delimited(file: Path, options: ReadOptions, notes: Notes) -> FileSource
     widths = _widths(header.names, body)
 
     def read_chunks() -> Iterator[ColumnBlock]:
-        return _Table(file, dialect, header, widths, options, notes).chunks()
+        return _RowParser(file, dialect, header, widths, options, notes).chunks()
 
     guards = FormulaGuards(file, header.names, read_chunks, notes)
     is_guarded = not options.keep_apostrophes and guards.has_exported_header(sample, dialect)
@@ -73,12 +74,13 @@ def _lines(text: IO[str], file: Path) -> Iterator[str]:
     return iter(partial(read_line, text, file), "")
 
 
-def _opening(lines: Iterator[str]) -> Sample:
+def _sample(lines: Iterator[str]) -> Sample:
+    """Take a sample of the first lines, from which to find the dialect and the header."""
     opening, size = [], 0
     for line in lines:
         opening.append(line)
         size += len(line)
-        if size > (_OPENING_CHARACTERS if len(opening) > 4 else MAX_RECORD_SIZE):
+        if size > (_SAMPLE_CHARACTERS if len(opening) > 4 else MAX_RECORD_SIZE):
             return Sample(opening, is_whole_file=False)
     return Sample(opening, is_whole_file=True)
 
@@ -91,7 +93,10 @@ def _value_too_long(file: Path) -> CupolaError:
 
 
 def _widths(names: list[str], rows: Sequence[Sequence[str]]) -> set[int]:
-    """Some programs end the header alone, or every row but the header, with a delimiter."""
+    """Return the numbers of fields that a well-formed row may have.
+
+    Some programs end the header alone, or every row but the header, with a delimiter.
+    """
     width = len(names)
     if not names[-1]:
         return {width, width - 1}
@@ -99,7 +104,9 @@ def _widths(names: list[str], rows: Sequence[Sequence[str]]) -> set[int]:
     return {width, width + 1} if is_trailing else {width}
 
 
-class _Table:
+class _RowParser:
+    """Parses the rows below a CSV file's header, a block at a time."""
+
     def __init__(
         self,
         file: Path,
@@ -114,6 +121,7 @@ class _Table:
         self._width = len(header.names)
 
     def chunks(self) -> Iterator[ColumnBlock]:
+        """Yield the rows from the start of the file, then note the lines that were skipped."""
         self._line, self._blank, self._ragged = self._header.line, SkippedLines(), SkippedLines()
         size = max(_BLOCK, _BLOCK_PER_COLUMN * self._width)
         with open_text(self._file, self._options.encoding) as text:
@@ -125,13 +133,18 @@ class _Table:
                 chunk = self._parse_quickly(block) or self._parse_strictly(block, text)
                 if chunk:
                     yield chunk
-        self._blank.tell(self._notes, "blank", self._file)
-        self._ragged.tell(self._notes, "ragged", self._file)
+        self._blank.add_note(self._notes, "blank", self._file)
+        self._ragged.add_note(self._notes, "ragged", self._file)
 
     def _parse_quickly(self, block: str) -> ColumnBlock | None:
+        """Parse a block with Arrow, or return None if it needs the strict parser."""
         dialect = self._dialect
         is_quoted = dialect.has_quotes and '"' in block
-        if dialect.is_spaced or block[0] == "\ufeff" or (is_quoted and not self._is_tidy(block)):
+        if (
+            dialect.is_spaced
+            or block[0] == "\ufeff"
+            or (is_quoted and not self._has_valid_quotes(block))
+        ):
             return None
         names = list(map(str, range(self._width)))
         data = block.encode()
@@ -161,8 +174,11 @@ class _Table:
         first, self._line = self._line, self._line + len(table)
         return ColumnBlock(columns, at_lines(range(first, self._line), self._file))
 
-    def _is_tidy(self, block: str) -> bool:
-        """Every quote closes on its line and at a field's end. Arrow ignores a stray one."""
+    def _has_valid_quotes(self, block: str) -> bool:
+        """Tell whether every quote closes on its line and at a field's end.
+
+        Arrow would ignore a stray one.
+        """
         ends = rf"\x{ord(self._dialect.delimiter):02x}\r\n"
         field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}][^{ends}]*)?'
         whole = texts([block]).view(pa.binary())
@@ -170,10 +186,13 @@ class _Table:
 
     def _parse_strictly(self, block: str, rest: IO[str]) -> ColumnBlock | None:
         rows, numbers = self._strict_rows(block, rest)
-        return chunk_of(rows, at_lines(numbers, self._file)) if rows else None
+        return block_from_rows(rows, at_lines(numbers, self._file)) if rows else None
 
     def _strict_rows(self, block: str, rest: IO[str]) -> tuple[list[list[str]], list[int]]:
-        """It reads on into `rest` if the block ends inside a quoted value."""
+        """Parse a block with Python's reader, and return its rows and their line numbers.
+
+        It reads on into `rest` if the block ends inside a quoted value.
+        """
         lines = io.StringIO(block, newline="").readlines()
         reader = self._dialect.reader(chain(lines, _lines(rest, self._file)))
         first, rows, numbers = self._line, [], []
@@ -185,7 +204,7 @@ class _Table:
                     len(cells) == self._width and '"' in lines[self._line - first]
                 ):
                     self._blank.add(self._line)
-                elif len(cells) == self._width or (cells := self._evened(cells)):
+                elif len(cells) == self._width or (cells := self._fit_to_header(cells)):
                     rows.append(cells)
                     numbers.append(self._line)
                 self._line = first + reader.line_num
@@ -201,7 +220,8 @@ class _Table:
             ) from error
         return rows, numbers
 
-    def _evened(self, cells: list[str]) -> list[str] | None:
+    def _fit_to_header(self, cells: list[str]) -> list[str] | None:
+        """Pad or trim a ragged row to the header's width, return None to skip it, or raise."""
         loses_values = bool("".join(cells[self._width :]).strip())
         if not loses_values and (len(cells) in self._widths or self._options.ragged == "pad"):
             return (cells + [""] * self._width)[: self._width]

@@ -1,4 +1,4 @@
-"""A CSV file's delimiter: the one that is stated, or else the one that parses it as a table."""
+"""Finds a CSV file's delimiter: the one stated, or else the one that parses it as a table."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t|"
 
 
 class Sample(NamedTuple):
-    """The lines at the start of a file."""
+    """Holds the lines at the start of a file."""
 
     lines: Sequence[str]
     is_whole_file: bool
@@ -25,12 +25,15 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Dialect:
+    """Describes how a CSV file separates and quotes its fields."""
+
     delimiter: str
     has_quotes: bool = True
     is_spaced: bool = False
-    """A space follows every delimiter, and is no part of the value."""
+    """Whether a space follows every delimiter, and is no part of the value."""
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        """Return a `csv.reader` of these lines in this dialect."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
         return csv.reader(
             lines,
@@ -52,7 +55,7 @@ class Dialect:
 
 
 class _Fit(NamedTuple):
-    """How well a delimiter parses a sample as a table. The greater fit is the better."""
+    """Scores how well a delimiter parses a sample as a table. The greater fit is the better."""
 
     share_from_header: float
     """The share of the rows that are as wide as the header."""
@@ -62,12 +65,13 @@ class _Fit(NamedTuple):
 
 
 def stated_delimiter(line: str) -> str | None:
-    """Excel's `sep=;` line."""
+    """Return the delimiter that Excel's `sep=;` line states, or None for any other line."""
     stated = re.fullmatch(r'"?sep=(.)"?\1*\r?\n?', line, re.IGNORECASE)
     return stated[1] if stated else None
 
 
 def find_dialect(sample: Sample, stated: str | None, options: ReadOptions, file: Path) -> Dialect:
+    """Choose the dialect from the options, or the stated delimiter, or else the sample."""
     delimiter = options.delimiter or stated or _delimiter(sample, options, file)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':

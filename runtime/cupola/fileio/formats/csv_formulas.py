@@ -24,6 +24,7 @@ _EXPORTED_NUMBER = r"^-(?:inf|nan|[\d.]+[eE][-+]?\d+)$"
 
 
 def needs_guard(values: pa.Array) -> pa.Array:
+    """Return a mask of the texts that a spreadsheet could run as formulas."""
     matches = pc.match_substring_regex
     return pc.and_not(matches(values, _FORMULA), matches(values, _NUMBER))
 
@@ -48,14 +49,17 @@ class FormulaGuards:
         self._file, self._names, self._chunks, self._notes = file, names, chunks, notes
 
     def has_exported_header(self, sample: Sample, dialect: Dialect) -> bool:
+        """Tell whether the file's first line is quoted as `export` quotes it."""
         names = next(dialect.reader(sample.lines, strict=False))
         line = header_line(names, dialect.delimiter, is_guarded=True)
         return dialect.delimiter in ",\t" and "".join(sample.lines).startswith(line)
 
     def names(self) -> list[str]:
+        """Return the column names without their guards."""
         return list(self._unguarded(texts(self._names)).to_pylist())
 
     def chunks(self) -> Iterator[ColumnBlock]:
+        """Yield the rows without their guards."""
         for columns, locate in self._chunks():
             yield ColumnBlock(list(map(self._unguarded, columns)), locate)
 
@@ -74,7 +78,10 @@ class FormulaGuards:
 
     @cached_property
     def _has_bare_formula(self) -> bool:
-        """No export has one, so in such a file the apostrophes are the author's own."""
+        """Tell whether the file has a formula with no guard.
+
+        No export has one, so in such a file the apostrophes are the author's own.
+        """
         columns = (column for chunk in self._chunks() for column in chunk.columns)
         for values in chain([texts(self._names)], columns):
             suspects = values.filter(needs_guard(values))

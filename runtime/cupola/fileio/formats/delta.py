@@ -1,4 +1,4 @@
-"""Reading a Delta table: its newest version, or the rows added since an earlier one."""
+"""Reads a Delta table: its newest version, or the rows added since an earlier one."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 from cupola.core.errors import CupolaError
 from cupola.data.legacy_calendar import has_legacy_calendar, rebased
-from cupola.fileio.compression import blaming
-from cupola.fileio.formats.parquet import SPARK_SCHEMA, numbered
+from cupola.fileio.compression import naming_file_on_error
+from cupola.fileio.formats.parquet import SPARK_SCHEMA, numbered_blocks
 from cupola.fileio.source import ColumnBlock, FileSource
 
 _MAX_BATCH_ROWS = 8192
@@ -27,6 +27,7 @@ _LEGACY_FOOTER = {_SPARK + b"version": b"2"}
 
 
 def deltalake() -> Any:
+    """Import the optional deltalake package, or raise an error that says how to install it."""
     try:
         import deltalake
     except ImportError as error:
@@ -46,7 +47,7 @@ def delta_errors(failure: str, remedy: str) -> Iterator[None]:
 
 
 class DeltaSnapshot:
-    """The version of a table that was the newest when it was opened."""
+    """Reads the version of a Delta table that was the newest when it was opened."""
 
     def __init__(self, path: Path, log_folder: Path | None = None) -> None:
         self.path, library = path, deltalake()
@@ -56,7 +57,10 @@ class DeltaSnapshot:
             self.version: int = self._table.version()
 
     def source(self) -> FileSource:
-        """The library refuses a feature that it cannot honour."""
+        """Return the table's rows in a fixed order.
+
+        The library refuses a table with a feature that it cannot honour.
+        """
         with self._naming_errors():
             calendars, row_bytes = self._read_footers()
             batch_rows = max(1, min(_MAX_BATCH_ROWS, _MAX_BATCH_BYTES // row_bytes))
@@ -70,8 +74,10 @@ class DeltaSnapshot:
                 return pa.RecordBatchReader.from_stream(self._table.scan(session_config=settings))
 
             def chunks() -> Iterator[ColumnBlock]:
-                with blaming(self.path):
-                    yield from numbered((self._rebased(b, calendars) for b in scan()), self.path)
+                with naming_file_on_error(self.path):
+                    yield from numbered_blocks(
+                        (self._rebased(b, calendars) for b in scan()), self.path
+                    )
 
             return FileSource(self.path, list(scan().schema), chunks)
 
@@ -143,7 +149,10 @@ class DeltaSnapshot:
         return [each | schema for each in calendars], row_bytes
 
     def _rebased(self, batch: pa.RecordBatch, calendars: list[dict[bytes, bytes]]) -> Any:
-        """A scan does not tell which file a row is from, so all their calendars must agree."""
+        """Convert a batch's dates and times from Spark's legacy calendar.
+
+        A scan does not tell which file a row is from, so all their calendars must agree.
+        """
         first, *others = (rebased(batch, footer) for footer in calendars or [{}])
         for position, field in enumerate(batch.schema):
             if any(_differs(first[position], other[position]) for other in others):
@@ -162,7 +171,10 @@ class DeltaSnapshot:
 
 
 def _calendars(metadata: pq.FileMetaData) -> list[dict[bytes, bytes]]:
-    """A file's INT96 timestamps may have another calendar than its dates."""
+    """Return a stand-in footer for each calendar that a file uses.
+
+    A file's INT96 timestamps may have another calendar than its dates.
+    """
     footer = metadata.metadata or {}
     if not has_legacy_calendar(footer):
         return [{}]
@@ -175,7 +187,10 @@ def _calendars(metadata: pq.FileMetaData) -> list[dict[bytes, bytes]]:
 
 
 def _differs(one: pa.Array, other: pa.Array) -> bool:
-    """NaN does not equal itself, so columns with no dates are not compared."""
+    """Tell whether two readings of a column differ in their dates or times.
+
+    NaN does not equal itself, so columns with no dates are not compared.
+    """
     return ("date32" in str(one.type) or "timestamp" in str(one.type)) and not one.equals(other)
 
 

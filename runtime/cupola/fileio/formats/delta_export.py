@@ -1,4 +1,4 @@
-"""Writing a Delta table, and keeping what an existing one declares."""
+"""Writes a Delta table, and keeps what an existing one declares."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -13,6 +13,7 @@ from cupola.fileio.formats.delta import delta_errors, deltalake
 
 
 def write_delta(rows: pa.RecordBatchReader, path: Path, keep_schema: bool = False) -> None:
+    """Create a Delta table, or overwrite its rows and, unless `keep_schema`, its schema."""
     write, mode = deltalake().write_deltalake, None if keep_schema else "overwrite"
     with _naming_errors():
         write(path.resolve(), rows, mode="overwrite", schema_mode=mode)
@@ -28,13 +29,15 @@ def overwrite_delta(rows: pa.RecordBatchReader, path: Path, overwrite_schema: bo
         table = library.DeltaTable(path.resolve())
         schema = pa.schema(table.schema().to_arrow())
     cost = _cost_of_new_schema(table, schema, rows.schema)
-    ours, theirs = (dict(Schema.from_arrow(each).plain_types) for each in (rows.schema, schema))
-    if not cost and ours != theirs:
+    new_types, table_types = (
+        dict(Schema.from_arrow(each).plain_types) for each in (rows.schema, schema)
+    )
+    if not cost and new_types != table_types:
         write_delta(rows, path)
         return
     remedy = "Match its columns, write a new table, or pass --overwrite-schema"
     remedy += f", which would {cost}." if cost else "."
-    if differing := sorted(ours.keys() ^ theirs.keys()):
+    if differing := sorted(new_types.keys() ^ table_types.keys()):
         raise CupolaError(f"Only one of the rows and {path} has {listed(differing)}. {remedy}")
     # The library checks NOT NULL and constraints itself, and names the rows that break them.
     nullable = pa.schema(field.with_nullable(True) for field in schema)
@@ -45,8 +48,8 @@ def overwrite_delta(rows: pa.RecordBatchReader, path: Path, overwrite_schema: bo
         if values is None:
             failures.append(
                 CupolaError(
-                    f"Column {field.name!r} of {path} is {theirs[field.name]}, which cannot hold "
-                    f"these {ours[field.name]} values. {remedy}"
+                    f"Column {field.name!r} of {path} is {table_types[field.name]}, which cannot "
+                    f"hold these {new_types[field.name]} values. {remedy}"
                 )
             )
             raise failures[0]

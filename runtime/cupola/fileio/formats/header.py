@@ -1,4 +1,4 @@
-"""Which of a CSV file's or a sheet's first rows names the columns."""
+"""Finds which of a CSV file's or a sheet's first rows names the columns."""
 
 import re
 from collections import Counter
@@ -18,20 +18,25 @@ _VALUE = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")
 
 @dataclass(frozen=True)
 class Row:
+    """Holds one row's cells, and the number of the line on which it starts."""
+
     line: int
     cells: Sequence[str]
 
     @cached_property
     def filled(self) -> list[str]:
+        """List the cells that are not blank."""
         return [cell for cell in self.cells if cell.strip()]
 
     @property
     def values(self) -> int:
-        """How many cells look like numbers or dates."""
+        """Count the cells that look like numbers or dates."""
         return sum(bool(_VALUE.fullmatch(cell)) for cell in self.cells)
 
 
 class Header(NamedTuple):
+    """Holds a table's column names, and where in the file they are."""
+
     names: list[str]
     """A column with no name has the empty one."""
     line: int
@@ -39,7 +44,10 @@ class Header(NamedTuple):
 
 
 def read_header(rows: Sequence[Row], options: ReadOptions, where: object, notes: Notes) -> Header:
-    """`rows` are the opening rows, after any lines that the user asked to skip."""
+    """Return the column names, from the options or the file, and note any titles above them.
+
+    `rows` are the opening rows, after any lines that the user asked to skip.
+    """
     filled = [row for row in rows if row.filled]
     if not filled:
         below = f" below line {options.skip_lines}" if options.skip_lines else ""
@@ -60,7 +68,7 @@ def read_header(rows: Sequence[Row], options: ReadOptions, where: object, notes:
 
 
 def find_header(rows: Sequence[Row], options: ReadOptions) -> Row:
-    """The first row, unless titles stand above one that clearly holds names."""
+    """Return the first row, unless titles stand above one that clearly holds names."""
     filled = [row for row in rows if row.filled]
     if options.skip_lines is not None or options.columns:
         return filled[0]
@@ -87,7 +95,10 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> Row:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """Titles may outnumber the rows of a short table, so the later rows count first."""
+    """Return the commonest number of cells in a row.
+
+    Titles may outnumber the rows of a short table, so the later rows count first.
+    """
     overall = Counter(len(row.cells) for row in rows)
     later = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
     return max(later, key=lambda width: (later[width], overall[width]))

@@ -1,4 +1,4 @@
-"""Which JSON values become structs, maps, arrays or text."""
+"""Decides which JSON values become structs, maps, arrays or text."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _NESTED = {Kind.OBJECT, Kind.ARRAY}
 
 
 class Shape:
-    """What the values at one place in the rows have been. `stored` is their type in a dataset."""
+    """Records the kinds of value seen at one place in the rows.
+
+    `stored` is their type in the dataset that is appended to, if there is one.
+    """
 
     def __init__(self, path: str, stored: pa.DataType | None = None) -> None:
         self.path, self._stored = path, stored
@@ -44,6 +47,7 @@ class Shape:
         self._pooled().observe(level.inner, level.members(at)[1])
 
     def field(self, name: str, notes: Notes, is_nested: bool = True) -> pa.Field:
+        """Return the Arrow field that fits every value seen, noting any surprising choice."""
         if not self.kinds and self._stored is not None:
             return pa.field(name, self._stored)
         if self.kinds == {Kind.OBJECT} and self.items:
@@ -62,6 +66,7 @@ class Shape:
         return pa.field(name, pa.string())
 
     def leaves(self) -> Iterator[Shape]:
+        """Yield the shapes at or under this one whose values are read as text."""
         if self._is_text:
             yield self
         else:
@@ -70,6 +75,7 @@ class Shape:
 
     @property
     def may_store_numbers_as_text(self) -> bool:
+        """Tell whether numbers here may be stored as text, alongside values of other kinds."""
         return bool(self.kinds & _NESTED) or self.kinds > {Kind.NUMBER}
 
     def array(

@@ -32,6 +32,8 @@ _MAX_EXACT_DIGITS = 15
 
 
 class Kind(IntEnum):
+    """Names the types that a JSON value can have."""
+
     NULL = 0
     NUMBER = 1
     BOOLEAN = 2
@@ -46,7 +48,7 @@ _KIND_BY_FIRST_BYTE[list(b'tf"{[')] = [*[Kind.BOOLEAN] * 2, Kind.STRING, Kind.OB
 
 @dataclass(frozen=True)
 class Level:
-    """All the values at one depth, and where in the next level their members are."""
+    """Holds all the values at one depth, and where in the next level their members are."""
 
     json: pa.Array
     kinds: NDArray[np.uint8]
@@ -59,12 +61,13 @@ class Level:
 
     @property
     def nbytes(self) -> int:
+        """Return the memory that this level and those below it take."""
         parts = (self.json, self.kinds, self.offsets, self.keys, self.key_numbers, self.inner)
         return sum(part.nbytes for part in parts if part is not None)
 
     @property
     def value_count(self) -> int:
-        """The number of values at this depth and below."""
+        """Count the values at this depth and below."""
         return len(self.kinds) + (self.inner.value_count if self.inner else 0)
 
     def take(self, at: Positions) -> pa.Array:
@@ -79,7 +82,7 @@ class Level:
         return counts, np.arange(len(shifts)) + shifts
 
     def members_by_key(self, at: Positions) -> dict[str, tuple[Positions, Positions]]:
-        """For each key of these objects: which of them have it, and where its values are."""
+        """Map each key of these objects to those that have it, and to its values' positions."""
         counts, positions = self.members(at)
         if not len(positions):
             return {}
@@ -98,6 +101,8 @@ class Level:
 
 
 class Parser:
+    """Splits JSON text into levels, on a DuckDB connection of its own."""
+
     def __init__(self) -> None:
         import duckdb
 
@@ -145,7 +150,7 @@ class Parser:
     def _level(
         self, values: pa.Array, rows: Positions, locate: Locate, is_marked: bool, depth: int
     ) -> Level:
-        """`rows` has the row that each value is in."""
+        """Parse the values at one depth, and all below. `rows` has the row that each is in."""
         json = pc.replace_substring_regex(values, _MARKED_FRACTION, r"\1") if is_marked else values
         kinds = np.append(_kinds(json), np.uint8(Kind.NULL))
         offsets = np.zeros(len(kinds) + 1, np.int32)

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, which bring their own types."""
+"""Reads Parquet and Arrow files, which bring their own types."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from cupola.data.parquet import (
     rows_per_batch,
     with_range_index,
 )
-from cupola.fileio.compression import blaming, seekable
+from cupola.fileio.compression import naming_file_on_error, seekable
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, at_lines, with_ml_attributes
 
@@ -25,7 +25,8 @@ SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
-    with blaming(file), open_parquet(seekable(file)) as parquet:
+    """Read a Parquet file, with any named pandas index and Spark ML attributes."""
+    with naming_file_on_error(file), open_parquet(seekable(file)) as parquet:
         schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
         spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
         spark_fields = spark_schema.get("fields", ())
@@ -35,7 +36,7 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
     def chunks() -> Iterator[ColumnBlock]:
         batches = read_columns(seekable(file), 0, row_count, schema.names)
         ordered = (batch.select(schema.names) for batch in batches)
-        return numbered(with_range_index(ordered, index), file)
+        return numbered_blocks(with_range_index(ordered, index), file)
 
     attributes = {field["name"]: field.get("metadata", {}).get("ml_attr") for field in spark_fields}
     fields = [with_ml_attributes(f, attributes.get(f.name)) for f in _fields(schema, index)]
@@ -56,7 +57,7 @@ def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
     def chunks() -> Iterator[ColumnBlock]:
         with _open_arrow(file) as reader:
             batches = rebatched(map(checked, reader), rows_per_batch(len(schema)))
-            yield from numbered(with_range_index(batches, index), file)
+            yield from numbered_blocks(with_range_index(batches, index), file)
 
     return FileSource(file, _fields(schema, index), chunks)
 
@@ -67,7 +68,7 @@ def _fields(schema: pa.Schema, index: dict[str, range]) -> list[pa.Field]:
 
 @contextmanager
 def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
-    with blaming(file), pa.input_stream(seekable(file), compression=None) as stream:
+    with naming_file_on_error(file), pa.input_stream(seekable(file), compression=None) as stream:
         is_stream = stream.read(6) != b"ARROW1"
         stream.seek(0)
         if is_stream:
@@ -78,7 +79,8 @@ def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
             yield pa.RecordBatchReader.from_batches(reader.schema, batches)
 
 
-def numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[ColumnBlock]:
+def numbered_blocks(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[ColumnBlock]:
+    """Turn batches into blocks that can name each row by its number in the file."""
     row = 1
     for batch in filter(len, batches):
         yield ColumnBlock(batch.columns, at_lines(range(row, row + len(batch)), where, "row"))
@@ -86,7 +88,7 @@ def numbered(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[ColumnB
 
 
 def _refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path) -> None:
-    """Arrow would read one as a bare count of microseconds or months."""
+    """Refuse a Spark interval, which Arrow would read as a count of microseconds or months."""
 
     def has_interval(kind: Any) -> bool:
         if isinstance(kind, dict):
@@ -94,7 +96,7 @@ def _refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path) 
             return any(map(has_interval, [*map(kind.get, inner), *kind.get("fields", ())]))
         return str(kind).startswith("interval")
 
-    for column in filter(has_interval, spark_fields):
+    if column := next(filter(has_interval, spark_fields), None):
         raise CupolaError(
             f"Column {column['name']!r} of {file} is a Spark interval, which only Spark can read. "
             "Convert it to text or a number first."

@@ -1,4 +1,4 @@
-"""One sheet of an xlsx workbook, as columns of text, so that it is typed as a CSV file is."""
+"""Reads one sheet of a workbook as columns of text, so that it is typed as a CSV file is."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -16,7 +16,7 @@ from python_calamine import (
 
 from cupola.core.errors import CupolaError, listed
 from cupola.data.parquet import rows_per_batch
-from cupola.fileio.compression import blaming, seekable
+from cupola.fileio.compression import naming_file_on_error, seekable
 from cupola.fileio.formats.header import OPENING_ROWS, Row, read_header
 from cupola.fileio.formats.xlsx_extent import check_extent
 from cupola.fileio.options import ReadOptions
@@ -26,7 +26,7 @@ from cupola.fileio.source import (
     Notes,
     SkippedLines,
     at_lines,
-    chunk_of,
+    block_from_rows,
     untyped,
 )
 
@@ -34,7 +34,8 @@ _MAX_EXACT = 1e15
 
 
 def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
-    with blaming(file, CalamineError):
+    """Read the sheet that the options name, or else the only visible one that has cells."""
+    with naming_file_on_error(file, CalamineError):
         sheet = _choose_sheet(file, options.sheet, notes)
     where = f"{file}, sheet {sheet.name!r}"
 
@@ -49,7 +50,7 @@ def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
     header = read_header(opening, options, where, notes)
     if len(header.names) != sheet.width:
         raise CupolaError(f"{where} has {sheet.width} columns. Give --columns as many names.")
-    above = header.line - bool(options.columns)
+    above = header.line - 1 if options.columns else header.line
 
     # In these columns 1.234 is a number already, whatever decimal mark the sheet's text uses.
     fractional: set[int] = set()
@@ -77,8 +78,8 @@ def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
                     blank.add(row.line)
             if kept:
                 lines = [row.line for row in kept]
-                yield chunk_of([row.cells for row in kept], at_lines(lines, where))
-        blank.tell(notes, "blank", where)
+                yield block_from_rows([row.cells for row in kept], at_lines(lines, where))
+        blank.add_note(notes, "blank", where)
 
     fields = [
         untyped(name, "literals" if position in fractional else "cells")

@@ -1,4 +1,4 @@
-"""The limit on a sheet's extent. Its reader holds every cell of that rectangle, filled or not."""
+"""Limits a sheet's extent, since its reader holds every cell of it, filled or not."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError, fromstring
 from zipfile import ZipFile, is_zipfile
 
 from cupola.core.errors import CupolaError
-from cupola.fileio.compression import blaming, seekable
+from cupola.fileio.compression import naming_file_on_error, seekable
 
 _MAX_SPARSE_CELLS = 2_000_000
 _MAX_CELLS_PER_VALUE = 100
@@ -23,7 +23,7 @@ def check_extent(file: Path, sheet: str) -> None:
         return
     count, last_row, columns = 0, 1, {b"A"}
     with (
-        blaming(file, KeyError, ParseError),
+        naming_file_on_error(file, KeyError, ParseError),
         ZipFile(contents) as archive,
         archive.open(_member_of(archive, sheet)) as xml,
     ):

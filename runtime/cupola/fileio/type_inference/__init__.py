@@ -1,1 +1,1 @@
-"""Inferring the type of a column of text, and converting its values."""
+"""Infers the type of a column of text, and converts its values."""

@@ -1,4 +1,4 @@
-"""The one rule by which text gets a type: a column takes the first that all its values fit."""
+"""Infers a text column's type by one rule: it takes the first that all its values fit."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from cupola.fileio.source import Locate, texts
 from cupola.fileio.type_inference.dates import FINER_THAN_MICROSECONDS, SHORT_YEAR, dates
 from cupola.fileio.type_inference.numbers import (
     BOOLEANS,
-    Spelling,
+    TextFormat,
     as_stored_number,
     matching,
     numbers,
@@ -29,6 +29,8 @@ _NEARLY_A_VALUE = r"[-+($€£]? ?\d[\d.,:/ t-]*(?:e[-+]?\d+)?[)%]?|true|false"
 
 
 class Example(NamedTuple):
+    """Holds a value to quote in a message, and its place in the file."""
+
     place: str
     value: str
 
@@ -36,7 +38,8 @@ class Example(NamedTuple):
         return f"{self.place} has {self.value[:60]!r}"
 
 
-def spellings_for(origin: str, wanted: Wanted | None, options: ReadOptions) -> list[Spelling]:
+def candidate_formats(origin: str, wanted: Wanted | None, options: ReadOptions) -> list[TextFormat]:
+    """List the formats that a column may be in, most preferred first."""
     marks = [options.decimal] if options.decimal else ["point", "comma"]
     is_needed = isinstance(wanted, str)
     numeric = [numbers(m, is_needed) for m in (marks if origin == "cells" else ["literal"])]
@@ -48,82 +51,92 @@ def spellings_for(origin: str, wanted: Wanted | None, options: ReadOptions) -> l
     if isinstance(wanted, str):
         return {"numbers": [*numeric, BOOLEANS], "dates": temporal, "text": []}[wanted]
     if pa.types.is_date(wanted) or pa.types.is_timestamp(wanted):
-        return [replace(spelling, types=(wanted,)) for spelling in temporal]
+        return [replace(text_format, types=(wanted,)) for text_format in temporal]
     if pa.types.is_integer(wanted) or pa.types.is_floating(wanted) or pa.types.is_decimal(wanted):
-        return [as_stored_number(spelling, wanted) for spelling in numeric]
+        return [as_stored_number(text_format, wanted) for text_format in numeric]
     return [BOOLEANS] if pa.types.is_boolean(wanted) else []
 
 
-class Column:
-    """Reads a column chunk by chunk, and keeps the spellings and types that have fitted so far."""
+class ColumnParser:
+    """Reads a column block by block, and keeps the formats and types that have fitted so far."""
 
-    def __init__(self, name: str, spellings: Sequence[Spelling], is_required: bool) -> None:
+    def __init__(self, name: str, formats: Sequence[TextFormat], is_required: bool) -> None:
         self.name = name
         self.is_required = is_required
-        """It may not fall back to text."""
-        self.fitting = {spelling.name: spelling for spelling in spellings}
+        """Whether it is an error for the column to fall back to text."""
+        self.candidates = {text_format.name: text_format for text_format in formats}
         self.has_values = False
-        self.doubt: Example | None = None
-        """The first value that two spellings read differently."""
-        self.misfit: Example | None = None
+        self.ambiguous_value: Example | None = None
+        """The first value that two formats read differently."""
+        self.first_bad_value: Example | None = None
         """The value that made text of a column that is mostly something else."""
-        self.is_cut = False
-        self._needs_tidying = False
+        self.is_truncated = False
+        self._needs_trimming = False
 
     @property
     def reading(self) -> tuple[str, pa.DataType] | None:
-        """The spelling and type in use; None for text."""
-        if not self.fitting or not (self.has_values or self.is_required):
+        """Return the name of the format in use and its type, or None for text."""
+        if not self.candidates or not (self.has_values or self.is_required):
             return None
-        first = next(iter(self.fitting.values()))
+        first = next(iter(self.candidates.values()))
         return first.name, first.types[0]
 
     def read(self, values: pa.Array, locate: Locate) -> pa.Array:
-        if not self.fitting:
+        """Convert the next block of values, and drop the candidates that they rule out."""
+        if not self.candidates:
             return values
-        if not self._needs_tidying and (typed := self._read_standard(values)) is not None:
+        if not self._needs_trimming and (typed := self._read_standard(values)) is not None:
             return typed
-        tidy = _tidied(values)
+        tidy = _trimmed(values)
         if tidy.null_count == len(tidy):
             return pa.nulls(len(tidy), self.reading[1]) if self.reading else values
-        self._needs_tidying = not tidy.equals(values)
-        if self._needs_tidying and (typed := self._read_standard(tidy)) is not None:
+        self._needs_trimming = not tidy.equals(values)
+        if self._needs_trimming and (typed := self._read_standard(tidy)) is not None:
             return typed
-        before = list(self.fitting.values())
+        before = list(self.candidates.values())
         results = self._narrow(tidy)
         if not results:
-            self.misfit = self._misfit(tidy, before, locate)
+            self.first_bad_value = self._find_bad_value(tidy, before, locate)
             return values
         self.has_values = True
-        if len(results) > 1 and not self.doubt and (row := _first_difference(*results[:2])) >= 0:
-            self.doubt = Example(locate(row), tidy[row].as_py())
-        if pa.types.is_timestamp(results[0].type) and not self.is_cut:
-            self.is_cut = bool(matching(tidy, FINER_THAN_MICROSECONDS).true_count)
+        if (
+            len(results) > 1
+            and not self.ambiguous_value
+            and (row := _first_difference(*results[:2])) >= 0
+        ):
+            self.ambiguous_value = Example(locate(row), tidy[row].as_py())
+        if pa.types.is_timestamp(results[0].type) and not self.is_truncated:
+            self.is_truncated = bool(matching(tidy, FINER_THAN_MICROSECONDS).true_count)
         return results[0]
 
     def _read_standard(self, values: pa.Array) -> pa.Array | None:
-        """For values that tell nothing new, since every spelling left reads them alike."""
+        """Cast values that every remaining format reads alike, or else return None."""
         if not (self.has_values and self.reading):
             return None
         kind = self.reading[1]
-        is_common = all(each.reads_as_arrow_does(kind) for each in self.fitting.values())
+        is_common = all(each.reads_as_arrow_does(kind) for each in self.candidates.values())
         return read_standard(values, kind) if is_common else None
 
     def _narrow(self, values: pa.Array) -> list[pa.Array]:
-        """The values as each spelling that still fits reads them."""
+        """Drop the formats that do not fit, and return the values as each other one reads them."""
         first = values[0].as_py() or values.drop_null()[0].as_py()
-        results, fitting = [], {}
-        for name, spelling in self.fitting.items():
-            for tried, kind in enumerate(spelling.types):
-                typed = spelling.read(values, kind) if spelling.may_spell(first, kind) else None
+        results, candidates = [], {}
+        for name, text_format in self.candidates.items():
+            for tried, kind in enumerate(text_format.types):
+                typed = (
+                    text_format.read(values, kind) if text_format.may_match(first, kind) else None
+                )
                 if typed is not None:
-                    fitting[name] = replace(spelling, types=spelling.types[tried:])
+                    candidates[name] = replace(text_format, types=text_format.types[tried:])
                     results.append(typed)
                     break
-        self.fitting = fitting
+        self.candidates = candidates
         return results
 
-    def _misfit(self, values: pa.Array, tried: list[Spelling], locate: Locate) -> Example | None:
+    def _find_bad_value(
+        self, values: pa.Array, tried: list[TextFormat], locate: Locate
+    ) -> Example | None:
+        """Find the first value that fits no format, unless the column is plainly text."""
         if not (self.has_values or self.is_required):
             resembling = matching(values[:1000], _NEARLY_A_VALUE)
             if resembling.true_count < max(1, resembling.false_count):
@@ -138,25 +151,29 @@ class Column:
 
     @property
     def has_short_year(self) -> bool:
-        value = self.misfit.value.partition(" ")[0] if self.misfit else ""
+        """Tell whether the value that did not fit is a date with a two-digit year."""
+        value = self.first_bad_value.value.partition(" ")[0] if self.first_bad_value else ""
         return bool(matching(texts([value]), SHORT_YEAR).true_count)
 
 
 def first_failure(count: int, holds_for_first: Callable[[int], bool]) -> int:
-    """The row at which something that is known to fail for all `count` rows stops holding."""
+    """Find by bisection the first row at which a test fails, given that it fails on all rows."""
     if not holds_for_first(1):
         return 0
     return bisect_left(range(count - 1), True, key=lambda row: not holds_for_first(row + 1))
 
 
-def _tidied(values: pa.Array) -> pa.Array:
+def _trimmed(values: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(values)
     is_missing = pc.is_in(trimmed, _NULLS)
     return pc.if_else(is_missing, _NULL, trimmed) if is_missing.true_count else trimmed
 
 
 def _first_difference(one: pa.Array, other: pa.Array) -> int:
-    """-1 if there is none. They are compared as text, since their types may differ."""
+    """Return the first row at which two arrays differ, or -1 if there is none.
+
+    They are compared as text, since their types may differ.
+    """
     if one.equals(other):
         return -1
     rows = pc.indices_nonzero(pc.not_equal(one.cast(pa.string()), other.cast(pa.string())))

@@ -1,4 +1,4 @@
-"""A source's chunks as batches of the types that will be stored."""
+"""Converts a file's blocks to batches of the types that will be stored."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +12,22 @@ import pyarrow.compute as pc
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data.schema import Schema, cast_if_lossless
 from cupola.fileio.options import ReadOptions
-from cupola.fileio.source import ColumnBlock, FileSource, Locate, Notes, ahead, at_lines, origin_of
+from cupola.fileio.source import (
+    ColumnBlock,
+    FileSource,
+    Locate,
+    Notes,
+    at_lines,
+    origin_of,
+    prefetch,
+)
 from cupola.fileio.type_inference import ambiguity
-from cupola.fileio.type_inference.columns import Column, Wanted, first_failure, spellings_for
+from cupola.fileio.type_inference.columns import (
+    ColumnParser,
+    Wanted,
+    candidate_formats,
+    first_failure,
+)
 
 Convert = Callable[[pa.Array, Locate], pa.Array]
 
@@ -22,11 +35,14 @@ _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECAS
 
 
 class TypesChanged(Exception):
-    """Later rows overturned what the first ones suggested. The next pass knows better."""
+    """Signals that later rows changed the inferred types, so the file must be read again."""
 
 
 class Conversion:
-    """Most files take one pass, with the types of their first chunk checked against the rest."""
+    """Infers the types of a file's columns while it converts them.
+
+    Most files take one pass, with the types of their first chunk checked against the rest.
+    """
 
     def __init__(
         self,
@@ -38,34 +54,35 @@ class Conversion:
     ) -> None:
         self._source, self._options, self._notes = source, options, notes
         self._names = [field.name for field in source.fields]
-        for name in set(options.text or ()) - set(self._names):
+        if unknown := set(options.text or ()) - set(self._names):
+            name = min(unknown)
             raise CupolaError(
                 f"--text names {name!r}, which {source.path} lacks."
                 + (did_you_mean(name, self._names) or f" It has {listed(self._names)}.")
             )
         self._left_out = unnamed - set(wanted)  # Until they show a value.
-        self._columns: list[Column] = []
+        self._columns: list[ColumnParser] = []
         self._converters = [self._converter(f, wanted.get(f.name)) for f in source.fields]
 
     def rows(self) -> pa.RecordBatchReader:
-        """Reading it to the end may raise `TypesChanged`."""
+        """Stream the converted rows. Reading them to the end may raise `TypesChanged`."""
         batches = self._batches()
         first = next(batches)
-        return pa.RecordBatchReader.from_batches(first.schema, chain([first], ahead(batches)))
+        return pa.RecordBatchReader.from_batches(first.schema, chain([first], prefetch(batches)))
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        chunks = ahead(self._source.chunks())
+        chunks = prefetch(self._source.chunks())
         empty = [pa.nulls(0, field.type) for field in self._source.fields]
         last = next(chunks, None) or ColumnBlock(empty, at_lines((), self._source.path))
         first = self._convert(last)
-        promised = self._state()
+        initial_state = self._state()
         yield first
         for last in chunks:
             batch = self._convert(last)
-            if self._state() == promised:
+            if self._state() == initial_state:
                 yield batch
-        ambiguity.settle(self._columns, self._source.delimiter)
-        if self._state() != promised:
+        ambiguity.resolve(self._columns, self._source.delimiter)
+        if self._state() != initial_state:
             raise TypesChanged
         ambiguity.report(self._columns, self._notes)
         if self._left_out:
@@ -98,7 +115,9 @@ class Conversion:
     def _for_field(self, field: pa.Field, name: str, wanted: Wanted | None = None) -> Convert:
         kind = field.type
         if origin := origin_of(field):
-            column = Column(name, spellings_for(origin, wanted, self._options), wanted is not None)
+            column = ColumnParser(
+                name, candidate_formats(origin, wanted, self._options), wanted is not None
+            )
             self._columns.append(column)
             return partial(_read_text, column, wanted)
         if pa.types.is_struct(kind) and kind.num_fields:
@@ -135,15 +154,19 @@ class Conversion:
                 )
 
 
-def _read_text(column: Column, wanted: Wanted | None, values: pa.Array, locate: Locate) -> pa.Array:
+def _read_text(
+    column: ColumnParser, wanted: Wanted | None, values: pa.Array, locate: Locate
+) -> pa.Array:
     typed = column.read(values, locate)
-    if column.misfit and isinstance(wanted, str):
+    if column.first_bad_value and isinstance(wanted, str):
         raise CupolaError(
-            f"The model needs {wanted} in column {column.name!r}, but {column.misfit}. "
+            f"The model needs {wanted} in column {column.name!r}, but {column.first_bad_value}. "
             f"Mend that value, or leave it empty.{ambiguity.advice(column)}"
         )
-    if column.misfit and wanted is not None:
-        raise _not_appendable(column.name, wanted, str(column.misfit), ambiguity.advice(column))
+    if column.first_bad_value and wanted is not None:
+        raise _not_appendable(
+            column.name, wanted, str(column.first_bad_value), ambiguity.advice(column)
+        )
     return typed
 
 
@@ -183,7 +206,7 @@ def _in_struct(converters: list[Convert], values: pa.Array, locate: Locate) -> p
 
 
 def _in_list(convert: Convert, values: pa.Array, locate: Locate) -> pa.Array:
-    """Also for a map, which is a list of pairs."""
+    """Convert the items of a list column, or of a map, which is a list of pairs."""
     values = pa.concat_arrays([values])  # A slice would share its neighbours' items.
     items = convert(
         values.values, lambda item: locate(pc.list_parent_indices(values)[item].as_py())

@@ -1,4 +1,4 @@
-"""The ways of writing dates and times."""
+"""Defines the formats of dates and times that type inference recognises."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cupola.fileio.source import texts
-from cupola.fileio.type_inference.numbers import Spelling
+from cupola.fileio.type_inference.numbers import TextFormat
 
 TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 SHORT_YEAR = r"\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|\d\d?-\d\d?-\d\d|\d\d?[ -][a-z]{3}[ -]\d\d"
@@ -32,8 +32,11 @@ _TIME_PARTS = re.compile(r"(\d+):(\d+)(?::(\d+)(?:[.,](\d+))?)? ?([ap]m)? ?(.*)"
 _FIRST_SHORT_YEAR = 69  # As strptime has it.
 
 
-def dates(order: str, short_years: bool = False, assumes_utc: bool = False) -> Spelling:
-    """`order`, day-first or month-first, matters only where both are numbers before the year."""
+def dates(order: str, short_years: bool = False, assumes_utc: bool = False) -> TextFormat:
+    """Return the format that reads dates and timestamps.
+
+    `order`, day-first or month-first, matters only where both are numbers before the year.
+    """
     day = f"{_DAY}|{SHORT_YEAR}" if short_years else _DAY
     pattern = rf"(?P<day>{day})(?:(?:t|,? +)(?P<time>{_TIME}))?"
 
@@ -45,7 +48,7 @@ def dates(order: str, short_years: bool = False, assumes_utc: bool = False) -> S
         times = _each_distinct(parts.field("time"), partial(_iso_time, zone))
         return pc.binary_join_element_wise(days, times, texts([""])[0]).take(distinct.indices)
 
-    return Spelling(order, TYPES, pattern, standardise, _has_time_too)
+    return TextFormat(order, TYPES, pattern, standardise, _has_time_too)
 
 
 def _has_time_too(value: str, kind: pa.DataType) -> bool:
@@ -59,7 +62,7 @@ def _each_distinct(values: pa.Array, convert: Callable[[str], str]) -> pa.Array:
 
 @lru_cache(1 << 16)
 def _iso_day(order: str, text: str) -> str:
-    """Arrow refuses the result if there is no such day."""
+    """Rewrite a date as YYYY-MM-DD. Arrow refuses the result if there is no such day."""
     first, second, third = re.findall(r"\w+", text)
     if first.isdigit() and len(first) == 4:
         year, month, day = first, second, third
@@ -78,6 +81,6 @@ def _iso_time(assumed_zone: str, text: str) -> str:
         return f" 00:00{assumed_zone}" if assumed_zone else ""
     hour, minute, second, fraction, half, zone = parts.groups("")
     if half and int(hour) <= 12:
-        hour = str(int(hour) % 12 + 12 * (half == "pm"))
+        hour = str(int(hour) % 12 + (12 if half == "pm" else 0))
     zone = "Z" if zone in ("z", "utc") else zone or assumed_zone
     return f" {hour:0>2}:{minute}:{second or '00'}.{fraction[:6] or 0}{zone}"

@@ -1,4 +1,4 @@
-"""The ways of writing numbers and booleans. Each reads a whole column exactly, or not at all."""
+"""Defines the formats of numbers and booleans. Each reads a column exactly, or not at all."""
 
 import re
 from collections.abc import Callable
@@ -16,25 +16,30 @@ _MINUS = "\u2212"
 
 
 @dataclass(frozen=True)
-class Spelling:
+class TextFormat:
+    """Describes one way of writing values as text, and the types that it can be read as."""
+
     name: str
     types: tuple[pa.DataType, ...]
-    """Narrowest first."""
+    """The candidate types, narrowest first."""
     pattern: str
     """What every value must match, in the syntax that Python and RE2 share."""
     standardise: Callable[[pa.Array, pa.DataType], pa.Array | None]
-    """Values that match, as Arrow spells them for this type."""
+    """Rewrites matching values as Arrow would write them for this type."""
     overflows: Callable[[str, pa.DataType], bool] = lambda value, kind: False
     """Whether one value plainly needs a wider type, which spares reading the column to find out."""
 
-    def may_spell(self, value: str, kind: pa.DataType) -> bool:
-        is_spelt = re.fullmatch(self.pattern, value, re.IGNORECASE) is not None
-        return is_spelt and not self.overflows(value, kind)
+    def may_match(self, value: str, kind: pa.DataType) -> bool:
+        """Tell from one value whether a column could be in this format and type."""
+        is_match = re.fullmatch(self.pattern, value, re.IGNORECASE) is not None
+        return is_match and not self.overflows(value, kind)
 
     def reads_as_arrow_does(self, kind: pa.DataType) -> bool:
+        """Tell whether Arrow's own cast agrees with this format for this type."""
         return self.name != "comma" or pa.types.is_integer(kind)
 
     def read(self, values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+        """Convert the values to this type, or return None if any does not fit."""
         if self.reads_as_arrow_does(kind) and (typed := read_standard(values, kind)) is not None:
             return typed
         if not all_match(values, self.pattern):
@@ -43,10 +48,11 @@ class Spelling:
         return None if standard is None else _cast(standard, kind)
 
 
-def numbers(name: str, allows_padding: bool = False) -> Spelling:
-    """`point` and `comma` name the decimal mark, and allow thousands marks; `literal` does not.
+def numbers(name: str, allows_padding: bool = False) -> TextFormat:
+    """Return the number format called `point`, `comma` or `literal`.
 
-    A leading zero, or a plus before many digits, marks a code or a telephone number.
+    The first two name the decimal mark, and allow thousands marks; `literal` does not. A leading
+    zero, or a plus before many digits, marks a code or a telephone number.
     """
     decimal, other = (",", ".") if name == "comma" else (".", ",")
     marks = "" if name == "literal" else other + _SPACES
@@ -68,31 +74,33 @@ def numbers(name: str, allows_padding: bool = False) -> Spelling:
     def overflows(value: str, kind: pa.DataType) -> bool:
         return decimal in value and not pa.types.is_floating(kind)
 
-    return Spelling(name, (pa.int64(), WHOLE, pa.float64()), pattern, standardise, overflows)
+    return TextFormat(name, (pa.int64(), WHOLE, pa.float64()), pattern, standardise, overflows)
 
 
-def as_stored_number(spelling: Spelling, kind: pa.DataType) -> Spelling:
-    """For a column whose type is settled. There, 12.0 is a whole number."""
+def as_stored_number(text_format: TextFormat, kind: pa.DataType) -> TextFormat:
+    """Restrict a format to a column's stored type. There, 12.0 counts as a whole number."""
 
     def standardise(values: pa.Array, kind: pa.DataType) -> pa.Array:
-        return pc.replace_substring_regex(spelling.standardise(values, kind), r"\.0*$", "")
+        return pc.replace_substring_regex(text_format.standardise(values, kind), r"\.0*$", "")
 
-    return Spelling(spelling.name, (kind,), spelling.pattern, standardise)
+    return TextFormat(text_format.name, (kind,), text_format.pattern, standardise)
 
 
-BOOLEANS = Spelling("boolean", (pa.bool_(),), "true|false", lambda values, _: values)
+BOOLEANS = TextFormat("boolean", (pa.bool_(),), "true|false", lambda values, _: values)
 
 
 def all_match(values: pa.Array, pattern: str) -> bool:
+    """Tell whether every value that is not null matches the pattern."""
     return not matching(values, pattern).false_count
 
 
 def matching(values: pa.Array, pattern: str) -> pa.Array:
+    """Return a mask of the values that match the whole pattern, ignoring case."""
     return pc.match_substring_regex(values, f"^(?:{pattern})$", ignore_case=True)
 
 
 def read_standard(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    """The quick way, with no pattern, for values that are spelt as Arrow spells them."""
+    """Cast values that are written as Arrow writes them, with no slow pattern, or return None."""
     if pa.types.is_temporal(kind):
         return _cast(values, kind)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
@@ -113,7 +121,10 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def _has_padding(values: pa.Array) -> bool:
-    """Whether a number begins with a plus or a needless zero. A pattern is ten times slower."""
+    """Tell whether a number begins with a plus or a needless zero.
+
+    It reads the bytes, since a pattern is ten times slower.
+    """
     _, offsets, data = values.buffers()
     if not data:
         return False
@@ -127,7 +138,7 @@ def _has_padding(values: pa.Array) -> bool:
 
 
 def _loses_digits(values: pa.Array, typed: pa.Array) -> bool:
-    """A float may round a fraction, but not a long id, and may not overflow."""
+    """Tell whether floats rounded a long id or overflowed. Rounding a fraction is allowed."""
     limit = 1e15 if typed.type == pa.float64() else 1e7
     extremes = pc.min_max(typed).as_py()
     if not any(extreme and abs(extreme) >= limit for extreme in extremes.values()):
