@@ -1,1 +1,1 @@
-"""Versioned datasets and models: immutable files, and a database that names them."""
+"""Stores versioned datasets and models as immutable files, with a database that names them."""

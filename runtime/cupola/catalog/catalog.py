@@ -1,4 +1,4 @@
-"""Reading the catalog, as one branch sees it."""
+"""Reads the catalog as one branch sees it."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Connection, literal, or_, select
+from sqlalchemy import CTE, ColumnElement, Connection, func, literal, or_, select
 
 from cupola.catalog.database import Database
 from cupola.catalog.details import JobDetails, VersionDetails
 from cupola.catalog.records import (
     BRANCH,
     CHAMPION,
+    ChainEntry,
     Head,
     JobRecord,
     Kind,
-    Link,
     LocatedFile,
     Version,
 )
 from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
-from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.errors import CupolaError, NotFoundError, did_you_mean
 from cupola.core.record import RunRecord
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.schema import Schema
@@ -32,43 +32,47 @@ _IDS_PER_QUERY = 5000
 
 @dataclass(frozen=True)
 class Catalog:
+    """Looks up versions, jobs and files on a branch and on those that it falls back to."""
+
     database: Database
     storage: Path
     branches: tuple[str, ...] = (BRANCH,)
     """Commits go to the first. Reads take the first that has the dataset."""
 
     def on(self, branch: str | None) -> "Catalog":
-        """That branch alone, if one is named."""
+        """Return the catalog of that branch alone, or this catalog if no branch is named."""
         return Catalog(self.database, self.storage, (branch,)) if branch else self
 
     def snapshot(self, outputs: Iterable[str]) -> "Catalog":
-        """The heads as they are now, and these outputs' jobs, for asking many times."""
+        """Return a catalog that caches the present heads and these outputs' last jobs."""
         known = self.heads()
         last_jobs = self.jobs(known[alias].job_id for alias in outputs if alias in known)
         return _Snapshot(self.database, self.storage, self.branches, known, last_jobs)
 
     def heads(self, only: Collection[str] | None = None) -> dict[str, Head]:
+        """Return the heads by alias, of everything or of `only` these."""
         with self.database.reading() as connection:
             return read_heads(connection, only, self.branches)
 
     def pointers(self) -> list[list[object]]:
-        """Every head on every branch. They differ after any commit, promotion or rollback."""
+        """Return every head's row on every branch, which any commit, promotion or rollback changes."""
         with self.database.reading() as connection:
             query = select(heads).order_by(heads.c.resource_id, heads.c.branch)
             return [list(row) for row in connection.execute(query)]
 
     def current(self, alias: str) -> Version | None:
+        """Return the current version of a dataset or model, or None if it has none."""
         head = self.heads([alias]).get(alias)
         return head.version if head else None
 
     def version(
         self, alias: str, number: int | str | None = None, kind: Kind | None = None
     ) -> Version:
-        """The current version, or a numbered one."""
+        """Return the current version, a numbered one or the champion, or raise `NotFoundError`."""
         head = self.heads([alias]).get(alias)
         if not head or not head.version:
-            branch = f" on the branch {self.branches[0]}" * (self.branches != (BRANCH,))
-            raise CupolaError(
+            branch = f" on the branch {self.branches[0]}" if self.branches != (BRANCH,) else ""
+            raise NotFoundError(
                 f"There is no {kind or 'dataset or model'} {alias!r}{branch} "
                 + f"in {self.storage.parent}."
                 + (did_you_mean(alias, self.heads().keys() - {alias}) or " Build or import it.")
@@ -76,7 +80,7 @@ class Catalog:
         check_kind(alias, head.kind, kind or head.kind)
         if number == CHAMPION:
             if not head.champion:
-                raise CupolaError(f"{alias} has no champion yet. Run: cupola promote {alias}")
+                raise NotFoundError(f"{alias} has no champion yet. Run: cupola promote {alias}")
             return head.champion
         if number is None:
             return head.version
@@ -86,23 +90,55 @@ class Catalog:
                 is_it = versions.c.number == int(number)
                 found = read_versions(connection, aliases.c.alias == alias, is_it)
         if not found:
-            raise CupolaError(f"{alias} has no version {number}. `cupola log` lists its numbers.")
+            raise NotFoundError(f"{alias} has no version {number}. `cupola log` lists its numbers.")
         return found[0]
 
     def version_by_id(self, version_id: int) -> Version:
+        """Return the version with this id, on whichever branch it is."""
         with self.database.reading() as connection:
             return read_versions(connection, versions.c.id == version_id)[0]
 
     def history(self, alias: str | None = None) -> list[Version]:
-        """The versions of one dataset or model, or of all, oldest first, on every branch."""
+        """Return the versions of one dataset or model, or of all, on every branch, oldest first."""
         conditions = [] if alias is None else [aliases.c.alias == self.version(alias).alias]
         with self.database.reading() as connection:
             return read_versions(connection, *conditions)
 
+    def recent_versions(self, limit: int) -> list[tuple[Version, str | None]]:
+        """Return each resource's last `limit` versions, oldest first, with their jobs' reasons."""
+        age = func.row_number().over(
+            partition_by=versions.c.resource_id, order_by=versions.c.id.desc()
+        )
+        ranked = select(versions.c.id, age.label("age")).where(versions.c.branch.in_(self.branches))
+        aged = ranked.subquery()
+        is_recent = versions.c.id.in_(select(aged.c.id).where(aged.c.age <= limit))
+        made_by = select(versions.c.id, jobs.c.reason).join(jobs).where(is_recent)
+        with self.database.reading() as connection:
+            found = read_versions(connection, is_recent)
+            reasons = {row.id: row.reason for row in connection.execute(made_by)}
+        return [(version, reasons.get(version.id)) for version in found]
+
+    def version_counts(self) -> dict[str, int]:
+        """Count the versions on this catalog's branches, by resource id."""
+        query = select(versions.c.resource_id, func.count()).group_by(versions.c.resource_id)
+        with self.database.reading() as connection:
+            rows = connection.execute(query.where(versions.c.branch.in_(self.branches)))
+            return {row[0]: row[1] for row in rows}
+
+    def written_by_last_jobs(self) -> set[tuple[str, int]]:
+        """Return the resource id and job id of each version that some head's last job wrote."""
+        query = select(versions.c.resource_id, versions.c.job_id).where(
+            versions.c.job_id.in_(select(heads.c.job_id))
+        )
+        with self.database.reading() as connection:
+            return {(row[0], row[1]) for row in connection.execute(query)}
+
     def job(self, job_id: int) -> JobRecord:
+        """Return the job with this id."""
         return self.jobs([job_id])[job_id]
 
     def jobs(self, job_ids: Iterable[int | None]) -> dict[int | None, JobRecord]:
+        """Return these jobs by id, ignoring any id that is None."""
         wanted, found = sorted(set(filter(None, job_ids))), dict[int | None, JobRecord]()
         with self.database.reading() as connection:
             for start in range(0, len(wanted), _IDS_PER_QUERY):
@@ -119,12 +155,12 @@ class Catalog:
                     found[job_id].inputs.append(by_id[version_id])
         return found
 
-    def chain(self, version: Version) -> list[Link]:
-        """The transactions that make up a version, from its snapshot on."""
+    def chain(self, version: Version) -> list[ChainEntry]:
+        """Return the transactions that make up a version, from its snapshot on."""
         chain = _chain(version.id)
         query = select(chain.c.id, chain.c.transaction).order_by(chain.c.id)
         with self.database.reading() as connection:
-            return [Link(*row) for row in connection.execute(query)]
+            return [ChainEntry(*row) for row in connection.execute(query)]
 
     def transactions(self, version: Version) -> list[Version]:
         """Return the versions that wrote this one's files, oldest first. A rollback wrote none."""
@@ -133,6 +169,7 @@ class Catalog:
             return read_versions(connection, parts, versions.c.transaction != "ROLLBACK")
 
     def view(self, version: Version) -> DatasetView:
+        """Return a view that reads a version's rows and files."""
         stored = self.files(version)
         spans = tuple(
             RowRange(file.location, 0, file.rows) for file in stored if file.rows is not None
@@ -143,7 +180,7 @@ class Catalog:
         return DatasetView(spans, version.schema or Schema(), entries, first, checksums=checksums)
 
     def files(self, version: Version) -> list[LocatedFile]:
-        """In the order of the rows. A later file hides an earlier one with its path."""
+        """Return a version's files in row order. A file hides an earlier one with its path."""
         check_present(version)
         chain = _chain(version.id)
         facts = chain.c.id, files.c.path, files.c.size, files.c.rows, files.c.checksum
@@ -157,7 +194,10 @@ class Catalog:
         return list(by_path.values())
 
     def may_hold_any(self, paths: Collection[str]) -> bool:
-        """Most paths are random, and this spares listing a long history to learn that."""
+        """Tell whether any version may have a file with one of these paths.
+
+        Most paths are random, and this spares listing a long history to learn that.
+        """
         if len(paths) > _IDS_PER_QUERY:
             return True
         query = select(files.c.version_id).where(files.c.path.in_(paths)).limit(1)
@@ -165,10 +205,12 @@ class Catalog:
             return connection.scalar(query) is not None
 
     def folder(self, version: Version) -> Path:
+        """Return the folder that a version wrote, unless `gc` has removed it."""
         check_present(version)
         return self.storage / version.folder
 
     def run_record(self, model: Version) -> RunRecord:
+        """Read the record of how a model version was trained."""
         file = self.folder(model) / RUN_FILE
         try:
             return RunRecord.from_dict(json.loads(file.read_bytes()))
@@ -176,7 +218,10 @@ class Catalog:
             raise CupolaError(f"{file}, of {model}, is missing or damaged. Restore it.") from error
 
     def committed_folders(self, among: Collection[str]) -> set[str]:
-        """Under the write lock, which waits out a commit whose reply was lost."""
+        """Return those of these folders that a version names.
+
+        It takes the write lock, and so waits out a commit whose reply was lost.
+        """
         query = select(versions.c.folder).where(versions.c.folder.in_(among))
         with self.database.writing() as connection:
             return set(connection.scalars(query))
@@ -196,18 +241,21 @@ class _Snapshot(Catalog):
 
 
 def check_kind(alias: str, kind: Kind, wanted: Kind) -> None:
+    """Refuse a model where a dataset is wanted, or the reverse."""
     if kind != wanted:
         raise CupolaError(f"{alias} is a {kind}, not a {wanted}. Check the path.")
 
 
 def check_present(version: Version) -> None:
+    """Refuse a version whose files `gc` has removed."""
     if version.expired:
-        raise CupolaError(f"`cupola gc` removed the files of {version}. Use another version.")
+        raise NotFoundError(f"`cupola gc` removed the files of {version}. Use another version.")
 
 
 def read_heads(
     connection: Connection, only: Collection[str] | None, branches: Sequence[str]
 ) -> dict[str, Head]:
+    """Read the heads by alias, each from the first of the branches that has it."""
     query = (
         select(aliases.c.alias, resources.c.kind, heads)
         .select_from(aliases.join(resources).join(heads))
@@ -231,6 +279,7 @@ def read_heads(
 
 
 def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> list[Version]:
+    """Read the versions that meet all the conditions, oldest first."""
     query = (
         select(versions, aliases.c.alias, resources.c.kind)
         .select_from(versions.join(resources).join(aliases))
@@ -247,8 +296,8 @@ def read_versions(connection: Connection, *conditions: ColumnElement[Any]) -> li
 
 
 def _chain(version_id: int) -> CTE:
-    link = select(versions.c.id, versions.c.parent_id, versions.c.transaction, versions.c.folder)
-    chain = link.where(versions.c.id == version_id).cte(recursive=True)
+    entry = select(versions.c.id, versions.c.parent_id, versions.c.transaction, versions.c.folder)
+    chain = entry.where(versions.c.id == version_id).cte(recursive=True)
     return chain.union_all(
-        link.where(versions.c.id == chain.c.parent_id, chain.c.transaction != "SNAPSHOT")
+        entry.where(versions.c.id == chain.c.parent_id, chain.c.transaction != "SNAPSHOT")
     )

@@ -1,4 +1,4 @@
-"""The one way that anything enters the catalog: all outputs together, or none."""
+"""Commits a job's outputs to the catalog, all together or not at all."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -9,10 +9,10 @@ from uuid import uuid4
 from sqlalchemy import Connection, Table, func, select
 
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
-from cupola.catalog.early_cutoff import repeats
+from cupola.catalog.early_cutoff import has_same_data
 from cupola.catalog.records import Change, JobRecord, Staged, Version
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
-from cupola.core.errors import CupolaError
+from cupola.core.errors import ConflictError
 
 
 def commit(
@@ -25,7 +25,7 @@ def commit(
         current = read_heads(connection, [change.alias for change in changes], [branch])
         for change in changes:
             if (head := current.get(change.alias)) and head.version != change.expected:
-                raise CupolaError(
+                raise ConflictError(
                     f"Another process committed {head.version} meanwhile, so nothing was "
                     "committed here. Run this again."
                 )
@@ -35,16 +35,20 @@ def commit(
 
 
 def replace_fingerprint(catalog: Catalog, job_id: int, fingerprint: dict[str, Any]) -> None:
+    """Overwrite the stored fingerprint of a job."""
     with catalog.database.writing() as connection:
         connection.execute(jobs.update().filter_by(id=job_id).values(fingerprint=fingerprint))
 
 
 def _compared(catalog: Catalog, change: Change) -> Change:
-    """With what follows from the expected version, which never changes."""
+    """Compare a change with its parent version, to find identical data and replaced files.
+
+    The parent never changes, so this needs no lock.
+    """
     staged, parent = change.staged, change.expected
     if not staged or not parent:
         return change
-    if repeats(catalog, staged, parent):
+    if has_same_data(catalog, staged, parent):
         staged = replace(staged, metadata=replace(staged.metadata, same_as=parent.content))
     paths = {file.path for file in staged.files}
     if staged.transaction != "SNAPSHOT" and parent.schema and catalog.may_hold_any(paths):
@@ -66,7 +70,10 @@ def _add_job(connection: Connection, job: JobRecord) -> int:
 def _apply(
     connection: Connection, catalog: Catalog, change: Change, job_id: int | None
 ) -> int | None:
-    """A branch that lacks the dataset is forked here, from the version that was expected."""
+    """Apply one change, and return the id of the version that it added, if any.
+
+    A branch that lacks the dataset is forked here, from the version that was expected.
+    """
     resource = _resource_id(connection, change)
     place = {"resource_id": resource, "branch": catalog.branches[0], "job_id": job_id}
     staged, parent = change.staged, change.expected
@@ -86,6 +93,7 @@ def set_head(
     job_id: int | None,
     champion_id: Any,
 ) -> None:
+    """Point a resource's head on the catalog's first branch at a version, job and champion."""
     place = {"resource_id": resource, "branch": catalog.branches[0]}
     connection.execute(heads.delete().filter_by(**place))
     pointers = {"version_id": version_id, "job_id": job_id, "champion_id": champion_id}
@@ -130,7 +138,7 @@ def _add_version(
 
 
 def insert_version(connection: Connection, **fields: Any) -> int:
-    """It gets the next number of its dataset or model, and the time now."""
+    """Insert a version with its resource's next number and the time now; return its id."""
     last = select(func.max(versions.c.number)).filter_by(resource_id=fields["resource_id"])
     fields["number"] = (connection.scalar(last) or 0) + 1
     fields["created"] = datetime.now(UTC).isoformat(timespec="microseconds")

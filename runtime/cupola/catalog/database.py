@@ -1,4 +1,4 @@
-"""Connections to the catalog's database, created and migrated on first use."""
+"""Connects to the catalog's database, and creates or migrates it on first use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ _SECONDS_TO_WAIT_FOR_A_WRITER = 600
 
 
 class Database:
-    """SQLite, in the workspace's folder."""
+    """Keeps the catalog in SQLite, in the workspace's folder."""
 
     _BEGIN_READING: tuple[str, ...] = ("BEGIN",)
     # EXTRA syncs the journal's removal, without which a power cut could undo a commit.
@@ -47,7 +47,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent view. Looking at a workspace that does not exist does not create it."""
+        """Yield a connection with one consistent view. It never creates a missing workspace."""
         if self._exists():
             with self._transaction(self._engine, self._BEGIN_READING) as connection:
                 yield connection
@@ -58,12 +58,15 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Holds the write lock from the start, so that what is read stays true until the commit."""
+        """Yield a connection that holds the write lock, so that what it reads stays true."""
         with self._transaction(self._engine, self._BEGIN_WRITING) as connection:
             yield connection
 
     def bind_storage(self) -> None:
-        """Before any file is written there. A catalog inside the folder need do nothing."""
+        """Bind the catalog to its workspace's folder, before any file is written there.
+
+        A catalog inside the folder needs no binding.
+        """
 
     def _exists(self) -> bool:
         return self._file.exists() or self._server_mark.exists()
@@ -106,7 +109,7 @@ class Database:
         )
 
     def _check_folder(self, engine: Engine) -> None:
-        """A file in the folder cannot be another folder's catalog."""
+        """Refuse a folder that belongs to another catalog, which cannot happen with SQLite."""
 
     @contextmanager
     def _transaction(self, engine: Engine, begin: tuple[str, ...]) -> Iterator[Connection]:
@@ -121,7 +124,7 @@ class Database:
 
 
 class ServerDatabase(Database):
-    """PostgreSQL, for a team. Writers take turns, as they do in SQLite."""
+    """Keeps a team's catalog in PostgreSQL. Writers take turns, as they do in SQLite."""
 
     _BEGIN_READING = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",)
     _BEGIN_WRITING = (
@@ -137,7 +140,7 @@ class ServerDatabase(Database):
     def __init__(self, folder: Path, url: str) -> None:
         super().__init__(folder)
         self._url = url
-        self._is_tied = False
+        self._is_bound = False
 
     def __str__(self) -> str:
         return redact(self._url)
@@ -174,7 +177,8 @@ class ServerDatabase(Database):
             ) from None
 
     def bind_storage(self) -> None:
-        if not self._is_tied:
+        """Write one new identity to both the database and the folder, unless they have one."""
+        if not self._is_bound:
             with self.writing() as connection:
                 if not connection.scalar(select(tables.identity)):
                     identity = uuid4().hex
@@ -184,8 +188,11 @@ class ServerDatabase(Database):
             self._check_folder(self._engine)
 
     def _check_folder(self, engine: Engine) -> None:
-        """One catalog over two folders would name files that half of its users lack."""
-        has_files = any(self._file.parent.glob("data/*"))  # Which come only after the tie.
+        """Refuse a folder that does not go with this catalog.
+
+        One catalog over two folders would name files that half of its users lack.
+        """
+        has_files = any(self._file.parent.glob("data/*"))  # Files come only after binding.
         with self._transaction(engine, self._BEGIN_READING) as connection:
             identity = connection.scalar(select(tables.identity))
         mark = self._server_mark.read_text() if self._server_mark.exists() else None
@@ -194,7 +201,7 @@ class ServerDatabase(Database):
                 f"The catalog {self} does not go with {self._file.parent}. Set CUPOLA_WORKSPACE "
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."
             )
-        self._is_tied = bool(identity)
+        self._is_bound = bool(identity)
 
 
 def _migrate(connection: Connection) -> None:

@@ -1,4 +1,4 @@
-"""Whether a version holds the data of an earlier one, where that is cheap to know."""
+"""Detects a version that holds the data of an earlier one, where that is cheap to know."""
 
 import re
 from collections.abc import Iterable
@@ -13,16 +13,19 @@ _BLOCK = 1 << 20
 
 
 def has_input_changed(now: Version, read: Version | None, outputs: Iterable[Head]) -> bool:
-    """To the job that read the one version and answers for these outputs.
+    """Tell whether an input has changed for the job that read it and last ran for these outputs.
 
-    If it aborted an output it has work left, and any new version is its next chance.
+    A job that aborted an output has work left, so any new version counts as a change for it.
     """
     wrote_all = all(head.version and head.version.job_id == head.job_id for head in outputs)
     return not read or (now.content != read.content if wrote_all else now.id != read.id)
 
 
-def repeats(catalog: Catalog, staged: Staged, before: Version) -> bool:
-    """The same rows in the same order and layout. Only files of equal sizes are read."""
+def has_same_data(catalog: Catalog, staged: Staged, before: Version) -> bool:
+    """Tell whether staged files hold a version's rows, in the same order and layout.
+
+    Only files of equal sizes are read.
+    """
     if before.kind != "dataset" or staged.schema is None:
         return False
     if (
@@ -41,8 +44,12 @@ def repeats(catalog: Catalog, staged: Staged, before: Version) -> bool:
         return False
     try:
         return all(
-            _same_bytes(folder / ours.path, Path(theirs.location), is_parquet=ours.rows is not None)
-            for ours, theirs in zip(new, old, strict=True)
+            _same_bytes(
+                folder / new_file.path,
+                Path(old_file.location),
+                is_parquet=new_file.rows is not None,
+            )
+            for new_file, old_file in zip(new, old, strict=True)
         )
     except OSError:  # The earlier files are gone, and this version mends that.
         return False
@@ -56,9 +63,12 @@ def _layout(files: Iterable[StoredFile]) -> list[tuple[str, int, int | None]]:
 
 
 def _same_bytes(new: Path, old: Path, is_parquet: bool) -> bool:
-    """Spark lists a column's encodings in any order, so Parquet's footer is left out."""
-    with new.open("rb") as ours, old.open("rb") as theirs:
-        left = footer_start(ours) if is_parquet else new.stat().st_size
-        ours.seek(0)
+    """Tell whether two files of equal size have the same contents.
+
+    Spark lists a column's encodings in any order, so Parquet's footer is left out.
+    """
+    with new.open("rb") as new_file, old.open("rb") as old_file:
+        left = footer_start(new_file) if is_parquet else new.stat().st_size
+        new_file.seek(0)
         sizes = (min(_BLOCK, left - start) for start in range(0, left, _BLOCK))
-        return all(ours.read(size) == theirs.read(size) for size in sizes)
+        return all(new_file.read(size) == old_file.read(size) for size in sizes)

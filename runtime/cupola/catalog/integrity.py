@@ -1,4 +1,4 @@
-"""Finding the damaged file behind a failure, which Spark's message would not name."""
+"""Finds the damaged file behind a failure, which Spark's message would not name."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,10 @@ _SYMPTOMS = re.compile("checksum|CRC|corrupt|magic|footer|thrift|decompress", re
 
 
 def raise_if_corrupt(catalog: Catalog, inputs: Iterable[Version], failure: Exception) -> None:
-    """Sizes are always compared. Files are read only if the failure speaks of damage."""
+    """Raise an error that names an input's missing or damaged file, if there is one.
+
+    Sizes are always compared. Files are read only if the failure speaks of damage.
+    """
     reads_files = bool(_SYMPTOMS.search(str(failure)))
     for version in inputs:
         for file in catalog.files(version):

@@ -1,6 +1,6 @@
-"""What running work writes and reads, so that `gc` spares it and knows what dead work left.
+"""Records what running work uses, so that `gc` spares it and knows what dead work left.
 
-A claim is a file that its process keeps locked. One that nobody locks is a dead process's.
+A lease is a file that its process keeps locked. One that nobody locks is a dead process's.
 """
 
 import fcntl
@@ -16,6 +16,8 @@ from filelock import FileLock
 
 @dataclass(frozen=True)
 class Lease:
+    """Lists the folders that a process writes and the versions that it reads."""
+
     file: Path
     is_alive: bool
     folders: list[str]
@@ -23,14 +25,19 @@ class Lease:
 
 
 class Leases:
+    """Creates and lists the leases of one workspace."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.frozen = FileLock(folder / "lock")
-        """While this is held, no new claim is made."""
+        """While this is held, no new lease is made."""
 
     @contextmanager
     def holding(self, folders: Sequence[str], version_ids: Sequence[int]) -> Iterator[Path]:
-        """The holder removes the file once it has tidied up."""
+        """Hold a lease during the block, and yield its file.
+
+        The holder removes the file once it has tidied up.
+        """
         file = self._folder / f"{uuid4().hex}.json"
         with ExitStack() as held:
             with self.frozen:
@@ -40,6 +47,7 @@ class Leases:
             yield file
 
     def all(self) -> Iterator[Lease]:
+        """Yield every lease, whether its process is alive or dead."""
         for file in self._folder.glob("*.json"):
             try:
                 with file.open("rb") as stream:

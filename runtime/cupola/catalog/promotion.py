@@ -1,4 +1,4 @@
-"""Promoting a model, rolling anything back, and what that makes stale."""
+"""Promotes models, rolls versions back, and finds what that makes stale."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,14 +10,15 @@ from cupola.catalog.commit import insert_version, set_head
 from cupola.catalog.early_cutoff import has_input_changed
 from cupola.catalog.records import CHAMPION, Head, Version
 from cupola.catalog.tables import registrations, versions
-from cupola.core.errors import CupolaError
+from cupola.core.errors import ConflictError
 
 
 def promote(catalog: Catalog, model: Version, instead_of: Version | None) -> None:
+    """Make a model version the champion, unless the champion is no longer `instead_of`."""
     with catalog.database.writing() as connection:
         head = _head(connection, catalog, model)
         if head.champion != instead_of:
-            raise CupolaError(
+            raise ConflictError(
                 f"Another process promoted {head.champion} meanwhile. Run this again."
             )
         set_head(
@@ -37,7 +38,10 @@ def promote(catalog: Catalog, model: Version, instead_of: Version | None) -> Non
 
 
 def roll_back(catalog: Catalog, to: Version) -> Version:
-    """A new version with the old one's contents. The head keeps its job, and so stays fresh."""
+    """Add and return a version with an older one's contents.
+
+    The head keeps its job, and so stays fresh.
+    """
     with catalog.database.writing() as connection:
         head = _head(connection, catalog, to)
         old = connection.execute(select(versions).filter_by(id=to.id)).one()._asdict()
@@ -60,7 +64,7 @@ def roll_back(catalog: Catalog, to: Version) -> Version:
 
 
 def stale_after(catalog: Catalog, alias: str) -> list[str]:
-    """What was built from another version of it than a build would read now, and so on down."""
+    """List what was built from an outdated version of `alias`, and all that is downstream."""
     heads, stale = catalog.heads(), []
     readers: dict[str, list[str]] = defaultdict(list)
     jobs = catalog.jobs(head.job_id for head in heads.values())
@@ -71,16 +75,21 @@ def stale_after(catalog: Catalog, alias: str) -> list[str]:
         job = jobs.get(head.job_id)
         for read in job.inputs if job else ():
             pin = job.metadata.pins.get(read.alias) if job else None
-            readers[read.alias] += [name] * (pin is None)
+            if pin is None:
+                readers[read.alias].append(name)
             now = heads[alias].champion if pin == CHAMPION else heads[alias].version
             has_moved = not now or has_input_changed(now, read, outputs[head.job_id])
-            stale += [name] * (read.alias == alias and pin in (None, CHAMPION) and has_moved)
+            if read.alias == alias and pin in (None, CHAMPION) and has_moved:
+                stale.append(name)
     for name in stale:
         stale += [reader for reader in readers[name] if reader not in stale]
     return list(dict.fromkeys(stale))
 
 
 def _head(connection: Connection, catalog: Catalog, version: Version) -> Head:
-    """Of a version that `gc` has not removed, which it cannot while this transaction lasts."""
+    """Return a version's head, after checking that `gc` has not removed the version.
+
+    `gc` cannot remove it while this transaction lasts.
+    """
     check_present(read_versions(connection, versions.c.id == version.id)[0])
     return read_heads(connection, [version.alias], catalog.branches)[version.alias]

@@ -1,4 +1,4 @@
-"""What the catalog holds, as plain values."""
+"""Defines the plain values that the catalog holds."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,8 @@ Transaction = Literal["SNAPSHOT", "APPEND", "UPDATE", "ROLLBACK"]
 
 @dataclass(frozen=True)
 class Version:
+    """Describes one immutable version of a dataset or model."""
+
     id: int
     alias: str
     resource_id: str
@@ -24,19 +26,19 @@ class Version:
     branch: str
     transaction: Transaction
     folder: str
-    """Relative to the storage root."""
+    """It is relative to the storage root."""
     schema: Schema | None
     rows: int | None
-    """In the whole dataset at this version."""
+    """Counts the rows of the whole dataset at this version."""
     metadata: VersionDetails
     job_id: int | None
     created: str
     expired: bool
-    """`cupola gc` removed its files."""
+    """Tells whether `cupola gc` removed its files."""
 
     @property
     def content(self) -> int:
-        """The id of the first version that is known to hold the same data."""
+        """Return the id of the first version that is known to hold the same data."""
         return self.metadata.same_as or self.id
 
     @property
@@ -50,7 +52,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Head:
-    """Where a dataset or model stands now."""
+    """Points at the current version, last job and champion of a dataset or model on a branch."""
 
     kind: Kind
     branch: str
@@ -61,6 +63,8 @@ class Head:
 
 @dataclass(frozen=True)
 class JobRecord:
+    """Describes a job that committed, with the versions that it read."""
+
     transform: str
     reason: str
     fingerprint: dict[str, Any]
@@ -76,8 +80,8 @@ class JobRecord:
         return self.metadata.to_json()
 
 
-class Link(NamedTuple):
-    """One transaction in the making of a version."""
+class ChainEntry(NamedTuple):
+    """Identifies one of the transactions that make up a version."""
 
     id: int
     transaction: Transaction
@@ -85,23 +89,27 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredFile:
+    """Describes a file of a version, by its path within the dataset or model."""
+
     path: str
     size: int
     rows: int | None
-    """None unless it is one of the Parquet files that hold the dataset's rows."""
+    """It is None unless this is one of the Parquet files that hold the dataset's rows."""
     checksum: int | None
-    """Of the footer of such a file, and of all of any other. Catalog format 1 kept none."""
+    """Covers such a file's footer, and all of any other file. Catalog format 1 kept none."""
 
 
 @dataclass(frozen=True)
 class LocatedFile(StoredFile):
+    """Adds to a stored file its version's folder and its full path."""
+
     folder: str
     location: str
 
 
 @dataclass(frozen=True)
 class Staged:
-    """Files that are written and durable, and that no version names yet."""
+    """Describes files that are written and durable, and that no version names yet."""
 
     folder: str
     files: tuple[StoredFile, ...]
@@ -110,12 +118,12 @@ class Staged:
     transaction: Transaction = "SNAPSHOT"
     promotes: bool = False
     hides: tuple[StoredFile, ...] = ()
-    """The files of the version before that these replace. The commit fills it in."""
+    """Lists the files of the version before that these replace. The commit fills it in."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """One output of a commit. With nothing staged, the output keeps its version."""
+    """Describes one output of a commit. With nothing staged, the output keeps its version."""
 
     alias: str
     kind: Kind

@@ -1,4 +1,4 @@
-"""The names that models have in MLflow's registry."""
+"""Decides the names that models have in MLflow's registry."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ def with_registered_name(staged: Staged, name: str | None) -> Staged:
 
 
 class RegisteredNames:
-    """A model has the name that was last chosen for it, or else one made from its path."""
+    """Gives each model the name that was last chosen for it, or else one made from its path."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._versions: dict[str, list[Version]] = defaultdict(list)
@@ -30,11 +30,14 @@ class RegisteredNames:
             for version in read_versions(connection, resources.c.kind == "model"):
                 self._versions[version.resource_id].append(version)
         self._holders: dict[str, Version] = {}
-        claims = [self._last_choice(each[0], BRANCH) or each[0] for each in self._versions.values()]
-        for claim in sorted(claims, key=lambda version: version.id):
-            self._holders.setdefault(self._name(claim, BRANCH), claim)
+        choices = [
+            self._last_choice(each[0], BRANCH) or each[0] for each in self._versions.values()
+        ]
+        for choice in sorted(choices, key=lambda version: version.id):
+            self._holders.setdefault(self._name(choice, BRANCH), choice)
 
     def versions(self, model: Version) -> list[Version]:
+        """Return all versions of a model, on every branch, oldest first."""
         return self._versions[model.resource_id]
 
     def on_branch(self, model: Version, branch: str) -> str:
@@ -73,7 +76,10 @@ class RegisteredNames:
 
 
 def _name_of_path(alias: str) -> str:
-    """`/flights/model` is `flights.model`, since MLflow's names hold no slash or colon."""
+    """Derive a name from a path, such as `flights.model` from `/flights/model`.
+
+    MLflow's names may hold no slash or colon.
+    """
     name = re.sub(r"[^\w.-]|^\.", "_", alias.removeprefix("/").replace("/", "."))[:200]
     is_reversible = "/" + name.replace(".", "/") == alias
     return name if is_reversible else f"{name}-{_digest(alias)}"

@@ -1,4 +1,4 @@
-"""Foundry's file that ties a dataset's names to its RID."""
+"""Reads `transforms-shrinkwrap.yml`, Foundry's file that ties a dataset's names to its RID."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class _Mapping(NamedTuple):
 
 
 class Shrinkwrap:
-    """Every name of a dataset leads to the one name that it is stored under.
+    """Maps every name of a dataset to the one name that it is stored under.
 
     That is its path where the file has a real one, and otherwise its alias.
     """
@@ -38,6 +38,7 @@ class Shrinkwrap:
             raise CupolaError(f"Cannot read {file}: {error}. Restore it from Foundry.") from error
 
     def path_of(self, name: str) -> str:
+        """Return the name that a dataset is stored under, given any of its names."""
         return self._stored_names.get(name, name)
 
     def _add(self, mapping: _Mapping) -> None:

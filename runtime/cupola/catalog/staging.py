@@ -1,4 +1,4 @@
-"""A new version's files, written and made durable before the commit that names them."""
+"""Writes a new version's files, and makes them durable before the commit that names them."""
 
 from __future__ import annotations
 
@@ -28,11 +28,12 @@ RUN_FILE = "run.json"
 
 @dataclass(frozen=True)
 class StagingArea:
-    """One new folder under the storage root. A job's process fills it, with no catalog."""
+    """Manages one new folder under the storage root, which a job fills without the catalog."""
 
     path: Path
 
     def write_arrow(self, batches: pa.RecordBatchReader, schema: Schema | None = None) -> Staged:
+        """Write record batches as one Parquet file, and stage it."""
         from cupola.data.parquet import write_as_stored
 
         self.path.mkdir(parents=True, exist_ok=True)
@@ -40,6 +41,7 @@ class StagingArea:
         return self.seal_dataset(write_as_stored(batches, file, schema))
 
     def write_model(self, adapter: Any, record: RunRecord | None = None) -> Staged:
+        """Save an adapter with its run record, and stage their files."""
         from palantir_models import ModelAdapter
 
         if not isinstance(adapter, ModelAdapter):
@@ -56,7 +58,7 @@ class StagingArea:
         return Staged(self.path.name, tuple(files), metadata=metadata)
 
     def copy_in(self, source: Path) -> Staged:
-        """A file, or all that a folder holds, as files with no schema."""
+        """Copy in a file, or all that a folder holds, and stage it as files with no schema."""
         if self.path.is_relative_to(source.resolve()):
             raise CupolaError(f"{source} holds the workspace itself. Import a folder inside it.")
         self.path.mkdir(parents=True)
@@ -67,7 +69,11 @@ class StagingArea:
         return self.seal_dataset(Schema(), parts=())
 
     def seal_dataset(self, schema: Schema, parts: Collection[str] | None = None) -> Staged:
-        """Take stock of the Parquet files here; or of all files, among which `parts` hold rows."""
+        """Make the files here durable, and stage them as a dataset.
+
+        Without `parts`, only the Parquet files are staged. With it, all files are, and `parts`
+        names those that hold rows.
+        """
         import pyarrow.parquet as pq
 
         files = []
@@ -79,11 +85,13 @@ class StagingArea:
         return Staged(self.path.name, tuple(files), schema)
 
     def view(self, staged: Staged) -> DatasetView:
+        """Return a view that reads the staged files."""
         entries = {file.path: str(self.path / file.path) for file in staged.files}
         spans = (RowRange(entries[f.path], 0, f.rows) for f in staged.files if f.rows is not None)
         return DatasetView(tuple(spans), staged.schema or Schema(), tuple(entries.items()))
 
     def discard(self) -> None:
+        """Delete the folder and all that it holds."""
         shutil.rmtree(self.path, ignore_errors=True)
 
     def _stored(self, file: Path, rows: int | None) -> StoredFile:

@@ -1,4 +1,4 @@
-"""The catalog's tables. A change here needs a migration, and a new REVISION."""
+"""Defines the catalog's tables. A change here needs a migration, and a new REVISION."""
 
 from sqlalchemy import (
     JSON,

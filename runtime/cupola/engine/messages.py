@@ -1,4 +1,4 @@
-"""What passes between a build and whatever runs its jobs. All of it pickles."""
+"""Defines the picklable messages between a build and whatever runs its jobs."""
 
 import signal
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from cupola.catalog.records import Staged, Version
 from cupola.catalog.staging import StagingArea
-from cupola.core.errors import CupolaError
+from cupola.core.errors import ChecksFailedError, CupolaError
 from cupola.core.tracebacks import describe_failure
 from cupola.data.dataset_view import DatasetView
 
@@ -19,25 +19,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DatasetState:
-    """An input or output as the job begins."""
+    """Describes an input or output as the job begins."""
 
     version: Version | None
     current: DatasetView
     previous: DatasetView
-    """What the last run saw or left. In a full run it is empty, and keeps only the schema."""
+    """Shows what the last run saw or left. In a full run it has only the schema."""
 
 
 @dataclass(frozen=True)
 class JobRequest:
-    """One job's fixed inputs and empty outputs, by argument name."""
+    """Gives one job its fixed inputs and empty outputs, by argument name."""
 
     datasets: dict[str, DatasetState]
     models: dict[str, tuple[Version, Path]]
     champions: dict[str, tuple[Version, Path]]
-    """Of the model outputs that have one."""
+    """Holds the champion of each model output that has one."""
     outputs: dict[str, StagingArea]
     scratch: Path
-    """In the workspace, so that executors see it. It goes when the job ends."""
+    """It is in the workspace, so that executors see it. It goes when the job ends."""
     session: dict[str, str]
     parameters: dict[str, Any]
     branches: tuple[str, ...]
@@ -46,6 +46,8 @@ class JobRequest:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """Holds the result of one check on one dataset."""
+
     dataset: str
     name: str
     on_error: str
@@ -58,23 +60,25 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class JobOutput:
+    """Holds what a finished job staged and reported, for the build to commit."""
+
     staged: dict[str, Staged | None]
     metrics: dict[str, float | None] = field(default_factory=dict)
     checks: list[CheckResult] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     stamps_versions: bool = False
     fingerprint: dict[str, Any] = field(default_factory=dict)
-    """Of the code that ran and of what it read, made in the job's own process."""
+    """Covers the code that ran and what it read. The job's own process makes it."""
     has_changed_jvm: bool = False
     """The job left tables, files or Hadoop settings in its JVM, so no other job may use that."""
 
 
 @dataclass(frozen=True)
 class PlannedLogic:
-    """What the plan found of a job's code, for the job's process to import and compare."""
+    """Holds what the plan found of a job's code, for the job's process to import and compare."""
 
     modules: list[str]
-    """In the order in which to import them."""
+    """Lists the modules in the order in which to import them."""
     setup: list[str]
     settings: dict[str, str]
     parts: dict[str, str]
@@ -83,34 +87,35 @@ class PlannedLogic:
 
 @dataclass(frozen=True)
 class WorkerRequest:
-    """To a child process. With no order, it only gets ready for that job."""
+    """Asks a child process to run a job, or with no job request only to get ready for it."""
 
     output: str
     jvm: dict[str, str] | None
     storage: Path
     environment: dict[str, str]
-    """As importing the user's code left it, which may have been after the process began."""
+    """It is as importing the user's code left it, which may be after the process began."""
     environment_before_import: dict[str, str]
     logic: PlannedLogic
     order: JobRequest | None
     imports_all: bool = False
-    """Whether to import the whole repository, and not only the modules that the job reaches."""
+    """Tells whether to import the whole repository, and not only what the job reaches."""
 
 
 Signal = Enum("Signal", ["READY", "ARCHIVING", "NEEDS_ALL_MODULES"])
 
 
 class Killed(CupolaError):
-    """As the system ends a process when memory runs out."""
+    """Reports that a process was killed, as the system does when memory runs out."""
 
 
-class ChecksFailed(CupolaError):
+class ChecksFailed(ChecksFailedError):
     """A job stopped at a check. `checks` has the results of all that had run."""
 
     checks: Sequence[CheckResult] = ()
 
     @classmethod
     def of(cls, message: str, checks: Sequence[CheckResult]) -> Self:
+        """Create the error with the results of the checks that had run."""
         error = cls(message)
         error.checks = checks
         return error
@@ -127,6 +132,7 @@ def as_job_failure(error: BaseException, repository: Path) -> CupolaError:
 
 
 def ended(process: str, status: int) -> CupolaError:
+    """Return the error for a process that exited with this status before it replied."""
     was_killed = status == -signal.SIGKILL
     return (Killed if was_killed else CupolaError)(
         f"{process} {'was killed' if was_killed else f'ended with status {status}'}. If memory "
@@ -135,11 +141,13 @@ def ended(process: str, status: int) -> CupolaError:
 
 
 class Runner(Protocol):
+    """Runs jobs for a build, in this process or in others."""
+
     def run(self, job: "Job", order: JobRequest) -> JobOutput:
-        """Raises a CupolaError that describes the failure, if the job fails."""
+        """Run a job and return its staged outputs, or raise a `CupolaError` that says why not."""
 
     def has_room_for(self, job: "Job", beside: int) -> bool:
-        """Whether it is faster to start the job now, beside so many others."""
+        """Tell whether it is faster to start the job now, beside so many others."""
         return False
 
     def stop(self) -> None:

@@ -1,1 +1,1 @@
-"""The workspace as a page, and the lineage as a graph."""
+"""Shows the workspace as a page, and the lineage as a graph."""

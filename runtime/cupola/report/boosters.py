@@ -1,4 +1,4 @@
-"""Opening a stored booster without running users' code, and measuring drift against it."""
+"""Opens a stored booster without running users' code, and measures drift against it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _WORST_FIRST = ("changed", "moving", "stable")
 
 @dataclass(frozen=True)
 class Drift:
+    """Holds how far a dataset's features have moved from a model's training data."""
+
     model: Version
     dataset: Version
     rows_read: int
@@ -37,16 +39,17 @@ class Drift:
 
     @property
     def verdicts(self) -> Counter[str]:
+        """Count the features with each verdict."""
         return Counter(feature["verdict"] for feature in self.features)
 
 
 def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None:
-    """None for any other adapter, a subclass too."""
+    """Load a `BoosterModelAdapter`, or return None for any other adapter, even a subclass."""
     return _load(catalog.folder(model))
 
 
 def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift | str:
-    """The drift, or why there is none to measure."""
+    """Return a dataset's drift from a model's training data, or why it cannot be measured."""
     from cupola.ml.evaluation.drift import drift
     from cupola_adapters.input_check import resolve_columns
     from cupola_adapters.table_schema import TableSchema
@@ -80,15 +83,18 @@ def _load(folder: Path) -> BoosterModelAdapter | None:
     from palantir_models._storage import read_manifest
 
     manifest = read_manifest(folder)
-    ours = BoosterModelAdapter.__module__, BoosterModelAdapter.__qualname__
+    built_in = BoosterModelAdapter.__module__, BoosterModelAdapter.__qualname__
     holds_code = "class.pkl" in manifest["files"] or any(folder.glob("code/**/*.py"))
-    if (manifest["module"], manifest["class"]) != ours or holds_code:
+    if (manifest["module"], manifest["class"]) != built_in or holds_code:
         return None
     return BoosterModelAdapter.load_from(folder)
 
 
 def _spread_sample(view: DatasetView, rows: int) -> DatasetView:
-    """Stretches from all through it: the first rows of a sorted table would look like drift."""
+    """Sample runs of rows from all through a view.
+
+    The first rows of a sorted table would look like drift.
+    """
     stretches = view.divided(max(1, rows // _STRETCHES))
     kept = islice(stretches, 0, None, math.ceil(view.rows / rows))
     spans = view.spans if view.rows <= rows else [span for part in kept for span in part]

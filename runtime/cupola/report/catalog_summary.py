@@ -1,14 +1,10 @@
-"""What the catalog and the build history hold, read once and within bounds."""
+"""Reads the catalog and the build history for a report, once and within bounds."""
 
 from collections import defaultdict
 from functools import cached_property
 
-from sqlalchemy import func, select
-
-from cupola.catalog.catalog import read_versions
 from cupola.catalog.formatting import cause_of
 from cupola.catalog.records import JobRecord, Version
-from cupola.catalog.tables import heads, jobs, versions
 from cupola.core.redaction import remember_secrets
 from cupola.engine.execution.history import BuildRecord, read_builds
 from cupola.report.failures import Failure
@@ -19,6 +15,8 @@ MAX_BUILDS = 10
 
 
 class CatalogSummary:
+    """Caches the heads, jobs, builds and standing failures of one branch."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.catalog = workspace.catalog
@@ -31,16 +29,18 @@ class CatalogSummary:
             remember_secrets(job.metadata.parameters)
 
         self.builds: list[BuildRecord] = []
-        """The newest on this branch, newest first."""
+        """Holds the latest builds on this branch, newest first."""
         self.build_count = 0
         self.failures: dict[str, Failure] = {}
-        """By output, where the last run on this branch failed."""
+        """Maps each output whose last run on this branch failed to that failure."""
         self._read_builds()
 
     def current(self, alias: str) -> Version | None:
+        """Return the current version of a dataset or model, if it has one."""
         return self.heads[alias].version if alias in self.heads else None
 
     def champion(self, alias: str) -> Version | None:
+        """Return a model's champion, if it has one."""
         return self.heads[alias].champion if alias in self.heads else None
 
     def last_job(self, alias: str) -> JobRecord | None:
@@ -57,6 +57,7 @@ class CatalogSummary:
         return self._jobs[version.job_id]
 
     def cause_of(self, version: Version) -> str:
+        """Say why a version exists."""
         job = self.job_of(version)
         return cause_of(version, job.reason if job else None)
 
@@ -69,43 +70,24 @@ class CatalogSummary:
 
     @cached_property
     def recent_versions(self) -> dict[str, list[tuple[Version, str]]]:
-        """By alias, newest first, each with its cause."""
-        age = func.row_number().over(
-            partition_by=versions.c.resource_id, order_by=versions.c.id.desc()
-        )
-        ranked = select(versions.c.id, age.label("age")).where(
-            versions.c.branch.in_(self.catalog.branches)
-        )
-        aged = ranked.subquery()
-        is_recent = versions.c.id.in_(select(aged.c.id).where(aged.c.age <= MAX_VERSIONS))
-        made_by = select(versions.c.id, jobs.c.reason).join(jobs).where(is_recent)
-        with self.catalog.database.reading() as connection:
-            found = read_versions(connection, is_recent)
-            reasons = {row.id: row.reason for row in connection.execute(made_by)}
+        """Return the latest versions by alias, newest first, each with its cause."""
         recent = defaultdict(list)
-        for version in reversed(found):
-            recent[version.alias].append((version, cause_of(version, reasons.get(version.id))))
+        for version, reason in reversed(self.catalog.recent_versions(MAX_VERSIONS)):
+            recent[version.alias].append((version, cause_of(version, reason)))
         return recent
 
     @cached_property
     def version_counts(self) -> dict[str, int]:
-        """By resource id."""
-        query = select(versions.c.resource_id, func.count()).group_by(versions.c.resource_id)
-        with self.catalog.database.reading() as connection:
-            rows = connection.execute(query.where(versions.c.branch.in_(self.catalog.branches)))
-            return {row[0]: row[1] for row in rows}
+        """Return the number of versions by resource id."""
+        return self.catalog.version_counts()
 
     @cached_property
     def _written(self) -> set[tuple[str, int]]:
-        """The resource and job of each version that one of the last jobs wrote."""
-        query = select(versions.c.resource_id, versions.c.job_id).where(
-            versions.c.job_id.in_(select(heads.c.job_id))
-        )
-        with self.catalog.database.reading() as connection:
-            return {(row[0], row[1]) for row in connection.execute(query)}
+        """Return the resource and job of each version that one of the last jobs wrote."""
+        return self.catalog.written_by_last_jobs()
 
     def _read_builds(self) -> None:
-        """All are read, since a failure stands however many other builds have followed it."""
+        """Read every build, since a failure stands however many other builds have followed it."""
         settled: set[str] = set()
         for build in read_builds(self.workspace):
             if build.branch != self.branch:

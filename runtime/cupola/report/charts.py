@@ -1,4 +1,4 @@
-"""Numbers as the coordinates of a small chart. The templates draw it."""
+"""Turns numbers into the coordinates of a small chart, which the templates draw."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,13 +16,15 @@ _LARGEST = 1e300
 
 @dataclass(frozen=True)
 class Axis:
+    """Maps a range of values to positions, with ticks at round numbers."""
+
     low: float
     high: float
     ticks: list[float]
 
     @classmethod
     def over(cls, values: Sequence[float], least_step: float = 0) -> Self:
-        """From one round number to another."""
+        """Return an axis that covers the values, from one round number to another."""
         low, high = min(values), max(values)
         spread = max(high - low, abs(high) * 1e-4, 1e-12)
         rough = max(spread / _TICKS, least_step)
@@ -33,18 +35,23 @@ class Axis:
         return cls(ticks[0], ticks[-1], ticks)
 
     def ending_at(self, high: float) -> Self:
+        """Return the axis cut off at `high`, unless fewer than two ticks would be left."""
         ticks = [tick for tick in self.ticks if tick <= high]
         return replace(self, high=high, ticks=ticks) if len(ticks) > 1 else self
 
     def place(self, value: float, start: float, end: float) -> float:
-        share = (value - self.low) / (self.high - self.low)
-        return round(start + share * (end - start), 1)
+        """Return a value's position on an axis that is drawn from `start` to `end`."""
+        fraction = (value - self.low) / (self.high - self.low)
+        return round(start + fraction * (end - start), 1)
 
     def labels(self, start: float, end: float) -> list[tuple[float, str]]:
+        """Return the position and text of each tick."""
         return [(self.place(tick, start, end), _label(tick)) for tick in self.ticks]
 
 
 class Series(NamedTuple):
+    """Holds named points, and the mark to draw them with."""
+
     name: str
     mark: Mark
     points: Points
@@ -52,6 +59,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """Holds a chart's labels and series, in drawing coordinates."""
+
     title: str
     x_name: str
     x_labels: list[tuple[float, str]]
@@ -60,14 +69,16 @@ class Chart:
 
 
 class Bar(NamedTuple):
+    """Describes one bar of a bar chart."""
+
     name: str
     value: float
     percent: float
-    """Of the longest."""
+    """Gives its length as a percentage of the longest bar's."""
 
 
 def chart(title: str, x_name: str, series: Iterable[Series]) -> Chart | None:
-    """None if there is no finite point to draw."""
+    """Lay out series as a chart, or return None if there is no finite point to draw."""
     finite = [s._replace(points=[p for p in s.points if abs(p[1]) < _LARGEST]) for s in series]
     if not (points := [point for each in finite for point in each.points]):
         return None
@@ -91,6 +102,6 @@ def _label(tick: float) -> str:
 
 
 def bars(values: Mapping[str, float]) -> list[Bar]:
-    """The longest first."""
+    """Return a bar for each value, the longest first."""
     ranked = sorted(values.items(), key=lambda pair: -pair[1])
     return [Bar(name, value, round(100 * value / (ranked[0][1] or 1), 1)) for name, value in ranked]

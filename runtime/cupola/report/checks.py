@@ -1,4 +1,4 @@
-"""The latest result of each check, with the rows that it was run on."""
+"""Finds the latest result of each check, with the rows that it was run on."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,6 +15,8 @@ _WORST_FIRST = ("failed", "warned", "no result", "passed")
 
 @dataclass(frozen=True)
 class CheckStatus:
+    """Holds the latest verdict of one check on one dataset."""
+
     name: str
     transform: str
     verdict: Verdict
@@ -24,7 +26,7 @@ class CheckStatus:
 
 
 def read_checks(
-    stock: CatalogSummary, failures: Mapping[Failure, Mapping[str, str | None]]
+    summary: CatalogSummary, failures: Mapping[Failure, Mapping[str, str | None]]
 ) -> dict[str, list[CheckStatus]]:
     """Return each dataset's checks, the worst first.
 
@@ -34,9 +36,9 @@ def read_checks(
     for failure, branches in failures.items():
         for result in failure.checks:
             alias = result["dataset"]
-            attempted[alias] += _of_failure(result, failure, stock, branches.get(alias))
+            attempted[alias] += _of_failure(result, failure, summary, branches.get(alias))
     checks = defaultdict(list, {alias: list(found) for alias, found in attempted.items()})
-    for alias, status in [*_on_outputs(stock), *_on_inputs(stock)]:
+    for alias, status in [*_on_outputs(summary), *_on_inputs(summary)]:
         is_superseded = status.verdict != "warned" and any(
             (later.transform, later.name) == (status.transform, status.name)
             for later in attempted[alias]
@@ -50,7 +52,7 @@ def read_checks(
 
 
 def _of_failure(
-    result: Mapping[str, Any], failure: Failure, stock: CatalogSummary, branch: str | None
+    result: Mapping[str, Any], failure: Failure, summary: CatalogSummary, branch: str | None
 ) -> list[CheckStatus]:
     if result["dataset"] in failure.outputs:
         # That discarded rows passed says nothing of the stored ones.
@@ -58,30 +60,33 @@ def _of_failure(
         return [] if result["passed"] else [_status(result, failure.transform, scope)]
     if branch:
         return [_status(result, failure.transform, f"on the branch {branch}")]
-    version = stock.current(result["dataset"])
+    version = summary.current(result["dataset"])
     if version and failure.precedes(version):
         return [_outdated(result, failure.transform, version, "an earlier version")]
     return [_status(result, failure.transform, f"on v{version.number}" if version else "")]
 
 
-def _on_outputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
-    for alias, head in stock.heads.items():
-        if (version := head.version) and (job := stock.job_of(version)):
+def _on_outputs(summary: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
+    for alias, head in summary.heads.items():
+        if (version := head.version) and (job := summary.job_of(version)):
             for result in job.metadata.checks:
                 if result["dataset"] == alias:
                     yield alias, _status(result, job.transform, f"on v{version.number}")
 
 
-def _on_inputs(stock: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
-    """A check on an input is recorded with the job that read it, maybe at another version."""
+def _on_inputs(summary: CatalogSummary) -> Iterator[tuple[str, CheckStatus]]:
+    """Yield the status of each check on an input.
+
+    Such a check is recorded with the job that read the input, maybe at another version.
+    """
     runs: dict[str, list[JobRecord]] = defaultdict(list)
-    for alias, head in stock.heads.items():
+    for alias, head in summary.heads.items():
         # After a rollback, the job that wrote the restored rows may have read the current input.
-        for job in filter(None, [stock.last_job(alias), stock.job_of(head.version)]):
+        for job in filter(None, [summary.last_job(alias), summary.job_of(head.version)]):
             runs[job.transform].append(job)
     for transform, jobs in runs.items():
         for alias in {version.alias for version in jobs[0].inputs}:
-            current = stock.current(alias) or next(v for v in jobs[0].inputs if v.alias == alias)
+            current = summary.current(alias) or next(v for v in jobs[0].inputs if v.alias == alias)
             job = next((job for job in jobs if _has_read(job, current)), jobs[0])
             for result in job.metadata.checks:
                 if result["dataset"] != alias:

@@ -1,4 +1,4 @@
-"""The lineage as text: for a terminal, for Mermaid, for Graphviz and as JSON."""
+"""Renders the lineage as text: for a terminal, for Mermaid, for Graphviz and as JSON."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from cupola.report.lineage import Lineage, Node, State
 
 
 class Look(NamedTuple):
+    """Gives a state's meaning, and its colours in a terminal and in a diagram."""
+
     meaning: str
     terminal: str
     fill: str
@@ -42,11 +44,12 @@ _JOINS = {
 
 
 def shown(text: str, keep: str = "") -> str:
+    """Redact secrets and spell out control characters, except those in `keep`."""
     return printable(redact(text), keep)
 
 
 def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
-    """A line for each node, as pieces of text with their styles."""
+    """Yield a terminal line for each node, as pieces of text with their styles."""
     rails = _rails(lineage)
     names = [shown(alias) for alias in lineage.nodes]
     rails_width, name_width = max(map(len, rails), default=0), max(map(len, names), default=0)
@@ -56,14 +59,14 @@ def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
         if node.inputs and not rails:
             facts.append(f"from {', '.join(node.inputs)}")
         left, _, right = (rails[place].ljust(rails_width) if rails else "").partition("●")
-        told = shown("; ".join(facts))
+        description = shown("; ".join(facts))
         yield [
             (left, "dim"),
             ("◆" if node.is_model else "●", style),
             (right, "dim"),
             (f" {names[place]:{name_width}}  ", ""),
-            (f"{node.state:13}" if told else node.state, style),
-            (told, "dim"),
+            (f"{node.state:13}" if description else node.state, style),
+            (description, "dim"),
         ]
 
 
@@ -80,6 +83,7 @@ def _facts(node: Node, branch: str) -> Iterator[str]:
 
 
 def as_mermaid(lineage: Lineage) -> str:
+    """Render the lineage as a Mermaid flowchart."""
     lines = ["flowchart LR"]
     for alias, node in lineage.nodes.items():
         # As numbered entities, no character can end the label or begin markup.
@@ -96,6 +100,7 @@ def as_mermaid(lineage: Lineage) -> str:
 
 
 def as_dot(lineage: Lineage) -> str:
+    """Render the lineage in Graphviz's DOT language."""
     lines = ["digraph lineage {", "  rankdir=LR", "  node [style=filled, fontname=Helvetica]"]
     for alias, node in lineage.nodes.items():
         # Graphviz reads both backslash escapes and HTML's entities in a label.
@@ -110,6 +115,7 @@ def as_dot(lineage: Lineage) -> str:
 
 
 def as_json(lineage: Lineage) -> dict[str, Any]:
+    """Return the lineage as JSON values, with secrets redacted."""
     nodes = [
         {
             "alias": node.alias,
@@ -129,7 +135,10 @@ def as_json(lineage: Lineage) -> dict[str, Any]:
 
 
 def _rails(lineage: Lineage) -> list[str]:
-    """A rail runs down from each node to its last reader. None, if too many run side by side."""
+    """Draw each node's row of the vertical lines that run from a node to its last reader.
+
+    The list is empty if too many would run side by side.
+    """
     places = {alias: place for place, alias in enumerate(lineage.nodes)}
     ends = {a: max(map(places.__getitem__, b), default=0) for a, b in lineage.readers.items()}
     rails: dict[int, str] = {}

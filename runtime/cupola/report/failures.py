@@ -1,4 +1,4 @@
-"""The jobs that failed, as the build records tell of them."""
+"""Reads failed jobs from the build records."""
 
 import re
 from ast import literal_eval
@@ -20,6 +20,8 @@ _CHECKS_FAILED = "Nothing was committed. Mend the data or the check."
 
 @dataclass(frozen=True, eq=False)
 class Failure:
+    """Describes one failed run of a job."""
+
     transform: str
     outputs: list[str]
     started: datetime
@@ -29,6 +31,7 @@ class Failure:
 
     @classmethod
     def of(cls, build: BuildRecord, job: Mapping[str, Any]) -> Self:
+        """Make a failure from a job's entry in a build record."""
         started = datetime.fromisoformat(build.started) + timedelta(seconds=job["started"])
         error = job["error"] or ""
         checks = job["checks"] or _checks_named_in(error)
@@ -36,9 +39,11 @@ class Failure:
 
     @property
     def failed_checks(self) -> list[dict[str, Any]]:
+        """Return the results of the checks that stopped the job."""
         return [c for c in self.checks if not c["passed"] and c["on_error"] == "FAIL"]
 
     def precedes(self, version: Version) -> bool:
+        """Tell whether the run started before a version was created."""
         return self.started < datetime.fromisoformat(version.created)
 
 

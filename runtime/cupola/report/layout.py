@@ -1,4 +1,4 @@
-"""Where a graph's boxes and arrows go: in columns, left to right, with few crossings."""
+"""Places a graph's boxes and arrows in columns, left to right, with few crossings."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,16 +23,18 @@ Point = tuple[float, float]
 
 @dataclass
 class Layout:
+    """Holds a drawing's size, each box's top left corner and each arrow's path."""
+
     box_width: int
     width: float = 0
     height: float = 0
     corners: dict[str, Point] = field(default_factory=dict)
     arrows: dict[tuple[str, str], str] = field(default_factory=dict)
-    """SVG paths."""
+    """Holds an SVG path for each edge."""
 
 
 def lay_out(inputs: Mapping[str, Sequence[str]], box_width: int) -> Layout:
-    """`inputs` is upstream first. Unconnected parts are placed side by side, in rows."""
+    """Lay out a graph whose `inputs` are upstream first, with unconnected parts in rows."""
     layout = Layout(box_width)
     parts = [_Part(part, box_width) for part in _connected_parts(inputs)]
     room = max([_MIN_WIDTH_TO_FILL, *(part.width for part in parts)])
@@ -49,7 +51,7 @@ def lay_out(inputs: Mapping[str, Sequence[str]], box_width: int) -> Layout:
 
 
 def _connected_parts(inputs: Mapping[str, Sequence[str]]) -> list[dict[str, Sequence[str]]]:
-    """The largest first."""
+    """Split a graph into its connected components, the largest first."""
     neighbours = {node: list(sources) for node, sources in inputs.items()}
     for node, sources in inputs.items():
         for source in sources:
@@ -138,7 +140,7 @@ class _Part:
 
 
 def _columns_of(inputs: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """One past the last input's; but a node with no inputs waits beside its first reader."""
+    """Put each node one column past its last input, and a source just before its first reader."""
     columns: dict[str, int] = {}
     read_in = defaultdict(list)
     for node, sources in inputs.items():

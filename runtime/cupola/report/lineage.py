@@ -1,4 +1,4 @@
-"""Every dataset and model, what it is made from, and the state that it is in."""
+"""Finds every dataset and model, what it is made from, and the state that it is in."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from cupola.catalog.records import BRANCH, Kind, Version
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
 from cupola.engine.execution.results import JobResult
-from cupola.engine.execution.status import jobs_named, survey
+from cupola.engine.execution.status import dry_run, jobs_named
 from cupola.engine.planning.plan import Job
 from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.checks import CheckStatus, Verdict, read_checks
@@ -24,7 +24,7 @@ _BAD_VERDICTS: tuple[Verdict, ...] = ("failed", "warned")
 
 
 class Read(NamedTuple):
-    """One input of a transform."""
+    """Describes one input of a transform."""
 
     alias: str
     pin: int | str | None = None
@@ -36,6 +36,8 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Node:
+    """Describes a dataset or model in the lineage graph."""
+
     alias: str
     state: State
     reason: str
@@ -43,7 +45,7 @@ class Node:
     transform: str | None = None
     reads: tuple[Read, ...] = ()
     obstacle: str | None = None
-    """Why its next build cannot start."""
+    """Says why its next build cannot start."""
     declared_as: Kind | None = None
     failure: Failure | None = None
     """Its transform's last run, if that failed. The output can be fresh nonetheless."""
@@ -52,23 +54,27 @@ class Node:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
+        """Return the aliases that it is made from, each once."""
         return tuple(dict.fromkeys(read.alias for read in self.reads))
 
     @property
     def kind(self) -> str | None:
+        """Return "dataset" or "model", or None if it has no version."""
         return self.version.kind if self.version else None
 
     @property
     def is_model(self) -> bool:
-        """Known before it has a version, as `kind` is not."""
+        """Tell whether it is a model, which unlike `kind` is known before it has a version."""
         return (self.kind or self.declared_as) == "model"
 
     @property
     def error(self) -> str | None:
+        """Return the error of its failed build, or else why its next build cannot start."""
         return self.failure.error if self.failure and self.state == "failed" else self.obstacle
 
     @property
     def summary(self) -> str:
+        """Describe its version and contents in a few words."""
         if not self.version:
             return "no version written" if self.state == "fresh" else self.state
         contents = "model" if self.kind == "model" else size_of(self.version)
@@ -78,7 +84,7 @@ class Node:
 
     @property
     def warnings(self) -> list[str]:
-        """What is amiss, that the state does not say."""
+        """List the problems that the state does not show."""
         verdicts = Counter(check.verdict for check in self.checks)
         found = [f"{counted(verdicts[v], 'check')} {v}" for v in _BAD_VERDICTS if verdicts[v]]
         if self.failure and self.state != "failed":
@@ -88,18 +94,22 @@ class Node:
 
 @dataclass(frozen=True)
 class Lineage:
+    """Holds the graph of a workspace's datasets and models."""
+
     nodes: dict[str, Node]
-    """By alias, upstream first."""
+    """Holds the nodes by alias, upstream first."""
     problem: str | None = None
-    """Why the states are unknown, if they are."""
+    """Says why the states are unknown, if they are."""
     branch: str = BRANCH
 
     @cached_property
     def edges(self) -> list[tuple[str, str]]:
+        """Return each pair of an input and what is made from it."""
         return [(source, node.alias) for node in self.nodes.values() for source in node.inputs]
 
     @cached_property
     def readers(self) -> dict[str, list[str]]:
+        """Map each alias to the aliases that are made from it."""
         readers: dict[str, list[str]] = {alias: [] for alias in self.nodes}
         for source, reader in self.edges:
             readers[source].append(reader)
@@ -107,62 +117,66 @@ class Lineage:
 
     @cached_property
     def ids(self) -> dict[str, str]:
-        """Names that are safe in every format, as an alias is not."""
+        """Map each alias to an identifier that is safe in every format."""
         return {alias: f"n{place}" for place, alias in enumerate(self.nodes)}
 
 
-def read_lineage(repository: Path, stock: CatalogSummary, targets: Sequence[str] = ()) -> Lineage:
-    """From the repository, or failing that the catalog. Targets come with their direct inputs."""
+def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[str] = ()) -> Lineage:
+    """Read the lineage from the repository, or failing that from the catalog.
+
+    With `targets`, it holds only their outputs and direct inputs.
+    """
     jobs, problem = {}, None
     try:
-        jobs = survey(repository, stock.workspace)
+        jobs = dry_run(repository, summary.workspace)
     except CupolaError as error:
-        if targets or not (stock.heads or stock.builds):
+        if targets or not (summary.heads or summary.builds):
             raise
         problem = str(error)
     nodes = {
-        a: _declared(a, job, result, stock) for job, result in jobs.items() for a in job.outputs
+        a: _declared(a, job, result, summary) for job, result in jobs.items() for a in job.outputs
     }
     why = "its transform was not loaded" if problem else "no transform here builds it"
-    others = list(map(Read, [*stock.heads, *(stock.failures if problem else ())]))
+    others = list(map(Read, [*summary.heads, *(summary.failures if problem else ())]))
     others += [read for node in nodes.values() for read in node.reads]
     for read in others:
         if read.alias not in nodes:
-            nodes[read.alias] = _recorded(read, stock, why)
+            nodes[read.alias] = _recorded(read, summary, why)
             others += nodes[read.alias].reads
     for job in jobs:
         remember_secrets(job.parameters)
         for param in [*job.transform.inputs.values(), *job.transform.outputs.values()]:
             nodes[str(param.alias)] = replace(nodes[str(param.alias)], declared_as=param.kind)
-    nodes = {a: _with_failure(n, stock.failures.get(a), bool(problem)) for a, n in nodes.items()}
+    nodes = {a: _with_failure(n, summary.failures.get(a), bool(problem)) for a, n in nodes.items()}
     standing = {
         node.failure: {read.alias: read.branch for read in node.reads}
         for node in nodes.values()
-        if node.failure and (node.state == "failed" or _has_same_inputs(node, node.failure, stock))
+        if node.failure
+        and (node.state == "failed" or _has_same_inputs(node, node.failure, summary))
     }
-    checks = read_checks(stock, standing)
+    checks = read_checks(summary, standing)
     nodes = {
-        alias: replace(node, champion=stock.champion(alias), checks=checks.get(alias, ()))
+        alias: replace(node, champion=summary.champion(alias), checks=checks.get(alias, ()))
         for alias, node in nodes.items()
     }
     if targets:
-        chosen = jobs_named(repository, stock.workspace, targets)
+        chosen = jobs_named(repository, summary.workspace, targets)
         sources = {a: replace(nodes[a], reads=()) for job in chosen for a in job.inputs}
         nodes = sources | {alias: nodes[alias] for job in chosen for alias in job.outputs}
     order = _upstream_first({alias: node.inputs for alias, node in nodes.items()})
-    return Lineage({alias: nodes[alias] for alias in order}, problem, stock.branch)
+    return Lineage({alias: nodes[alias] for alias in order}, problem, summary.branch)
 
 
-def _declared(alias: str, job: Job, result: JobResult, stock: CatalogSummary) -> Node:
-    version = stock.current(alias)
+def _declared(alias: str, job: Job, result: JobResult, summary: CatalogSummary) -> Node:
+    version = summary.current(alias)
     state: State = "fresh" if result.status == "fresh" else "stale" if version else "never built"
     reads = tuple(Read(str(p.alias), p.version, p.branch) for p in job.transform.inputs.values())
     return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 
 
-def _recorded(read: Read, stock: CatalogSummary, why_unknown: str) -> Node:
-    alias, version = read.alias, stock.current(read.alias)
-    if job := stock.job_of(version) if version else stock.last_job(alias):
+def _recorded(read: Read, summary: CatalogSummary, why_unknown: str) -> Node:
+    alias, version = read.alias, summary.current(read.alias)
+    if job := summary.job_of(version) if version else summary.last_job(alias):
         pins = job.metadata.pins
         reads = tuple(
             Read(v.alias, pins.get(v.alias), last_read=v.number if v.kind == "model" else None)
@@ -171,14 +185,17 @@ def _recorded(read: Read, stock: CatalogSummary, why_unknown: str) -> Node:
         return Node(alias, "unknown", why_unknown, version, job.transform, reads)
     if version:
         return Node(alias, "imported", "it was written outside a build", version)
-    if read.branch and (version := stock.catalog.on(read.branch).current(alias)):
+    if read.branch and (version := summary.catalog.on(read.branch).current(alias)):
         state: State = "unknown" if version.job_id else "imported"
         return Node(alias, state, f"it is read from the branch {read.branch}", version)
     return Node(alias, "missing", "nothing builds it, and it was not imported", None)
 
 
 def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
-    """A failure is the state while its transform is still there and still has work to do."""
+    """Attach a failure to its node.
+
+    The state becomes "failed" while the transform is still there and still has work to do.
+    """
     if is_blind:
         is_its_own = is_due = node.state != "imported"
     else:
@@ -190,13 +207,16 @@ def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
     return replace(node, state="failed", reason="its last build failed") if is_due else node
 
 
-def _has_same_inputs(node: Node, failure: Failure, stock: CatalogSummary) -> bool:
-    """A forced run can fail on new rows from outside. A rollback of an input undoes a failure."""
-    return not any(map(failure.precedes, filter(None, map(stock.current, node.inputs))))
+def _has_same_inputs(node: Node, failure: Failure, summary: CatalogSummary) -> bool:
+    """Tell whether no input has had a new version since the failure.
+
+    A forced run can fail on new rows from outside. A rollback of an input undoes a failure.
+    """
+    return not any(map(failure.precedes, filter(None, map(summary.current, node.inputs))))
 
 
 def _upstream_first(inputs: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Depth first, which keeps each part of a pipeline together."""
+    """Yield the aliases upstream first and depth first, which keeps related ones together."""
     upstream = {alias: list(sources) for alias, sources in inputs.items()}
     while True:
         sorter = TopologicalSorter(upstream)

@@ -1,4 +1,4 @@
-"""The report: one HTML file that holds all it needs."""
+"""Writes the report, which is one HTML file that holds all it needs."""
 
 import math
 import re
@@ -31,12 +31,12 @@ _MAX_MESSAGE_LENGTH = 4000
 
 
 def write_report(repository: Path, workspace: Workspace, file: Path | None, rows: int) -> Lineage:
-    """Whole or not at all. With no `file`, it is `report.html` in the workspace."""
+    """Write the report atomically, by default to `default_file`, and return its lineage."""
     if file and (file.is_dir() or file.suffix.lower() not in (".html", ".htm")):
         raise CupolaError(f"{file} is not a name for a page. Give a file such as report.html.")
-    stock = CatalogSummary(workspace)
-    lineage = read_lineage(repository, stock)
-    page = _render(repository.name, lineage, stock, rows)
+    summary = CatalogSummary(workspace)
+    lineage = read_lineage(repository, summary)
+    page = _render(repository.name, lineage, summary, rows)
     if not file:
         workspace.folder("data")  # So that a new workspace is hidden from Git.
         file = default_file(workspace)
@@ -48,10 +48,11 @@ def write_report(repository: Path, workspace: Workspace, file: Path | None, rows
 
 
 def default_file(workspace: Workspace) -> Path:
+    """Return the path of `report.html` in the workspace."""
     return workspace.path / "report.html"
 
 
-def _render(title: str, lineage: Lineage, stock: CatalogSummary, rows: int) -> str:
+def _render(title: str, lineage: Lineage, summary: CatalogSummary, rows: int) -> str:
     labels = _labels(lineage.nodes)
     widths = [7.6 * len(label) for label in labels.values()]
     widths += [5.8 * len(node.summary) for node in lineage.nodes.values()]
@@ -72,9 +73,9 @@ def _render(title: str, lineage: Lineage, stock: CatalogSummary, rows: int) -> s
         title=title,
         written=datetime.now(UTC),
         states=Counter(node.state for node in lineage.nodes.values()),
-        sections=list(Sections(lineage, stock, rows)),
-        timelines=list(map(timeline_of, stock.builds)),
-        build_count=stock.build_count,
+        sections=list(Sections(lineage, summary, rows)),
+        timelines=list(map(timeline_of, summary.builds)),
+        build_count=summary.build_count,
         style=Markup(style),
         script=Markup(script),
         policy=(
@@ -103,7 +104,7 @@ def _environment() -> Environment:
         message=_message,
         setting=_setting,
         rounded=_rounded,
-        percent=lambda share: "n/a" if math.isnan(share) else f"{share:.1%}",
+        percent=lambda fraction: "n/a" if math.isnan(fraction) else f"{fraction:.1%}",
         duration=_duration,
         slug=lambda state: state.replace(" ", "-"),
     )
@@ -111,17 +112,17 @@ def _environment() -> Environment:
 
 
 def _as_text(value: object) -> object:
-    """All that a template prints passes through here, and is then escaped."""
+    """Redact a value that a template prints, before it is escaped."""
     return value if isinstance(value, Markup | int | float) else shown(str(value), keep="\n\t")
 
 
 def _clipped(value: object, longest: int = 60) -> str:
-    """Credentials go first: a URL that is cut short no longer looks as if it had any."""
+    """Redact a value and then cut it, since a cut URL no longer looks as if it had credentials."""
     return formatting.clipped(shown(str(value)), longest)
 
 
 def _message(text: str) -> str:
-    """A long traceback loses its middle, since its end names the error."""
+    """Redact a message and cut a long one in the middle, as a traceback's end names the error."""
     text, half = shown(text, keep="\n\t"), _MAX_MESSAGE_LENGTH // 2
     if len(text) <= _MAX_MESSAGE_LENGTH:
         return text
@@ -142,7 +143,7 @@ def _rounded(setting: str) -> str:
 
 
 def _local_time(time: datetime | str) -> str:
-    """The zone is named, since the page may be read in another."""
+    """Format a time with its zone, since the page may be read in another."""
     return f"{datetime.fromisoformat(str(time)).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
@@ -153,7 +154,7 @@ def _duration(seconds: float) -> str:
 
 
 def _labels(aliases: Collection[str]) -> dict[str, str]:
-    """Without the folder that all share, and cut from the left, where aliases differ least."""
+    """Shorten aliases by the folder that all share, then from the left, where they differ least."""
     paths = {alias: shown(alias).split("/") for alias in aliases}
     folders = zip(*(path[:-1] for path in paths.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))

@@ -1,4 +1,4 @@
-"""A model's run record as learning curves, importances and a tuning history."""
+"""Turns a model's run record into learning curves, importances and a tuning history."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _ROWS_MEASURED = re.compile(r"(training|train|validation|valid|val|test|eval)[_-
 
 
 class Trial(NamedTuple):
+    """Describes one trial of a search."""
+
     number: int
     state: str
     score: float
@@ -27,27 +29,32 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
+    """Summarises the search that chose a model's settings."""
+
     metric: str
     chart: Chart | None
     ranked: list[Trial]
-    """Those that were completed, the best first."""
+    """Lists the completed trials, the best first."""
     states: Counter[str]
     first_error: str | None
 
 
 @dataclass(frozen=True)
 class Run:
+    """Holds what the page shows of how a model was trained."""
+
     record: RunRecord
     settings: dict[str, str]
-    """As recorded, but with the rounds that the stored model holds."""
+    """They are as recorded, but with the rounds that the stored model holds."""
     rounds_of_best_trial: str | None
-    """Set only if the stored model has another number, and so is not what that trial scored."""
+    """It is set only if the stored model has another number, and so is not what was scored."""
     curves: list[Chart]
     curve_count: int
     importances: list[Bar]
     tuning: Tuning | None
 
     def is_of_stored_model(self, metric: str) -> bool:
+        """Tell whether a metric describes the stored model, and not a trial with other rounds."""
         return not (self.rounds_of_best_trial and self._is_best_score(metric))
 
     def measured_on(self, metric: str) -> str:
@@ -70,6 +77,7 @@ class Run:
 
 
 def describe_run(record: RunRecord, booster: BoosterModelAdapter | None) -> Run:
+    """Summarise a run record, using the stored booster too if it could be loaded."""
     by_metric = defaultdict(list)
     for name, points in record.metrics.items():
         if len(points) > 1:

@@ -1,4 +1,4 @@
-"""What the page says of one dataset or model."""
+"""Gathers what the page says of each dataset or model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _MAX_MODELS_LOADED = 40
 
 @dataclass
 class VersionFacts:
-    """One version, with the job, metrics and training run that are its own."""
+    """Holds one version, with the job, metrics and training run that are its own."""
 
     version: Version
     job: JobRecord | None
@@ -29,14 +29,16 @@ class VersionFacts:
 
 @dataclass
 class Section:
+    """Holds what the page says of one dataset or model."""
+
     node: Node
     facts: list[VersionFacts] = field(default_factory=list)
-    """Of the current version; before it those of the champion, if that is another model."""
+    """Describes the current version, and before it the champion if that is another model."""
     last_job_wrote_nothing: bool = False
     versions: list[tuple[Version, str]] = field(default_factory=list)
     version_count: int = 0
     problems: list[tuple[str, str]] = field(default_factory=list)
-    """What could not be shown, and why."""
+    """Lists what could not be shown, and why."""
 
     columns: dict[str, str] = field(default_factory=dict)
     column_count: int = 0
@@ -44,22 +46,26 @@ class Section:
     files: list[str] = field(default_factory=list)
     file_count: int = 0
     evaluates_models: bool = False
-    """Whether it is a row of metrics downstream of a model."""
+    """Tells whether it is a row of metrics downstream of a model."""
 
     pinned: list[Version] = field(default_factory=list)
     drifts: list[Drift] = field(default_factory=list)
     drift_notes: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
-    """What the jobs that read the model reported, each with its transform."""
+    """Lists what the jobs that read the model reported, each with its transform."""
 
     @property
     def models_read(self) -> int:
+        """Count the models that the version's job read."""
         job = self.facts[0].job if self.facts else None
         return sum(version.kind == "model" for version in job.inputs) if job else 0
 
     @contextmanager
     def showing(self, what: str) -> Iterator[None]:
-        """A damaged file can raise anything, and costs only its own part of the page."""
+        """Record any error in the block as a problem with this part of the page.
+
+        A damaged file can raise anything, and should cost only its own part.
+        """
         try:
             yield
         except Exception as error:
@@ -68,8 +74,10 @@ class Section:
 
 
 class Sections:
-    def __init__(self, lineage: Lineage, stock: CatalogSummary, rows: int) -> None:
-        self._lineage, self._stock, self._rows = lineage, stock, rows
+    """Builds a section for each node of the lineage."""
+
+    def __init__(self, lineage: Lineage, summary: CatalogSummary, rows: int) -> None:
+        self._lineage, self._summary, self._rows = lineage, summary, rows
         self._models_loaded = 0
         self._below_models: set[str] = set()
         for alias, node in lineage.nodes.items():
@@ -77,25 +85,25 @@ class Sections:
                 self._below_models.update(lineage.readers[alias])
 
     def __iter__(self) -> Iterator[Section]:
-        """Upstream first; but models come newest first, since only so many are loaded."""
-        stock = self._stock
+        """Yield models newest first, as only so many are loaded, then the rest upstream first."""
+        summary = self._summary
         for alias, node in sorted(self._lineage.nodes.items(), key=lambda pair: _age(pair[1])):
-            section = Section(node, last_job_wrote_nothing=stock.last_job_wrote_nothing(alias))
+            section = Section(node, last_job_wrote_nothing=summary.last_job_wrote_nothing(alias))
             if version := node.version:
-                section.facts = [VersionFacts(version, stock.job_of(version))]
+                section.facts = [VersionFacts(version, summary.job_of(version))]
                 (self._add_model if node.kind == "model" else self._add_dataset)(section, version)
                 self._add_versions(section, version)
             yield section
 
     def _add_versions(self, section: Section, current: Version) -> None:
         """List the newest versions, and those in use however old they are."""
-        stock = self._stock
-        listed = {v.id: (v, cause) for v, cause in stock.recent_versions[current.alias]}
+        summary = self._summary
+        listed = {v.id: (v, cause) for v, cause in summary.recent_versions[current.alias]}
         for version in filter(None, [current, section.node.champion, *section.pinned]):
-            listed[version.id] = version, stock.cause_of(version)
+            listed[version.id] = version, summary.cause_of(version)
         section.versions = [listed[version_id] for version_id in sorted(listed, reverse=True)]
-        elsewhere = sum(v.branch not in stock.catalog.branches for v, _ in section.versions)
-        section.version_count = stock.version_counts.get(current.resource_id, 0) + elsewhere
+        elsewhere = sum(v.branch not in summary.catalog.branches for v, _ in section.versions)
+        section.version_count = summary.version_counts.get(current.resource_id, 0) + elsewhere
 
     def _add_dataset(self, section: Section, version: Version) -> None:
         types = version.schema.types if version.schema else {}
@@ -104,7 +112,7 @@ class Sections:
         if not self._rows:
             return
         with section.showing("its contents"):
-            view = self._stock.catalog.view(version)
+            view = self._summary.catalog.view(version)
             if types:
                 narrow = replace(view, schema=view.schema.select(list(section.columns)))
                 rows = narrow.sample(self._rows).to_pylist()
@@ -122,7 +130,7 @@ class Sections:
         if champion := section.node.champion:
             # A rollback to the champion shares its files, and needs no second description.
             others = [] if champion.folder == newest.folder else section.facts
-            section.facts = [VersionFacts(champion, self._stock.job_of(champion)), *others]
+            section.facts = [VersionFacts(champion, self._summary.job_of(champion)), *others]
         self._models_loaded += 1
         may_load = self._models_loaded <= _MAX_MODELS_LOADED
         for facts in section.facts:
@@ -132,7 +140,7 @@ class Sections:
             self._add_drift(section, pairs)
         else:
             section.drift_notes = [f"Measured only for the newest {_MAX_MODELS_LOADED} models."]
-        last_jobs = filter(None, map(self._stock.last_job, self._lineage.readers[newest.alias]))
+        last_jobs = filter(None, map(self._summary.last_job, self._lineage.readers[newest.alias]))
         section.findings = [
             f"{note} ({_reporter(job)})"
             for job in last_jobs
@@ -141,7 +149,7 @@ class Sections:
         ]
 
     def _add_run(self, section: Section, facts: VersionFacts, may_load: bool) -> None:
-        catalog, version, booster = self._stock.catalog, facts.version, None
+        catalog, version, booster = self._summary.catalog, facts.version, None
         facts.metrics = dict(version.metadata.metrics)
         if may_load:
             with section.showing(f"the trees of v{version.number}"):
@@ -157,7 +165,7 @@ class Sections:
             section.drift_notes.append(f"The first {_MAX_DRIFT_TABLES} of {len(pairs)} inputs.")
         for model, dataset in pairs[:_MAX_DRIFT_TABLES]:
             with section.showing(f"the drift of {dataset.alias}"):
-                found = measure_drift(self._stock.catalog, model, dataset)
+                found = measure_drift(self._summary.catalog, model, dataset)
                 if isinstance(found, Drift):
                     section.drifts.append(found)
                 else:
@@ -174,7 +182,7 @@ class Sections:
             for read in (read for read in reader.reads if read.alias == alias):
                 number = read.pin or read.last_read
                 try:
-                    model = self._stock.catalog.on(read.branch).version(alias, number)
+                    model = self._summary.catalog.on(read.branch).version(alias, number)
                 except CupolaError as error:
                     section.drift_notes.append(f"Not measured for {reader.alias}: {error}")
                     continue
@@ -185,8 +193,8 @@ class Sections:
 
     def _dataset_for(self, read: Read) -> Version | None:
         if read.branch:
-            return self._stock.catalog.on(read.branch).current(read.alias)
-        return self._stock.current(read.alias)
+            return self._summary.catalog.on(read.branch).current(read.alias)
+        return self._summary.current(read.alias)
 
 
 def _age(node: Node) -> int:

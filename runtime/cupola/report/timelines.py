@@ -1,4 +1,4 @@
-"""A build as bars on a time axis."""
+"""Lays out a build as bars on a time axis."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ _MAX_JOBS = 40
 
 
 class Stretch(NamedTuple):
+    """Places one job on the time axis."""
+
     job: dict[str, Any]
     left: float
     width: float
-    """Both in percent of the axis."""
+    """`left` and `width` are percentages of the axis."""
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """Holds what the page shows of one build."""
+
     build: BuildRecord
     statuses: Counter[str]
     labels: list[tuple[float, str]]
@@ -30,7 +34,7 @@ class Timeline:
 
 
 def timeline_of(build: BuildRecord) -> Timeline:
-    """Of a large build it keeps the jobs that failed, then the longest."""
+    """Lay out a build. Of a large one it keeps the jobs that failed, then the longest."""
     ran = [job for job in build.jobs if job["status"] in ("built", "failed")]
     kept = sorted(ran, key=lambda job: (job["status"] != "failed", -job["seconds"]))[:_MAX_JOBS]
     axis = Axis.over([0, build.seconds, *(job["started"] + job["seconds"] for job in ran)])

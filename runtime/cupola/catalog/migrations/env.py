@@ -1,4 +1,4 @@
-"""Alembic's entry point: migrate inside the transaction that `database.py` opened."""
+"""Runs Alembic's migrations inside the transaction that `database.py` opened."""
 
 from alembic import context
 

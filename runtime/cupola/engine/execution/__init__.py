@@ -1,1 +1,1 @@
-"""Scheduling a plan's jobs, running each, and committing its outputs."""
+"""Schedules a plan's jobs, runs each, and commits its outputs."""

@@ -1,4 +1,4 @@
-"""Running one transform in this process. Its outputs are staged, never committed, here."""
+"""Runs one transform in this process. Its outputs are staged here, and never committed."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,10 +22,15 @@ _MAX_METRICS_FROM_A_ROW = 20
 _NUMBER_TYPES = ("double", "float", "long", "integer")
 
 
-def execute(transform: Transform, order: JobRequest, spark: Any) -> JobOutput:
-    """`spark` is None for a lightweight transform."""
+def execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
+    """Run a transform and its checks, and stage its outputs.
+
+    `spark` is None for a lightweight transform.
+    """
     whole = {
-        name: order.datasets[name].current for name in transform.inputs if name in order.datasets
+        name: request.datasets[name].current
+        for name in transform.inputs
+        if name in request.datasets
     }
     checks = _checked(transform.inputs, whole, [])
     reader: type[InputDataset] = LightweightInput
@@ -37,30 +42,30 @@ def execute(transform: Transform, order: JobRequest, spark: Any) -> JobOutput:
             from cupola.ml.learners.sparkxgb_guard import guarded_fits
 
             reader, writer = SparkInput, SparkOutput
-            stack.enter_context(job_settings(spark, order.session))
+            stack.enter_context(job_settings(spark, request.session))
             stack.enter_context(guarded_fits(spark))
-            spark.sparkContext.setCheckpointDir(f"file://{order.scratch}/checkpoints")
+            spark.sparkContext.setCheckpointDir(f"file://{request.scratch}/checkpoints")
         job = stack.enter_context(running_job())
         inputs: dict[str, InputDataset] = {
-            name: reader(transform.inputs[name], order.datasets[name], order) for name in whole
+            name: reader(transform.inputs[name], request.datasets[name], request) for name in whole
         }
-        models = {name: load_version(*stored) for name, stored in order.models.items()}
+        models = {name: load_version(*stored) for name, stored in request.models.items()}
         outputs: dict[str, OutputDataset | PublishableModel] = {
             name: writer(
-                param, order.datasets[name], order, order.outputs[name], transform.incremental
+                param, request.datasets[name], request, request.outputs[name], transform.incremental
             )
             if param.kind == "dataset"
             else PublishableModel(
                 str(param.alias),
-                order.outputs[name],
-                order.champions.get(name),
+                request.outputs[name],
+                request.champions.get(name),
                 getattr(param, "registered_name", None),
             )
             for name, param in transform.outputs.items()
         }
-        values = {name: ParamValueInput(value) for name, value in order.parameters.items()}
+        values = {name: ParamValueInput(value) for name, value in request.parameters.items()}
         context = Context(
-            spark, inputs, order.parameters, list(order.branches[1:]), order.is_incremental
+            spark, inputs, request.parameters, list(request.branches[1:]), request.is_incremental
         )
         try:
             returned = transform.run(context, **inputs, **models, **outputs, **values)
@@ -115,7 +120,7 @@ def _checked(
 
 
 def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[str, float]]:
-    """A model's logged metrics; or the numbers in a dataset of one row, as metrics tables are."""
+    """Yield a model's logged metrics, or the numbers in a dataset of one row."""
     if staged and not view:
         yield from staged.metadata.metrics.items()
     elif view and view.rows == 1 and len(view.schema.types) <= _MAX_METRICS_FROM_A_ROW:

@@ -1,4 +1,4 @@
-"""A record of each build in which something ran or failed. The catalog has only what committed."""
+"""Logs each build in which something ran or failed. The catalog has only what committed."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -19,14 +19,17 @@ FOLDER = "builds"
 
 @dataclass(frozen=True)
 class BuildRecord:
+    """Describes one past build and the result of each of its jobs."""
+
     started: str
     seconds: float
     branch: str
     jobs: list[dict[str, Any]]
-    """As `cupola build --json` prints them."""
+    """Lists the results as `cupola build --json` prints them."""
 
 
 def record_build(workspace: Workspace, results: Sequence[JobResult], seconds: float) -> None:
+    """Write a build's record, unless all its jobs were fresh."""
     if all(result.status == "fresh" for result in results):
         return
     started = datetime.now(UTC) - timedelta(seconds=seconds)

@@ -1,4 +1,4 @@
-"""Bringing one job up to date: run it if it is stale, then commit all of its outputs at once."""
+"""Brings one job up to date: runs it if it is stale, then commits all of its outputs at once."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +21,11 @@ from cupola.data.dataset_view import DatasetView
 from cupola.engine.dependencies.fingerprint import VERSION
 from cupola.engine.execution.results import JobResult, Status
 from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed, Runner
-from cupola.engine.planning.incremental import WRITTEN_OUTSIDE, IncrementalPlan, continuation
+from cupola.engine.planning.incremental import (
+    WRITTEN_OUTSIDE,
+    IncrementalPlan,
+    plan_incremental_run,
+)
 from cupola.engine.planning.plan import Job
 from cupola.engine.planning.staleness import why_stale
 from cupola.workspace import Workspace
@@ -29,14 +33,19 @@ from cupola.workspace import Workspace
 
 @dataclass(frozen=True)
 class JobRun:
+    """Checks, runs and commits one job of a build."""
+
     job: Job
     workspace: Workspace
     catalog: Catalog
     force: bool
 
     @contextmanager
-    def turn(self, on_wait: Callable[[str], None], interrupted: Event) -> Iterator[None]:
-        """Another build of these outputs goes first, and this one then finds them fresh."""
+    def lock_outputs(self, on_wait: Callable[[str], None], interrupted: Event) -> Iterator[None]:
+        """Lock the job's outputs during the block.
+
+        Another build of these outputs goes first, and this one then finds them fresh.
+        """
         with ExitStack() as locks:
             for alias in sorted(self.job.outputs):
                 lock = self.workspace.lock(f"{self.catalog.branches[0]} {alias}")
@@ -52,7 +61,7 @@ class JobRun:
     def attempt(
         self, runner: Runner | None, on_start: Callable[[Job, str], None] = lambda job, why: None
     ) -> JobResult:
-        """With no runner, a stale job is reported as skipped."""
+        """Run and commit the job if it is stale. With no runner, report a stale job as skipped."""
         catalog, job, transform = self.catalog, self.job, self.job.transform
         started, reason, mode = time.monotonic(), "it cannot start", None
         try:
@@ -69,12 +78,12 @@ class JobRun:
                 return self.result("fresh", "up to date").with_outputs_in(catalog, heads)
             run = IncrementalPlan(inputs, {}, "it is not incremental")
             if transform.incremental:
-                run = continuation(transform, inputs, heads, catalog)
+                run = plan_incremental_run(transform, inputs, heads, catalog)
                 mode = run.mode
             if not runner:
                 return self.result("skipped", reason, mode=mode)
             on_start(job, reason)
-            outcome = self._run_and_commit(runner, reason, run, heads)
+            output = self._run_and_commit(runner, reason, run, heads)
         except (CupolaError, OSError) as error:
             return self.result(
                 "failed",
@@ -85,12 +94,13 @@ class JobRun:
                 checks=list(error.checks) if isinstance(error, ChecksFailed) else [],
                 was_killed=isinstance(error, Killed),
             )
-        kept = [transform.outputs[name].alias for name, new in outcome.staged.items() if not new]
-        notes = [*outcome.notes, *(f"{alias} got no new version" for alias in kept)]
-        notes += ["More transactions wait: build again"] * (run.inputs != inputs)
+        kept = [transform.outputs[name].alias for name, new in output.staged.items() if not new]
+        notes = [*output.notes, *(f"{alias} got no new version" for alias in kept)]
+        if run.inputs != inputs:
+            notes.append("More transactions wait: build again")
         seconds = time.monotonic() - started
         result = self.result(
-            "built", reason, *notes, mode=mode, checks=outcome.checks, seconds=seconds
+            "built", reason, *notes, mode=mode, checks=output.checks, seconds=seconds
         )
         return result.with_outputs_in(catalog)
 
@@ -101,6 +111,7 @@ class JobRun:
             replace_fingerprint(self.catalog, job_id, self.job.logic.upgraded(stored))
 
     def result(self, status: Status, reason: str, *notes: str, **facts: Any) -> JobResult:
+        """Make the job's result, with its settings' and transform's notes before these."""
         job = self.job
         notes = (*job.settings.notes, *job.transform.notes, *notes)
         notes = tuple(map(redact, notes))
@@ -124,7 +135,7 @@ class JobRun:
             for name, version in before.items():
                 if transform.outputs[name].kind == "dataset":
                     datasets[name] = self._state(version, None if run.why_full else version)
-            order = JobRequest(
+            request = JobRequest(
                 datasets,
                 models={n: (v, catalog.folder(v)) for n, v in inputs if v.kind == "model"},
                 champions={name: (v, catalog.folder(v)) for name, v in champions.items()},
@@ -136,12 +147,12 @@ class JobRun:
                 is_incremental=not run.why_full,
             )
             try:
-                outcome = runner.run(job, order)
+                output = runner.run(job, request)
             except CupolaError as error:
                 raise_if_corrupt(catalog, run.inputs.values(), error)
                 raise
             changes = [
-                Change(str(param.alias), param.kind, before[name], outcome.staged[name])
+                Change(str(param.alias), param.kind, before[name], output.staged[name])
                 for name, param in transform.outputs.items()
             ]
             if run.why_full == WRITTEN_OUTSIDE and not self.force:
@@ -151,15 +162,15 @@ class JobRun:
             record = JobRecord(
                 transform=job.name,
                 reason=f"{reason}; {run.mode}" if transform.incremental else reason,
-                fingerprint=outcome.fingerprint,
+                fingerprint=output.fingerprint,
                 profiles=list(transform.profiles),
-                metrics=outcome.metrics,
+                metrics=output.metrics,
                 seconds=time.monotonic() - started,
                 inputs=list(run.inputs.values()),
-                metadata=_details(job, run, outcome),
+                metadata=_details(job, run, output),
             )
             commit(catalog, changes, record)
-        return outcome
+        return output
 
     def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
         view = self.catalog.view
@@ -193,7 +204,7 @@ def _check_no_row_is_doubled(changes: list[Change], run: IncrementalPlan) -> Non
             )
 
 
-def _details(job: Job, run: IncrementalPlan, outcome: JobOutput) -> JobDetails:
+def _details(job: Job, run: IncrementalPlan, output: JobOutput) -> JobDetails:
     """Collect what the catalog records of a finished job, with its secrets redacted."""
     transform = job.transform
     return JobDetails(
@@ -203,9 +214,9 @@ def _details(job: Job, run: IncrementalPlan, outcome: JobOutput) -> JobDetails:
         pins={str(p.alias): p.version for p in transform.inputs.values() if p.version},
         snapshot_inputs=transform.incremental.snapshot_inputs if transform.incremental else (),
         dropped_inputs=run.dropped,
-        stamps_versions=outcome.stamps_versions or run.keeps_history,
+        stamps_versions=output.stamps_versions or run.keeps_history,
         parameters=redact_settings(job.parameters),
         markings=[vars(m) for param in transform.inputs.values() for m in param.markings],
-        checks=[cast(StoredCheck, asdict(check)) for check in outcome.checks],
-        notes=[redact(note) for note in outcome.notes],
+        checks=[cast(StoredCheck, asdict(check)) for check in output.checks],
+        notes=[redact(note) for note in output.notes],
     )

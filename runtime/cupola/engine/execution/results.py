@@ -1,4 +1,4 @@
-"""What a build says of each job."""
+"""Defines what a build reports of each job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,25 +13,28 @@ Status = Literal["built", "fresh", "failed", "skipped"]
 
 @dataclass(frozen=True)
 class JobResult:
+    """Says whether a job was built, fresh, failed or skipped, and why."""
+
     transform: str
     inputs: list[str]
     outputs: list[str]
     status: Status
     reason: str
     mode: str | None = None
-    """For an incremental transform that ran, which kind of run it was and why."""
+    """Says which kind of run an incremental transform had, and why."""
     versions: dict[str, Version] = field(default_factory=dict)
     metrics: dict[str, float | None] = field(default_factory=dict)
     checks: list[CheckResult] = field(default_factory=list)
     notes: tuple[str, ...] = ()
-    """What was capped, not applied or not written."""
+    """Lists what was capped, not applied or not written."""
     error: str | None = None
     started: float = 0.0
-    """Seconds after the build began."""
+    """It is in seconds after the build began."""
     seconds: float = 0.0
     was_killed: bool = False
 
     def with_outputs_in(self, catalog: Catalog, heads: Mapping[str, Head] | None = None) -> Self:
+        """Return a copy with the outputs' current versions and their last job's metrics."""
         heads = heads or catalog.heads(self.outputs)
         job_id = heads[self.outputs[0]].job_id
         versions = {alias: head.version for alias, head in heads.items() if head.version}
@@ -40,6 +43,7 @@ class JobResult:
         )
 
     def as_json(self) -> dict[str, Any]:
+        """Return the result as `cupola build --json` prints it."""
         versions = self.versions.items()
         facts = {name: value for name, value in vars(self).items() if name != "was_killed"}
         return facts | {

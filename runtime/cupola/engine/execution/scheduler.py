@@ -1,4 +1,4 @@
-"""Starting each job once its upstream has ended and the machine has room for it."""
+"""Starts each job once its upstream has ended and the machine has room for it."""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -10,20 +10,23 @@ from cupola.engine.execution.results import JobResult
 from cupola.engine.messages import Runner
 from cupola.engine.planning.plan import Job
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 
 
 @dataclass
 class Scheduler:
+    """Runs jobs concurrently, and falls back to one at a time if the system kills one of them."""
+
     runner: Runner
     max_concurrent_jobs: int
     without_running: Callable[[Job], JobResult | None]
     start: Callable[[Job], Future[JobResult]]
     _running: dict[Future[JobResult], Job] = field(default_factory=dict)
     _stale: set[Job] = field(default_factory=set)
-    _had_company: set[Job] = field(default_factory=set)
+    _ran_concurrently: set[Job] = field(default_factory=set)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[JobResult]:
+        """Run the jobs, and yield each result as its job ends."""
         queue = _Queue(jobs)
         while queue.is_active():
             job = queue.first()
@@ -31,25 +34,27 @@ class Scheduler:
                 queue.done(queue.pop())
                 yield result
             elif not job or len(self._running) >= self.max_concurrent_jobs:
-                yield from self._ended(queue, patience=None)
+                yield from self._ended(queue, timeout=None)
             elif self._running and not self.runner.has_room_for(job, len(self._running)):
-                yield from self._ended(queue, _SECONDS_BETWEEN_LOOKS)
+                yield from self._ended(queue, _POLL_SECONDS)
             else:
-                self._had_company.update([job, *self._running.values()] if self._running else [])
+                self._ran_concurrently.update(
+                    [job, *self._running.values()] if self._running else []
+                )
                 self._running[self.start(queue.pop())] = job
 
     def _settled(self, job: Job) -> JobResult | None:
-        """A job that waits for room is asked only once whether it must run."""
+        """Return a job's result if it need not run. A job waiting for room is asked only once."""
         if job not in self._stale and (result := self.without_running(job)):
             return result
         self._stale.add(job)
         return None
 
-    def _ended(self, queue: "_Queue", patience: float | None) -> Iterator[JobResult]:
-        for future in wait(self._running, patience, FIRST_COMPLETED).done:
+    def _ended(self, queue: "_Queue", timeout: float | None) -> Iterator[JobResult]:
+        for future in wait(self._running, timeout, FIRST_COMPLETED).done:
             job, result = self._running.pop(future), future.result()
-            if result.was_killed and job in self._had_company:  # Probably for memory.
-                self._had_company.remove(job)
+            if result.was_killed and job in self._ran_concurrently:  # Probably for memory.
+                self._ran_concurrently.remove(job)
                 self.max_concurrent_jobs = 1
                 queue.put_back(job)
             else:
@@ -58,7 +63,7 @@ class Scheduler:
 
 
 class _Queue:
-    """The jobs whose upstream has ended, in the plan's order."""
+    """Holds the jobs whose upstream has ended, in the plan's order."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._jobs = jobs

@@ -1,4 +1,4 @@
-"""Where each transform of a repository stands, with nothing run."""
+"""Finds where each transform of a repository stands, without running any."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +11,14 @@ from cupola.workspace import Workspace
 from cupola_profiles import SparkSettings
 
 
-def survey(repository: Path, workspace: Workspace) -> dict[Job, JobResult]:
-    """A dry run of everything."""
+def dry_run(repository: Path, workspace: Workspace) -> dict[Job, JobResult]:
+    """Return each job of the repository with its result in a dry run."""
     jobs = jobs_named(repository, workspace, ["*"])
     return dict(zip(jobs, Build(workspace, None).run(jobs), strict=True))
 
 
 def jobs_named(repository: Path, workspace: Workspace, targets: Sequence[str]) -> list[Job]:
-    """Also those that lack an input."""
+    """Return the jobs that the targets select, including those that lack an input."""
     jobs, _ = plan_repository(
         Repository(repository),
         targets,

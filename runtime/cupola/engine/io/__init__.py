@@ -1,1 +1,1 @@
-"""The inputs, outputs and context that a transform's function is given."""
+"""Provides the inputs, outputs and context that a transform's function is given."""

@@ -1,4 +1,4 @@
-"""The `ctx` argument."""
+"""Provides a transform's `ctx` argument."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,11 +17,13 @@ _MIN_DUCKDB_BYTES = 1 << 29
 
 
 class JobAborted(BaseException):
-    """Not an Exception, so that a function's own handlers let it through."""
+    """Ends a job early. It is not an Exception, so a function's own handlers let it through."""
 
 
 @dataclass
 class Context:
+    """Gives a transform its Spark session, its parameters and facts about the run."""
+
     _spark: Any
     _inputs: Mapping[str, InputDataset]
     parameters: dict[str, Any]
@@ -30,22 +32,40 @@ class Context:
 
     @property
     def spark_session(self) -> Any:
+        """Return the Spark session, or raise `CupolaError` in a lightweight transform."""
         if not self._spark:
             raise CupolaError("A lightweight transform has no Spark. Use @transform for that.")
         return self._spark
 
     @property
     def auth_header(self) -> str:
+        """Raise `CupolaError`, since there is no Foundry to authenticate with."""
         raise CupolaError("ctx.auth_header is not available here: there is no Foundry to call.")
 
     @property
     def environment(self) -> list[str]:
+        """List the installed packages as `name=version`."""
         return sorted(f"{package.name}={package.version}" for package in distributions())
 
     def abort_job(self) -> None:
+        """End the job at once, leaving every output at its present version."""
         raise JobAborted
 
     def duckdb(self, read_modes: Mapping[InputDataset, str] | None = None) -> SimpleNamespace:
+        """Open DuckDB, with each input dataset registered under its argument's name.
+
+        Args:
+            read_modes: The read mode of each input that should not use its default.
+
+        Returns:
+            An object whose `conn` is the connection.
+
+        Raises:
+            CupolaError: An input has a column that only Spark can read.
+
+        Example:
+            out.write_table(ctx.duckdb().conn.sql("SELECT count(*) AS n FROM flights"))
+        """
         import duckdb
 
         scratch = next((data._scratch for data in self._inputs.values()), Path(gettempdir()))

@@ -1,4 +1,4 @@
-"""Read modes and write modes, which Spark and lightweight transforms share."""
+"""Implements the read and write modes that Spark and lightweight transforms share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -27,16 +27,18 @@ _MAX_DESCRIPTION_LENGTH = 800
 
 
 class SchemaMismatchError(CupolaError):
-    pass
+    """Reports that the `schema=` given to a read differs from the stored columns."""
 
 
 class Dataset:
-    def __init__(self, param: Param, state: DatasetState, order: JobRequest) -> None:
+    """Holds what a transform's dataset inputs and outputs have in common."""
+
+    def __init__(self, param: Param, state: DatasetState, request: JobRequest) -> None:
         self.alias = str(param.alias)
-        self._state, self._scratch = state, order.scratch
+        self._state, self._scratch = state, request.scratch
         self.rid = param.rid or f"ri.foundry.main.dataset.{uuid5(NAMESPACE_URL, self.alias)}"
         version = None if param.is_output else state.version
-        self.branch = version.branch if version else order.branches[0]
+        self.branch = version.branch if version else request.branches[0]
         metadata = state.version.metadata if state.version else VersionDetails()
         self.column_descriptions = dict(metadata.column_descriptions)
         self.column_typeclasses = dict(metadata.column_typeclasses)
@@ -48,12 +50,26 @@ class Dataset:
         return f"<{type(self).__name__} {self.alias}>"
 
     def pandas(self, mode: str | None = None, schema: Any = None) -> pd.DataFrame:
+        """Read the dataset as a pandas DataFrame.
+
+        Args:
+            mode: "added", "previous" or "current". An input defaults to "added", which in a
+                full run is all its rows, and an output to "current".
+            schema: The columns of an output that may not have been built yet.
+
+        Raises:
+            CupolaError: The mode is unknown.
+
+        Example:
+            all_rows = flights.pandas("current")
+        """
         view = self.read(mode, schema)
         frame = view.pandas()
         self._pandas_columns[mode] = track_columns(frame, view.schema.to_arrow())
         return frame
 
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
+        """Return a view of the rows that a read mode selects."""
         raise NotImplementedError
 
     def _pick(self, mode: str, **views: Callable[[], DatasetView]) -> DatasetView:
@@ -63,7 +79,10 @@ class Dataset:
 
 
 class InputDataset(Dataset):
+    """Reads a dataset at the version that the build fixed for the job."""
+
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
+        """Return the rows added since the last run, or the "previous" or "current" ones."""
         current, previous = self._state.current, self._state.previous
         mode = mode or "added"
         if previous.entries and (job := current_job()):
@@ -76,34 +95,41 @@ class InputDataset(Dataset):
         )
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
+        """Return the files that a read mode selects, read-only."""
         return FileSystem(self.alias, self.read(mode), self._scratch)
 
 
 class OutputDataset(Dataset):
+    """Stages what a job writes to a dataset, for the build to commit."""
+
     _checks_schema = True
 
     def __init__(
-        self, param: Param, state: DatasetState, order: JobRequest, area: StagingArea, rules: Any
+        self, param: Param, state: DatasetState, request: JobRequest, area: StagingArea, rules: Any
     ) -> None:
-        super().__init__(param, state, order)
+        super().__init__(param, state, request)
         self._area = area
-        self._mode = "modify" if order.is_incremental else "replace"
+        self._mode = "modify" if request.is_incremental else "replace"
         self._is_strict = bool(rules and rules.strict_append)
         self._kept = state.current
         self._previous = state.previous if rules else state.current
-        inputs = (other for name, other in order.datasets.items() if name not in order.outputs)
+        inputs = (other for name, other in request.datasets.items() if name not in request.outputs)
         self._sources = [other.current for other in inputs]
-        if order.is_incremental:  # The function may write its previous rows again.
+        if request.is_incremental:  # The function may write its previous rows again.
             self._sources.append(state.previous)
         self._table: Staged | None = None
         self._is_aborted = False
         self.transaction_rid = _transaction_rid(area.path.name)
 
     def as_committed(self) -> DatasetView:
-        """What the dataset will be. Unlike `read`, it opens no file, however long the history."""
+        """Return a view of the dataset as it will be after the commit.
+
+        Unlike `read`, it opens no file, however long the history.
+        """
         return self._kept.followed_by(self._added()) if self._adds else self._added()
 
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
+        """Return the output's "current" rows, or its "previous" or "added" ones."""
         view = self._pick(
             mode or "current",
             previous=lambda: self._previous,
@@ -127,6 +153,7 @@ class OutputDataset(Dataset):
         return view
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
+        """Return the output's files, which are writable unless the mode is "previous"."""
         if mode == "previous":
             return FileSystem(self.alias, self._previous.checked(), self._scratch)
         kept = self._pick(
@@ -138,6 +165,18 @@ class OutputDataset(Dataset):
         return FileSystem(self.alias, kept, self._scratch, self._area.path)
 
     def set_mode(self, mode: str) -> None:
+        """Choose whether this run replaces the dataset or adds to it.
+
+        Args:
+            mode: "replace", "modify", or "append", which may overwrite no file. The default
+                is "modify" in an incremental run, and otherwise "replace".
+
+        Raises:
+            CupolaError: The mode is unknown, or the output was written in another mode.
+
+        Example:
+            out.set_mode("replace")
+        """
         if mode not in ("replace", "modify", "append"):
             raise CupolaError(f"A write mode is 'replace', 'modify' or 'append'; got {mode!r}.")
         if self._table and mode != self._mode:
@@ -145,9 +184,21 @@ class OutputDataset(Dataset):
         self._mode = mode
 
     def abort(self) -> None:
+        """Discard what was written, so that this output keeps its version."""
         self._is_aborted = True
 
     def write_pandas(self, pandas_df: pd.DataFrame) -> None:
+        """Write a pandas DataFrame as the output's rows.
+
+        Args:
+            pandas_df: The rows to write.
+
+        Raises:
+            CupolaError: It is not a pandas DataFrame, or the output is already written.
+
+        Example:
+            out.write_pandas(flights.pandas().dropna())
+        """
         if not isinstance(pandas_df, pd.DataFrame):
             raise CupolaError(
                 f"{self.alias} expects a pandas DataFrame; got {type_name(pandas_df)}. "
@@ -156,7 +207,7 @@ class OutputDataset(Dataset):
         self._write_table(lambda area: self._write_rows(pandas_df, area))
 
     def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
-        """For `score`, whose tasks write the Parquet files themselves."""
+        """Let `write` fill a folder with Parquet files, as the tasks of `score` do."""
 
         def fill(area: StagingArea) -> Staged:
             write(area.path)
@@ -165,7 +216,10 @@ class OutputDataset(Dataset):
         self._write_table(fill)
 
     def finish(self) -> Staged | None:
-        """As in Foundry, an output that was never written gets an empty transaction."""
+        """Stage all that was written, or return None if the output was aborted.
+
+        As in Foundry, an output that was never written gets an empty transaction.
+        """
         if self._is_aborted:
             return None
         table = self._table or Staged("", (), Schema())
@@ -212,7 +266,7 @@ class OutputDataset(Dataset):
         self.column_typeclasses |= typeclasses or {}
 
     def _write_table(self, write: Callable[[StagingArea], Staged], hidden: bool = False) -> None:
-        """Through a folder of its own, since the function may have written files there too."""
+        """Write the rows through a draft folder, since the function may have written files too."""
         if self._table:
             raise CupolaError(f"{self.alias} is already written. Union the frames and write once.")
         draft = StagingArea(self._area.path / TABLE_COPY / uuid4().hex)
@@ -220,7 +274,7 @@ class OutputDataset(Dataset):
             written = write(draft)
             if self._adds and written.schema:
                 self._kept.schema.extended_by(written.schema)
-            prefix = f"{TABLE_COPY}/" * hidden
+            prefix = f"{TABLE_COPY}/" if hidden else ""
             files = [replace(file, path=prefix + file.path) for file in written.files]
             for old, new in zip(written.files, files, strict=True):
                 (self._area.path / new.path).parent.mkdir(parents=True, exist_ok=True)
@@ -233,6 +287,7 @@ class OutputDataset(Dataset):
 
 
 def type_name(value: object) -> str:
+    """Name a value's type with its top-level package, such as `pandas.Series`."""
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
 
 

@@ -1,4 +1,4 @@
-"""A dataset's files. It pickles, so it also serves on executors."""
+"""Gives access to a dataset's files, also on executors."""
 
 from __future__ import annotations
 
@@ -28,15 +28,27 @@ TABLE_COPY = "_table"
 
 
 class FileSystem:
+    """Lists and opens a dataset's files. It pickles, so Spark tasks can use it."""
+
     def __init__(
         self, alias: str, view: DatasetView, scratch: Path, written: Path | None = None
     ) -> None:
-        """`written` is where new files go; with none, it is read-only."""
+        """Show a view's files. New files go to `written`; without it, they are read-only."""
         self._alias, self._view, self._scratch, self._written = alias, view, scratch, written
 
     def ls(
         self, glob: str | None = None, regex: str = ".*", show_hidden: bool = False
     ) -> Iterator[FileStatus]:
+        """Yield the path, size and modification time of each matching file, in order of path.
+
+        Args:
+            glob: A pattern for the whole path, in which `**` matches any number of folders.
+            regex: A regular expression that must match at the start of the path.
+            show_hidden: Whether to include paths with a part that begins with `.` or `_`.
+
+        Example:
+            paths = [file.path for file in raw.filesystem().ls("**/*.csv")]
+        """
         for path, file in sorted(self._files().items()):
             parts = path.split("/")
             is_shown = show_hidden or not any(part[0] in "._" for part in parts)
@@ -55,7 +67,11 @@ class FileSystem:
         show_hidden: bool = False,
         packing_heuristic: str | None = None,
     ) -> DataFrame:
-        """The largest are dealt out first, whatever the heuristic, so that tasks get equal work."""
+        """Return what `ls` lists as a Spark DataFrame of `path`, `size` and `modified`.
+
+        The largest files are dealt out first, whatever `packing_heuristic` says, so that tasks get
+        equal work.
+        """
         from cupola.ml.tables import session
 
         spark, found = session(), sorted(self.ls(glob, regex, show_hidden), key=lambda f: -f.size)
@@ -70,6 +86,21 @@ class FileSystem:
         return spark.createDataFrame(rows, "path string, size long, modified long")
 
     def open(self, path: str, mode: str = "r", **options: Any) -> IO[Any]:
+        """Open one of the dataset's files.
+
+        Args:
+            path: The file's path within the dataset.
+            mode: A mode of the built-in `open`.
+            **options: Further arguments of the built-in `open`. Text defaults to UTF-8.
+
+        Raises:
+            FileNotFoundError: There is no such file to read.
+            CupolaError: The path leaves the dataset, or the mode writes to read-only files.
+
+        Example:
+            with out.filesystem().open("notes.txt", "w") as file:
+                file.write("done")
+        """
         name = self._inside(path)
         if "b" not in mode:
             options.setdefault("encoding", "utf-8")
@@ -90,12 +121,12 @@ class FileSystem:
 
     @property
     def hadoop_path(self) -> str:
-        """For an output, the folder of this job's own files."""
+        """Return a folder for Spark's readers. For an output, it holds this job's own files."""
         return without_globs(str(self._written or self.folder))
 
     @cached_property
     def folder(self) -> Path:
-        """Links to exactly these files, whichever versions wrote them."""
+        """Return a folder of links to exactly these files, whichever versions wrote them."""
         folder = self._scratch / uuid4().hex
         folder.mkdir(parents=True)
         for path, file in self._files().items():

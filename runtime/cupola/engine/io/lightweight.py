@@ -1,4 +1,4 @@
-"""Inputs and outputs of a transform that runs with no Spark."""
+"""Provides the inputs and outputs of a transform that runs with no Spark."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,12 +22,15 @@ _DUCKDB_BATCH_ROWS = 1 << 13  # Its default of a million rows of long text would
 
 class _Lightweight(Dataset):
     def dataframe(self, mode: str | None = None, schema: Any = None) -> pd.DataFrame:
+        """Read the dataset as a pandas DataFrame, as `pandas` does."""
         return self.pandas(mode, schema)
 
     def arrow(self, mode: str | None = None, schema: Any = None) -> pa.Table:
+        """Read the dataset as an Arrow table. The arguments are those of `pandas`."""
         return self.read(mode, schema).arrow()
 
     def polars(self, lazy: bool = False, mode: str | None = None, schema: Any = None) -> Any:
+        """Read the dataset as a Polars frame, lazy if asked. The rest is as for `pandas`."""
         try:
             import polars
         except ImportError:
@@ -53,19 +56,22 @@ class _Lightweight(Dataset):
         )
 
     def path(self, mode: str | None = None) -> str:
+        """Return a local folder that holds the files which a read mode selects."""
         return str(FileSystem(self.alias, self.read(mode), self._scratch).folder)
 
 
 class LightweightInput(_Lightweight, InputDataset):
-    pass
+    """Reads a dataset with pandas, Polars or Arrow."""
 
 
 class LightweightOutput(_Lightweight, OutputDataset):
+    """Writes a dataset from pandas, Polars, Arrow, DuckDB or Parquet files."""
+
     _checks_schema = False  # As in Foundry, it serves only for an empty dataset.
 
     @property
     def path_for_write_table(self) -> str:
-        """Write a Parquet file there, and pass the path to `write_table`."""
+        """Return a path at which to write a Parquet file, to pass to `write_table`."""
         self._scratch.mkdir(parents=True, exist_ok=True)
         return str(self._scratch / f"{self._area.path.name}.parquet")
 
@@ -78,6 +84,23 @@ class LightweightOutput(_Lightweight, OutputDataset):
         column_descriptions: Mapping[str, str] | None = None,
         engine: str | None = None,
     ) -> None:
+        """Write a table as the output's rows.
+
+        Args:
+            df: A pandas, Polars or Arrow table, a DuckDB relation, or a path to Parquet. With
+                None, the file at `path_for_write_table` is used, or else the output's files.
+            column_description: Another name for `column_descriptions`.
+            column_descriptions: A description for each column, by name.
+            engine: It is accepted for compatibility with Foundry, and ignored.
+
+        Raises:
+            LightweightTypeError: `df` is of another type.
+            LightweightValueError: No Parquet file is found, or descriptions are given twice.
+            CupolaError: The output is already written.
+
+        Example:
+            out.write_table(flights.polars(lazy=True).drop_nulls())
+        """
         if column_description and column_descriptions:
             raise LightweightValueError("Give column_descriptions only.")
         self._describe(column_descriptions or column_description)
@@ -129,7 +152,10 @@ class LightweightOutput(_Lightweight, OutputDataset):
         return self._write_rows(pa.RecordBatchReader.from_stream(stream), area)
 
     def _from_duckdb(self, relation: Any) -> pa.RecordBatchReader:
-        """DuckDB cannot hold a column whose name is empty, and calls it `v` and its position."""
+        """Stream a DuckDB relation, restoring a column whose name is empty.
+
+        DuckDB cannot hold such a column, and calls it `v` and its position.
+        """
         batches = relation.to_arrow_reader(_DUCKDB_BATCH_ROWS)
         columns = [list(view.schema.types) for view in self._sources]
         unnamed = {f"v{names.index('')}" for names in columns if "" in names}.difference(*columns)

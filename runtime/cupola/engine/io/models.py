@@ -1,4 +1,4 @@
-"""A model as an output."""
+"""Provides a transform's model outputs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,8 @@ from palantir_models.experiments import ErrorHandlerType, Experiment
 
 
 class PublishableModel:
+    """Stages the one model version that a job publishes to an output."""
+
     def __init__(
         self,
         path: str,
@@ -34,12 +36,16 @@ class PublishableModel:
 
     @cached_property
     def champion(self) -> Any:
-        """The promoted adapter, or None. It is no input, so its moving does not make this stale."""
+        """Return the promoted adapter, or None.
+
+        It is not an input, so promoting another version does not make this job stale.
+        """
         return self._champion and load_version(*self._champion)
 
     def create_experiment(
         self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
     ) -> Experiment:
+        """Create an experiment that collects parameters and metrics, to pass to `publish`."""
         return _Experiment(name, error_handler_type)
 
     def publish(
@@ -49,6 +55,20 @@ class PublishableModel:
         promote: bool = False,
         **notes: Any,
     ) -> None:
+        """Save a model, which becomes a new version when the job commits.
+
+        Args:
+            model_adapter: The adapter that wraps the trained model.
+            experiment: An experiment whose record is stored with the version.
+            promote: Whether the version also becomes the champion.
+            **notes: Values to record as parameters of the run.
+
+        Raises:
+            CupolaError: The model is not a `ModelAdapter`, or one is already published.
+
+        Example:
+            model.publish(adapter, promote=True)
+        """
         if self._staged:
             raise CupolaError(f"{self.path} is already published. A job publishes one version.")
         record = RunRecord(
@@ -59,7 +79,7 @@ class PublishableModel:
         self._staged = with_registered_name(staged, self._registered_name)
 
     def finish(self) -> Staged | None:
-        """A job may decide not to publish; the model then keeps its version."""
+        """Return the staged model, or None if the job did not publish and so keeps the version."""
         return self._staged
 
 

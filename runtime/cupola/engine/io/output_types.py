@@ -1,4 +1,4 @@
-"""The types that an output is stored with, where the library that made its rows forgot them."""
+"""Chooses an output's stored types, where the library that made its rows forgot them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,13 +19,13 @@ from cupola.engine.io.pandas_origins import original_type
 
 
 class OutputTypes:
-    """A column takes the stored type, or that of an input's column of its name, if it can.
+    """Gives a column its stored type, or that of an input's column of its name, if it can.
 
     No value is ever changed for that, and a type that the user's code chose is kept.
     """
 
     def __init__(self, inputs: Iterable[DatasetView], stored: Schema) -> None:
-        """`stored` has the columns that the rows are appended to, if they are."""
+        """Collect the known types. `stored` has the columns that the rows are appended to."""
         self._stored = stored.without_spark_only_columns().by_column()
         self._inputs: dict[str, list[Schema]] = defaultdict(list)
         for view in inputs:
@@ -37,6 +37,7 @@ class OutputTypes:
         return next((schema.to_arrow()[0].type for schema in self._candidates(name)), None)
 
     def from_pandas(self, frame: pd.DataFrame) -> pa.Table:
+        """Convert a frame to Arrow, restoring the types that pandas forgot."""
         return from_pandas(frame, self._convert)
 
     def schema_for(self, rows: pa.Schema) -> Schema:

@@ -12,13 +12,14 @@ import pyarrow as pa
 
 
 class InputColumn:
-    """A column whose type pandas forgot. While it is held, pandas 3 copies it to change it."""
+    """Holds a column whose type pandas forgot, so that pandas 3 must copy it to change it."""
 
     def __init__(self, values: pd.Series, kind: pa.DataType) -> None:
         self.values, self.type = values, kind
 
     @cached_property
     def cell_ids(self) -> np.ndarray:
+        """Return the `id` of each value."""
         return np.fromiter(map(id, self.values), np.uintp, len(self.values))
 
 

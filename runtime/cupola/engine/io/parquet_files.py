@@ -1,4 +1,4 @@
-"""Parquet files that a transform wrote itself, read as one table."""
+"""Reads the Parquet files that a transform wrote itself as one table."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ def find_parquet_files(path: Path) -> list[Path]:
 
 
 class ParquetFiles:
-    """The table has every file's columns, and those that folders name as `column=value`."""
+    """Unifies every file's columns, and those that folders name as `column=value`."""
 
     def __init__(
         self, files: Sequence[Path], root: Path, known_type: Callable[[str], pa.DataType | None]
@@ -74,6 +74,7 @@ class ParquetFiles:
         self.schema = pa.schema([*in_files, *added])
 
     def batches(self, files: Sequence[Path]) -> pa.RecordBatchReader:
+        """Stream the rows of some of the files, in the unified schema."""
         batches = (batch for file in files for batch in self._read(file))
         return pa.RecordBatchReader.from_batches(self.schema, batches)
 

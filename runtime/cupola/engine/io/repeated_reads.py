@@ -29,13 +29,14 @@ _read_more_than_once: WeakSet["RepeatedReads"] = WeakSet()
 
 
 class RepeatedReads:
-    """The frames that a job has made of one view of a dataset."""
+    """Tracks the frames that a job has made of one view of a dataset."""
 
     def __init__(self, alias: str, view: DatasetView, spark: SparkSession) -> None:
         self._alias, self._view, self._spark = alias, view, spark
         self._reads: dict[int, Any] = {}
 
     def new_frame(self) -> DataFrame:
+        """Return a frame that is a read of its own."""
         frame = self._view.dataframe(self._spark)
         plan = _plan(frame)
         self._reads[self._identity(plan.collectLeaves().head())] = plan

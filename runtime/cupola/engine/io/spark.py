@@ -1,4 +1,4 @@
-"""Inputs and outputs of a Spark transform."""
+"""Provides the inputs and outputs of a Spark transform."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,13 +22,27 @@ _FORMATS = ("parquet", "csv", "json", "orc", "text")
 
 
 class _OnSpark(Dataset):
-    """A dataset whose columns can be written as `dataset["a"]` or `dataset.a`."""
+    """Reads a dataset with Spark, and offers its columns as `dataset["a"]` or `dataset.a`."""
 
     @property
     def path(self) -> str:
+        """Return the dataset's path in the catalog."""
         return self.alias
 
     def dataframe(self, mode: str | None = None, schema: Any = None) -> DataFrame:
+        """Read the dataset as a Spark DataFrame.
+
+        Args:
+            mode: "added", "previous" or "current". An input defaults to "added", which in a
+                full run is all its rows, and an output to "current".
+            schema: The columns of an output that may not have been built yet.
+
+        Raises:
+            CupolaError: The mode is unknown, or `schema` differs from an output's columns.
+
+        Example:
+            earlier = out.dataframe("previous", schema)
+        """
         return self._reads(self.read(mode, schema)).new_frame()
 
     def __getitem__(self, item: Any) -> Any:
@@ -57,7 +71,10 @@ class _OnSpark(Dataset):
 
 
 class SparkInput(_OnSpark, InputDataset):
-    """It also stands in for its DataFrame, since Foundry's guide passes it straight to `fit`."""
+    """Reads a dataset with Spark.
+
+    It also stands in for its DataFrame, since Foundry's guide passes it straight to `fit`.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("__") and (hasattr(DataFrame, name) or name in ("_jdf", "_sc")):
@@ -66,6 +83,8 @@ class SparkInput(_OnSpark, InputDataset):
 
 
 class SparkOutput(_OnSpark, OutputDataset):
+    """Writes a dataset from a Spark DataFrame."""
+
     def write_dataframe(
         self,
         df: DataFrame,
@@ -78,6 +97,25 @@ class SparkOutput(_OnSpark, OutputDataset):
         column_descriptions: Mapping[str, str] | None = None,
         column_typeclasses: Mapping[str, Any] | None = None,
     ) -> None:
+        """Write a Spark DataFrame as the output's rows.
+
+        Args:
+            df: The rows to write.
+            partition_cols: The columns whose values divide the files into folders.
+            bucket_cols: The columns to repartition by, given together with `bucket_count`.
+            bucket_count: The number of partitions for `bucket_cols`.
+            sort_by: The columns to sort each file by.
+            output_format: "parquet", which is the default, "csv", "json", "orc" or "text".
+            options: Options for Spark's writer.
+            column_descriptions: A description for each column, by name.
+            column_typeclasses: Foundry's type classes for each column, by name.
+
+        Raises:
+            CupolaError: An argument is invalid, or the output is already written.
+
+        Example:
+            out.write_dataframe(flights.dataframe(), partition_cols=["year"])
+        """
         frame = df.dataframe() if isinstance(df, SparkInput) else df
         if not isinstance(frame, DataFrame):
             raise CupolaError(
@@ -114,7 +152,10 @@ def write_spark(
     sort_by: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Staged:
-    """Partition columns stay in the files too, so that every reader sees one schema."""
+    """Write a DataFrame to a staging area as Parquet, and stage it.
+
+    Partition columns stay in the files too, so that every reader sees one schema.
+    """
     schema = Schema.from_spark(df.schema)
     copies = {f"{_FOLDER_COLUMN}{i}": name for i, name in enumerate(partition_cols)}
     df = df.withColumns({copy: df[quoted(name)] for copy, name in copies.items()}) if copies else df

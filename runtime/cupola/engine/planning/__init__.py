@@ -1,1 +1,1 @@
-"""Choosing a build's jobs, and telling which are stale or can run incrementally."""
+"""Chooses a build's jobs, and tells which are stale or can run incrementally."""

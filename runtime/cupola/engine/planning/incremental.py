@@ -1,11 +1,11 @@
-"""Whether an incremental transform may go on from its last run, and from which versions."""
+"""Decides whether an incremental transform may go on from its last run, and what it reads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.details import ABSENT
-from cupola.catalog.records import Head, JobRecord, Link, Version
+from cupola.catalog.records import ChainEntry, Head, JobRecord, Version
 from cupola.core.errors import CupolaError
 from transforms.api import Transform
 
@@ -14,20 +14,23 @@ WRITTEN_OUTSIDE = "an output was written outside a build"
 
 @dataclass(frozen=True)
 class IncrementalPlan:
+    """Says whether a run is full or incremental, and which versions it reads."""
+
     inputs: dict[str, Version]
-    """What this run reads. With a transaction limit, that may be short of the newest."""
+    """Holds what this run reads. With a transaction limit, that may be short of the newest."""
     seen: dict[str, Version]
-    """What the last run read, of the inputs that are read incrementally."""
+    """Holds what the last run read, of the inputs that are read incrementally."""
     why_full: str | None
     keeps_history: bool = False
     """Rows that this run goes on from carry the version of the model that scored them."""
     reads_rows_again: bool = False
     """It is a full run, and its inputs still hold rows that the last run read."""
     dropped: dict[str, str] = field(default_factory=dict)
-    """The kind of each former input whose rows the outputs still hold, by its alias."""
+    """Gives the kind of each former input whose rows the outputs still hold, by its alias."""
 
     @property
     def mode(self) -> str:
+        """Describe the kind of run, with the reason for a full one."""
         return f"full run, since {self.why_full}" if self.why_full else "incremental run"
 
 
@@ -40,7 +43,7 @@ def only_accumulates(transform: Transform) -> bool:
     )
 
 
-def continuation(
+def plan_incremental_run(
     transform: Transform, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> IncrementalPlan:
     """Decide between an incremental and a full run, and fix the versions that it reads."""
@@ -98,8 +101,10 @@ def _has_history(
     if not has_new_model or last.metadata.snapshot_inputs is not ABSENT:
         return False
     # A record without `snapshot_inputs` says only whether its own run stamped rows.
-    links = {link.id for version in built for link in catalog.chain(version)}
-    jobs = [v.job_id for version in built for v in catalog.history(version.alias) if v.id in links]
+    chain_ids = {entry.id for version in built for entry in catalog.chain(version)}
+    jobs = [
+        v.job_id for version in built for v in catalog.history(version.alias) if v.id in chain_ids
+    ]
     return any(job.metadata.stamps_versions for job in catalog.jobs(jobs).values())
 
 
@@ -126,9 +131,9 @@ def _last_read(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, Vers
     return matched
 
 
-def _as_in_chain(seen: Version, chain: list[Link], catalog: Catalog) -> Version:
+def _as_in_chain(seen: Version, chain: list[ChainEntry], catalog: Catalog) -> Version:
     """Return the version in the chain that holds the same rows, as after an identical import."""
-    ids = {link.id for link in chain}
+    ids = {entry.id for entry in chain}
     if seen.id in ids:
         return seen
     same = [v for v in catalog.history(seen.alias) if v.id in ids and v.content == seen.content]
@@ -136,7 +141,7 @@ def _as_in_chain(seen: Version, chain: list[Link], catalog: Catalog) -> Version:
 
 
 def _share_rows(
-    seen: Mapping[str, Version], chains: Mapping[str, list[Link]], catalog: Catalog
+    seen: Mapping[str, Version], chains: Mapping[str, list[ChainEntry]], catalog: Catalog
 ) -> bool:
     datasets = {name: version for name, version in seen.items() if version.kind == "dataset"}
     return any(catalog.chain(version)[0] == chains[name][0] for name, version in datasets.items())
@@ -158,19 +163,19 @@ def _why_unsound(
     runs: list[JobRecord | None],
     inputs: Mapping[str, Version],
     seen: Mapping[str, Version],
-    chains: Mapping[str, list[Link]],
+    chains: Mapping[str, list[ChainEntry]],
 ) -> str | None:
     if not all(run and run.metadata.semantic_version is not ABSENT for run in runs):
         return WRITTEN_OUTSIDE
     if len({frozenset(version.id for version in run.inputs) for run in runs if run}) > 1:
         return "its outputs were last written from different inputs"
     for name, before in seen.items():
-        ids = [link.id for link in chains[name]]
+        ids = [entry.id for entry in chains[name]]
         if before.id not in ids:
             change = "has a new version" if before.kind == "model" else "was replaced"
             return f"{inputs[name].alias} {change}"
-        # A rollback in the chain only returns to the link before it.
-        if any(link.transaction == "UPDATE" for link in chains[name][ids.index(before.id) + 1 :]):
+        # A rollback in the chain only returns to the entry before it.
+        if any(entry.transaction == "UPDATE" for entry in chains[name][ids.index(before.id) + 1 :]):
             return f"files of {inputs[name].alias} were changed"
     return None
 
@@ -213,9 +218,9 @@ def _dropped_inputs(inputs: Mapping[str, Version], last: JobRecord) -> dict[str,
     }
 
 
-def _end_of_batch(chain: list[Link], seen: Version | None, limit: int) -> Link:
+def _end_of_batch(chain: list[ChainEntry], seen: Version | None, limit: int) -> ChainEntry:
     """Return the last transaction that a run with this limit reads."""
-    start = [link.id for link in chain].index(seen.id) + 1 if seen else 0
+    start = [entry.id for entry in chain].index(seen.id) + 1 if seen else 0
     waiting = [
         place for place in range(start, len(chain)) if chain[place].transaction != "ROLLBACK"
     ]

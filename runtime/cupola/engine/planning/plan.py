@@ -1,4 +1,4 @@
-"""Which jobs a build has, in what order. Everything that can be refused early is refused here."""
+"""Plans a build's jobs and their order, and refuses all that can be refused early."""
 
 import os
 import sys
@@ -26,6 +26,8 @@ Placement = Callable[[Resolution], SparkSettings]
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """Pairs a transform with the settings, parameters and logic that a build runs it with."""
+
     transform: Transform
     settings: SparkSettings
     logic: Logic
@@ -34,28 +36,33 @@ class Job:
 
     @property
     def name(self) -> str:
+        """Return the transform's name."""
         return self.transform.name
 
     @property
     def jvm(self) -> dict[str, str] | None:
+        """Return the settings that its JVM must start with, or None if it needs no Spark."""
         return None if self.transform.is_lightweight else self.settings.jvm
 
     @property
     def inputs(self) -> list[str]:
+        """Return the aliases of the inputs."""
         return aliases_of(self.transform.inputs)
 
     @property
     def essential_inputs(self) -> list[str]:
-        """Those whose failure to build stops this job. A pinned model is there regardless."""
+        """Return the inputs whose failure stops this job. A pinned model is there regardless."""
         inputs = self.transform.inputs.values()
         return [str(p.alias) for p in inputs if p.failure_strategy != "continue" and not p.version]
 
     @property
     def outputs(self) -> list[str]:
+        """Return the aliases of the outputs."""
         return aliases_of(self.transform.outputs)
 
 
 def aliases_of(params: Mapping[str, Param]) -> list[str]:
+    """Return the aliases of these inputs or outputs, in order."""
     return [str(param.alias) for param in params.values()]
 
 
@@ -90,7 +97,7 @@ def plan(
     parameters: Mapping[str, object],
     needs_inputs: bool = True,
 ) -> list[Job]:
-    """The targets and all that is upstream of them, upstream first."""
+    """Return the jobs for the targets and for all that is upstream of them, upstream first."""
     heads = workspace.catalog.heads()
     # What needs Foundry is left out once its outputs have been imported.
     transforms = [
@@ -201,7 +208,7 @@ def _input_problems(
 
 
 def _grouped_by_jvm(upstream: Mapping[Job, Iterable[Job]]) -> Iterator[Job]:
-    """Upstream first, and changing JVM only when no ready job can use the current one."""
+    """Yield jobs upstream first, changing JVM only when no ready job can use the current one."""
     sorter = TopologicalSorter(upstream)
     sorter.prepare()
     ready: dict[frozenset[tuple[str, str]], list[Job]] = {}

@@ -1,4 +1,4 @@
-"""Which transforms a target names."""
+"""Finds the transforms that a build's targets name."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +13,9 @@ Edges = Mapping[Transform, Sequence[Transform]]
 def selected_by(
     targets: Sequence[str], upstream: Edges, path_of: Callable[[str], str]
 ) -> set[Transform]:
-    """A target is an output, a transform's name with or without its module, or a glob of them.
+    """Return the transforms that the targets select.
+
+    A target is an output, a transform's name with or without its module, or a glob of them.
 
     `+x` adds all that is upstream of it, and `x+` all that is downstream; there x may be an input.
     """
@@ -32,7 +34,7 @@ def selected_by(
     for target in targets:
         is_literal = target in makers  # A path may itself hold a plus or a bracket.
         up, down = (not is_literal and end == "+" for end in (target[:1], target[-1:]))
-        name = path_of(target[up : len(target) - down])
+        name = path_of(target[1 if up else 0 : -1 if down else None])
         found, reading = _matching(name, makers), _matching(name, readers) if down else set()
         if not found and not reading:
             hint = f" To build all that reads it, use '{name}+'." if name in readers else ""
@@ -47,6 +49,7 @@ def selected_by(
 
 
 def reachable(start: Iterable[Transform], edges: Edges) -> set[Transform]:
+    """Return these transforms and all that the edges lead to from them."""
     seen = set(start)
     waiting = list(seen)
     while waiting:

@@ -1,4 +1,4 @@
-"""Why a job must run, in words."""
+"""Decides whether a job is stale, and says why."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,10 @@ _MAX_CAUSES = 3
 def why_stale(
     job: Job, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> str | None:
-    """None when the outputs come from one run of this logic on these inputs' data."""
+    """Say why a job must run.
+
+    Return None if its outputs come from one run of this logic on these inputs' data.
+    """
     if not any(alias in heads for alias in job.outputs):
         return "never built"
     last_jobs = set()

@@ -1,1 +1,1 @@
-"""Importing so that an append adds only what the dataset does not hold yet."""
+"""Imports files so that an append adds only what the dataset does not hold yet."""

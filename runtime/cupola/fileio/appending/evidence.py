@@ -1,4 +1,4 @@
-"""What shows that rows or files are the ones imported before, and not new ones that are equal."""
+"""Tells rows or files that were imported before from new ones that happen to be equal."""
 
 from collections.abc import Iterator
 from hashlib import sha256
@@ -28,6 +28,7 @@ def identity_of(stat_key: str) -> str:
 
 
 def inode_of(stat_key: str) -> str:
+    """Return the inode in a stat key."""
     return stat_key.split()[1]
 
 
@@ -46,6 +47,7 @@ def older_delta_digests(table: Path) -> Iterator[str]:
 
 
 def may_repeat(source: object, origin: str) -> CupolaError:
+    """Return the error for rows that may be either repeats or new."""
     return CupolaError(
         f"Cannot append: {source} has rows that {origin}, and they may be repeats or new rows. "
         "If they are new, append it alone with --force. If they are repeats, take them out of "

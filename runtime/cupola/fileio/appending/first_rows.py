@@ -1,4 +1,4 @@
-"""Finding the earlier files that begin as a new one does, without reading all their rows."""
+"""Finds the earlier files that begin as a new one does, without reading all their rows."""
 
 from collections import defaultdict
 from hashlib import sha256
@@ -8,7 +8,7 @@ from cupola.fileio.appending.staged_rows import RowHasher
 
 
 class FirstRows:
-    """An index of the earlier files by the hash of their first row.
+    """Indexes the earlier files by the hash of their first row.
 
     Each append records the hashes that it had to work out, so the next need not read those rows.
     """

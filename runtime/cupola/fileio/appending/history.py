@@ -1,4 +1,4 @@
-"""The record of what each import read, which is kept in its version's `details`."""
+"""Writes and reads the record of what each import read, which is kept with its version."""
 
 import os
 from collections import defaultdict
@@ -19,7 +19,7 @@ FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
 
 
 class NothingNew(Exception):
-    """The dataset holds all of the source, so no version is added."""
+    """Reports that the dataset holds all of the source, so no version is added."""
 
     def __init__(self, holder: Version | None) -> None:
         super().__init__(holder)
@@ -27,6 +27,7 @@ class NothingNew(Exception):
 
 
 def cannot_append(problem: str, other_remedy: str) -> CupolaError:
+    """Return the error for a source that has changed in another way than by growing."""
     return CupolaError(
         f"Cannot append: {problem}, and an append can only add rows. "
         f"Import without --append to replace the dataset. {other_remedy}"
@@ -35,14 +36,14 @@ def cannot_append(problem: str, other_remedy: str) -> CupolaError:
 
 @dataclass(frozen=True)
 class Entry:
-    """A file or a Delta table, as one import saw it. The fields' names are stored."""
+    """Describes a file or a Delta table as one import saw it. The fields' names are stored."""
 
     location: str | None
-    """Relative to the workspace. Older imports recorded none, and have one entry for all rows."""
+    """It is relative to the workspace. Older imports have none, and one entry for all rows."""
     digest: str | None = None
-    """Of the file, or of the table's last commit. None if the file changed while it was read."""
+    """Covers the file or the table's last commit. It is None if the file changed while read."""
     stat_key: str | None = None
-    """Cut to the file's identity, if it was too fresh for a later write to be sure to change it."""
+    """It is cut to the file's identity if the file was too fresh for a write to surely change it."""
     sheet: str | None = None
     delta_id: str | None = None
     delta_version: int = 0
@@ -63,7 +64,10 @@ class Entry:
 def details_of(
     source: str, entries: Iterable[Entry], removed: Iterable[str], first_rows: FirstRowHashes
 ) -> VersionDetails:
-    """`removed` are the earlier entries whose files were found to be gone."""
+    """Build the details of an import's version.
+
+    `removed` are the earlier entries whose files were found to be gone.
+    """
     names = [each.name for each in fields(Entry) if not each.metadata]
     files = [{name: value for name in names if (value := getattr(e, name))} for e in entries]
     record = ImportRecord(
@@ -73,14 +77,14 @@ def details_of(
 
 
 class ImportHistory:
-    """What the imports that make up a version have read."""
+    """Knows what the imports that make up a version have read."""
 
     def __init__(self, catalog: Catalog, version: Version | None) -> None:
         self._catalog, self._version = catalog, version
         self._root = catalog.storage.parent
         self._transactions = {v.id: v for v in catalog.transactions(version)} if version else {}
         self.entries: dict[str, Entry] = {}
-        """By id, oldest first."""
+        """Holds the entries by id, oldest first."""
         self.removed: set[str] = set()
         self.first_rows: FirstRowHashes = defaultdict(dict)
         self._located = defaultdict[int, list[slice]](list)
@@ -101,20 +105,24 @@ class ImportHistory:
         """The locations whose file has been removed or replaced at some time."""
 
     def location_of(self, path: Path) -> str:
-        """A relative path stays true when a repository is moved with its data."""
+        """Return a path relative to the workspace, which stays true when both move together."""
         return os.path.relpath(path, self._root)
 
     def path_at(self, location: str) -> Path:
+        """Return the path of a recorded location."""
         return Path(os.path.normpath(self._root / location))
 
     def version_of(self, entry: Entry) -> Version:
+        """Return the version whose import recorded an entry."""
         return self._transactions[int(entry.id.partition(":")[0])]
 
     def origin_of(self, entry: Entry) -> str:
+        """Say which version imported an entry and from where, for an error message."""
         file = f" from {self.path_at(entry.location)}" if entry.location else ""
         return f"{self.version_of(entry)} imported{file}"
 
     def is_current(self, entry: Entry) -> bool:
+        """Tell whether an entry has been neither continued by a later one nor removed."""
         return entry.id not in self.continued and entry.id not in self.removed
 
     def spans(self, entry: Entry) -> list[RowRange]:
@@ -165,7 +173,7 @@ class ImportHistory:
 
     @cached_property
     def _stored_rows(self) -> dict[int, RowRange]:
-        """An import writes one Parquet file."""
+        """Map each version's id to its rows, which an import writes as one Parquet file."""
         files = self._catalog.files(self._version) if self._version else []
         by_folder = {f.folder: RowRange(f.location, 0, f.rows) for f in files if f.rows is not None}
         versions = self._transactions.values()

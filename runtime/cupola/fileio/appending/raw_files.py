@@ -1,4 +1,4 @@
-"""Importing a file or a folder as it is, each file once."""
+"""Imports a file or a folder as it is, each file once."""
 
 import filecmp
 import os
@@ -26,7 +26,7 @@ _MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 
 
 class RawImport:
-    """Files are compared with their stored copies, unless they are untouched since an import."""
+    """Stages raw files, comparing each with its stored copy unless it is untouched since then."""
 
     def __init__(self, source: Path) -> None:
         if not source.exists():

@@ -1,4 +1,4 @@
-"""Which rows of the files being appended are those of files that were imported before."""
+"""Finds which rows of the files being appended come from files that were imported before."""
 
 from bisect import bisect_right
 from collections import defaultdict

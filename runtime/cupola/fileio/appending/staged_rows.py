@@ -1,4 +1,4 @@
-"""Finding rows that a dataset holds among those of a staged append, and leaving them out."""
+"""Finds rows that a dataset holds among those of a staged append, and leaves them out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,13 +20,14 @@ Hashes: TypeAlias = NDArray[np.uint64]
 
 
 def common_prefix_length(first: Hashes, second: Hashes) -> int:
+    """Count the leading rows that two sequences of hashes share."""
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
 
 
 class Rows:
-    """A 64-bit hash of each row, and which rows have been matched with others so far."""
+    """Holds a 64-bit hash of each row, and tracks which rows have been matched with others."""
 
     def __init__(self, hashes: Hashes) -> None:
         self.hashes = hashes
@@ -73,6 +74,7 @@ class Rows:
         return True
 
     def has(self, rows: Hashes) -> NDArray[np.bool_]:
+        """Tell for each of these hashes whether a row here has it."""
         return self._counts(rows) > 0
 
     def resembles(self, other: Hashes) -> bool:
@@ -114,6 +116,7 @@ class RowHasher:
         self._database = duckdb.connect(config={"threads": 1})
 
     def hashes_of(self, spans: Sequence[RowRange]) -> Hashes:
+        """Return the hash of each row in these ranges."""
         batches = DatasetView.reader(spans, self.schema)
         return np.concatenate([np.zeros(0, np.uint64), *map(self._hash, batches)])
 
@@ -142,7 +145,7 @@ class RowHasher:
 
 
 class StagedRows(Rows):
-    """The rows of an append."""
+    """Holds the rows of an append, and can rewrite them without those that were matched."""
 
     def __init__(self, area: StagingArea, staged: Staged, hasher: RowHasher) -> None:
         self._area, self._staged, self._schema = area, staged, hasher.schema

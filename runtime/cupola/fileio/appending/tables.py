@@ -1,4 +1,4 @@
-"""Importing a file, a folder or a Delta table as rows, each of them once.
+"""Imports a file, a folder or a Delta table as rows, each of them once.
 
 A file is known by its digest. Rows are compared only where a known file has changed or gone, or a
 new one has the first row of a known one, to learn whether it was extended, compressed or compacted.
@@ -211,7 +211,10 @@ class _FileImport(_Import):
         return held
 
     def _stage_new(self, files: list[Path], taken: set[str]) -> tuple[Staged, dict[Path, Entry]]:
-        """`taken` are the entries that other files of this import have matched."""
+        """Stage these files' new rows, and return them with an entry for each file.
+
+        `taken` are the entries that other files of this import have matched.
+        """
         history, locations = self._history, self._locations
         staged = self._reader.stage(self._area, self._schema, files=files)
         counts = [self._reader.row_counts[file] for file in files]

@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Create the first tables."""
     create_table(
         "resources", Column("id", Text, primary_key=True), Column("kind", Text, nullable=False)
     )
