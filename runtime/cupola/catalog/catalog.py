@@ -55,7 +55,7 @@ class Catalog:
             return read_heads(connection, only, self.branches)
 
     def pointers(self) -> list[list[object]]:
-        """Return every head's row on every branch, which any commit, promotion or rollback changes."""
+        """Return the heads' rows on all branches. A commit, promotion or rollback changes them."""
         with self.database.reading() as connection:
             query = select(heads).order_by(heads.c.resource_id, heads.c.branch)
             return [list(row) for row in connection.execute(query)]

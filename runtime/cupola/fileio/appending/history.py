@@ -43,7 +43,7 @@ class Entry:
     digest: str | None = None
     """Covers the file or the table's last commit. It is None if the file changed while read."""
     stat_key: str | None = None
-    """It is cut to the file's identity if the file was too fresh for a write to surely change it."""
+    """It is cut to the file's identity, if a write so soon after might not have changed it."""
     sheet: str | None = None
     delta_id: str | None = None
     delta_version: int = 0
