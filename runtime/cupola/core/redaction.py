@@ -1,7 +1,7 @@
-"""The one rule for what is secret. It is applied before anything is stored, shown or sent.
+"""Hides secrets, by one rule, before anything is stored, shown or sent.
 
-A secret is known by its name, by its place in a URL, header or connection string, by its format,
-or because this process was told its value. Time is linear in the length of the text.
+A secret is known by its name, by its place in a URL, header or connection string, by its format, or
+because this process was told its value. Time is linear in the length of the text.
 """
 
 import json

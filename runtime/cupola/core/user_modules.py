@@ -85,7 +85,8 @@ class SourceModule:
     def base_of(self, node: ast.ImportFrom) -> str:
         """Return the full name of the module in one of its `from ... import` statements."""
         parts = self.name.split(".")
-        package = parts[: len(parts) - node.level + self.is_package] if node.level else []
+        levels_up = node.level - 1 if self.is_package else node.level
+        package = parts[: len(parts) - levels_up] if node.level else []
         return ".".join([*package, *filter(None, [node.module])])
 
     def imported_by(self, node: ast.AST) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Dates and timestamps that Spark wrote to Parquet in its legacy calendar.
+"""Converts the dates and timestamps that Spark wrote to Parquet in its legacy calendar.
 
 Spark 2, and later versions in LEGACY rebase mode, count days before 15 October 1582 in the Julian
 calendar, and times before 1900 by Java's old zone rules. Spark undoes that on reading, as the

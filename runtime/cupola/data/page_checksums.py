@@ -1,4 +1,4 @@
-"""Verifying a Parquet file's pages for the libraries that do not.
+"""Verifies a Parquet file's pages for the libraries that do not.
 
 Polars ignores the pages' checksums. Arrow's scanner, which feeds DuckDB, drops rows in silence when
 a page's header is damaged. No library gives access to pages without decoding them.

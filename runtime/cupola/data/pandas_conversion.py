@@ -122,7 +122,7 @@ def cast_to_first_lossless(column: pa.Array, *kinds: pa.DataType) -> pa.Array:
 
 
 class _OtherShape(Exception):
-    """The cells are not of the nested type that was expected."""
+    """Signals that the cells are not of the nested type that was expected."""
 
 
 def _check_dates(name: str, column: pa.ChunkedArray) -> None:

@@ -84,13 +84,15 @@ def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator
         with open_parquet(file) as parquet:
             footer, end, sampled_row_bytes = parquet.metadata.metadata, 0, None
             for group in range(parquet.num_row_groups):
-                facts = parquet.metadata.row_group(group)
-                position, end = end, end + facts.num_rows
+                group_metadata = parquet.metadata.row_group(group)
+                position, end = end, end + group_metadata.num_rows
                 if end <= start or position == end:
                     continue
                 if sampled_row_bytes is None:
                     sampled_row_bytes = _sampled_row_bytes(parquet, group, names)
-                row_bytes = max(1, sampled_row_bytes, facts.total_byte_size // facts.num_rows)
+                row_bytes = max(
+                    1, sampled_row_bytes, group_metadata.total_byte_size // group_metadata.num_rows
+                )
                 size = max(1, min(rows_per_batch(len(names)), MAX_BYTES_PER_BATCH // row_bytes))
                 for batch in parquet.iter_batches(size, [group], names, use_threads=False):
                     wanted = batch[max(0, start - position) : stop - position]

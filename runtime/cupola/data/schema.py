@@ -1,4 +1,4 @@
-"""The stored form of a schema, and the rules that make Spark and Arrow read the same values.
+"""Defines the stored schema, and the rules that make Spark and Arrow read the same values.
 
 A schema is stored as Spark's JSON, which keeps vector columns and their feature names.
 """

@@ -1,1 +1,1 @@
-"""From a repository to committed outputs: discovery, planning and running jobs."""
+"""Takes a repository to committed outputs: it discovers, plans and runs jobs."""

@@ -1,4 +1,4 @@
-"""The JVM's archive of Spark's loaded classes, which about halves the start of a local session."""
+"""Keeps a class data sharing (AppCDS) archive, which about halves a local JVM's start."""
 
 import os
 import shutil
@@ -17,23 +17,29 @@ _MAX_COMPRESSED_HEAP = 30 << 10
 
 
 def spark_conf_folder() -> Path:
+    """Return the folder from which Spark reads its configuration files."""
     return Path(os.environ.get("SPARK_CONF_DIR") or f"{_find_spark_home()}/conf")
 
 
-def own_settings_files() -> list[Path]:
+def user_conf_files() -> list[Path]:
+    """List the files that the user has put in Spark's configuration folder."""
     return [file for file in spark_conf_folder().glob("*") if file.suffix != ".template"]
 
 
 class ClassArchive:
-    """One for each Java and Spark installation, in the user's cache folder."""
+    """Records and reuses the archive for one Java and Spark installation, in the user's cache."""
 
     def __init__(self, file: Path) -> None:
         self._file, self._draft = file, file.with_suffix(".draft")
         self._lock = FileLock(file.parent / "lock", thread_local=False)
 
     @classmethod
-    def here(cls, heap_megabytes: int) -> Self | None:
-        """None where it is turned off, or where the class path has a folder with files in it."""
+    def for_installation(cls, heap_megabytes: int) -> Self | None:
+        """Return this installation's archive, and point SPARK_CONF_DIR at an empty folder.
+
+        Return None where the cache is turned off, or where the class path has a folder with files
+        in it.
+        """
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola")
         folder = os.environ.get("CUPOLA_CACHE", str(default))
         spark = Path(_find_spark_home())
@@ -43,7 +49,7 @@ class ClassArchive:
             return None
         empty = Path(os.path.expanduser(folder), "empty").resolve()  # noqa: PTH111 - with no home
         others = {"HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH"} & os.environ.keys()
-        if others or own_settings_files():
+        if others or user_conf_files():
             return None
         try:
             empty.mkdir(parents=True, exist_ok=True)
@@ -57,9 +63,11 @@ class ClassArchive:
 
     @property
     def is_recording(self) -> bool:
+        """Tell whether this process's JVM is the one that is recording the archive."""
         return self._lock.is_locked
 
     def java_options(self, may_record: bool) -> list[str]:
+        """Return the options that make Java use the archive, or record it if there is none."""
         if self._file.exists():
             return [f"-XX:SharedArchiveFile={self._file}"] if self._file.stat().st_size else []
         if may_record:
@@ -70,7 +78,10 @@ class ClassArchive:
         return []
 
     def keep(self, is_whole: bool) -> None:
-        """Once the recording JVM has ended. An empty file says that this one cannot record."""
+        """Store the recording once its JVM has ended, and delete the oldest archives.
+
+        If it is not whole, an empty file is stored, to say that this JVM cannot record.
+        """
         with suppress(OSError):
             if is_whole and self._draft.exists():
                 sync(self._draft)

@@ -1,4 +1,4 @@
-"""Starting and ending the JVM of a session, as quickly as is safe."""
+"""Starts and stops the JVM of a Spark session, as quickly as is safe."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
-from cupola.engine.cds_archive import ClassArchive, own_settings_files
+from cupola.engine.cds_archive import ClassArchive, user_conf_files
 from cupola.engine.spark_settings import with_defaults
 from cupola.engine.submit_settings import submitting_with
 
@@ -39,12 +39,15 @@ _LEAVE_NOTHING = {"spark.master", "spark.driver.memory", "spark.task.cpus"}
 
 
 def start_session(settings: Mapping[str, str], scratch: Path) -> SparkSession:
+    """Launch a JVM with these settings over Cupola's defaults, and return its session."""
     jvm = Jvm(settings, scratch)
     jvm.launch()
     return jvm.session()
 
 
 class Jvm:
+    """Manages the one Spark JVM that this process can have."""
+
     def __init__(
         self, settings: Mapping[str, str], scratch: Path, may_record: bool = False
     ) -> None:
@@ -55,10 +58,11 @@ class Jvm:
 
     @property
     def is_recording(self) -> bool:
+        """Tell whether the JVM is running, and will write a class archive when it stops."""
         return bool(self._archive and self._archive.is_recording and self.exit_status() is None)
 
     def launch(self) -> None:
-        """It mostly waits for Java, so another thread can import meanwhile."""
+        """Start the JVM. This mostly waits for Java, so another thread can import meanwhile."""
         options = []
         if self._is_local and _JAVA_OPTIONS not in self._settings:
             os.environ.setdefault("SPARK_HOME", _find_spark_home())  # Else a script asks Python.
@@ -66,10 +70,10 @@ class Jvm:
             options = [f"-Djava.io.tmpdir={self._scratch}"]
             if not any(key.startswith("spark.driver.extra") for key in self._settings):
                 heap = megabytes(self._settings.get("spark.driver.memory", "")) or 0
-                self._archive = ClassArchive.here(heap)
+                self._archive = ClassArchive.for_installation(heap)
             # Java refuses to start with two collectors, so the user's own choice stands alone.
             chosen = [*self._settings.values(), *(os.environ.get(name, "") for name in _OPTIONS_IN)]
-            if not own_settings_files() and not any("GC" in text for text in chosen):
+            if not user_conf_files() and not any("GC" in text for text in chosen):
                 options.append("-XX:+UseParallelGC")
             options += _QUICK_START
         sharing = self._archive.java_options(self._may_record) if self._archive else []
@@ -82,16 +86,21 @@ class Jvm:
             self._archive.keep(is_whole=False)
 
     def exit_status(self, patience: float = 0) -> int | None:
-        """None unless it has ended. Python may see its sockets close a moment before that."""
+        """Return the JVM's exit status, or None if it is still running after `patience` seconds.
+
+        Python may see its sockets close a moment before it ends.
+        """
         gateway: Any = SparkContext._gateway
         with suppress(TimeoutExpired):
             return int(gateway.proc.wait(patience)) if gateway and gateway.proc else None
         return None
 
     def session(self) -> SparkSession:
+        """Return the JVM's Spark session, creating it if need be."""
         return SparkSession.builder.config(map=dict(self._settings)).getOrCreate()
 
     def stop(self) -> None:
+        """Stop the JVM, by killing it where a clean stop would have nothing to tidy up."""
         gateway: Any = SparkContext._gateway
         if not gateway or not (process := gateway.proc) or self.exit_status() is not None:
             return

@@ -1,4 +1,4 @@
-"""Spark's settings: those of every session, and those that last for one job."""
+"""Applies Spark's settings: those of every session, and those that last for one job."""
 
 import json
 import os
@@ -30,7 +30,7 @@ _AS_SPARK_3 = {
     "spark.sql.legacy.truncateForEmptyRegexSplit": "true",
     "spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled": "true",
 }
-_EVERYWHERE = _AS_SPARK_3 | {
+_DEFAULTS = _AS_SPARK_3 | {
     "spark.app.name": "cupola",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Arrow misreads INT96.
@@ -46,8 +46,9 @@ _EVERYWHERE = _AS_SPARK_3 | {
 
 
 def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
+    """Add Cupola's defaults to these settings, and set the environment that Spark needs."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    defaults = dict(_EVERYWHERE)
+    defaults = dict(_DEFAULTS)
     if settings["spark.master"].startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         defaults |= {
@@ -62,7 +63,7 @@ def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
 
 @contextmanager
 def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """Afterwards, settings are as they were, even those that the job changed itself."""
+    """Apply settings for the block, then restore them all, even those that the job changed."""
     before = _all_settings(spark)
     try:
         for key, value in settings.items():
@@ -78,7 +79,7 @@ def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[N
 
 
 def _all_settings(spark: SparkSession) -> dict[str, str]:
-    """`conf.getAll` came with Spark 4."""
+    """Return every setting of the session. `conf.getAll` came only with Spark 4."""
     jvm: Any = spark._jvm
     settings = jvm.scala.collection.JavaConverters.mapAsJavaMap(
         spark._jsparkSession.conf().getAll()

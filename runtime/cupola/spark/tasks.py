@@ -1,4 +1,4 @@
-"""Applying a function to every Arrow batch of a table, in parallel.
+"""Applies a function to every Arrow batch of a table, in parallel.
 
 Crossing from the JVM to Python costs more than scoring does. So where the table is a dataset,
 tasks read its Parquet files themselves; any other frame goes through `mapInArrow`.

@@ -1,1 +1,1 @@
-"""The one evaluator of checks. DuckDB reads the Parquet files, so it needs no JVM."""
+"""Evaluates data checks. DuckDB reads the Parquet files, so no JVM is needed."""

@@ -1,4 +1,4 @@
-"""Sets of characters as ranges of code points, and the sets that Java's patterns have names for."""
+"""Represents sets of characters, among them those that Java's patterns have names for."""
 
 import string
 import sys
@@ -14,11 +14,14 @@ _SURROGATES = (0xD800, 0xDFFF)  # No UTF-8 text has them.
 
 @dataclass(frozen=True)
 class CharacterSet:
+    """Holds a set of characters as ranges of code points, with `|`, `&` and `~`."""
+
     ranges: tuple[tuple[int, int], ...] = ()
     """The first and last code point of each run, in order, with no overlap."""
 
     @staticmethod
     def of_ranges(ranges: Iterable[tuple[int, int]]) -> "CharacterSet":
+        """Make a set from inclusive ranges, which may overlap and be in any order."""
         merged: list[tuple[int, int]] = []
         for first, last in sorted(ranges):
             if merged and first <= merged[-1][1] + 1:
@@ -29,6 +32,7 @@ class CharacterSet:
 
     @staticmethod
     def of(characters: Iterable[str]) -> "CharacterSet":
+        """Make a set of these characters."""
         return CharacterSet.of_ranges((code, code) for code in map(ord, characters))
 
     def __or__(self, other: "CharacterSet") -> "CharacterSet":

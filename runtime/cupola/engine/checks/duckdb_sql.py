@@ -1,4 +1,4 @@
-"""An expectation as SQL over one table."""
+"""Compiles an expectation to DuckDB SQL over one table."""
 
 import re
 from collections import defaultdict
@@ -35,7 +35,7 @@ _UNDECIDED = (
 
 @dataclass(frozen=True)
 class Figures:
-    """Values to show for a failure, and the part of their query from FROM on."""
+    """Holds the values to show for a failure, and the part of their query from FROM on."""
 
     values: tuple[Value, ...]
     source: str
@@ -44,7 +44,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Condition:
-    """A test of each row or of the whole table. Null passes, as a comparison with a null does."""
+    """Tests each row, or the whole table, in SQL. A null result passes."""
 
     sql: str
     columns: tuple[Value, ...] = ()
@@ -54,19 +54,22 @@ class Condition:
     absent: tuple[str, ...] = ()
     """A sentence for each missing column that was counted as a failure."""
     has_every: bool = False
-    """It tests the whole table, but a part of it is about every row or every group."""
+    """Whether it tests the whole table, but has a part about every row or every group."""
     negated_by_group: "Condition | None" = None
 
     @property
     def by_row(self) -> bool:
+        """Tell whether it tests each row, and not the whole table."""
         return bool(self.columns)
 
     @property
     def is_constant(self) -> bool:
+        """Tell whether the result is known without reading any rows."""
         return self.sql in ("true", "false")
 
     @property
     def whole(self) -> str:
+        """Return SQL for one verdict on the whole table, which is never null."""
         return f"coalesce({f'bool_and({self.sql})' if self.by_row else self.sql}, true)"
 
 
@@ -83,10 +86,14 @@ class Compiler:
 
     @property
     def read_error(self) -> CupolaError | None:
+        """Return the error that a scan met in the datasets' files, if one did."""
         return next(filter(None, (table.read_error for table in self._tables.values())), None)
 
     def condition(self, expectation: Expectation) -> Condition:
-        """A missing column makes its own branch false, so that `any` can try another spelling."""
+        """Compile an expectation, with the method that is named after its kind.
+
+        A missing column makes its own branch false, so that `any` can try another spelling.
+        """
         rule: Callable[..., Condition] = getattr(self, f"_{expectation.kind}")
         try:
             condition = rule(*expectation.args)
@@ -125,7 +132,7 @@ class Compiler:
         return inner.negated_by_group
 
     def _when(self, *parts: Expectation) -> Condition:
-        """A null condition takes `otherwise`, as in Spark's `when`."""
+        """Compile a conditional. A null condition takes `otherwise`, as in Spark's `when`."""
         test = self.condition(parts[0])
         if test.absent:
             return _failure_for_absent(test.absent)

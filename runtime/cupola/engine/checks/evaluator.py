@@ -1,4 +1,4 @@
-"""Running a dataset's checks in one query, and showing what broke them."""
+"""Runs a dataset's checks in one query, and shows what broke them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -26,12 +26,15 @@ MAX_THREADS = 16
 def run_checks(
     checks: Sequence[Check], alias: str, argument: str, views: Mapping[str, DatasetView]
 ) -> list[CheckResult]:
-    """`views` has the dataset under `argument`, and any others that the checks refer to."""
+    """Run a dataset's checks, and return a result for each, with evidence if it failed.
+
+    `views` has the dataset under `argument`, and any others that the checks refer to.
+    """
     with _database() as database:
         compiler = Compiler(database, argument, views)
         conditions = []
         for check in checks:
-            with _blaming(check, compiler):
+            with _naming_check_on_error(check, compiler):
                 conditions.append(compiler.condition(check.expectation))
 
         def passes(some: Sequence[Condition]) -> list[bool]:
@@ -50,7 +53,7 @@ def run_checks(
             verdicts = passes(conditions)
         results = []
         for check, condition, verdict in zip(checks, conditions, verdicts, strict=True):
-            with _blaming(check, compiler):
+            with _naming_check_on_error(check, compiler):
                 try:
                     results.append(result(check, condition, verdict))
                 except duckdb.OutOfMemoryException:  # Not every query can spill all that it holds.
@@ -60,9 +63,12 @@ def run_checks(
 
 
 def raise_on_failures(results: Sequence[CheckResult]) -> None:
+    """Raise `CupolaError`, with the evidence, if any check with `on_error="FAIL"` failed."""
     if failed := [r for r in results if not r.passed and r.on_error == "FAIL"]:
-        told = [f"{printable(str(r))}\n{indent(r.evidence, '  ')}".rstrip() for r in failed]
-        raise CupolaError("\n".join([*told, "Nothing was committed. Mend the data or the check."]))
+        messages = [f"{printable(str(r))}\n{indent(r.evidence, '  ')}".rstrip() for r in failed]
+        raise CupolaError(
+            "\n".join([*messages, "Nothing was committed. Mend the data or the check."])
+        )
 
 
 @contextmanager
@@ -82,7 +88,7 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
 
 
 @contextmanager
-def _blaming(check: Check, compiler: Compiler) -> Iterator[None]:
+def _naming_check_on_error(check: Check, compiler: Compiler) -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException as error:

@@ -20,13 +20,16 @@ _MAX_COLUMNS = 8
 
 @dataclass(frozen=True)
 class Evidence:
+    """Queries a table for the counts and example rows that explain a failed check."""
+
     database: duckdb.DuckDBPyConnection
     table: Table
     passes: Callable[[Sequence[Condition]], list[bool]]
     shows_first_column: bool
-    """It is usually the key, by which a row that stopped a job can be found."""
+    """Whether to show the first column, usually the key by which a failing row can be found."""
 
     def of(self, condition: Condition) -> str:
+        """Describe the first few parts of a condition that fail."""
         parts: dict[str, None] = {}
         for part in self._parts(condition):
             parts[part] = None

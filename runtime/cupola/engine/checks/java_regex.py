@@ -29,10 +29,12 @@ _NOT_WITHIN_CRLF = r"(?!(?<=\r)\n)"
 
 @dataclass(frozen=True)
 class Translation:
+    """Holds a Java pattern rewritten for Python and RE2, and the texts that each may misjudge."""
+
     python: str
-    """It gives Java's verdict, slowly."""
+    """The pattern for Python, which gives Java's verdict slowly."""
     re2: str
-    """It gives the same verdict quickly, unless RE2 refuses it, as it does a lookahead."""
+    """The pattern for RE2, which is quick but refuses some syntax, such as a lookahead."""
     python_only_texts: str
     """A pattern for the texts on which `re2` could be wrong; empty if there are none."""
     undecided_texts: str
@@ -49,6 +51,7 @@ class _Part(NamedTuple):
 
 
 def translate(pattern: str) -> Translation:
+    """Translate a Java pattern, or raise `CupolaError` if its meaning cannot be kept."""
     try:
         return _Parser(pattern).translation()
     except RecursionError:

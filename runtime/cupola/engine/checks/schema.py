@@ -1,4 +1,4 @@
-"""Comparing a schema with the PySpark or Polars types that a check expects."""
+"""Compares a schema with the PySpark or Polars types that a check expects."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,6 +8,7 @@ from cupola.data.schema import Schema
 
 
 def schema_differences(schema: Schema, relation: str, expected: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a sentence for each way in which a schema fails its `relation` to `expected`."""
     stored = dict(schema.plain_types)
     for name, kind in expected.items():
         if name not in stored:

@@ -1,4 +1,4 @@
-"""A dataset as DuckDB reads it for checks: its columns by name, and scans of some of them."""
+"""Presents a dataset to DuckDB for checks: its columns by name, and scans of some of them."""
 
 import re
 from collections.abc import Iterator
@@ -16,11 +16,11 @@ _NAME_PART = r"`(?:[^`]|``)*`|[^.`]+"
 
 
 class AbsentColumnError(Exception):
-    pass
+    """Signals that a check names a column that the dataset lacks."""
 
 
 class Table:
-    """A dataset in DuckDB. Its columns are numbered, so that no user's name is read as SQL."""
+    """Presents a dataset to DuckDB, with numbered columns so that no user's name is read as SQL."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection, view: DatasetView) -> None:
         self._database, self._view, self.schema = database, view, view.schema
@@ -31,7 +31,7 @@ class Table:
 
     @property
     def read_error(self) -> CupolaError | None:
-        """Why a scan failed, if the files were at fault."""
+        """Return the reason why a scan failed, if the files were at fault."""
         return next((stream.error for stream in self._streams if stream.error), None)
 
     def scan(self, *expressions: str) -> str:
@@ -86,7 +86,7 @@ class _Stream:
     view: DatasetView
     names: list[str]
     error: CupolaError | None = None
-    """DuckDB turns it into an error of its own."""
+    """The error met in reading, kept because DuckDB replaces it with one of its own."""
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         schema = pa.schema(zip(self.names, self.view.schema.to_arrow().types, strict=True))

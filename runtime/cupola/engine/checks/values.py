@@ -1,4 +1,4 @@
-"""Columns and constants as typed SQL, and the rules by which two of them are compared.
+"""Writes columns and constants as typed SQL, and decides how two of them are compared.
 
 Nothing is left to DuckDB's implicit casts, which round numbers and differ from Spark's.
 """
@@ -41,6 +41,8 @@ TIMES = {"date", "timestamp"}
 
 @dataclass(frozen=True)
 class Value:
+    """Holds a SQL expression with its Arrow type."""
+
     sql: str
     type: pa.DataType
     name: str = ""
@@ -50,23 +52,26 @@ class Value:
 
     @property
     def family(self) -> str:
+        """Name the group of types that this belongs to, such as "integer" or "text"."""
         return next((name for name, has in _FAMILIES.items() if has(self.type)), str(self.type))
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.family})" if self.name else f"a constant ({self.family})"
 
     def require(self, families: Iterable[str], purpose: str) -> None:
+        """Raise `CupolaError`, naming `purpose`, unless this is of one of the families."""
         if self.family not in families:
             raise CupolaError(f"{self} has the wrong type for {purpose}. Cast the column first.")
 
 
 def text_literal(text: str) -> str:
+    """Return SQL for a string, even one with quotes or NUL characters in it."""
     quoted = "'" + text.replace("'", "''") + "'"
     return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
 
 
 def constant(value: Any) -> Value | None:
-    """Return None for a null."""
+    """Convert a Python, NumPy or Arrow value to typed SQL, or return None for a null."""
     if isinstance(value, np.datetime64):
         value = pd.Timestamp(value)
     elif isinstance(value, np.generic):

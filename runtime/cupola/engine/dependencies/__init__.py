@@ -1,1 +1,1 @@
-"""What a job's result depends on besides its inputs: code, values, files and the environment."""
+"""Tracks what a job depends on besides its inputs: code, values, files and the environment."""

@@ -1,4 +1,4 @@
-"""Telling, from the stack, on whose behalf something is being read."""
+"""Tells, from the stack, on whose behalf something is being read."""
 
 import os
 import sys
@@ -35,7 +35,7 @@ _SYSTEM_FOLDERS = (
 
 
 class Origin(NamedTuple):
-    """A line of the user's that was running when something was read during an import."""
+    """Names a line of the user's that was running when something was read during an import."""
 
     file: str
     line: int
@@ -43,11 +43,13 @@ class Origin(NamedTuple):
 
 
 class Caller(NamedTuple):
+    """Describes the code on whose behalf a read was made."""
+
     is_user: bool
-    """The user's own code is reading, and not a library that it called."""
+    """Whether the user's own code is reading, and not a library that it called."""
     is_cupola: bool
     origins: frozenset[Origin | None]
-    """None stands for a read outside any import."""
+    """The user's lines that led to the read. None stands for a read outside any import."""
 
 
 def is_jobs_own_read(path: str, is_inside: bool, caller: Caller, was_opened: bool) -> bool:

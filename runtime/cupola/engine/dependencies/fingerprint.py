@@ -1,4 +1,4 @@
-"""A job's fingerprint: digests of the code and values that it reaches, and of what it read.
+"""Computes a job's fingerprint: digests of the code and values that it reaches, and what it read.
 
 `parts` follow from the imported code, so a plan can compute them. `reads` were recorded while the
 job ran, and a plan digests the same things again.
@@ -26,7 +26,7 @@ from transforms.api import Transform
 VERSION = 2
 
 Fingerprint = dict[str, Any]
-"""As it is stored: `version`, `parts` and `reads`. A part that is None is not compared."""
+"""The stored form, with `version`, `parts` and `reads`. A part that is None is not compared."""
 
 _PROFILES = "its profiles"
 _READS_FILES = re.compile(r"open|(read|scan|load)(_\w+)?|r?glob|iterdir|listdir|walk")
@@ -37,7 +37,10 @@ class Fingerprinter:
     """Digests the logic of transforms, reading each module and file once for all of them."""
 
     def __init__(self, surroundings: Surroundings, setup: Sequence[str] | None = None) -> None:
-        """`setup` names the modules whose import counts for every job, if they are known."""
+        """Prepare to fingerprint a repository's transforms.
+
+        `setup` names the modules whose import counts for every job, if they are known.
+        """
         self.surroundings = surroundings
         self.graph = CodeGraph(surroundings.root)
         self.setup = self.graph.setup_modules() if setup is None else setup
@@ -46,6 +49,7 @@ class Fingerprinter:
     def of(
         self, transform: Transform, settings: Mapping[str, str], parameters: Mapping[str, Any]
     ) -> "Logic":
+        """Return a transform's logic under these Spark settings and parameters."""
         reachable = self.graph.reachable(transform, self.setup)
         reachable.strings |= {value for value in parameters.values() if isinstance(value, str)}
         return Logic(self, transform, reachable, dict(settings), dict(parameters))
@@ -55,20 +59,21 @@ class Fingerprinter:
         path = self.surroundings.root / read.name
         if read.kind not in ("file", "module") or not path.is_file():
             return self.surroundings.digest(read)
-        facts = path.stat()  # An earlier job of this build may have written it.
-        key = (read, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        stat = path.stat()  # An earlier job of this build may have written it.
+        key = (read, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         if key not in self._files:
             self._files[key] = self.surroundings.digest(read)
         return self._files[key]
 
     @cached_property
     def version_1(self) -> FingerprinterV1:
+        """Return the fingerprinter that compares records stored in version 1."""
         return FingerprinterV1(self.surroundings.root)
 
 
 @dataclass(frozen=True)
 class Logic:
-    """One transform with its settings, as this process imported it."""
+    """Holds one transform, its settings and the code it reaches, as this process imported them."""
 
     fingerprinter: Fingerprinter
     transform: Transform
@@ -78,6 +83,7 @@ class Logic:
 
     @cached_property
     def parts(self) -> dict[str, str]:
+        """Digest the code, values, settings and declaration, each under a name to show."""
         declaration = text_digest(json.dumps(self._declaration))
         return self.reachable.digests | self._setting_parts | {DEFINITION: declaration}
 
@@ -97,6 +103,7 @@ class Logic:
         return PlannedLogic(modules, setup, self.settings, self.parts, self.sources)
 
     def fingerprint(self, reads: Mapping[Read, str]) -> Fingerprint:
+        """Return the fingerprint to store, given the digest of each thing that the job read."""
         stored = {read.key: digest for read, digest in sorted(reads.items())}
         return {"version": VERSION, "parts": self.parts, "reads": stored}
 

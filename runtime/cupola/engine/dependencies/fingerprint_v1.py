@@ -1,4 +1,4 @@
-"""Version 1 of the fingerprint, kept to tell whether a job that recorded one is still fresh.
+"""Computes version 1 of the fingerprint, to tell whether a job that stored one is still fresh.
 
 It was made from source text alone. Nothing here may change, or those jobs would run again.
 """
@@ -18,6 +18,8 @@ from transforms.api import Transform
 
 
 class FingerprinterV1:
+    """Digests a transform's source text as version 1 of the fingerprint did."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._index, self._files = root, SourceIndex(), RepositoryFiles(root)
         self._parts_by_module: dict[str, dict[str, str]] = {}
@@ -46,6 +48,7 @@ class FingerprinterV1:
 
 
 def definition_digest(transform: Transform, declaration: list[object]) -> str:
+    """Digest a transform's declaration, captured values and function, as version 1 did."""
     try:
         source = textwrap.dedent(inspect.getsource(transform.function))
         code = ast.unparse(_without_docstrings(source))

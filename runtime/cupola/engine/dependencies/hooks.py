@@ -1,4 +1,4 @@
-"""Passing what this process opens, lists, imports and reads from its environment to a recorder."""
+"""Tells a recorder what this process opens, lists, imports and reads from its environment."""
 
 import os
 import shlex
@@ -72,7 +72,7 @@ def _on_database(recorder: Recorder, path: object) -> None:
 
 
 def _on_command(recorder: Recorder, arguments: Any) -> None:
-    """What another program opens cannot be seen, so the files that it is given stand for that."""
+    """Record the files among a command's arguments, since what it opens cannot be seen."""
     recorder.started_programs = True
     given = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
     for argument in map(os.fsdecode, given):

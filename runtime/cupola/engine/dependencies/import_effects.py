@@ -1,4 +1,4 @@
-"""Which top-level statements matter to a job that reads none of the names that they bind."""
+"""Finds the top-level statements that matter even to a job that uses none of their names."""
 
 import ast
 import decimal
@@ -22,7 +22,7 @@ _ONLY_WRAP = {*sys.stdlib_module_names, *OWN_PACKAGES, "pyspark"}
 
 
 class Module:
-    """One of the user's modules as it was imported: its statements and its variables."""
+    """Holds one of the user's modules as it was imported: its statements and its variables."""
 
     def __init__(self, source: SourceModule, variables: dict[str, Any]) -> None:
         self.source, self.variables = source, variables
@@ -31,9 +31,11 @@ class Module:
 
     @cached_property
     def text_digest(self) -> str:
+        """Digest the module's exact text, comments included."""
         return text_digest(self.source.source.decode(errors="replace"))
 
     def is_imported_from_library(self, name: str) -> bool:
+        """Tell whether only `from ... import` statements of libraries bind this name."""
         binding = self.syntax.binding.get(name, [])
         return bool(binding) and all(
             isinstance(statement.node, ast.ImportFrom)
@@ -43,7 +45,7 @@ class Module:
 
 
 class _Owner(Enum):
-    """Whose object starts a chain such as `a.b().c`."""
+    """Says whose object starts a chain such as `a.b().c`."""
 
     USER = auto()
     LIBRARY = auto()

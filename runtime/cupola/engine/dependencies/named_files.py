@@ -1,4 +1,4 @@
-"""The files of a repository that a string in the code names."""
+"""Finds the files of a repository that a string in the code names."""
 
 from collections import defaultdict
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Seeing the paths that are given to libraries which open files outside Python."""
+"""Watches the paths that are given to libraries which open files outside Python."""
 
 import glob
 import os
@@ -128,10 +128,10 @@ def _watched(function: Any, owner: Any, name: str, is_method: bool) -> Callable[
     @wraps(function)
     def watched(*arguments: Any, **options: Any) -> Any:
         given = [
-            *arguments[is_method:],
+            *(arguments[1:] if is_method else arguments),
             *(v for k, v in options.items() if _PATH_ARGUMENT.fullmatch(k)),
         ]
-        _tell(name, given, is_writing)
+        _report_paths(name, given, is_writing)
         if name not in _TAKES_SQL:
             return function(*arguments, **options)
         # DuckDB looks for a table among the variables of the frame that calls it.
@@ -145,7 +145,7 @@ def _watched(function: Any, owner: Any, name: str, is_method: bool) -> Callable[
     return watched
 
 
-def _tell(function: str, given: list[Any], is_writing: bool) -> None:
+def _report_paths(function: str, given: list[Any], is_writing: bool) -> None:
     if not (on_path := _on_path):
         return
     if function == "option":

@@ -1,4 +1,4 @@
-"""The statements and values of the user's modules that a transform can reach.
+"""Finds the statements and values of the user's modules that a transform can reach.
 
 It starts from the transform's function and from what its modules do on import, and follows each
 name that they read. Where names are looked up at run time, as by `getattr(settings, name)`, it
@@ -53,19 +53,21 @@ class _Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class _Import:
-    """What importing a module does, besides binding its names."""
+    """Stands for what importing a module does, besides binding its names."""
 
     module: Module
 
 
 @dataclass(frozen=True)
 class _Whole:
+    """Stands for every statement and variable of a module."""
+
     module: Module
 
 
 @dataclass(frozen=True)
 class _NotImported:
-    """A module that only a function imports, so that its source is all that is known."""
+    """Stands for a module that only a function imports, so that only its source is known."""
 
     name: str
 
@@ -75,7 +77,7 @@ _Node = _Code | _Variable | _Import | _Whole | _NotImported
 
 @dataclass
 class _Edges:
-    """What one node adds to a fingerprint, and the nodes that it leads to."""
+    """Holds what one node adds to a fingerprint, and the nodes that it leads to."""
 
     nodes: list[_Node] = field(default_factory=list)
     digests: dict[str, str] = field(default_factory=dict)
@@ -85,17 +87,18 @@ class _Edges:
 
 @dataclass
 class Reachable:
-    """All that one transform can reach."""
+    """Collects the statements, digests, strings and names that one transform can reach."""
 
     statements: dict[Module, set[Statement]] = field(default_factory=dict)
     """For each module that it imports, the statements that count."""
     digests: dict[str, str] = field(default_factory=dict)
-    """Of code by file name, and of values by variable name. What follows a # is never shown."""
+    """Digests of code by file name, and of values by variable. What follows a # is never shown."""
     strings: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
 
     @property
     def reads_any_module(self) -> bool:
+        """Tell whether the code could reach any module at run time, as through `sys.modules`."""
         return not self.words.isdisjoint(_READS_ANY_MODULE)
 
 
@@ -221,7 +224,10 @@ class CodeGraph:
     def _targets_of_import(
         self, module: Module, node: ast.Import | ast.ImportFrom, is_at_top: bool
     ) -> Iterator[_Node]:
-        """A module that is bound at the top level is followed by the attributes that are read."""
+        """Yield the nodes that an import statement leads to.
+
+        A module that is bound at the top level is followed by the attributes that are read.
+        """
         base = module.source.base_of(node) if isinstance(node, ast.ImportFrom) else ""
         for alias in node.names:
             name = f"{base}.{alias.name}".strip(".") if alias.name != "*" else base
@@ -346,7 +352,7 @@ class CodeGraph:
                 yield from map(_Whole, filter(None, [self._module_of(vars(value))]))
 
     def _import_if_it_reads_the_clock(self, name: str) -> None:
-        """Only its values can tell whether such a module has changed."""
+        """Import a module that reads the clock, since only its values tell if it changed."""
         for package in (name, name.rpartition(".")[0]):
             source = None if package in sys.modules else self.index.find(package)
             if source and any(s.reads_clock for s in syntax_of(source).statements):

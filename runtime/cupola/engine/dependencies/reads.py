@@ -1,4 +1,4 @@
-"""What a job read besides its inputs, as names whose present state can be digested again."""
+"""Names what a job read besides its inputs, so that its present state can be digested again."""
 
 import glob
 import os
@@ -24,7 +24,7 @@ _NEVER_LISTED = {"__pycache__", ".cupola", ".DS_Store", ".pytest_cache"}
 
 
 class Read(NamedTuple):
-    """One thing that was read. A path is relative to the repository if it moves with it."""
+    """Names one thing that was read. A path is relative to the repository if it moves with it."""
 
     kind: Kind
     name: str = ""
@@ -36,6 +36,7 @@ class Read(NamedTuple):
 
     @classmethod
     def of_key(cls, key: str) -> "Read":
+        """Parse the stored form that `key` gives."""
         return cls(*key.split(":", 1))  # type: ignore[arg-type]
 
     def __str__(self) -> str:
@@ -50,7 +51,7 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The repository and the environment in which a job runs."""
+    """Holds the repository and the environment in which a job runs."""
 
     root: Path
     environment: Mapping[str, str]
@@ -92,7 +93,10 @@ class Surroundings:
         return text_digest(values.replace(str(self.root), ""))
 
     def _pattern_digest(self, pattern: str) -> str:
-        """Outside the repository, tables may be large, so their files are not read."""
+        """Digest the files that a path or pattern covers.
+
+        Outside the repository, tables may be large, so their files are not read.
+        """
         is_inside = not pattern.startswith(("/", ".."))
         wildcards = re.sub(r"\{[^}]*\}", "*", pattern)
         matches = glob.glob(wildcards, root_dir=self.root, recursive=True)  # noqa: PTH207
@@ -107,6 +111,7 @@ class Surroundings:
 
 
 def is_shell_variable(name: str) -> bool:
+    """Tell whether a shell or a terminal sets this variable for its own use."""
     return bool(_SHELL_VARIABLE.fullmatch(name))
 
 

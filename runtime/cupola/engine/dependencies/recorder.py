@@ -1,4 +1,4 @@
-"""Recording the files, folders, modules and environment variables that a job's code reads."""
+"""Records the files, folders, modules and environment variables that a job's code reads."""
 
 import json
 import os
@@ -23,10 +23,12 @@ _CACHE = re.compile(r"/__pycache__|/spark-[0-9a-f-]{36}/")
 
 @dataclass
 class Observation:
+    """Holds what was seen of one thing that a job read, and which code read it."""
+
     digest: str
-    """As it was when it was first opened; or until then, when it was last asked about."""
+    """Its digest when it was first opened, or until then, when it was last asked about."""
     origins: set[Origin | None] = field(default_factory=set)
-    """None stands for a read outside any import."""
+    """The user's lines that read it. None stands for a read outside any import."""
     was_opened: bool = False
     """False for a file of which only the existence or size was asked."""
     has_varied: bool = False
@@ -82,6 +84,7 @@ class Recorder:
         return read if read in self.observed or not self._is_own_product(path) else None
 
     def note_path(self, kind: Kind, given: Any, was_opened: bool = True) -> None:
+        """Note that a path was read, if it was for the job and not for a library's own needs."""
         path = self._absolute(given)
         if not path or not (caller := find_caller(is_import=kind == "module")):
             return
@@ -97,6 +100,7 @@ class Recorder:
             self.looked_up.add(resolve_name("." * level + name, package))
 
     def note_write(self, given: object) -> None:
+        """Note that the job created, changed or removed a path."""
         if (path := self._absolute(given)) and path not in self.written:
             self.written.add(path)
             self.share(written=path)
@@ -184,7 +188,7 @@ class Recorder:
 def _stamp(path: str) -> object:
     """Return what differs after any change to a file, so that it need not be digested again."""
     try:
-        facts = Path(path).stat()
+        stat = Path(path).stat()
     except OSError:
         return None
-    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

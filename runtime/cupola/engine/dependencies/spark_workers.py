@@ -1,4 +1,4 @@
-"""Keeping one job's state out of Spark's Python workers for the next, and recording their reads.
+"""Keeps one job's state out of the next job's Spark workers, and records what they read.
 
 On one machine, Spark runs this module as its worker daemon. Spark keeps a pool of workers for each
 environment, so naming another record file there gives a job new workers.
@@ -23,7 +23,10 @@ _VARIABLE = "CUPOLA_WORKER_POOL"
 
 
 class WorkerPool:
-    """The workers that no job's own code has run in yet. Cupola's own tasks leave them usable."""
+    """Selects the Python workers in which no job's own code has run yet.
+
+    Cupola's own tasks leave them usable.
+    """
 
     def __init__(self, scratch: Path) -> None:
         files = (scratch / f"workers-{number}.jsonl" for number in count())

@@ -1,4 +1,4 @@
-"""Recording what a job's other Python processes read: Spark's workers, and `multiprocessing`'s."""
+"""Records what a job's other Python processes read: Spark's workers and `multiprocessing`'s."""
 
 import multiprocessing
 import os
@@ -11,11 +11,11 @@ from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 
-_for_life = ExitStack()
+_until_exit = ExitStack()
 
 
 class SharedRecording(NamedTuple):
-    """What another process needs to add to a job's record. Unpickling it starts that."""
+    """Holds what another process needs to add to a job's record. Unpickling starts recording."""
 
     record: str
     root: str
@@ -24,6 +24,7 @@ class SharedRecording(NamedTuple):
 
     @classmethod
     def of(cls, recorder: Recorder, source_roots: list[Path]) -> Self:
+        """Describe a recorder, so that other processes can add to its record."""
         root, roots = str(recorder.surroundings.root), list(map(str, source_roots))
         return cls(str(recorder.shared_record), root, recorder.ignored, roots)
 
@@ -32,7 +33,7 @@ class SharedRecording(NamedTuple):
         surroundings = Surroundings(Path(self.root), dict(os.environ))
         recorder = Recorder(surroundings, tuple(self.ignored), Path(self.record), owner=0)
         use_source_roots(self.source_roots)
-        _for_life.enter_context(recording(recorder))
+        _until_exit.enter_context(recording(recorder))
         return recorder
 
     def pass_to_spawned_processes(self) -> None:

@@ -1,4 +1,4 @@
-"""Digesting a value in a job's code."""
+"""Digests a value in a job's code."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from transforms.api import Transform
 
 
 class ValueDigest(value_digest.ValueDigest):
-    """Also looks into transforms, and through the wrappers that watch what a job reads."""
+    """Digests a value, looking also into transforms and through the wrappers that watch reads."""
 
     def _text(self, value: Any) -> str:
         return super()._text(unwatched(value))

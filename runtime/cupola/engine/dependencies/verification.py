@@ -1,4 +1,4 @@
-"""Making the fingerprint of a job that has run, and refusing one whose code or files changed."""
+"""Makes the fingerprint of a job that has run, and refuses one whose code or files changed."""
 
 import re
 import sys
@@ -22,6 +22,7 @@ _FILE_NAME = re.compile(r"[^\n]{0,250}\.[A-Za-z]\w{0,9}")
 
 
 def changed_meanwhile(what: object) -> CupolaError:
+    """Return the error for code or a file that changed while the build ran."""
     return CupolaError(f"{what} changed during the build, so nothing was committed. Build again.")
 
 
@@ -69,7 +70,10 @@ class JobVerifier:
         return seen.digest
 
     def _verify_code(self, module: Module) -> None:
-        """An edit elsewhere in the file spoils nothing, unless a Spark worker imported it."""
+        """Raise if a statement that the job uses has changed on disk.
+
+        An edit elsewhere in the file spoils nothing, unless a Spark worker imported it.
+        """
         seen = self._recorder.observed.get(self._as_read(module.source))
         if seen and seen.has_varied:
             raise changed_meanwhile(module.file)
@@ -99,7 +103,10 @@ class JobVerifier:
         return [*found.values(), *(module for module in by_path if module.path.is_file())]
 
     def _counts(self, origin: Origin | None) -> bool:
-        """What a top-level statement read counts only if the statement does."""
+        """Tell whether a read from this origin belongs in the fingerprint.
+
+        What a top-level statement read counts only if the statement does.
+        """
         if origin is None:
             return True
         module = self._modules.get(origin.file)

@@ -1,1 +1,1 @@
-"""Finding a repository's source files and the transforms in them."""
+"""Finds a repository's source files and the transforms in them."""

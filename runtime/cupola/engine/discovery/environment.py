@@ -1,4 +1,4 @@
-"""The environment that a job has, which a plan must import the user's code in too."""
+"""Sets up a job's environment variables, under which a plan imports the user's code too."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Finding a repository's source folders, and the transforms in them."""
+"""Finds a repository's source folders, and the transforms in them."""
 
 import re
 import sys
@@ -31,11 +31,13 @@ _SETTINGS = ("exclude", "libraries")
 
 
 class NoTransforms(CupolaError):
-    pass
+    """Signals that a folder has no transforms, and so may not be a repository."""
 
 
 @dataclass(frozen=True)
 class Repository:
+    """Finds and imports the transforms in a folder of the user's code."""
+
     root: Path
 
     def __post_init__(self) -> None:
@@ -43,18 +45,23 @@ class Repository:
 
     @cached_property
     def source_roots(self) -> list[Path]:
-        """Those that hold transforms, then the shared libraries that `cupola.toml` names."""
+        """List the folders that hold transforms, then the libraries that `cupola.toml` names."""
         libraries = [(self.root / folder).resolve() for folder in self._settings["libraries"]]
-        for folder in (folder for folder in libraries if not folder.is_dir()):
-            raise CupolaError(f"cupola.toml names the library {folder}, which is not a folder.")
+        if missing := next((folder for folder in libraries if not folder.is_dir()), None):
+            raise CupolaError(f"cupola.toml names the library {missing}, which is not a folder.")
         return [*self._own_roots, *libraries]
 
     @cached_property
     def names(self) -> Shrinkwrap:
+        """Return the repository's mapping between datasets' paths and their RIDs."""
         return Shrinkwrap(self.root)
 
     def transforms(self) -> list[Transform]:
-        """Import the user's code, with the repository as the current folder."""
+        """Import the user's code, in the repository as current folder, and list its transforms.
+
+        Raises:
+            CupolaError: The folder is missing, its code does not load, or it has no transforms.
+        """
         if not self.root.is_dir():
             raise CupolaError(f"There is no folder {self.root}. Check --repo.")
         pipeline = Pipeline()
@@ -104,7 +111,7 @@ class Repository:
 
     @cached_property
     def _own_roots(self) -> list[Path]:
-        """`src` in each subproject, as in Foundry; or `src`; or the repository itself."""
+        """List `src` in each subproject, as in Foundry, and in the root; or else the root."""
         folders = [*sorted(self.root.glob("[!.]*/src")), self.root / "src"]
         return [folder for folder in folders if any(folder.rglob("*.py"))] or [self.root]
 
@@ -139,7 +146,10 @@ def _transforms_under(root: Path) -> Iterator[Transform]:
 
 
 def _declared_pipelines(root: Path) -> Iterator[Pipeline]:
-    """setup.py is read, not run: it needs variables that only Foundry sets."""
+    """Yield the pipeline that setup.py names, or else those in `pipeline.py` files.
+
+    setup.py is read and not run, since it needs variables that only Foundry sets.
+    """
     setup = root / "setup.py"
     if entry_point := setup.is_file() and _ENTRY_POINT.search(setup.read_text(errors="replace")):
         yield getattr(_imported_from(root, entry_point[1]), entry_point[2])

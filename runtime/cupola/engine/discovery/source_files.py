@@ -1,4 +1,4 @@
-"""The files that belong to a repository."""
+"""Lists the files that belong to a repository."""
 
 import os
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""The child processes in which a build's jobs run."""
+"""Manages the child processes in which a build's jobs run."""

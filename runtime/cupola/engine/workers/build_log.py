@@ -1,4 +1,4 @@
-"""Copying what a child process writes into the build's log, without the secrets in it."""
+"""Copies what a child process writes into the build's log, without the secrets in it."""
 
 import json
 import os
@@ -42,6 +42,7 @@ class LogWriter:
         self._thread = Thread(target=self._copy, daemon=True)
 
     def start(self) -> None:
+        """Start copying, once the child process has inherited `descriptor`."""
         os.close(self.descriptor)
         self._thread.start()
 

@@ -1,4 +1,4 @@
-"""A process that runs jobs, as the build sees it."""
+"""Controls one worker process from the build's side."""
 
 import os
 import shutil
@@ -24,22 +24,27 @@ _SECONDS_TO_ARCHIVE = 120
 
 
 class WorkerHandle:
+    """Starts a worker process, sends it jobs over a pipe, and ends it."""
+
     def __init__(
         self, repository: Repository, workspace: Path, log: Path, environment: dict[str, str]
     ) -> None:
-        """`environment` is a job's, as it was before any of the user's code was imported."""
+        """Start the process.
+
+        `environment` is a job's, as it was before any of the user's code was imported.
+        """
         self.jvm: dict[str, str] | None = None
         self._storage = workspace / "data"
         self._is_preparing = self._is_between_jobs = False
         self._environment = environment
         self._scratch = os.path.realpath(mkdtemp(prefix="cupola-"))
         self._log = LogWriter(log)
-        self._pipe, theirs = Pipe()
-        worker = ["-m", "cupola.engine.workers.main", str(theirs.fileno()), self._scratch]
-        with theirs:
+        self._pipe, child_end = Pipe()
+        worker = ["-m", "cupola.engine.workers.main", str(child_end.fileno()), self._scratch]
+        with child_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", *worker],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=self._log.descriptor,
                 stderr=self._log.descriptor,
@@ -53,19 +58,26 @@ class WorkerHandle:
         self._pipe.send(repository)
 
     def suits(self, job: Job) -> bool:
+        """Tell whether the job needs no JVM, or one that this worker has or can start."""
         return job.jvm is None or self.jvm in (None, job.jvm)
 
     def is_ready_for(self, job: Job) -> bool:
+        """Tell whether the job could start here without waiting for a JVM."""
         return job.jvm in (None, self.jvm) and (not self._is_preparing or self._pipe.poll())
 
     def prepare_for(self, job: Job) -> None:
-        """Have it start what the job needs, without waiting for that."""
+        """Ask the worker to start what the job needs, without waiting for it."""
         if not self._is_preparing:
             self._is_preparing = True
             with suppress(ConnectionError):  # The job that comes next will tell of it.
                 self._ask(job, None)
 
     def run(self, job: Job, order: JobRequest, on_print: Callable[[str], None]) -> JobOutput:
+        """Run a job and return its output, passing each line that it prints to `on_print`.
+
+        Raises:
+            CupolaError: The job failed, its process died, or it ran past its allowed duration.
+        """
         allowed, unfinished_line = job.transform.allowed_run_duration, ""
         try:
             if self._is_preparing and isinstance(answer := self._pipe.recv(), CupolaError):
@@ -93,7 +105,7 @@ class WorkerHandle:
         raise answer
 
     def finish(self, on_archiving: Callable[[], None]) -> None:
-        """Let it tidy up, unless it has done nothing or is in the middle of something."""
+        """End the worker, letting it tidy up first if it is between jobs."""
         try:
             with suppress(EOFError, ConnectionError):  # The pipe closes as the process ends.
                 if self._is_between_jobs and not self._is_preparing:
@@ -105,11 +117,12 @@ class WorkerHandle:
             self.discard()
 
     def kill(self) -> None:
-        """From any thread. The JVM is in its group."""
+        """Kill the worker's process group, which includes its JVM. Any thread may call this."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
     def discard(self) -> None:
+        """Kill the worker, wait for it, and remove its scratch folder."""
         self.kill()
         self._pipe.close()
         self._process.communicate()

@@ -1,6 +1,7 @@
-"""The process of one job: it imports that job's code, runs it, and records what it read.
+"""Runs one job in its own process: imports its code, calls it, and records what it read.
 
-It is forked from a worker that has never run the user's code, so no state comes from another job.
+The process is forked from a worker that has never run the user's code, so no state comes from
+another job.
 """
 
 from __future__ import annotations
@@ -41,7 +42,10 @@ _RUNS_CODE_ON_WORKERS = (
 
 
 class NeedsAllModules(Exception):
-    """The job's own modules do not give what the plan found, as when others add to its values."""
+    """Signals that importing only the job's own modules did not give what the plan found.
+
+    That happens when other modules add to its values.
+    """
 
 
 def run_job(
@@ -61,7 +65,7 @@ def run_job(
         spark.sparkContext.environment |= workers.environment(shared)
     with recording(recorder):
         logic = _import_job(request, repository, recorder)
-        outcome = execute(logic.transform, request.order, spark)
+        output = execute(logic.transform, request.order, spark)
     recorder.merge_shared()
     workers.end_if_used()
     if spark and _may_use_unrecorded_workers(spark, logic):
@@ -71,7 +75,7 @@ def run_job(
         for name in changed_parts(request.logic.parts, logic.parts)
     ]
     fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
-    return replace(outcome, fingerprint=fingerprint, notes=(*outcome.notes, *notes))
+    return replace(output, fingerprint=fingerprint, notes=(*output.notes, *notes))
 
 
 def _import_job(request: WorkerRequest, repository: Repository, recorder: Recorder) -> Logic:
@@ -118,7 +122,10 @@ def _import_modules(
 
 
 def _may_use_unrecorded_workers(spark: SparkSession, logic: Logic) -> bool:
-    """A cluster's workers keep no record that would tell whether they ran the job's own code."""
+    """Tell from its code whether a job may have used a cluster's Python workers.
+
+    A cluster's workers keep no record that would tell whether they ran the job's own code.
+    """
     from cupola.spark.executors import is_cluster
 
     words = " ".join(logic.reachable.words).lower()

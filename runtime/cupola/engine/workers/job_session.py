@@ -1,4 +1,4 @@
-"""Giving a job's process a Spark session of its own, in the JVM that the worker started."""
+"""Gives a job's process a Spark session of its own, in the JVM that the worker started."""
 
 import os
 from pathlib import Path

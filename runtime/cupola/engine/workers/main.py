@@ -1,4 +1,4 @@
-"""The child process of a build: it holds at most one JVM, and forks a process for each job.
+"""Runs a build's worker process, which holds at most one JVM and forks for each job.
 
 It never imports the user's code. Standard output and error are the build's log, and what a
 transform prints is also sent to the build. Libraries are imported late, so that the JVM starts
@@ -43,21 +43,24 @@ _PRELOADED = OWN_PACKAGES | {
     *("duckdb", "lightgbm", "llvmlite", "numpy", "optuna", "pandas", "polars", "pyarrow"),
     *("pyspark", "scipy", "sklearn", "xgboost"),
 }
-_SECONDS_BETWEEN_LOOKS = 0.2
+_POLL_SECONDS = 0.2
 
 _Answer = JobOutput | CupolaError | Signal
 
 
 class Worker:
+    """Answers the requests that the build sends over a pipe."""
+
     def __init__(self, pipe: Connection, scratch: Path) -> None:
         self._pipe = pipe
         self._scratch = scratch
         self._repository: Repository = pipe.recv()
         self._jvm: Jvm | None = None
         self._to_preload: list[str] = []
-        self._sending = threading.Lock()
+        self._send_lock = threading.Lock()
 
     def serve(self) -> None:
+        """Answer requests until the build sends None, then stop the JVM."""
         if not self._pipe.poll():  # The build is still planning.
             import_module("cupola.engine.jvm")
         while request := self._pipe.recv():
@@ -69,7 +72,8 @@ class Worker:
                 self._jvm.stop()
 
     def send(self, message: object) -> None:
-        with self._sending:
+        """Send a message to the build, from any thread."""
+        with self._send_lock:
             self._pipe.send(message)
 
     def _attempt(self, request: WorkerRequest) -> _Answer:
@@ -97,8 +101,8 @@ class Worker:
             from cupola.engine.jvm import Jvm
 
             self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
-            with ThreadPoolExecutor(1) as side:
-                launch = side.submit(self._jvm.launch)
+            with ThreadPoolExecutor(1) as launcher:
+                launch = launcher.submit(self._jvm.launch)
                 import_module("cupola.engine.workers.job_process")
                 import_module("cupola.engine.workers.job_session")
                 import_module("cupola.ml.learners.sparkxgb_guard")
@@ -110,24 +114,24 @@ class Worker:
         user_modules()  # Each job asks this of every library, and inherits the answers.
 
     def _run_in_fork(self, request: WorkerRequest) -> _Answer:
-        answers, theirs = Pipe(duplex=False)
+        answers, child_end = Pipe(duplex=False)
         gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
         with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
             pid = os.fork()
         if not pid:
-            self._run_job(request, theirs)
-        theirs.close()
+            self._run_job(request, child_end)
+        child_end.close()
         with answers, suppress(EOFError):
             # A process that the job started may keep the pipe open after the job is killed.
-            while not answers.poll(_SECONDS_BETWEEN_LOOKS):
+            while not answers.poll(_POLL_SECONDS):
                 if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
-                    _end_as(ended_job[1])
+                    _exit_like_job(ended_job[1])
             reply: tuple[_Answer, list[str]] = answers.recv()
             answer, self._to_preload = reply
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
             return answer
-        return _end_as(os.waitpid(pid, 0)[1])
+        return _exit_like_job(os.waitpid(pid, 0)[1])
 
     def _run_job(self, request: WorkerRequest, answers: Connection) -> NoReturn:
         status, inherited = 1, set(sys.modules)
@@ -135,7 +139,7 @@ class Worker:
             atexit._clear()
             if random := sys.modules.get("numpy.random"):
                 random.seed()  # Or every job would draw the same numbers.
-            answer = self._outcome(request)
+            answer = self._output_or_failure(request)
             atexit._run_exitfuncs()
             logging.shutdown()
             added = [name for name in sys.modules if name not in inherited]
@@ -146,7 +150,7 @@ class Worker:
         finally:
             os._exit(status)
 
-    def _outcome(self, request: WorkerRequest) -> _Answer:
+    def _output_or_failure(self, request: WorkerRequest) -> _Answer:
         from cupola.engine.workers.job_process import NeedsAllModules, run_job
 
         try:
@@ -160,7 +164,10 @@ class Worker:
             return self._failure(error)
 
     def _run_beside_jvm(self, request: WorkerRequest, jvm: Jvm) -> JobOutput:
-        """Spark starts before the user's code loads, since that code may ask for a session."""
+        """Run a job in a worker that has a JVM, with a new session if the job uses Spark.
+
+        Spark starts before the user's code loads, since that code may ask for a session.
+        """
         from cupola.engine.workers.job_process import run_job
         from cupola.engine.workers.job_session import (
             close_session,
@@ -175,9 +182,9 @@ class Worker:
         is_local = is_one_jvm(request.jvm["spark.master"])
         spark = open_session(jvm, self._repository.source_roots, request.storage, is_local)
         before = shared_state(spark)
-        outcome = run_job(request, self._repository, spark, self._scratch)
+        output = run_job(request, self._repository, spark, self._scratch)
         close_session(spark)
-        return replace(outcome, has_changed_jvm=shared_state(spark) not in (before, None))
+        return replace(output, has_changed_jvm=shared_state(spark) not in (before, None))
 
     def _failure(self, error: BaseException) -> CupolaError:
         with suppress(OSError):  # The log may be on the disk that is full.
@@ -186,6 +193,8 @@ class Worker:
 
 
 class _Relay(io.TextIOBase):
+    """Replaces standard output, and sends what a job prints to both the build and the log."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._log = sys.stdout
@@ -198,7 +207,7 @@ class _Relay(io.TextIOBase):
         return self._log.fileno()
 
 
-def _end_as(wait_status: int) -> NoReturn:
+def _exit_like_job(wait_status: int) -> NoReturn:
     """End as the job's process did. It may have left half a message in the build's pipe."""
     status = os.waitstatus_to_exitcode(wait_status)
     if status == -signal.SIGKILL:
@@ -207,7 +216,10 @@ def _end_as(wait_status: int) -> NoReturn:
 
 
 def _end_with_the_build(lifeline: int, scratch: Path) -> None:
-    """Standard input closes when the build dies, however it dies."""
+    """Kill this process group once the build has gone.
+
+    Standard input closes when the build dies, however it dies.
+    """
     os.read(lifeline, 1)
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Running jobs in child processes, because a JVM's settings are fixed once it starts."""
+"""Runs jobs in a pool of child processes, because a JVM's settings are fixed at its start."""
 
 import os
 from collections.abc import Callable
@@ -24,7 +24,10 @@ _IDLE_BEFORE_A_JVM = 1.5
 
 
 class ChildRunner:
-    """Starts no JVM until a job needs one, and keeps each while jobs agree on its settings."""
+    """Runs jobs in worker processes, and reuses a JVM while jobs agree on its settings.
+
+    It starts no JVM until a job needs one.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class ChildRunner:
         self._idle: list[WorkerHandle] = []
         self._ending: list[WorkerHandle] = []
         self._busy: dict[Job, WorkerHandle] = {}
-        self._changing = Lock()
+        self._lock = Lock()
         self._is_stopped = self._has_run = False
         self._load = SystemLoad()
         self.log: Path | None = None
@@ -57,16 +60,17 @@ class ChildRunner:
         self.stop()
 
     def start_early(self) -> None:
-        """A process gets going while the build plans, in case a job must run."""
+        """Start a worker while the build plans, in case a job must run."""
         if self._workspace.path.exists():
             with suppress(OSError):  # The job will tell of it, if there is one.
-                self._idle.append(self._new_child())
+                self._idle.append(self._new_worker())
 
     def stop(self) -> None:
-        with self._changing:
+        """Kill every worker, and delete the log if no job ran."""
+        with self._lock:
             self._is_stopped = True
-            for child in (*self._busy.values(), *self._ending):
-                child.kill()
+            for worker in (*self._busy.values(), *self._ending):
+                worker.kill()
             while self._idle:
                 self._idle.pop().discard()
             if self.log and not self._has_run:
@@ -74,12 +78,16 @@ class ChildRunner:
                 self.log = None
 
     def has_room_for(self, job: Job, beside: int) -> bool:
-        """Where it has, a process is prepared; the job goes to whichever is ready first."""
-        with self._changing:
+        """Tell whether a job can start now, alongside the `beside` jobs that are running.
+
+        If there is room but no worker is ready, one is prepared and the answer is no. The job then
+        goes to whichever worker is ready first.
+        """
+        with self._lock:
             if len(self._busy) < beside:  # One is still on its way here.
                 return False
-            child, heap = self._best_idle(job), 0
-            if job.jvm and not (child and child.jvm):
+            worker, heap = self._best_idle(job), 0
+            if job.jvm and not (worker and worker.jvm):
                 others = [other.jvm for other in (*self._busy.values(), *self._idle) if other.jvm]
                 if others and not is_one_jvm(job.jvm["spark.master"]):
                     return False  # Two applications would each get a part of the cluster.
@@ -89,59 +97,63 @@ class ChildRunner:
                 pids, _IDLE_BEFORE_A_JVM if heap else _IDLE_BEFORE_A_JOB, heap
             ):
                 return False
-            if child and child.is_ready_for(job):
-                self._load.start_again()
+            if worker and worker.is_ready_for(job):
+                self._load.reset_idle_time()
                 return True
-            if not child:
-                self._idle.append(child := self._new_child())
-            child.prepare_for(job)
+            if not worker:
+                self._idle.append(worker := self._new_worker())
+            worker.prepare_for(job)
             return False
 
     def run(self, job: Job, order: JobRequest) -> JobOutput:
-        child, is_reusable = self._take(job), False
+        """Run a job in a worker, which is reused unless the job failed or changed its JVM."""
+        worker, is_reusable = self._acquire_worker(job), False
         try:
-            outcome = child.run(job, order, self._on_print)
-            is_reusable = not outcome.has_changed_jvm
+            output = worker.run(job, order, self._on_print)
+            is_reusable = not output.has_changed_jvm
         finally:
             # Before its staged files are removed. A failure can also leave the JVM unusable.
             if not is_reusable:
-                child.finish(self._on_archiving)
-            with self._changing:
+                worker.finish(self._on_archiving)
+            with self._lock:
                 del self._busy[job]
                 if is_reusable:
-                    self._idle.append(child)
+                    self._idle.append(worker)
         if self._is_stopped:
             self.stop()
-        return outcome
+        return output
 
-    def _take(self, job: Job) -> WorkerHandle:
-        with self._changing:
+    def _acquire_worker(self, job: Job) -> WorkerHandle:
+        with self._lock:
             # Other settings' JVMs would hold memory, or the whole cluster.
-            unsuitable = [child for child in self._idle if not child.suits(job)]
-            self._idle = [child for child in self._idle if child.suits(job)]
+            unsuitable = [worker for worker in self._idle if not worker.suits(job)]
+            self._idle = [worker for worker in self._idle if worker.suits(job)]
             self._ending += unsuitable
-        for child in unsuitable:
-            child.finish(self._on_archiving)
-        with self._changing:
-            self._ending = [child for child in self._ending if child not in unsuitable]
+        for worker in unsuitable:
+            worker.finish(self._on_archiving)
+        with self._lock:
+            self._ending = [worker for worker in self._ending if worker not in unsuitable]
             if self._is_stopped:
                 raise CupolaError("The build was interrupted.")
             self._has_run = True
             if best := self._best_idle(job):
                 self._idle.remove(best)
-            self._busy[job] = best or self._new_child()
+            self._busy[job] = best or self._new_worker()
             return self._busy[job]
 
     def _best_idle(self, job: Job) -> WorkerHandle | None:
-        """One that is ready; and for a lightweight job, one that keeps no JVM from others."""
-        suitable = [child for child in self._idle if child.suits(job)]
+        """Choose an idle worker: a ready one first, then one whose JVM is just the job's.
+
+        So a lightweight job does not keep a JVM from others.
+        """
+        suitable = [worker for worker in self._idle if worker.suits(job)]
         return max(
             suitable,
-            key=lambda child: (child.is_ready_for(job), child.jvm == job.jvm),
+            key=lambda worker: (worker.is_ready_for(job), worker.jvm == job.jvm),
             default=None,
         )
 
-    def _new_child(self) -> WorkerHandle:
+    def _new_worker(self) -> WorkerHandle:
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
         self.log = self.log or self._workspace.folder("logs") / name
         return WorkerHandle(self._repository, self._workspace.path, self.log, self._environment)

@@ -1,4 +1,4 @@
-"""Whether the jobs that are running leave a core, and memory, for one more."""
+"""Measures whether the running jobs leave a core, and memory, for one more."""
 
 import time
 from collections.abc import Collection
@@ -13,19 +13,26 @@ _SPARE_CORES = 0.75
 
 
 class SystemLoad:
+    """Samples the CPU and memory that worker processes use."""
+
     def __init__(self) -> None:
         self._cpu_seconds: dict[int, float] = {}
         self._sampled = self._idle_since = time.monotonic()
         self._resident = 0
 
-    def start_again(self) -> None:
+    def reset_idle_time(self) -> None:
+        """Restart the count of idle time, since another job is about to start."""
         self._idle_since = time.monotonic()
 
     def has_room(self, pids: Collection[int], idle_seconds: float, extra_bytes: int) -> bool:
-        """Of these processes and all under them. A core must have been idle for that long."""
+        """Tell whether these processes and their descendants leave room for another job.
+
+        A core must have been idle for `idle_seconds`. Free memory must exceed twice what they hold,
+        plus `extra_bytes`.
+        """
         if (now := time.monotonic()) - self._sampled >= _MIN_SAMPLE:
             before, self._cpu_seconds, self._resident = self._cpu_seconds, {}, 0
-            for process in _trees(pids):
+            for process in _with_descendants(pids):
                 with suppress(psutil.Error):
                     self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
                     self._resident += process.memory_info().rss
@@ -37,7 +44,7 @@ class SystemLoad:
         return is_idle and free_memory() > 2 * self._resident + extra_bytes
 
 
-def _trees(pids: Collection[int]) -> list[psutil.Process]:
+def _with_descendants(pids: Collection[int]) -> list[psutil.Process]:
     found = []
     for pid in pids:
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as columns of text.
+"""Reads CSV and TSV files as columns of text.
 
 Arrow parses a block in which each line is one well-formed row. Any other block goes to Python's
 reader, which is slower, but is strict about quotes and knows the line of every row.

@@ -1,4 +1,4 @@
-"""The apostrophe that stops a spreadsheet from running a CSV cell as a formula.
+"""Guards CSV cells with an apostrophe, so that a spreadsheet does not run them as formulas.
 
 `export` adds it and `import` removes it. Text that has such an apostrophe of its own gets a
 second one, so the two are exact inverses.

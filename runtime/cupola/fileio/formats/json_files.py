@@ -1,4 +1,4 @@
-"""JSON Lines files, and JSON files that hold one array of objects.
+"""Reads JSON Lines files, and JSON files that hold one array of objects.
 
 A first pass finds the rows' shape, and a second gives their columns.
 """

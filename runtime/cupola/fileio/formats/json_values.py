@@ -1,4 +1,4 @@
-"""A block of JSON rows, parsed by DuckDB into flat arrays with one level for each depth.
+"""Parses a block of JSON rows with DuckDB, into flat arrays with one level for each depth.
 
 A scalar stays text until its column has a type, so no id passes through a float.
 """
