@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from cupola.ml.tuning.search.spaces import loguniform as loguniform
     from cupola.ml.tuning.search.spaces import randint as randint
     from cupola.ml.tuning.search.spaces import uniform as uniform
+    from cupola.project.listener import BuildListener as BuildListener
+    from cupola.project.project import Project as Project
     from cupola.tracking.run_logger import register as register
     from cupola.workspace import Workspace as Workspace
     from cupola_adapters import BoosterModelAdapter as BoosterModelAdapter
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 # Lazy, because `transforms` imports `cupola.core` and most of these import `transforms`.
 _MODULE_OF = {
     "BoosterModelAdapter": "cupola_adapters",
+    "BuildListener": "cupola.project.listener",
+    "Project": "cupola.project.project",
     "Workspace": "cupola.workspace",
     "compare": "cupola.ml.evaluation.evaluate",
     "drift": "cupola.ml.evaluation.drift",

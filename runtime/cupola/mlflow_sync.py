@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from filelock import FileLock
 from sqlalchemy import ColumnElement, select
 
-from cupola.catalog.catalog import read_versions
+from cupola.catalog.catalog import Catalog, read_versions
 from cupola.catalog.records import BRANCH, CHAMPION, Version
 from cupola.catalog.registered_names import RegisteredNames
 from cupola.catalog.tables import heads, registrations, resources, versions
@@ -18,7 +19,6 @@ from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line, redact_setting, remember_secrets
 from cupola.tracking.sqlite_store import aliased_versions, sqlite_file
 from cupola.tracking.store import TrackingStore
-from cupola.workspace import Workspace
 
 if TYPE_CHECKING:
     from cupola.tracking.runs import Runs
@@ -27,7 +27,17 @@ _MAX_FAILURES_SHOWN = 5
 _CHAMPION_IDS = select(heads.c.champion_id).filter_by(branch=BRANCH)
 
 
-def try_to_sync_mlflow(workspace: Workspace) -> str | None:
+class WorkspaceLike(Protocol):
+    """Names the parts of `Workspace` that syncing uses, since that class imports this module."""
+
+    path: Path
+    catalog: Catalog
+
+    def folder(self, name: str) -> Path:
+        """Return a folder inside the workspace, creating it if it is new."""
+
+
+def try_to_sync_mlflow(workspace: WorkspaceLike) -> str | None:
     """What went wrong, if anything did. Whatever it was, the models are safe in the catalog."""
     try:
         with redirect_stdout(sys.stderr):
@@ -37,7 +47,7 @@ def try_to_sync_mlflow(workspace: Workspace) -> str | None:
     return None
 
 
-def sync_models(workspace: Workspace) -> None:
+def sync_models(workspace: WorkspaceLike) -> None:
     """Register each model version that MLflow lacks, and move its `champion` aliases.
 
     A model that fails holds up no other; the error names each. MLflow is imported only if needed.
@@ -84,14 +94,14 @@ def _mlflow_warnings_only() -> Iterator[None]:
 
 
 def _register_on_its_branch(
-    workspace: Workspace, runs: "Runs", names: RegisteredNames, version: Version
+    workspace: WorkspaceLike, runs: "Runs", names: RegisteredNames, version: Version
 ) -> None:
     name = names.on_branch(version, version.branch)
     uri = f"models:/{name}/{_register(workspace, runs, name, version)}"
     _record(workspace, version, runs.store.key, uri, replacing=versions.c.id == version.id)
 
 
-def _register(workspace: Workspace, runs: "Runs", name: str, version: Version) -> str:
+def _register(workspace: WorkspaceLike, runs: "Runs", name: str, version: Version) -> str:
     """Find or add the version under a name, and return MLflow's number for it."""
     from cupola.tracking.registry import register_folder
 
@@ -108,7 +118,7 @@ def _register(workspace: Workspace, runs: "Runs", name: str, version: Version) -
 
 
 def _set_champion(
-    workspace: Workspace, runs: "Runs", names: RegisteredNames, champion: Version
+    workspace: WorkspaceLike, runs: "Runs", names: RegisteredNames, champion: Version
 ) -> None:
     """Point the alias of master's name at the champion, on whichever branch it was trained."""
     from cupola.tracking.registry import aliased_version, is_copy_of
@@ -131,7 +141,7 @@ def _set_champion(
 
 
 def _record(
-    workspace: Workspace, version: Version, key: str, uri: str, replacing: ColumnElement[bool]
+    workspace: WorkspaceLike, version: Version, key: str, uri: str, replacing: ColumnElement[bool]
 ) -> None:
     row = {"version_id": version.id, "store": key, "model_uri": uri}
     with workspace.catalog.database.reading() as connection:
@@ -147,7 +157,7 @@ def _record(
         connection.execute(registrations.insert().values(row))
 
 
-def model_uri(workspace: Workspace, version: Version) -> str | None:
+def model_uri(workspace: WorkspaceLike, version: Version) -> str | None:
     """Where `mlflow.pyfunc.load_model` finds this version, once it is registered."""
     store = TrackingStore.for_workspace(workspace.path)
     query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
@@ -156,7 +166,7 @@ def model_uri(workspace: Workspace, version: Version) -> str | None:
     return uri or None
 
 
-def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
+def _unregistered(workspace: WorkspaceLike, store: TrackingStore) -> list[Version]:
     done = select(registrations.c.version_id).where(registrations.c.store == store.key)
     with workspace.catalog.database.reading() as connection:
         return read_versions(
@@ -164,7 +174,7 @@ def _unregistered(workspace: Workspace, store: TrackingStore) -> list[Version]:
         )
 
 
-def _has_champion_to_set(workspace: Workspace, store: TrackingStore) -> bool:
+def _has_champion_to_set(workspace: WorkspaceLike, store: TrackingStore) -> bool:
     """Tell whether a champion has moved, or has lost its alias in a SQLite registry."""
     done = select(registrations.c.version_id, registrations.c.model_uri)
     with workspace.catalog.database.reading() as connection:
@@ -177,7 +187,7 @@ def _has_champion_to_set(workspace: Workspace, store: TrackingStore) -> bool:
     return bool(uris and file and set(uris.values()) - aliased_versions(file, CHAMPION))
 
 
-def _tags(workspace: Workspace, version: Version) -> dict[str, str]:
+def _tags(workspace: WorkspaceLike, version: Version) -> dict[str, str]:
     from cupola.tracking.registry import VERSION_TAG
 
     tags = {"cupola.alias": version.alias, VERSION_TAG: str(version.number)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -76,6 +77,14 @@ class Workspace:
         """The published adapter, loaded: the newest, a numbered one, or the "champion"."""
         found = self.catalog.version(alias, version, "model")
         return load_version(found, self.catalog.folder(found))
+
+    def find_version(self, reference: str, kind: Kind | None = None) -> Version:
+        """Return the version that an alias, `ALIAS@N` or `MODEL@champion` names."""
+        numbered = re.fullmatch(r"(.+)@(?:(\d+)|(champion))", reference)
+        alias, number = (
+            (numbered[1], numbered[3] or int(numbered[2])) if numbered else (reference, None)
+        )
+        return self.catalog.version(self.names.path_of(alias), number, kind)
 
     def publish(
         self, alias: str, adapter: Any, promote: bool = False, registered_name: str | None = None

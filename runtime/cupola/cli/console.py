@@ -1,6 +1,5 @@
 """Options and output that the commands share."""
 
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,11 +11,9 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.text import Text
 
-from cupola.catalog.records import Version
 from cupola.core.redaction import redact, redact_data
 from cupola.core.strict_json import strict_json
 from cupola.core.terminal import printable, printable_lines
-from cupola.workspace import Workspace
 
 _MAX_ROWS_FOLDED = 500
 
@@ -65,14 +62,6 @@ def _console(stderr: bool) -> Console:
 
 
 output, errors = _console(stderr=False), _console(stderr=True)
-
-
-def find_version(workspace: Workspace, reference: str, kind: Any = None) -> Version:
-    numbered = re.fullmatch(r"(.+)@(?:(\d+)|(champion))", reference)
-    alias, number = (
-        (numbered[1], numbered[3] or int(numbered[2])) if numbered else (reference, None)
-    )
-    return workspace.catalog.version(workspace.names.path_of(alias), number, kind)
 
 
 def print_json(value: object) -> None:

@@ -9,9 +9,7 @@ from rich.filesize import decimal
 
 from cupola.catalog.formatting import counted, size_of, when
 from cupola.cli.console import AsJson, Repo, output, print_json, print_table
-from cupola.engine.discovery.repository import NoTransforms, Repository
-from cupola.garbage_collection import Retention, collect
-from cupola.workspace import Workspace
+from cupola.cli.project import CommandProject
 
 
 def gc(
@@ -32,10 +30,8 @@ def gc(
     It spares what a branch, a running build, a champion or pinned model, a kept model's training
     or MLflow needs. With both rules, a version goes only if both let it.
     """
-    workspace = Workspace.of_repository(repo)
-    retention = Retention(keep, None if older_than is None else timedelta(days=older_than))
-    pins = _pins(repo) if retention != Retention() else set()
-    garbage = collect(workspace, retention, pins, dry_run)
+    age = None if older_than is None else timedelta(days=older_than)
+    garbage = CommandProject(repo).gc(keep=keep, older_than=age, dry_run=dry_run)
     if json:
         expired, aborted = [*map(str, garbage.expired)], len(garbage.aborted)
         print_json({"expired": expired, "aborted": aborted, "bytes": garbage.size})
@@ -48,15 +44,5 @@ def gc(
         f"{counted(len(garbage.expired), 'expired version')}, "
         f"{counted(len(garbage.aborted), 'folder')} of killed builds."
     )
-    if retention == Retention():
+    if keep is None and age is None:
         output.print("Old versions go only with --keep or --older-than.", style="dim")
-
-
-def _pins(repo: Path) -> set[tuple[str, int]]:
-    """A repository that does not load stops this, since what it pins is then unknown."""
-    try:
-        transforms = Repository(repo).transforms()
-    except NoTransforms:
-        return set()
-    inputs = (param for transform in transforms for param in transform.inputs.values())
-    return {(str(p.alias), p.version) for p in inputs if isinstance(p.version, int)}

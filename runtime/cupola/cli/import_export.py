@@ -3,23 +3,18 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from functools import partial, wraps
+from functools import wraps
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from cupola.catalog.catalog import Catalog
 from cupola.catalog.formatting import counted, size_of
-from cupola.catalog.records import Staged, Version
-from cupola.catalog.staging import StagingArea
-from cupola.cli.console import Branches, Reference, Repo, find_version, output
-from cupola.core.errors import CupolaError
-from cupola.data.dataset_view import DatasetView
-from cupola.fileio.appending.history import NothingNew
+from cupola.cli.console import Branches, Reference, Repo, output
+from cupola.cli.project import CommandProject
 from cupola.fileio.options import ReadOptions
-from cupola.workspace import Workspace
+from cupola.project.results import ExportResult
 
 _MAX_NOTES = 20
 _MAX_TYPES = 60
@@ -38,7 +33,7 @@ OverwriteSchema = Annotated[
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command one flag for each field of its `reading: ReadOptions`."""
+    """Give a command one flag for each field of its `reading: ReadOptions`."""
     flags = []
     for field in fields(ReadOptions):
         name = "--" + field.name.replace("_", "-")
@@ -80,46 +75,25 @@ def import_file(
     reading: ReadOptions,
 ) -> None:
     """Store a file or folder as a new version of a dataset."""
-    if raw and reading != ReadOptions():
-        raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
-    workspace = Workspace.of_repository(repo, branch)
-    alias = workspace.names.path_of(alias)
-    stage: Callable[[StagingArea, Catalog, Version | None, bool], Staged]
-    if raw:
-        from cupola.fileio.appending.raw_files import RawImport
-
-        stage, notes = (files := RawImport(file)).stage, files.notes
-    else:
-        from cupola.fileio.appending.tables import stage_table
-        from cupola.fileio.read import FileReader
-
-        reader = FileReader(file, reading)
-        stage, notes = partial(stage_table, reader), reader.notes
-
-    with workspace.write_lock(alias):
-        current = workspace.catalog.current(alias) if append else None
-        try:
-            version = workspace.add_version(
-                alias,
-                "dataset",
-                lambda area: stage(area, workspace.catalog, current, force),
-                "APPEND" if current else "SNAPSHOT",
-                after=current,
-            )
-        except NothingNew as outcome:
-            what = f"all of {file}" if file.is_dir() else "this file"
-            again = "" if raw else " --force adds it again."
-            output.print(f"{outcome.holder} holds {what} already, so nothing was added.{again}")
-            return
+    result = CommandProject(repo, branch).import_file(
+        file, alias, append=append, force=force, raw=raw, **vars(reading)
+    )
+    version = result.version
+    if not result.is_new:
+        what = f"all of {file}" if file.is_dir() else "this file"
+        again = "" if raw else " --force adds it again."
+        output.print(f"{version} holds {what} already, so nothing was added.{again}")
+        return
     output.print(f"{version}: {size_of(version)}")
     types = version.schema.types if version.schema else {}
     shown = [f"{name} {kind}" for name, kind in islice(types.items(), _MAX_TYPES)]
     rest = f" and {len(types) - len(shown):,} more" if len(types) > len(shown) else ""
     output.print(", ".join(shown) + rest, style="dim")
-    print_notes(notes)
+    print_notes(result.notes)
 
 
 def print_notes(notes: Iterable[str]) -> None:
+    """Print the first notes on reading a file, and count the rest."""
     sentences = list(notes)
     for sentence in sentences[:_MAX_NOTES]:
         output.print(sentence, style="yellow")
@@ -138,23 +112,17 @@ def export_file(
     branch: Branches = None,
 ) -> None:
     """Write a dataset to a file, in the format of its extension; or a model to a new folder."""
-    workspace = Workspace.of_repository(repo, branch)
-    version = find_version(workspace, alias)
-    if version.kind == "dataset":
-        write_out(workspace.catalog.view(version).checked(), file, verbatim, overwrite_schema)
+    project = CommandProject(repo, branch)
+    print_export(project.export(alias, file, verbatim=verbatim, overwrite_schema=overwrite_schema))
+
+
+def print_export(result: ExportResult) -> None:
+    """Say what was written to a file or folder."""
+    if result.rows is None:
+        output.print(f"{result.path}: {result.version} as an MLflow model")
         return
-    from cupola.tracking.export import export_stored
-
-    export_stored(workspace.catalog.folder(version), file.resolve())
-    output.print(f"{file}: {version} as an MLflow model")
-
-
-def write_out(view: DatasetView, file: Path, verbatim: bool, overwrite_schema: bool) -> None:
-    from cupola.fileio.write import write_file
-
-    marked = write_file(view.batches(), file, verbatim, overwrite_schema)
-    output.print(f"{file}: {counted(view.rows, 'row')}")
-    if marked:
+    output.print(f"{result.path}: {counted(result.rows, 'row')}")
+    if marked := result.escaped_cells:
         output.print(
             f"{marked:,} cell(s) that a spreadsheet would run as formulas begin with an added "
             "apostrophe, which `cupola import` removes. Use --verbatim if another program will "

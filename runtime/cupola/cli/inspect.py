@@ -13,7 +13,6 @@ from cupola.cli.console import (
     Branches,
     Reference,
     Repo,
-    find_version,
     output,
     print_json,
     print_table,
@@ -50,7 +49,7 @@ def show(
 ) -> None:
     """Show where a dataset or model came from, and its first rows or its settings."""
     workspace = Workspace.of_repository(repo, branch)
-    catalog, version = workspace.catalog, find_version(workspace, alias)
+    catalog, version = workspace.catalog, workspace.find_version(alias)
     job = catalog.job(version.job_id) if version.job_id else None
     details = job.details if job else {}
     parameters = details.get("parameters", {})

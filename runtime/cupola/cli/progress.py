@@ -12,8 +12,8 @@ from rich.text import Text
 
 from cupola.catalog.formatting import in_words, size_of
 from cupola.engine.execution.results import JobResult
-from cupola.engine.planning.plan import Job
 from cupola.mlflow_sync import model_uri
+from cupola.project.listener import BuildListener
 from cupola.tracking.store import TrackingStore
 from cupola.workspace import Workspace
 
@@ -28,11 +28,14 @@ _MARGIN = " " * 8
 _MAX_SUMMARY_LINES = 12
 
 
-class Progress:
-    def __init__(self, console: Console, dry_run: bool, began: float) -> None:
+class Progress(BuildListener):
+    """Prints a build's events, under a progress bar if the console is a terminal."""
+
+    def __init__(self, console: Console, workspace: Workspace, dry_run: bool) -> None:
+        self._workspace = workspace
         self._console = console
         self._dry_run = dry_run
-        self._began = began
+        self._began = time.monotonic()
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.MofNCompleteColumn(),
@@ -43,7 +46,7 @@ class Progress:
             disable=not console.is_terminal,
         )
         self._task = self._bar.add_task("")
-        self.results: list[JobResult] = []
+        self._results: list[JobResult] = []
 
     def __enter__(self) -> Self:
         return self
@@ -51,32 +54,36 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._bar.live.stop()
 
-    def begin(self, jobs: int) -> None:
+    def planned(self, jobs: int) -> None:
+        """Start the progress bar."""
         self._bar.reset(self._task, total=jobs)
         self._bar.start()
 
-    def working_on(self, what: str) -> None:
-        self._bar.update(self._task, description=what)
+    def updating_mlflow(self) -> None:
+        """Say beside the bar that MLflow is being updated."""
+        self._bar.update(self._task, description="Updating MLflow")
 
-    def started(self, job: Job, reason: str) -> None:
-        self.working_on(f"{', '.join(job.outputs)} ({reason})")
+    def started(self, outputs: list[str], reason: str) -> None:
+        """Name the running job beside the bar, or on a line where there is no bar."""
+        self._bar.update(self._task, description=f"{', '.join(outputs)} ({reason})")
         if not self._console.is_terminal:
-            self._console.print(f"running {', '.join(job.outputs)}")
-
-    def waiting(self, alias: str) -> None:
-        self.warn(f"waiting for another build of {alias}")
+            self._console.print(f"running {', '.join(outputs)}")
 
     def printed(self, line: str) -> None:
+        """Print a job's line, indented."""
         self._console.print(f"{_MARGIN}{line}", style="dim")
 
     def archiving(self) -> None:
+        """Explain the pause while Spark's classes are saved."""
         self._console.print("Saving Spark's classes, once, so that it starts faster", style="dim")
 
     def warn(self, text: str) -> None:
+        """Print a warning."""
         self._console.print(text, style="yellow")
 
     def finished(self, result: JobResult) -> None:
-        self.results.append(result)
+        """Print a job's status, with its notes, failed checks and error."""
+        self._results.append(result)
         self._bar.advance(self._task)
         status = self._status(result)
         outputs = [
@@ -99,14 +106,18 @@ class Progress:
         if result.error:
             self._console.print(indent(result.error, _MARGIN), style="red")
 
-    def summarise(self, workspace: Workspace, log: Path | None) -> None:
-        counts = Counter(map(self._status, self.results))
+    def ended(self, log: Path | None) -> None:
+        """Print the summary: counts, metrics, models, and where to look next."""
+        workspace = self._workspace
+        counts = Counter(map(self._status, self._results))
         tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "No jobs"
         self._console.print(f"\n{tally} in {time.monotonic() - self._began:.1f} s", style="bold")
         lines = [
-            ("metrics", f"{r.outputs[0]}: {in_words(r.metrics)}") for r in self.results if r.metrics
+            ("metrics", f"{r.outputs[0]}: {in_words(r.metrics)}")
+            for r in self._results
+            if r.metrics
         ]
-        versions = (version for result in self.results for version in result.versions.values())
+        versions = (version for result in self._results for version in result.versions.values())
         models = [version for version in versions if version.kind == "model"]
         for model in models:
             uri = model_uri(workspace, model)

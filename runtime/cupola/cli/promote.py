@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from cupola.catalog import promotion
-from cupola.cli.console import Branches, Reference, Repo, errors, find_version, output
-from cupola.mlflow_sync import try_to_sync_mlflow
-from cupola.workspace import Workspace
+from cupola.cli.console import Branches, Reference, Repo, errors, output
+from cupola.cli.project import CommandProject
+from cupola.project.results import PromotionResult, RollbackResult
 
 REFUSED = 3
 
@@ -36,28 +35,18 @@ def promote(
         raise typer.BadParameter("Give --if-better and --on together.")
     if positive is not None and not if_better:
         raise typer.BadParameter("--positive goes with --if-better.")
-    if if_better:  # A first model has no champion to be compared with, and a typo would pass.
-        from cupola.ml.metrics import check_metric_name
-
-        check_metric_name(if_better)
-    workspace = Workspace.of_repository(repo, branch)
-    version = find_version(workspace, model, "model")
-    champion = workspace.catalog.heads([version.alias])[version.alias].champion
-    rows = on and workspace.catalog.view(find_version(workspace, on, "dataset")).checked()
-    if rows and champion and champion != version:
-        from cupola import compare
-
-        models = [workspace.model(each.alias, each.number) for each in (version, champion)]
-        spelt = {str(each): each for each in getattr(models[0], "classes", ())}
-        event = None if positive is None else spelt.get(positive, positive)
-        comparison = compare(rows, models[0], models[1], if_better, label=label, positive=event)
-        output.print(f"{version}: {comparison}")
-        if not comparison.is_better:
-            output.print(f"Not promoted. {champion} stays the champion.", style="yellow")
-            raise typer.Exit(REFUSED)
-    promotion.promote(workspace.catalog, version, instead_of=champion)
-    output.print(f"{version} is the champion.", style="green")
-    _report(workspace, version.alias)
+    result = CommandProject(repo, branch).promote(
+        model, if_better=if_better, on=on, label=label, positive=positive
+    )
+    if result.comparison is not None:
+        output.print(f"{result.version}: {result.comparison}")
+    if not result.is_promoted:
+        output.print(
+            f"Not promoted. {result.previous_champion} stays the champion.", style="yellow"
+        )
+        raise typer.Exit(REFUSED)
+    output.print(f"{result.version} is the champion.", style="green")
+    _print_effects(result)
 
 
 def rollback(
@@ -67,16 +56,15 @@ def rollback(
     branch: Branches = None,
 ) -> None:
     """Return to an earlier version, as a new one. Nothing is deleted."""
-    workspace = Workspace.of_repository(repo, branch)
-    version = promotion.roll_back(workspace.catalog, find_version(workspace, f"{alias}@{to}"))
-    output.print(f"{version} is now the same as version {to}.", style="green")
-    if champion := workspace.catalog.heads([version.alias])[version.alias].champion:
-        output.print(f"{champion} is the champion.")
-    _report(workspace, version.alias)
+    result = CommandProject(repo, branch).rollback(alias, to)
+    output.print(f"{result.version} is now the same as version {to}.", style="green")
+    if result.champion:
+        output.print(f"{result.champion} is the champion.")
+    _print_effects(result)
 
 
-def _report(workspace: Workspace, alias: str) -> None:
-    if stale := promotion.stale_after(workspace.catalog, alias):
-        output.print(f"Stale until the next build: {', '.join(stale)}")
-    if problem := try_to_sync_mlflow(workspace):
-        errors.print(problem, style="yellow")
+def _print_effects(result: PromotionResult | RollbackResult) -> None:
+    if result.stale:
+        output.print(f"Stale until the next build: {', '.join(result.stale)}")
+    if result.mlflow_problem:
+        errors.print(result.mlflow_problem, style="yellow")

@@ -24,20 +24,20 @@ class ChecksFailedError(CupolaError):
     """Reports that a data check stopped a job, which therefore committed nothing."""
 
 
-def error_in_traceback(text: str) -> CupolaError | None:
-    """Return the Cupola error that another process's traceback names, or None if it names none.
+def public_class(error_class: type[CupolaError]) -> type[CupolaError]:
+    """Return the nearest of an error's classes that `cupola` exports."""
+    return next(base for base in error_class.__mro__ if base.__module__ == __name__)
 
-    A subclass that this module does not define comes back as its nearest base that it does.
-    """
+
+def error_in_traceback(text: str) -> CupolaError | None:
+    """Return the Cupola error that another process's traceback names, or None if it names none."""
     classes = [CupolaError]
     for each in classes:
         classes += each.__subclasses__()
     by_name = {f"{each.__module__}.{each.__qualname__}": each for each in classes}
     for name, message in re.findall(r"^([\w.]+): (.*)", text, re.MULTILINE):
         if name in by_name:
-            public = next(base for base in by_name[name].__mro__ if base.__module__ == __name__)
-            error: CupolaError = public(message)
-            return error
+            return public_class(by_name[name])(message)
     return None
 
 

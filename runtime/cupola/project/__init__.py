@@ -1,0 +1,1 @@
+"""Implements `Project`, the operations that the command line and Python callers share."""

@@ -1,0 +1,108 @@
+"""Plans and builds a repository.
+
+These functions import the user's code, so each needs a process that has not imported any, and
+that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from cupola.core.conf import usable_cores
+from cupola.engine.discovery.repository import NoTransforms, Repository
+from cupola.engine.execution.build import Build
+from cupola.engine.execution.history import record_build
+from cupola.engine.execution.results import JobResult
+from cupola.engine.planning.plan import Job, Placement, aliases_of, plan_repository
+from cupola.engine.workers.pool import ChildRunner
+from cupola.mlflow_sync import try_to_sync_mlflow
+from cupola.project.listener import BuildListener
+from cupola.project.results import PlannedJob, PlanResult
+from cupola.workspace import Workspace
+from cupola_profiles import Machine, on_cluster, on_machine
+
+
+def build(
+    repo: Path,
+    workspace: Workspace,
+    *,
+    targets: Sequence[str],
+    params: Mapping[str, str],
+    force: bool,
+    dry_run: bool,
+    master: str | None,
+    jobs: int | None,
+    listener: BuildListener,
+) -> list[JobResult]:
+    """Build what is stale, and return each job's result in the order of the plan."""
+    began = time.monotonic()
+    results: list[JobResult] = []
+    with ChildRunner(Repository(repo), workspace, listener.printed, listener.archiving) as runner:
+        if not dry_run:
+            runner.start_early()
+        planned, _ = _plan(repo, workspace, targets, master, params)
+        listener.planned(len(planned))
+        run = Build(
+            workspace,
+            None if dry_run else runner,
+            force,
+            max_concurrent_jobs=jobs or usable_cores(),
+            on_start=lambda job, reason: listener.started(job.outputs, reason),
+            on_wait=listener.waiting,
+            began=began,
+        )
+        try:
+            for result in run.run(planned):
+                results.append(result)
+                listener.finished(result)
+        finally:
+            if not dry_run:
+                record_build(workspace, results, time.monotonic() - began)
+        runner.finish()
+        if not dry_run:
+            listener.updating_mlflow()
+            if problem := try_to_sync_mlflow(workspace):
+                listener.warn(problem)
+        listener.ended(runner.log)
+    positions = {job.outputs[0]: position for position, job in enumerate(planned)}
+    return sorted(results, key=lambda result: positions.get(result.outputs[0], 0))
+
+
+def check(repo: Path, workspace: Workspace, *, targets: Sequence[str]) -> PlanResult:
+    """Plan the targets, which validates them, and run nothing."""
+    jobs, unselected = _plan(repo, workspace, targets, None, {})
+    planned = []
+    for job in jobs:
+        notes = [*job.settings.notes, *job.transform.notes, job.transform.unavailable]
+        planned.append(PlannedJob(job.name, job.inputs, job.outputs, list(filter(None, notes))))
+    return PlanResult(planned, unselected)
+
+
+def pinned_versions(repo: Path, _workspace: Workspace) -> set[tuple[str, int]]:
+    """Return the alias and number of each version that the repository's inputs name.
+
+    A repository that does not load raises, since what it pins is then unknown.
+    """
+    try:
+        transforms = Repository(repo).transforms()
+    except NoTransforms:
+        return set()
+    inputs = (param for transform in transforms for param in transform.inputs.values())
+    return {(str(p.alias), int(p.version)) for p in inputs if isinstance(p.version, int)}
+
+
+def _plan(
+    repo: Path,
+    workspace: Workspace,
+    targets: Sequence[str],
+    master: str | None,
+    params: Mapping[str, str],
+) -> tuple[list[Job], list[str]]:
+    """Return the jobs, and the outputs that are not among them."""
+    placement: Placement = partial(on_machine, machine=Machine.this())
+    if master:
+        placement = partial(on_cluster, master=master)
+    jobs, transforms = plan_repository(Repository(repo), targets, workspace, placement, params)
+    planned = {job.transform for job in jobs}
+    return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]

@@ -1,0 +1,325 @@
+"""Defines `Project`, which does from Python what the `cupola` command does."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from cupola.core.errors import ChecksFailedError, CupolaError
+from cupola.core.redaction import redact, remember_secrets
+from cupola.engine.execution.results import JobResult
+from cupola.garbage_collection import Garbage, Retention, collect
+from cupola.project import building, files, lifecycle, scoring
+from cupola.project.listener import BuildListener
+from cupola.project.results import (
+    ExportResult,
+    ImportResult,
+    PlanResult,
+    PromotionResult,
+    RollbackResult,
+    ScoreResult,
+)
+from cupola.workspace import Workspace
+
+T = TypeVar("T")
+
+
+class Project:
+    """Builds and manages a transforms repository from a notebook, a script or a scheduler.
+
+    The repository's code is imported in a new process each time, so edits are always seen and the
+    caller's modules, `sys.path` and environment stay as they are.
+
+    Args:
+        repo: The repository's folder.
+        branch: A branch, or a list of a branch and its fallbacks. Master is always the last.
+
+    Example:
+        >>> project = Project("shop")
+        >>> project.import_file("orders.csv", "/shop/orders")
+        >>> project.build("/shop/scores")
+        >>> project.workspace.dataset("/shop/scores").pandas()
+    """
+
+    def __init__(
+        self, repo: str | os.PathLike[str] = ".", branch: str | Sequence[str] | None = None
+    ) -> None:
+        self.repo = Path(repo).expanduser().resolve()
+        self._branches = _as_list(branch or ())
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.repo)!r})"
+
+    @property
+    def workspace(self) -> Workspace:
+        """Return the workspace that the command would use now, to read datasets and models."""
+        return Workspace.of_repository(self.repo, self._branches)
+
+    def build(
+        self,
+        targets: str | Iterable[str] = (),
+        *,
+        params: Mapping[str, object] | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        master: str | None = None,
+        jobs: int | None = None,
+        check: bool = True,
+        listener: BuildListener | None = None,
+    ) -> list[JobResult]:
+        """Build what is stale, and return each job's result, upstream first.
+
+        Args:
+            targets: Outputs, transform names or globs. With none, everything is built.
+            params: Values for the transforms' parameters.
+            force: Whether to rebuild the targets even if they are fresh.
+            dry_run: Whether to run nothing, and report the stale jobs as skipped.
+            master: A Spark master URL. Spark is local without one.
+            jobs: The most jobs to run at once. The default is one per core.
+            check: Whether to raise, once the other jobs have ended, if a job failed.
+            listener: What receives progress. The default writes to the `cupola` logger.
+
+        Raises:
+            ChecksFailedError: Every job that failed was stopped by a data check.
+            CupolaError: The repository does not load or plan, or a job failed.
+
+        Example:
+            >>> [job.status for job in project.build("/shop/model", params={"month": 11})]
+            ['fresh', 'built']
+        """
+        _check_at_least("jobs", jobs, 1)
+        params_as_text = {name: str(value) for name, value in (params or {}).items()}
+        for secrets in (os.environ, params_as_text):
+            remember_secrets(secrets)
+        results = self._with_user_code(
+            building.build,
+            targets=_as_list(targets),
+            params=params_as_text,
+            force=force,
+            dry_run=dry_run,
+            master=master,
+            jobs=jobs,
+            listener=listener or BuildListener(),
+        )
+        if check and (failed := [result for result in results if result.status == "failed"]):
+            raise _build_error(failed)
+        return results
+
+    def check(self, targets: str | Iterable[str] = ()) -> PlanResult:
+        """Validate the graph, inputs and profiles, and return the jobs without running them.
+
+        Args:
+            targets: Outputs, transform names or globs, as for `build`.
+
+        Raises:
+            CupolaError: The repository does not load, or its plan has problems.
+
+        Example:
+            >>> [job.outputs for job in project.check().jobs]
+        """
+        return self._with_user_code(building.check, targets=_as_list(targets))
+
+    def import_file(
+        self,
+        file: str | os.PathLike[str],
+        alias: str,
+        *,
+        append: bool = False,
+        force: bool = False,
+        raw: bool = False,
+        **reading: Any,
+    ) -> ImportResult:
+        """Store a file or folder as a new version of a dataset.
+
+        Args:
+            file: A CSV, TSV, Parquet, Arrow, JSON or xlsx file, a folder, or a Delta table.
+            alias: The dataset's path.
+            append: Whether to add what is new to the rows that the dataset has.
+            force: Whether to append it all, even what the dataset has already.
+            raw: Whether to store the file or folder as it is, unread.
+            **reading: The command's flags for reading a file, such as `skip_lines=2`.
+
+        Raises:
+            ConflictError: Another process committed to the dataset meanwhile.
+            CupolaError: The file cannot be read, or cannot be appended.
+
+        Example:
+            >>> project.import_file("may.csv", "/shop/orders", append=True, text=["zip"]).version
+        """
+        options = files.read_options(reading)
+        return files.import_file(self.workspace, Path(file), alias, append, force, raw, options)
+
+    def export(
+        self,
+        alias: str,
+        file: str | os.PathLike[str],
+        *,
+        verbatim: bool = False,
+        overwrite_schema: bool = False,
+    ) -> ExportResult:
+        """Write a dataset to a file, or a model to a new folder as an MLflow model.
+
+        Args:
+            alias: An alias, `ALIAS@N` or `MODEL@champion`.
+            file: Where to write. For a dataset, its extension chooses the format.
+            verbatim: Whether CSV and TSV leave text that begins like a formula as it is.
+            overwrite_schema: Whether a Delta table may lose its NOT NULL rules and comments.
+
+        Raises:
+            NotFoundError: There is no such dataset, model or version.
+            CupolaError: The format is unknown, or cannot hold the columns.
+
+        Example:
+            >>> project.export("/shop/scores", "scores.parquet").rows
+        """
+        return files.export(self.workspace, alias, Path(file), verbatim, overwrite_schema)
+
+    def score(
+        self,
+        model: str | os.PathLike[str],
+        source: str | os.PathLike[str],
+        target: str | os.PathLike[str],
+        *,
+        keep: str | Iterable[str] | None = None,
+        explain: int = 0,
+        version_column: str | None = None,
+        on_drift: Literal["report", "fail", "ignore"] = "report",
+        verbatim: bool = False,
+        overwrite_schema: bool = False,
+        on_notes: Callable[[list[str]], None] | None = None,
+        **reading: Any,
+    ) -> ScoreResult:
+        """Score a dataset or a file without Spark, keeping the order of its rows.
+
+        Args:
+            model: A model's alias, `ALIAS@N`, `MODEL@champion`, or a saved folder.
+            source: A dataset, or a file that `import_file` reads. A `Path` is always a file.
+            target: An alias, or a file's name. A `Path` is always a file.
+            keep: The columns to carry along. The default is all of them.
+            explain: How many reasons to give for each row.
+            version_column: The name of a column for the model's version.
+            on_drift: What to do about nulls and values that training did not see.
+            verbatim: As for `export`.
+            overwrite_schema: As for `export`.
+            on_notes: What receives the notes on an input file, before scoring begins.
+            **reading: As for `import_file`.
+
+        Raises:
+            NotFoundError: There is no such model or dataset.
+            CupolaError: The rows do not suit the model, or a file cannot be read or written.
+
+        Example:
+            >>> project.score("/shop/model@champion", "new.csv", "/shop/scores", keep=["id"])
+        """
+        _check_at_least("explain", explain, 0)
+        return scoring.score(
+            self.workspace,
+            os.fspath(model),
+            source,
+            target,
+            keep=None if keep is None else _as_list(keep),
+            explain=explain,
+            version_column=version_column,
+            on_drift=on_drift,
+            verbatim=verbatim,
+            overwrite_schema=overwrite_schema,
+            on_notes=on_notes,
+            reading=files.read_options(reading),
+        )
+
+    def promote(
+        self,
+        model: str,
+        *,
+        if_better: str | None = None,
+        on: str | None = None,
+        label: str | None = None,
+        positive: Any = None,
+    ) -> PromotionResult:
+        """Make a model version the champion. A refusal is a result, not an error.
+
+        Args:
+            model: A model's alias, for its newest version, or `ALIAS@N`.
+            if_better: A metric on which it must beat the champion by more than chance.
+            on: The dataset to compare them on, with rows that neither model saw.
+            label: The label column, for a model that does not know its own.
+            positive: Which of two classes is the event.
+
+        Raises:
+            NotFoundError: There is no such model, version or dataset.
+            ConflictError: Another process promoted a version meanwhile.
+
+        Example:
+            >>> project.promote("/shop/model", if_better="auc", on="/shop/holdout").is_promoted
+        """
+        return lifecycle.promote(self.workspace, model, if_better, on, label, positive)
+
+    def rollback(self, alias: str, to: int) -> RollbackResult:
+        """Return to an earlier version, by committing it as a new one. Nothing is deleted.
+
+        Args:
+            alias: A dataset or a model.
+            to: The number of the version to return to.
+
+        Raises:
+            NotFoundError: There is no such version, or `gc` removed its files.
+
+        Example:
+            >>> project.rollback("/shop/orders", to=3).stale
+        """
+        return lifecycle.rollback(self.workspace, alias, to)
+
+    def gc(
+        self, *, keep: int | None = None, older_than: timedelta | None = None, dry_run: bool = False
+    ) -> Garbage:
+        """Free the files of killed builds and, given a rule, of old versions.
+
+        It spares what a branch, a running build, a champion or pinned model, a kept model's
+        training or MLflow needs. With both rules, a version goes only if both let it.
+
+        Args:
+            keep: How many of the newest versions of each dataset and model to keep.
+            older_than: The age past which a version may go.
+            dry_run: Whether only to report what would go.
+
+        Raises:
+            CupolaError: A rule is given and the repository does not load, so its pins are unknown.
+
+        Example:
+            >>> project.gc(keep=5, older_than=timedelta(days=30)).size
+        """
+        _check_at_least("keep", keep, 1)
+        if older_than is not None and not (
+            isinstance(older_than, timedelta) and older_than >= timedelta()
+        ):
+            raise CupolaError(f"older_than is an age, as timedelta(days=30); got {older_than!r}.")
+        retention = Retention(keep, older_than)
+        pins = self._with_user_code(building.pinned_versions) if retention != Retention() else set()
+        return collect(self.workspace, retention, pins, dry_run)
+
+    def _with_user_code(self, operation: Callable[..., T], **options: Any) -> T:
+        """Run an operation that imports the repository."""
+        from cupola.project.fresh_process import run_in_fresh_process
+
+        return run_in_fresh_process(operation, self.repo, self._branches, options)
+
+
+def _as_list(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _check_at_least(name: str, value: int | None, minimum: int) -> None:
+    if value is not None and value < minimum:
+        raise CupolaError(f"{name} must be at least {minimum}; got {value}.")
+
+
+def _build_error(failed: Sequence[JobResult]) -> CupolaError:
+    """Return one error that describes every failed job."""
+    lines, stopped_by_checks = [], []
+    for job in failed:
+        checks = [check for check in job.checks if not check.passed and check.on_error == "FAIL"]
+        stopped_by_checks.append(bool(checks))
+        lines += [f"{', '.join(job.outputs)} failed.", str(job.error), *job.notes]
+        lines += [f"{check}\n{check.evidence}".rstrip() for check in checks]
+    return (ChecksFailedError if all(stopped_by_checks) else CupolaError)(redact("\n".join(lines)))

@@ -1,0 +1,90 @@
+"""Defines what the operations of `Project` return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cupola.catalog.records import Version
+
+if TYPE_CHECKING:
+    from cupola.ml.evaluation.evaluate import Comparison
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    """Describes a job that a build would consider."""
+
+    transform: str
+    inputs: list[str]
+    outputs: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class PlanResult:
+    """Lists the jobs of a valid repository, upstream first."""
+
+    jobs: list[PlannedJob]
+    unselected: list[str]
+    """These outputs are in the repository, but no job of the plan writes them."""
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """Says which version holds an imported file."""
+
+    version: Version
+    is_new: bool
+    """This is False if an append found that `version` holds the file already."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """Describes a file or folder that was written outside the workspace."""
+
+    path: Path
+    rows: int | None
+    """This is None for a model."""
+    escaped_cells: int = 0
+    """So many cells begin with an added apostrophe, lest a spreadsheet run them as formulas."""
+    version: Version | None = None
+    """This is the version that was exported, or None for scores."""
+
+
+@dataclass(frozen=True)
+class ScoreResult:
+    """Says where scores were written: in a new version of a dataset, or in a file."""
+
+    version: Version | None
+    file: ExportResult | None
+    notes: list[str]
+    """These come from reading an input file."""
+
+
+@dataclass(frozen=True)
+class PromotionResult:
+    """Says whether a model version became the champion."""
+
+    version: Version
+    is_promoted: bool
+    previous_champion: Version | None
+    comparison: Comparison | None
+    stale: list[str]
+    """These outputs are stale until the next build."""
+    mlflow_problem: str | None = None
+    """This says why MLflow was not updated. The catalog was, and the next build tries again."""
+
+
+@dataclass(frozen=True)
+class RollbackResult:
+    """Describes the new version that has an earlier one's contents."""
+
+    version: Version
+    champion: Version | None
+    stale: list[str]
+    """These outputs are stale until the next build."""
+    mlflow_problem: str | None
+    """This says why MLflow was not updated. The catalog was, and the next build tries again."""
