@@ -1,4 +1,4 @@
-"""The `cupola` command's entry point."""
+"""Starts the `cupola` command."""
 
 import gc
 import os
@@ -7,6 +7,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command, in a process that has a fixed hash seed."""
     if "PYTHONHASHSEED" not in os.environ:
         # A set of strings must have one order in the plan, in each job and in the next build.
         os.execve(

@@ -1,4 +1,4 @@
-"""Freeing what dead builds left, and the versions that a retention rule lets go."""
+"""Frees what killed builds left behind, and the versions that a retention rule lets go."""
 
 import shutil
 from collections import defaultdict
@@ -19,13 +19,16 @@ from cupola.workspace import Workspace
 
 @dataclass(frozen=True)
 class Retention:
-    """A version may go only if every given rule lets it. With no rule, none goes."""
+    """Decides which versions to keep.
+
+    A version may go only if every given rule lets it. With no rule, none goes.
+    """
 
     newest: int | None = None
     age: timedelta | None = None
 
     def keeps(self, history: list[Version]) -> list[Version]:
-        """Of one dataset's or model's versions on one branch, oldest first."""
+        """Return the versions to keep, given one alias's history on one branch, oldest first."""
         if self.newest is None and self.age is None:
             return history
         since = datetime.now(UTC) - (self.age or timedelta())
@@ -35,6 +38,8 @@ class Retention:
 
 @dataclass(frozen=True)
 class Garbage:
+    """Lists the expired versions and the folders of killed builds, with their `size` in bytes."""
+
     expired: list[Version]
     aborted: list[Path]
     size: int
@@ -43,15 +48,18 @@ class Garbage:
 def collect(
     workspace: Workspace, retention: Retention, pins: Collection[tuple[str, int]], dry_run: bool
 ) -> Garbage:
-    """`pins` are the model versions that today's code names, built or not."""
+    """Remove the files that nothing needs, and return what went, or in a dry run would go.
+
+    `pins` are the model versions that today's code names, built or not.
+    """
     if not workspace.path.exists():
         return Garbage([], [], 0)
-    catalog, claims = workspace.catalog, workspace.claims()
-    # Claims are read first: one that is dead by then has committed all that it ever will.
-    with claims.frozen, catalog.database.writing() as connection:
-        found = list(claims.all())
+    catalog, leases = workspace.catalog, workspace.leases()
+    # Leases are read first: one that is dead by then has committed all that it ever will.
+    with leases.frozen, catalog.database.writing() as connection:
+        found = list(leases.all())
         stored = read_versions(connection)
-        in_use = [number for claim in found if claim.is_alive for number in claim.version_ids]
+        in_use = [number for lease in found if lease.is_alive for number in lease.version_ids]
         store = TrackingStore.for_workspace(workspace.path)
         awaited = _awaited_by_mlflow(connection, stored, store, catalog.storage)
         needed = _needed(connection, stored, retention, pins, [*in_use, *awaited])
@@ -63,15 +71,15 @@ def collect(
     # The catalog has let go first, so a crash from here on only leaves files for the next run.
     named = {version.folder for version in stored}
     unwanted = named - {v.folder for v in stored if v.id in needed and not v.expired}
-    dead = [claim for claim in found if not claim.is_alive]
-    aborted = _existing(catalog.storage, {f for claim in dead for f in claim.folders} - named)
+    dead = [lease for lease in found if not lease.is_alive]
+    aborted = _existing(catalog.storage, {f for lease in dead for f in lease.folders} - named)
     folders = [*aborted, *_existing(catalog.storage, unwanted)]
     size = sum(file.lstat().st_size for f in folders for file in f.rglob("*") if not file.is_dir())
     if not dry_run:
         for folder in folders:
             shutil.rmtree(folder)
-        for claim in dead:
-            claim.file.unlink(missing_ok=True)
+        for lease in dead:
+            lease.file.unlink(missing_ok=True)
     return Garbage(expired, aborted, size)
 
 
@@ -100,6 +108,7 @@ def _needed(
     pins: Collection[tuple[str, int]],
     in_use: Iterable[int],
 ) -> set[int]:
+    """Return the ids of the versions whose files must stay."""
     histories, inputs = defaultdict(list), defaultdict(list)
     for version in stored:
         histories[version.resource_id, version.branch].append(version)
@@ -117,8 +126,8 @@ def _needed(
     needed |= {version_id for job_id in last_jobs for version_id in inputs[job_id]}
 
     # A model needs its training data, and an append the versions under it: always earlier ones.
-    links = select(versions.c.id, versions.c.parent_id)
-    parents = {row.id: row.parent_id for row in connection.execute(links)}
+    lineage = select(versions.c.id, versions.c.parent_id)
+    parents = {row.id: row.parent_id for row in connection.execute(lineage)}
     for version in reversed(stored):
         if version.id in needed and not version.expired:
             if version.kind == "model":

@@ -1,4 +1,4 @@
-"""Bringing MLflow up to date with the catalog, which is the truth about models."""
+"""Brings MLflow up to date with the catalog, which is the source of truth about models."""
 
 import logging
 import os
@@ -38,7 +38,10 @@ class WorkspaceLike(Protocol):
 
 
 def try_to_sync_mlflow(workspace: WorkspaceLike) -> str | None:
-    """What went wrong, if anything did. Whatever it was, the models are safe in the catalog."""
+    """Update MLflow, and return a description of what went wrong, if anything did.
+
+    Whatever it was, the models are safe in the catalog.
+    """
     try:
         with redirect_stdout(sys.stderr):
             sync_models(workspace)
@@ -158,7 +161,7 @@ def _record(
 
 
 def model_uri(workspace: WorkspaceLike, version: Version) -> str | None:
-    """Where `mlflow.pyfunc.load_model` finds this version, once it is registered."""
+    """Return the URI at which MLflow loads this version, or None if it is not registered."""
     store = TrackingStore.for_workspace(workspace.path)
     query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
     with workspace.catalog.database.reading() as connection:
@@ -195,7 +198,7 @@ def _tags(workspace: WorkspaceLike, version: Version) -> dict[str, str]:
         job = workspace.catalog.job(version.job_id)
         tags["cupola.transform"] = job.transform
         tags["cupola.profiles"] = ", ".join(job.profiles)
-        parameters = job.details.get("parameters", {})
+        parameters = job.metadata.parameters
         remember_secrets(parameters)  # Earlier releases stored them in clear.
         for name, value in parameters.items():
             tags[f"cupola.parameter.{name}"] = str(redact_setting(name, value))

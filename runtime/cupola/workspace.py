@@ -1,4 +1,4 @@
-"""A folder that holds a catalog, its files, and by default the MLflow store."""
+"""Defines the workspace: a folder with a catalog, its files, and by default the MLflow store."""
 
 from __future__ import annotations
 
@@ -35,9 +35,18 @@ if TYPE_CHECKING:
 class Workspace:
     """Reads any version of a dataset or model, with no Spark.
 
-    `path` is the workspace folder: `.cupola` in a repository. What `branch` lacks is read from the
-    first of `fallbacks` that has it. The catalog is in the folder, unless `catalog_url` or
-    CUPOLA_CATALOG_URL names a PostgreSQL database.
+    Args:
+        path: The workspace folder, which is `.cupola` in a repository.
+        branch: The branch to read and write.
+        fallbacks: What `branch` lacks is read from the first of these that has it.
+        catalog_url: A PostgreSQL database that holds the catalog. The default is
+            CUPOLA_CATALOG_URL; without either, the catalog is in the folder.
+
+    Raises:
+        CupolaError: The branch's name is empty, or the URL cannot be used.
+
+    Example:
+        >>> Workspace(".cupola").dataset("/shop/orders").pandas()
     """
 
     def __init__(
@@ -61,7 +70,10 @@ class Workspace:
 
     @classmethod
     def of_repository(cls, repository: Path, branches: Sequence[str] | None = None) -> Workspace:
-        """`branches` is a branch, then its fallbacks; master comes last."""
+        """Return the workspace that the command uses for a repository.
+
+        `branches` is a branch, then its fallbacks; master comes last.
+        """
         branch, *fallbacks = [*(branches or ()), BRANCH]
         workspace = cls(
             os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola", branch, fallbacks
@@ -70,11 +82,33 @@ class Workspace:
         return workspace
 
     def dataset(self, alias: str, version: int | None = None) -> DatasetView:
-        """Read it with `.pandas()`, `.arrow()` or `.dataframe(spark)`."""
+        """Return a dataset, to be read with `.pandas()`, `.arrow()` or `.dataframe(spark)`.
+
+        Args:
+            alias: The dataset's path.
+            version: A version's number. The default is the newest.
+
+        Raises:
+            NotFoundError: There is no such dataset or version.
+
+        Example:
+            >>> workspace.dataset("/shop/orders", 3).arrow()
+        """
         return self.catalog.view(self.catalog.version(alias, version, "dataset")).checked()
 
     def model(self, alias: str, version: int | str | None = None) -> Any:
-        """The published adapter, loaded: the newest, a numbered one, or the "champion"."""
+        """Load a published model, and return its adapter.
+
+        Args:
+            alias: The model's path.
+            version: A version's number, or "champion". The default is the newest.
+
+        Raises:
+            NotFoundError: There is no such model, version or champion.
+
+        Example:
+            >>> workspace.model("/shop/model", "champion").predict(rows)
+        """
         found = self.catalog.version(alias, version, "model")
         return load_version(found, self.catalog.folder(found))
 
@@ -89,7 +123,22 @@ class Workspace:
     def publish(
         self, alias: str, adapter: Any, promote: bool = False, registered_name: str | None = None
     ) -> Version:
-        """Store a model from outside a build, and register it in MLflow."""
+        """Store a model from outside a build, register it in MLflow, and return its version.
+
+        If MLflow cannot be updated, this warns, and the next build tries again.
+
+        Args:
+            alias: The model's path.
+            adapter: A `ModelAdapter`, such as `train` returns.
+            promote: Whether the new version becomes the champion.
+            registered_name: Its name in MLflow's registry.
+
+        Raises:
+            CupolaError: It is not an adapter, or the alias or the name belongs to something else.
+
+        Example:
+            >>> workspace.publish("/shop/model", train(rows, "churned"), promote=True)
+        """
         from cupola.mlflow_sync import try_to_sync_mlflow
 
         def write(area: StagingArea) -> Staged:
@@ -102,18 +151,18 @@ class Workspace:
         return version
 
     def lock(self, name: str) -> FileLock:
-        """Between processes and threads. It is released when its holder dies."""
+        """Return a lock between processes and threads, which is released if its holder dies."""
         name = sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
         return FileLock(self.folder("locks") / name, is_singleton=True)
 
     def write_lock(self, alias: str) -> FileLock:
-        """Writers from outside a build queue, so that appends at one moment all arrive."""
+        """Return the lock that queues writers outside a build, so that no append is lost."""
         return self.lock(f"outside {self.catalog.branches[0]} {alias}")
 
     def write(
         self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
     ) -> Version:
-        """Commit rows from outside a build."""
+        """Commit rows from outside a build, and return the new version."""
         return self.add_version(alias, "dataset", lambda area: area.write_arrow(rows), transaction)
 
     def add_version(
@@ -125,7 +174,10 @@ class Workspace:
         job: Callable[[], JobRecord] | None = None,
         after: Version | None = None,
     ) -> Version:
-        """`after` is the version that it must follow, where the caller has looked already."""
+        """Commit what `write` stages as a new version, and return it.
+
+        `after` is the version that it must follow, where the caller has looked already.
+        """
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
         with self.write_lock(alias):
@@ -136,13 +188,13 @@ class Workspace:
 
     @contextmanager
     def staging(self, count: int, reading: Collection[Version] = ()) -> Iterator[list[StagingArea]]:
-        """New folders. Those that no version names by the end are removed.
+        """Yield new staging folders, and at the end remove those that no version names.
 
         Meanwhile `gc` spares them, and the versions being read.
         """
         storage, names = self.folder("data"), [uuid4().hex for _ in range(count)]
         self.catalog.database.bind_storage()
-        with self.claims().holding(names, [version.id for version in reading]) as claim:
+        with self.leases().holding(names, [version.id for version in reading]) as lease:
             try:
                 for version in reading:
                     check_present(self.catalog.version_by_id(version.id))
@@ -151,13 +203,14 @@ class Workspace:
                 # The catalog is asked, since an interrupt or a lost reply may follow a commit.
                 for name in set(names) - self.catalog.committed_folders(names):
                     StagingArea(storage / name).discard()
-                claim.unlink()
+                lease.unlink()
 
-    def claims(self) -> Leases:
+    def leases(self) -> Leases:
+        """Return the leases with which running writers protect their files from `gc`."""
         return Leases(self.folder("claims"))
 
     def folder(self, name: str) -> Path:
-        """A folder inside the workspace, which is created, hidden from Git, if it is new."""
+        """Return a folder inside the workspace. A new one is created, and hidden from Git."""
         if not self.path.exists():
             write_durably(self.path / ".gitignore", "*\n")
             sync(self.path.parent)

@@ -11,13 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import cupola
-from cupola.cli import build as building
-from cupola.cli import gc as cleaning
-from cupola.cli import import_export, inspect
-from cupola.cli import new as starting
-from cupola.cli import promote as deploying
-from cupola.cli import report as seeing
-from cupola.cli import score as scoring
+from cupola.cli import build, gc, import_export, inspect, new, promote, report, score
 from cupola.cli.console import errors
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
@@ -60,19 +54,19 @@ def _add(panel: str, commands: dict[str, Callable[..., None]]) -> None:
         app.command(name, short_help=summary, rich_help_panel=panel)(command)
 
 
-_add("Build", {"new": starting.new, "build": building.build, "check": building.check})
+_add("Build", {"new": new.new, "build": build.build, "check": build.check})
 _add(
     "Data in and out",
     {
         "import": import_export.import_file,
         "export": import_export.export_file,
-        "score": scoring.score,
+        "score": score.score,
     },
 )
 _add("Look", {"ls": inspect.list_all, "show": inspect.show, "log": inspect.log})
-_add("Look", {"graph": seeing.graph, "report": seeing.report, "ui": seeing.ui})
+_add("Look", {"graph": report.graph, "report": report.report, "ui": report.ui})
 _add("Look", {"profiles": inspect.profiles})
-_add("Manage", {"promote": deploying.promote, "rollback": deploying.rollback, "gc": cleaning.gc})
+_add("Manage", {"promote": promote.promote, "rollback": promote.rollback, "gc": gc.gc})
 
 
 def run() -> None:

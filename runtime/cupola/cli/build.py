@@ -1,4 +1,4 @@
-"""`cupola build` and `cupola check`."""
+"""Defines `cupola build` and `cupola check`."""
 
 from pathlib import Path
 from typing import Annotated

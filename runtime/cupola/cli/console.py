@@ -1,4 +1,4 @@
-"""Options and output that the commands share."""
+"""Defines the options and the output that the commands share."""
 
 import sys
 from collections.abc import Iterable
@@ -65,11 +65,15 @@ output, errors = _console(stderr=False), _console(stderr=True)
 
 
 def print_json(value: object) -> None:
+    """Print a value as strict JSON, with secrets hidden."""
     print(strict_json(redact_data(value, by_name=False), lambda v: redact(str(v)), indent=2))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """Rich folds long cells to the terminal, and is too slow for thousands of rows."""
+    """Print rows in aligned columns.
+
+    Rich folds long cells to fit a terminal, but is too slow for thousands of rows.
+    """
     lines = [
         ["" if cell is None else printable(redact(str(cell))) for cell in row]
         for row in [headings, *rows]

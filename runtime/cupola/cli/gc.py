@@ -1,4 +1,4 @@
-"""`cupola gc`."""
+"""Defines `cupola gc`."""
 
 from datetime import timedelta
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cupola import` and `cupola export`."""
+"""Defines `cupola import` and `cupola export`."""
 
 import inspect
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""`cupola ls`, `show`, `log` and `profiles`. None of them starts Spark or imports user code."""
+"""Defines `cupola ls`, `show`, `log` and `profiles`, which need neither Spark nor user code."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cupola.catalog.details import JobDetails
 from cupola.catalog.formatting import as_cell, cause_of, in_words, size_of, when
 from cupola.catalog.records import JobRecord, Version
 from cupola.cli.console import (
@@ -51,22 +52,20 @@ def show(
     workspace = Workspace.of_repository(repo, branch)
     catalog, version = workspace.catalog, workspace.find_version(alias)
     job = catalog.job(version.job_id) if version.job_id else None
-    details = job.details if job else {}
-    parameters = details.get("parameters", {})
+    details = job.metadata if job else JobDetails()
+    parameters = details.parameters
     remember_secrets(parameters)  # Earlier releases stored them in clear.
     facts: dict[str, Any] = _origin(version, job) | {
         "profiles": job.profiles if job else [],
         "parameters": redact_settings(parameters),
-        "checks": {
-            c["name"]: "passed" if c["passed"] else "failed" for c in details.get("checks", ())
-        },
-        "notes": details.get("notes", []),
+        "checks": {c["name"]: "passed" if c["passed"] else "failed" for c in details.checks},
+        "notes": list(details.notes),
         "files": str(catalog.folder(version)),
     }
     if version.kind == "model":
         record = catalog.run_record(version)
         facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
-        facts["metrics"] = version.details["metrics"]
+        facts["metrics"] = dict(version.metadata.metrics)
     types = version.schema.types if version.schema else {}
     sample = catalog.view(version).sample(rows).to_pydict() if rows and types else {}
     if json:
@@ -76,7 +75,7 @@ def show(
     for name, fact in [*facts.items(), *facts.get("settings", {}).items()]:
         if fact and name != "settings":
             text = (
-                in_words(fact) if name == "metrics" and isinstance(fact, dict) else _in_a_line(fact)
+                in_words(fact) if name == "metrics" and isinstance(fact, dict) else _one_line(fact)
             )
             output.print(printable(f"  {name:16} {text}"))
     if types:
@@ -122,25 +121,25 @@ def profiles(
     json: AsJson = False,
 ) -> None:
     """List the Spark profiles, or show what a combination of them does on this machine."""
-    catalogue = ProfileRegistry(repo)
+    registry = ProfileRegistry(repo)
     if not names:
         known = [
-            replace(p, settings=redact_settings(p.settings)) for p in catalogue.profiles.values()
+            replace(p, settings=redact_settings(p.settings)) for p in registry.profiles.values()
         ]
         if json:
             print_json(list(map(vars, known)))
             return
-        rows = [(p.name, _in_a_line(p.settings) or f"not applied: {p.not_applied}") for p in known]
+        rows = [(p.name, _one_line(p.settings) or f"not applied: {p.not_applied}") for p in known]
         print_table(["profile", "settings"], rows)
         return
-    resolution = catalogue.resolve(names)
+    resolution = registry.resolve(names)
     settings = on_machine(resolution, Machine.this())
-    asked = redact_settings(resolution.settings)
+    requested = redact_settings(resolution.settings)
     here = redact_settings(settings.jvm | settings.session)
     if json:
-        print_json({"asked": asked, "on_this_machine": here, "notes": settings.notes})
+        print_json({"asked": requested, "on_this_machine": here, "notes": settings.notes})
         return
-    sources = [(key, value, resolution.set_by[key]) for key, value in asked.items()]
+    sources = [(key, value, resolution.set_by[key]) for key, value in requested.items()]
     print_table(["setting", "value", "from"], sources)
     output.print()
     print_table(["on this machine", "value"], here.items())
@@ -168,7 +167,7 @@ def _origin(version: Version, job: JobRecord | None) -> dict[str, Any]:
     }
 
 
-def _in_a_line(fact: object) -> str:
+def _one_line(fact: object) -> str:
     if isinstance(fact, dict):
         return ", ".join(f"{key}={value}" for key, value in fact.items())
     return ", ".join(fact) if isinstance(fact, list) else str(fact)

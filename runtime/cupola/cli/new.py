@@ -1,4 +1,4 @@
-"""`cupola new`."""
+"""Defines `cupola new`."""
 
 import keyword
 import re
@@ -39,7 +39,7 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put
 
 
 def _package_name(folder: str) -> str:
-    """One that Python can import, and that hides no module."""
+    """Return a package name that Python can import, and that hides no module."""
     plain = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "_", plain.lower()).strip("_") or "project"
     if not name.isidentifier() or keyword.iskeyword(name):

@@ -1,4 +1,4 @@
-"""What a build shows while it runs, and when it ends."""
+"""Shows a build's progress while it runs, and its summary when it ends."""
 
 import time
 from collections import Counter

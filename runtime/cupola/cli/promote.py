@@ -1,4 +1,4 @@
-"""`cupola promote` and `cupola rollback`."""
+"""Defines `cupola promote` and `cupola rollback`."""
 
 from pathlib import Path
 from typing import Annotated

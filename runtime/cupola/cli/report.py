@@ -1,4 +1,4 @@
-"""`cupola graph`, `report` and `ui`. Their heavy imports wait until they run."""
+"""Defines `cupola graph`, `report` and `ui`, whose heavy imports wait until they run."""
 
 import signal
 from contextlib import suppress
@@ -20,6 +20,8 @@ Open = Annotated[bool, typer.Option("--open", help="Open it in a browser.")]
 
 
 class GraphFormat(StrEnum):
+    """Names the formats that `cupola graph` can print."""
+
     TEXT = "text"
     MERMAID = "mermaid"
     DOT = "dot"

@@ -1,4 +1,4 @@
-"""`cupola score`. It starts no JVM."""
+"""Defines `cupola score`, which starts no JVM."""
 
 from pathlib import Path
 from typing import Annotated, Literal

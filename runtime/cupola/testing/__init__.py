@@ -1,1 +1,1 @@
-"""Testing transforms with the real engine, on a temporary workspace."""
+"""Tests transforms with the real engine, on a temporary workspace."""

@@ -1,4 +1,4 @@
-"""A workspace that builds transforms inside the test's own process."""
+"""Defines a workspace that builds transforms inside the test's own process."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,6 +34,20 @@ from transforms.api import Pipeline, Transform
 
 
 class Harness(Workspace):
+    """Stores test inputs and builds transforms on them. The `workspace` fixture returns one.
+
+    Args:
+        path: The workspace folder.
+        spark: A function that returns the session, called only when a job needs Spark.
+        repository: The folder that the transforms' profiles and files are found in.
+        branch: The branch to read and write.
+
+    Example:
+        >>> workspace.put("/people", pd.DataFrame({"age": [9, 40]}))
+        >>> workspace.build(adults)
+        >>> workspace.dataset("/adults").pandas()
+    """
+
     def __init__(
         self, path: Path, spark: Callable[[], SparkSession], repository: Path, branch: str = BRANCH
     ) -> None:
@@ -42,7 +56,7 @@ class Harness(Workspace):
         self._repository = repository
 
     def on(self, branch: str) -> "Harness":
-        """The same workspace as another branch sees it, with master as its fallback."""
+        """Return the same workspace as another branch sees it, with master as its fallback."""
         return Harness(self.path, self._spark, self._repository, branch)
 
     def put_files(self, alias: str, files: Mapping[str, str | bytes], append: bool = False) -> None:
@@ -62,6 +76,7 @@ class Harness(Workspace):
         self._add(alias, data, "SNAPSHOT")
 
     def append(self, alias: str, frame: Any) -> None:
+        """Add the rows of a pandas, Spark or Arrow table to a dataset."""
         self._add(alias, frame, "APPEND")
 
     def build(
@@ -73,7 +88,22 @@ class Harness(Workspace):
         force: bool = False,
         check: bool = True,
     ) -> list[JobResult]:
-        """Build what is stale. A failing job raises its own error, unless `check` is off."""
+        """Build what is stale, and return each job's result.
+
+        Args:
+            transforms: A transform, several, or a `Pipeline`.
+            targets: Outputs, transform names or globs. With none, everything is built.
+            params: Values for the transforms' parameters.
+            force: Whether to rebuild the targets even if they are fresh.
+            check: Whether a failing job raises its own error.
+
+        Raises:
+            CupolaError: The transforms cannot be planned, as when an input is missing.
+
+        Example:
+            >>> [job.status for job in workspace.build([clean, fit])]
+            ['built', 'built']
+        """
         pipeline = Pipeline()
         if isinstance(transforms, Transform):
             pipeline.add_transforms(transforms)
@@ -90,7 +120,7 @@ class Harness(Workspace):
             self._fingerprinter(),
             params or {},
         )
-        runner = _InProcess(self._spark, self._fingerprinter, self.path)
+        runner = _InProcessRunner(self._spark, self._fingerprinter, self.path)
         results = []
         for result in Build(self, runner, force).run(jobs):
             if check and result.error:
@@ -117,7 +147,9 @@ class Harness(Workspace):
         self.add_version(alias, kind, write, transaction)
 
 
-class _InProcess(Runner):
+class _InProcessRunner(Runner):
+    """Runs jobs in this process, and keeps the last failure's own exception in `error`."""
+
     def __init__(
         self,
         spark: Callable[[], SparkSession],
@@ -128,12 +160,13 @@ class _InProcess(Runner):
         self.error: Exception | None = None
 
     def run(self, job: Job, order: JobRequest) -> JobOutput:
+        """Run one job, and return its output with the fingerprint of what it read."""
         spark = None if job.transform.is_lightweight else self._spark()
         logic = job.logic
         recorder = Recorder(logic.fingerprinter.surroundings, ignored=(f"{self._workspace}/",))
         try:
             with recording(recorder):
-                outcome = execute(job.transform, order, spark)
+                output = execute(job.transform, order, spark)
             fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
         except Exception as error:
             self.error = error
@@ -144,10 +177,11 @@ class _InProcess(Runner):
             name for name in {**logic.parts, **after} if logic.parts.get(name) != after.get(name)
         ]
         fingerprint["parts"] = logic.parts | dict.fromkeys(changed)
-        return replace(outcome, fingerprint=fingerprint)
+        return replace(output, fingerprint=fingerprint)
 
 
 def _in_shared_jvm(resolution: Resolution) -> SparkSettings:
+    """Return a profile's settings, with a note for each that the shared JVM cannot apply."""
     settings = on_machine(resolution, Machine.this())
     fixed = [by for key, by in resolution.set_by.items() if key not in settings.session]
     shared = "tests share one JVM, with as many task slots as the pytest option spark_slots"

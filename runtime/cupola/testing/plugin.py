@@ -1,4 +1,4 @@
-"""The pytest plugin: the fixtures `spark_session` and `workspace`."""
+"""Gives pytest the fixtures `spark_session` and `workspace`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Declare the `spark_slots` option."""
     parser.addini("spark_slots", "how many tasks the test session runs at once", default="4")
 
 
@@ -21,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def spark_session(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[SparkSession]:
-    """One local session for all tests, with the settings that a build uses."""
+    """Yield one local session for all tests, with the settings that a build uses."""
     from cupola.engine.jvm import start_session
 
     spark = start_session(
@@ -39,7 +40,7 @@ def spark_session(
 
 @pytest.fixture
 def workspace(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Harness:
-    """An empty workspace. Spark starts when the first job runs."""
+    """Return an empty workspace. Spark starts when the first job runs."""
     from cupola.testing.harness import Harness
 
     return Harness(
