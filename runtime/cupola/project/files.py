@@ -70,8 +70,9 @@ def import_file(
                 after=current,
             )
         except NothingNew as nothing_new:
-            assert nothing_new.holder  # Only an append can find nothing new.
-            return ImportResult(nothing_new.holder, is_new=False, notes=[])
+            holder = nothing_new.holder
+            assert holder  # Only an append can find nothing new.
+            return ImportResult(holder, is_new=False, notes=[])
     return ImportResult(version, is_new=True, notes=list(notes))
 
 
