@@ -112,7 +112,14 @@ class Scorer:
         return self._on_gpu.get(ordinal)
 
 
-@lru_cache(maxsize=4)
 def _shared_scorer(spec: str, model_file: bytes) -> Scorer:
-    """Unpickle a scorer, once per process. Stored pickles name this function."""
+    """Unpickle a scorer, once per process.
+
+    Stored pickles name this function. It must stay plain: Dill would copy a cached one's bytecode.
+    """
+    return _cached_scorer(spec, model_file)
+
+
+@lru_cache(maxsize=4)
+def _cached_scorer(spec: str, model_file: bytes) -> Scorer:
     return Scorer(ModelSpec.from_json(spec), model_file)

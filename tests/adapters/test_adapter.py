@@ -5,6 +5,7 @@ import pickle
 from datetime import date
 from decimal import Decimal
 
+import dill
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -273,3 +274,10 @@ def test_a_process_opens_a_received_model_once():
 def test_what_is_not_a_fitted_booster_is_refused(thing):
     with pytest.raises(CupolaError, match=r"not fitted|cannot use a str"):
         BoosterModelAdapter(thing, features=ABC)
+
+
+def test_dill_stores_an_adapter_without_cupolas_bytecode():
+    adapter = BoosterModelAdapter(xgb().fit(X, np.arange(len(X))))
+    stored = dill.dumps(adapter, recurse=True)
+    assert b"scorer.py" not in stored
+    assert_frame_equal(dill.loads(stored).predict(X), adapter.predict(X))
