@@ -41,11 +41,6 @@ class Version:
         """Return the id of the first version that is known to hold the same data."""
         return self.metadata.same_as or self.id
 
-    @property
-    def details(self) -> dict[str, Any]:
-        """Return `metadata` as it is stored."""
-        return self.metadata.to_json()
-
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
 
@@ -73,11 +68,6 @@ class JobRecord:
     seconds: float
     inputs: list[Version]
     metadata: JobDetails = field(default_factory=JobDetails)
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """Return `metadata` as it is stored."""
-        return self.metadata.to_json()
 
 
 class ChainEntry(NamedTuple):
