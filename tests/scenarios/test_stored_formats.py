@@ -45,8 +45,9 @@ def test_a_stored_workspace_opens_whole_and_goes_on(repo, archive):
     assert workspace.dataset("/copy").pandas()["n"].tolist() == [1, 2, 3]
 
 
-def test_pickles_checks_and_journals_of_the_first_release_go_on(repo):
-    shutil.unpack_archive(STORED / "fingerprint-1.zip", repo.root)
+@pytest.mark.parametrize("archive", ["fingerprint-1", "booster-2"])
+def test_stored_pickles_checks_and_journals_go_on(repo, archive):
+    shutil.unpack_archive(STORED / f"{archive}.zip", repo.root)
     workspace = repo.workspace
     rows, then = (workspace.dataset(alias).pandas() for alias in ("/rows", "/by/wrapping"))
     assert then["prediction"].nunique() > 1
