@@ -1,4 +1,4 @@
-"""Messages reach standard output by default, and follow the `cupola` logger's settings."""
+"""Messages reach standard output by default, and follow the `cupola.ml` logger's settings."""
 
 import logging
 from logging.handlers import BufferingHandler
@@ -21,7 +21,7 @@ def test_the_loggers_level_keeps_only_warnings(capsys, caplog):
 
 def test_a_users_handler_replaces_stdout(capsys, monkeypatch):
     handler = BufferingHandler(capacity=10)
-    monkeypatch.setattr(logging.getLogger("cupola"), "handlers", [handler])
+    monkeypatch.setattr(logging.getLogger("cupola.ml"), "handlers", [handler])
     log.info("progress")
     assert [record.getMessage() for record in handler.buffer] == ["progress"]
     assert capsys.readouterr().out == ""

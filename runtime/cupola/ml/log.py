@@ -1,4 +1,4 @@
-"""Sends the messages of training, tuning and scoring to the `cupola` logger.
+"""Sends the messages of training, tuning and scoring to the `cupola.ml` logger.
 
 A default handler writes them to standard output; replace the logger's `handlers` to send them
 elsewhere. Progress and decisions are INFO. Suspect features, drift and overruns are WARNING.
@@ -8,7 +8,7 @@ import logging
 
 from cupola.core.terminal import printable_lines
 
-_logger = logging.getLogger("cupola")
+_logger = logging.getLogger("cupola.ml")
 
 
 class _StdoutHandler(logging.Handler):
