@@ -13,7 +13,7 @@ def test_messages_are_written_to_the_current_stdout_as_they_are(capsys):
 
 
 def test_the_loggers_level_keeps_only_warnings(capsys, caplog):
-    with caplog.at_level(logging.WARNING, "cupola"):
+    with caplog.at_level(logging.WARNING, "cupola.ml"):
         log.info("progress")
         log.warning("a leak")
     assert capsys.readouterr().out == "a leak\n"
