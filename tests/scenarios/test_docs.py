@@ -33,7 +33,7 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
 
 
-def what_the_pages_assume(workspace):
+def what_the_pages_assume(workspace, spark):
     """The tables and models that examples name without making them."""
     rows = noisy_rows(600).rename(columns={"a": "age", "b": "hours", "y": "price"})
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows["id"] // 2, "D")
@@ -46,7 +46,8 @@ def what_the_pages_assume(workspace):
     sync_models(workspace)
     coded = np.c_[rows["age"], rows["city"] == "Oslo"]
     booster = xgboost.train({}, xgboost.DMatrix(coded, rows["price"]), 2)
-    return {"rows": rows, "pandas_frame": rows, "booster": booster, "simulate": lambda size: -size}
+    frames = {"pandas_frame": rows, "spark_frame": workspace.dataset("/people").dataframe(spark)}
+    return {"rows": rows, **frames, "booster": booster, "simulate": lambda size: -size}
 
 
 @pytest.mark.slow
@@ -58,7 +59,7 @@ def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypa
     Path(".cupola").symlink_to(workspace.path)
     request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
     (tmp_path / "page.py").write_text("\n".join(examples(page)))
-    defined = runpy.run_path("page.py", what_the_pages_assume(workspace), "__main__")
+    defined = runpy.run_path("page.py", what_the_pages_assume(workspace, spark_session), "__main__")
     transforms = [value for value in defined.values() if isinstance(value, Transform)]
     assert [result.status for result in workspace.build(transforms)] == ["built"] * len(transforms)
     for name in (name for name in defined if name.startswith("test_") and callable(defined[name])):
