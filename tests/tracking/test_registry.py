@@ -6,6 +6,7 @@ from contextlib import chdir
 
 import mlflow
 import pytest
+import sqlalchemy
 from mlflow.entities.model_registry import ModelVersionSearch
 from mlflow.utils._unity_catalog_oss_utils import parse_model_name
 
@@ -13,6 +14,7 @@ from cupola import CupolaError, Workspace, train
 from cupola.catalog import promotion
 from cupola.mlflow_sync import model_uri, sync_models, try_to_sync_mlflow
 from cupola.tracking.registry import is_copy_of
+from cupola.tracking.sqlite_store import sqlite_file, sqlite_uri
 from cupola.tracking.store import TrackingStore
 from palantir_models.transforms import ModelOutput
 from support import free_port, noisy_rows
@@ -180,3 +182,13 @@ def test_only_a_database_keeps_its_files_in_the_workspace(
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     store = TrackingStore.for_workspace(tmp_path)
     assert (store.registry_uri, bool(store.artifacts)) == (registry, is_database)
+
+
+@pytest.mark.parametrize("folder", ["plain", "a%41 [1]", "why? 100%25"])
+def test_a_sqlite_uri_opens_the_file_that_it_was_made_from(tmp_path, folder):
+    file = tmp_path / folder / "mlflow.db"
+    file.parent.mkdir()
+    engine = sqlalchemy.create_engine(uri := sqlite_uri(file), poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        opened = connection.exec_driver_sql("PRAGMA database_list").one().file
+    assert opened == str(sqlite_file(uri)) == str(file)

@@ -22,15 +22,20 @@ _LOCATIONS = {
 def sqlite_uri(file: Path) -> str:
     """Return a database file's URI.
 
-    Only what SQLAlchemy would misread is escaped, so that the URI stays readable.
+    SQLAlchemy 2.0 takes the path literally up to a `?`, so a path with one is escaped for SQLite
+    to decode. The driver is then named, or MLflow would make folders of the escaped path.
     """
-    return "sqlite:///" + re.sub(r"\?|%(?=[0-9a-fA-F]{2})", lambda sign: quote(sign[0]), str(file))
+    if "?" in str(file):
+        return f"sqlite+pysqlite:///file:{quote(str(file))}?uri=true"
+    return f"sqlite:///{file}"
 
 
 def sqlite_file(uri: str) -> Path | None:
     """Return the file that a SQLite URI names, or None for any other URI."""
+    if escaped := re.fullmatch(r"sqlite\+pysqlite:///file:([^?]+)\?uri=true", uri):
+        return Path(unquote(escaped[1]))
     name = uri.partition("sqlite:///")[2].partition("?")[0]
-    return Path(unquote(name)) if name and name != ":memory:" else None
+    return Path(name) if name and name != ":memory:" else None
 
 
 def aliased_versions(file: Path, alias: str) -> set[str]:
