@@ -180,11 +180,11 @@ class ServerDatabase(Database):
         """Write one new identity to both the database and the folder, unless they have one."""
         if not self._is_bound:
             with self.writing() as connection:
-                if not connection.scalar(select(tables.identity)):
+                if connection.scalar(select(tables.identity.c.storage)) is None:
                     identity = uuid4().hex
                     write_durably(self._server_mark, identity)
                     sync(self._server_mark.parent)
-                    connection.execute(tables.identity.insert().values(id=identity))
+                    connection.execute(tables.identity.update().values(id=identity, storage=""))
             self._check_folder(self._engine)
 
     def _check_folder(self, engine: Engine) -> None:
@@ -194,7 +194,7 @@ class ServerDatabase(Database):
         """
         has_files = any(self._file.parent.glob("data/*"))  # Files come only after binding.
         with self._transaction(engine, self._BEGIN_READING) as connection:
-            identity = connection.scalar(select(tables.identity))
+            identity = connection.scalar(select(tables.identity).filter_by(storage=""))
         mark = self._server_mark.read_text() if self._server_mark.exists() else None
         if (identity or has_files) and not (identity and identity == mark):
             raise CupolaError(

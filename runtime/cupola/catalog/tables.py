@@ -15,12 +15,19 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = 2
+REVISION = 3
 
 metadata = MetaData()
 
-# At most one row, which ties a catalog on a server to its folder.
-identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+# One row, which binds the catalog to its files. `storage` is null until the first write, and empty
+# for the workspace's own folder. `move` is "left" or "arriving" if the catalog must not be used.
+identity = Table(
+    "identity",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("storage", Text),
+    Column("move", Text),
+)
 
 resources = Table(
     "resources",
@@ -105,4 +112,26 @@ registrations = Table(
     Column("version_id", ForeignKey("versions.id"), primary_key=True),
     Column("store", Text, primary_key=True),
     Column("model_uri", Text, nullable=False),
+)
+
+# `expires` is in seconds since 1970, by the database's clock.
+leases = Table(
+    "leases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("holder", JSON, nullable=False),
+    Column("locks", JSON, nullable=False),
+    Column("folders", JSON, nullable=False),
+    Column("version_ids", JSON, nullable=False),
+    Column("expires", Float, nullable=False),
+    Column("is_revoked", Boolean, nullable=False),
+)
+
+# Outside tables that an alias is read from or published to. The alias may have no version yet.
+links = Table(
+    "links",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("direction", Text, primary_key=True),
+    Column("settings", JSON, nullable=False),
 )

@@ -11,6 +11,7 @@ import mlflow
 
 from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
+from cupola.tracking.sqlite_store import sqlite_uri
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def captured_into(record: RunRecord) -> Iterator[Any]:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         before: Any = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         stack.callback(mlflow.set_tracking_uri, before)
-        mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")
+        mlflow.set_tracking_uri(sqlite_uri(folder / "mlflow.db"))
         experiment = mlflow.create_experiment("captured", (folder / "files").as_uri())
         with mlflow.start_run(experiment_id=experiment) as run:
             yield run
