@@ -49,6 +49,21 @@ class ImportRecord(TypedDict, total=False):
     first_rows: dict[str, dict[str, str]]
 
 
+class LinkRecord(TypedDict):
+    """Names the state of an outside table that a version stands for. `cupola.links` writes it."""
+
+    format: str
+    uri: str
+    table_id: str
+    version: str
+    """It is the table's own name for that state, such as an Iceberg snapshot's id."""
+    digest: str
+    """It tells apart two states with one name, as after a table was restored from a backup."""
+    rows: int
+    why_copied: str | None
+    """It is None if the rows are read in place. Otherwise they are in files of the workspace."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobDetails:
     """Describes how a job was declared, what it read and what it reported."""
@@ -113,6 +128,8 @@ class VersionDetails:
     """Maps the path of each raw file to the `stat_key` that its source had when imported."""
     source_digest: str | None = None
     """Early releases recorded only this digest of an import's whole source."""
+
+    link: LinkRecord | None = None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -37,6 +37,8 @@ def cause_of(version: Version, job_reason: str | None) -> str:
     """Say why a version exists, given the reason of the job that made it, if one did."""
     if version.transaction == "ROLLBACK":
         return f"rolled back to version {version.metadata.rolled_back_to}"
+    if link := version.metadata.link:
+        return f"linked to {link['uri']}, at {link['version']}"
     return job_reason or ("imported" if version.transaction == "SNAPSHOT" else "appended")
 
 

@@ -41,6 +41,11 @@ class Version:
         """Return the id of the first version that is known to hold the same data."""
         return self.metadata.same_as or self.id
 
+    @property
+    def is_read_in_place(self) -> bool:
+        """Tell whether its rows are in a linked table's files, outside the workspace."""
+        return bool(self.metadata.link and not self.metadata.link["why_copied"])
+
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
 
@@ -98,6 +103,23 @@ class LocatedFile(StoredFile):
 
 
 @dataclass(frozen=True)
+class LinkedFile:
+    """Describes a data file of an outside table, which Cupola reads and never changes."""
+
+    location: str
+    size: int
+    rows: int
+    checksum: int | None = None
+    """Covers the footer."""
+    constants: tuple[tuple[str, str | None], ...] = ()
+    """Gives the partition values that the file lacks, as text by column."""
+    state: str = ""
+    """It changes if the file's rows do, as when some are deleted or it is written again."""
+    action: Literal["append", "compact", "remove"] = "append"
+    """Says what its version did. A file that a compaction wrote holds no new rows."""
+
+
+@dataclass(frozen=True)
 class Staged:
     """Describes files that are written and durable, and that no version names yet."""
 
@@ -109,6 +131,7 @@ class Staged:
     promotes: bool = False
     hides: tuple[StoredFile, ...] = ()
     """Lists the files of the version before that these replace. The commit fills it in."""
+    linked_files: tuple[LinkedFile, ...] = ()
 
 
 @dataclass(frozen=True)
