@@ -8,7 +8,7 @@ from functools import partial
 from typing import IO, Any, Generic, TypeVar
 
 from cupola.core.errors import CupolaError
-from cupola.data.dataset_view import without_globs
+from cupola.spark.locations import file_uri, without_globs
 from palantir_models._state import ModelStateReader, ModelStateWriter
 from palantir_models._state_checks import check_pickled, refuse_nested_secrets
 from transforms.api._platform import placeholder
@@ -143,13 +143,13 @@ class SparkMLAutoSerializer(ModelSerializer[Any]):
         """Save the stage as a pipeline of one stage, which records its class."""
         from pyspark.ml import PipelineModel
 
-        PipelineModel([obj]).save(f"file://{writer.mkdir('')}/pipeline")
+        PipelineModel([obj]).save(file_uri(f"{writer.mkdir('')}/pipeline"))
 
     def deserialize(self, reader: ModelStateReader) -> Any:
         """Load the stage in the active Spark session."""
         from pyspark.ml import PipelineModel
 
-        return PipelineModel.load(without_globs(reader.dir("pipeline"))).stages[0]
+        return PipelineModel.load(without_globs(file_uri(reader.dir("pipeline")))).stages[0]
 
 
 class JsonSerializer(ModelSerializer[Any]):

@@ -42,6 +42,8 @@ class JobRequest:
     parameters: dict[str, Any]
     branches: tuple[str, ...]
     is_incremental: bool
+    scratch_location: str = ""
+    """It is the scratch folder's place in the storage, which every executor reaches."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class WorkerRequest:
     """It is as importing the user's code left it, which may be after the process began."""
     environment_before_import: dict[str, str]
     logic: PlannedLogic
-    order: JobRequest | None
+    job: JobRequest | None
     imports_all: bool = False
     """Tells whether to import the whole repository, and not only what the job reaches."""
 
@@ -143,7 +145,7 @@ def ended(process: str, status: int) -> CupolaError:
 class Runner(Protocol):
     """Runs jobs for a build, in this process or in others."""
 
-    def run(self, job: "Job", order: JobRequest) -> JobOutput:
+    def run(self, job: "Job", request: JobRequest) -> JobOutput:
         """Run a job and return its staged outputs, or raise a `CupolaError` that says why not."""
 
     def has_room_for(self, job: "Job", beside: int) -> bool:

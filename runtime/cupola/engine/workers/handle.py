@@ -72,7 +72,7 @@ class WorkerHandle:
             with suppress(ConnectionError):  # The job that comes next will tell of it.
                 self._ask(job, None)
 
-    def run(self, job: Job, order: JobRequest, on_print: Callable[[str], None]) -> JobOutput:
+    def run(self, job: Job, request: JobRequest, on_print: Callable[[str], None]) -> JobOutput:
         """Run a job and return its output, passing each line that it prints to `on_print`.
 
         Raises:
@@ -84,7 +84,7 @@ class WorkerHandle:
                 raise answer
             self._is_preparing = self._is_between_jobs = False
             started = time.monotonic()
-            self._ask(job, order)
+            self._ask(job, request)
             while True:
                 left = allowed and allowed.total_seconds() - (time.monotonic() - started)
                 if isinstance(left, float) and (left < 0 or not self._pipe.poll(left)):
@@ -129,11 +129,11 @@ class WorkerHandle:
         self._log.finish()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _ask(self, job: Job, order: JobRequest | None) -> None:
+    def _ask(self, job: Job, request: JobRequest | None) -> None:
         self.jvm = self.jvm or job.jvm
         imported = dict(job.logic.fingerprinter.surroundings.environment)
         environments = imported, self._environment
         logic = job.logic.planned()
         self._pipe.send(
-            WorkerRequest(job.outputs[0], job.jvm, self._storage, *environments, logic, order)
+            WorkerRequest(job.outputs[0], job.jvm, self._storage, *environments, logic, request)
         )

@@ -52,8 +52,8 @@ def run_job(
     request: WorkerRequest, repository: Repository, spark: SparkSession | None, scratch: Path
 ) -> JobOutput:
     """Run the job that the request names, and return its staged outputs and its fingerprint."""
-    assert request.order
-    for settings in (request.environment, request.order.parameters, request.logic.settings):
+    assert request.job
+    for settings in (request.environment, request.job.parameters, request.logic.settings):
         remember_secrets(settings)
     announce_new_secrets()
     surroundings = Surroundings(repository.root.resolve(), request.environment)
@@ -65,7 +65,7 @@ def run_job(
         spark.sparkContext.environment |= workers.environment(shared)
     with recording(recorder):
         logic = _import_job(request, repository, recorder)
-        output = execute(logic.transform, request.order, spark)
+        output = execute(logic.transform, request.job, spark)
     recorder.merge_shared()
     workers.end_if_used()
     if spark and _may_use_unrecorded_workers(spark, logic):
@@ -80,8 +80,8 @@ def run_job(
 
 def _import_job(request: WorkerRequest, repository: Repository, recorder: Recorder) -> Logic:
     """Import the job's code, and return its logic as this process finds it."""
-    assert request.order
-    planned, parameters = request.logic, request.order.parameters
+    assert request.job
+    planned, parameters = request.logic, request.job.parameters
     declared = _import_modules(request, repository, recorder)
     found = [t for t in declared if request.output in (p.alias for p in t.outputs.values())]
     with recorder.paused():

@@ -83,7 +83,7 @@ class Worker:
             self._prepare(request)
         except Exception as error:
             return self._failure(error)
-        if not request.order:
+        if not request.job:
             return Signal.READY
         answer = self._run_in_fork(request)
         if answer is Signal.NEEDS_ALL_MODULES:

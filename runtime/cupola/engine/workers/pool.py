@@ -105,11 +105,11 @@ class ChildRunner:
             worker.prepare_for(job)
             return False
 
-    def run(self, job: Job, order: JobRequest) -> JobOutput:
+    def run(self, job: Job, request: JobRequest) -> JobOutput:
         """Run a job in a worker, which is reused unless the job failed or changed its JVM."""
         worker, is_reusable = self._acquire_worker(job), False
         try:
-            output = worker.run(job, order, self._on_print)
+            output = worker.run(job, request, self._on_print)
             is_reusable = not output.has_changed_jvm
         finally:
             # Before its staged files are removed. A failure can also leave the JVM unusable.
