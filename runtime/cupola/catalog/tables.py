@@ -84,6 +84,16 @@ files = Table(
     Column("size", BigInteger, nullable=False),
     Column("rows", BigInteger),
     Column("checksum", BigInteger),
+    Column("digest", Text),
+)
+
+# What each version of a linked table did to the list of its outside files.
+linked_files = Table(
+    "linked_files",
+    metadata,
+    Column("version_id", ForeignKey("versions.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("details", JSON, nullable=False),
 )
 
 # `job_id` is the last job to answer for the output, even if that job added no version.
@@ -132,6 +142,6 @@ links = Table(
     "links",
     metadata,
     Column("alias", Text, primary_key=True),
-    Column("direction", Text, primary_key=True),
+    Column("direction", Text, nullable=False),
     Column("settings", JSON, nullable=False),
 )

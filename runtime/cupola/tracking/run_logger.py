@@ -35,7 +35,7 @@ _pausing = Lock()
 LaterModel = Callable[[], ModelAdapter]
 
 
-class LiveRun:
+class RunLogger:
     """Logs one run and its trials on a background thread, so that no fit waits for MLflow.
 
     It logs to `experiment`, or under the caller's active run; with neither, it does nothing.

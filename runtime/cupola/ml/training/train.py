@@ -17,7 +17,7 @@ from cupola.ml.training.channel import OnRound
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit
-from cupola.tracking.run_logger import LiveRun
+from cupola.tracking.run_logger import RunLogger
 from cupola_adapters import BoosterModelAdapter
 
 DEFAULT_VALIDATION = 0.2
@@ -135,7 +135,7 @@ def train(
         log.info(f"Training {describe_data(prepared)}.", *prepared.notes)
     log.warning(*prepared.feature_warnings)
     fit_params = fit_params.for_problem(prepared.problem, measure)
-    with LiveRun(experiment, "train") as run:
+    with RunLogger(experiment, "train") as run:
         adapter = fit(prepared, fit_params, refit, on_round, verbose)
         run.log(adapter.run_record())
     return adapter

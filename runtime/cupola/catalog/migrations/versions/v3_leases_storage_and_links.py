@@ -1,16 +1,16 @@
-"""Add leases and links, and let every catalog record where its files are."""
+"""Add leases, links and files' digests, and let every catalog record where its files are."""
 
 from uuid import uuid4
 
 from alembic.op import add_column, create_table, execute
-from sqlalchemy import JSON, Boolean, Column, Float, Text, text
+from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Integer, Text, text
 
 revision = "3"
 down_revision = "2"
 
 
 def upgrade() -> None:
-    """Add the `leases` and `links` tables, and give `identity` its new columns and its row."""
+    """Add the new tables and columns, and give `identity` its row."""
     create_table(
         "leases",
         Column("id", Text, primary_key=True),
@@ -24,9 +24,16 @@ def upgrade() -> None:
     create_table(
         "links",
         Column("alias", Text, primary_key=True),
-        Column("direction", Text, primary_key=True),
+        Column("direction", Text, nullable=False),
         Column("settings", JSON, nullable=False),
     )
+    create_table(
+        "linked_files",
+        Column("version_id", Integer, ForeignKey("versions.id"), primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("details", JSON, nullable=False),
+    )
+    add_column("files", Column("digest", Text))
     add_column("identity", Column("storage", Text))
     add_column("identity", Column("move", Text))
     # Until now, all files were in the workspace's folder.

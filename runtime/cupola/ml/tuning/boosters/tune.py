@@ -36,7 +36,7 @@ from cupola.ml.tuning.search.signatures import Signature
 from cupola.ml.tuning.search.spaces import Proposer, Space, proposer_for
 from cupola.ml.tuning.search.study import open_study
 from cupola.ml.tuning.search.trial_log import TrialLog
-from cupola.tracking.run_logger import LiveRun
+from cupola.tracking.run_logger import RunLogger
 
 _AUTOML_SECONDS = 60
 
@@ -168,7 +168,7 @@ def _search(
     signature: Signature,
     final_fit: FinalFit,
     options: SearchOptions,
-    run: LiveRun,
+    run: RunLogger,
     batch_size: int,
     untuned: Params,
 ) -> TuneResult:

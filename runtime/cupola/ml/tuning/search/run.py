@@ -14,20 +14,20 @@ from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.results import SearchResult
 from cupola.ml.tuning.search.spaces import Proposer
 from cupola.ml.tuning.search.trial_log import TrialLog, TrialRecord
-from cupola.tracking.run_logger import LiveRun
+from cupola.tracking.run_logger import RunLogger
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
 @contextmanager
-def tracked_search(options: SearchOptions, name: str) -> Iterator[tuple[LiveRun, list[Any]]]:
+def tracked_search(options: SearchOptions, name: str) -> Iterator[tuple[RunLogger, list[Any]]]:
     """Open the search's MLflow run, and yield it with an empty list.
 
     The caller puts its result in the list, to have it logged and announced.
     """
     results: list[SearchResult] = []
-    with LiveRun(options.experiment, name) as run:
+    with RunLogger(options.experiment, name) as run:
         yield run, results
         run.log(results[0].record)
     results[0].run_id, results[0].tracking_seconds = run.run_id, run.seconds
@@ -42,7 +42,7 @@ def run_trials(
     evaluate: Evaluator,
     spark: SparkSession | None,
     concurrency: int,
-    run: LiveRun,
+    run: RunLogger,
     batch_size: int = 1,
     reserve: Callable[[], float] = lambda: 0.0,
     max_trial_seconds: Callable[[], float] = lambda: math.inf,
