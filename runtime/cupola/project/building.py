@@ -5,7 +5,7 @@ that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from cupola.engine.discovery.repository import NoTransforms, Repository
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.history import record_build
 from cupola.engine.execution.results import JobResult
+from cupola.engine.messages import Runner
 from cupola.engine.planning.plan import Job, Placement, aliases_of, plan_repository
 from cupola.engine.workers.pool import ChildRunner
 from cupola.mlflow_sync import try_to_sync_mlflow
@@ -37,34 +38,66 @@ def build(
 ) -> list[JobResult]:
     """Build what is stale, and return each job's result in the order of the plan."""
     began = time.monotonic()
-    results: list[JobResult] = []
+
+    def record(results: list[JobResult]) -> None:
+        if not dry_run:
+            record_build(workspace, results, time.monotonic() - began)
+
     with ChildRunner(Repository(repo), workspace, listener.printed, listener.archiving) as runner:
         if not dry_run:
             runner.start_early()
         planned, _ = _plan(repo, workspace, targets, master, params)
-        listener.planned(len(planned))
-        run = Build(
+        results = run_jobs(
             workspace,
+            planned,
             None if dry_run else runner,
-            force,
+            listener,
+            force=force,
             max_concurrent_jobs=jobs or usable_cores(),
-            on_start=lambda job, reason: listener.started(job.outputs, reason),
-            on_wait=listener.waiting,
             began=began,
+            on_end=record,
         )
-        try:
-            for result in run.run(planned):
-                results.append(result)
-                listener.finished(result)
-        finally:
-            if not dry_run:
-                record_build(workspace, results, time.monotonic() - began)
         runner.finish()
         if not dry_run:
             listener.updating_mlflow()
             if problem := try_to_sync_mlflow(workspace):
                 listener.warn(problem)
         listener.ended(runner.log)
+    return results
+
+
+def run_jobs(
+    workspace: Workspace,
+    planned: Sequence[Job],
+    runner: Runner | None,
+    listener: BuildListener,
+    *,
+    force: bool = False,
+    max_concurrent_jobs: int = 1,
+    began: float | None = None,
+    on_end: Callable[[list[JobResult]], None] = lambda results: None,
+) -> list[JobResult]:
+    """Bring planned jobs up to date with a runner, and return their results in the plan's order.
+
+    With no runner it is a dry run. `on_end` gets the results so far, even after an interrupt.
+    """
+    listener.planned(len(planned))
+    run = Build(
+        workspace,
+        runner,
+        force,
+        max_concurrent_jobs,
+        on_start=lambda job, reason: listener.started(job.outputs, reason),
+        on_wait=listener.waiting,
+        began=began or time.monotonic(),
+    )
+    results: list[JobResult] = []
+    try:
+        for result in run.run(planned):
+            results.append(result)
+            listener.finished(result)
+    finally:
+        on_end(results)
     positions = {job.outputs[0]: position for position, job in enumerate(planned)}
     return sorted(results, key=lambda result: positions.get(result.outputs[0], 0))
 

@@ -11,7 +11,14 @@ _logger = logging.getLogger("cupola")
 
 
 class BuildListener:
-    """Receives a build's events, and by default writes them to the `cupola` logger."""
+    """Receives a build's events, and by default writes them to the `cupola` logger.
+
+    Example:
+        >>> class Printer(BuildListener):
+        ...     def finished(self, result):
+        ...         print(result.status, result.outputs)
+        >>> project.build(listener=Printer())
+    """
 
     def planned(self, jobs: int) -> None:
         """Report how many jobs the plan has, fresh ones included."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from cupola.core.errors import ChecksFailedError, CupolaError
+from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.results import JobResult
 from cupola.garbage_collection import Garbage, Retention, collect
@@ -53,7 +53,11 @@ class Project:
 
     @property
     def workspace(self) -> Workspace:
-        """Return the workspace that the command would use now, to read datasets and models."""
+        """Return the workspace that the command would use now, to read datasets and models.
+
+        Example:
+            >>> project.workspace.dataset("/shop/orders").pandas()
+        """
         return Workspace.of_repository(self.repo, self._branches)
 
     def build(
@@ -82,6 +86,7 @@ class Project:
 
         Raises:
             ChecksFailedError: Every job that failed was stopped by a data check.
+            ConflictError: Every job that failed lost a race with another process. Try again.
             CupolaError: The repository does not load or plan, or a job failed.
 
         Example:
@@ -322,4 +327,7 @@ def _build_error(failed: Sequence[JobResult]) -> CupolaError:
         stopped_by_checks.append(bool(checks))
         lines += [f"{', '.join(job.outputs)} failed.", str(job.error), *job.notes]
         lines += [f"{check}\n{check.evidence}".rstrip() for check in checks]
-    return (ChecksFailedError if all(stopped_by_checks) else CupolaError)(redact("\n".join(lines)))
+    message = redact("\n".join(lines))
+    if all(job.is_retryable for job in failed):
+        return ConflictError(message)
+    return ChecksFailedError(message) if all(stopped_by_checks) else CupolaError(message)

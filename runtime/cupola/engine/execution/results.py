@@ -32,6 +32,8 @@ class JobResult:
     """It is in seconds after the build began."""
     seconds: float = 0.0
     was_killed: bool = False
+    is_retryable: bool = False
+    """Tells whether it failed only because another process got there first."""
 
     def with_outputs_in(self, catalog: Catalog, heads: Mapping[str, Head] | None = None) -> Self:
         """Return a copy with the outputs' current versions and their last job's metrics."""
