@@ -14,7 +14,7 @@ from cupola.engine.discovery.repository import NoTransforms, Repository
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.history import record_build
 from cupola.engine.execution.results import JobResult
-from cupola.engine.messages import Runner
+from cupola.engine.execution.runner import Runner
 from cupola.engine.planning.plan import Job, Placement, aliases_of, plan_repository
 from cupola.engine.workers.pool import ChildRunner
 from cupola.mlflow_sync import try_to_sync_mlflow

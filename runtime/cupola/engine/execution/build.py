@@ -9,8 +9,8 @@ from threading import Event
 from cupola.catalog.catalog import Catalog
 from cupola.engine.execution.job_run import JobRun
 from cupola.engine.execution.results import JobResult
+from cupola.engine.execution.runner import Runner
 from cupola.engine.execution.scheduler import Scheduler
-from cupola.engine.messages import Runner
 from cupola.engine.planning.plan import Job
 from cupola.workspace import Workspace
 
