@@ -3,8 +3,9 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import CTE, ColumnElement, Connection, func, literal, or_, select
 
@@ -24,8 +25,11 @@ from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, NotFoundError, did_you_mean
 from cupola.core.record import RunRecord
+from cupola.data.checksums import damaged, is_intact
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.schema import Schema
+from cupola.data.storage import Storage, download, in_parallel
+from cupola.data.storage.cache import cached_folder
 
 _IDS_PER_QUERY = 5000
 
@@ -35,11 +39,15 @@ class Catalog:
     """Looks up versions, jobs and files on a branch and on those that it falls back to."""
 
     database: Database
-    storage: Path
+    storage: Storage
     branches: tuple[str, ...] = (BRANCH,)
     """Commits go to the first. Reads take the first that has the dataset."""
 
-    def on(self, branch: str | None) -> "Catalog":
+    def __post_init__(self) -> None:
+        if isinstance(root := cast("object", self.storage), Path):
+            object.__setattr__(self, "storage", Storage(str(root), root.parent))
+
+    def on_branch(self, branch: str | None) -> "Catalog":
         """Return the catalog of that branch alone, or this catalog if no branch is named."""
         return Catalog(self.database, self.storage, (branch,)) if branch else self
 
@@ -54,11 +62,13 @@ class Catalog:
         with self.database.reading() as connection:
             return read_heads(connection, only, self.branches)
 
-    def pointers(self) -> list[list[object]]:
+    def head_rows(self) -> list[list[object]]:
         """Return the heads' rows on all branches. A commit, promotion or rollback changes them."""
         with self.database.reading() as connection:
             query = select(heads).order_by(heads.c.resource_id, heads.c.branch)
             return [list(row) for row in connection.execute(query)]
+
+    on, pointers = on_branch, head_rows
 
     def current(self, alias: str) -> Version | None:
         """Return the current version of a dataset or model, or None if it has none."""
@@ -74,7 +84,7 @@ class Catalog:
             branch = f" on the branch {self.branches[0]}" if self.branches != (BRANCH,) else ""
             raise NotFoundError(
                 f"There is no {kind or 'dataset or model'} {alias!r}{branch} "
-                + f"in {self.storage.parent}."
+                + f"in {self.storage.workspace}."
                 + (did_you_mean(alias, self.heads().keys() - {alias}) or " Build or import it.")
             )
         check_kind(alias, head.kind, kind or head.kind)
@@ -171,13 +181,34 @@ class Catalog:
     def view(self, version: Version) -> DatasetView:
         """Return a view that reads a version's rows and files."""
         stored = self.files(version)
-        spans = tuple(
+        row_ranges = tuple(
             RowRange(file.location, 0, file.rows) for file in stored if file.rows is not None
         )
         entries = tuple((file.path, file.location) for file in stored)
         first = stored[0].folder if stored else version.folder
-        checksums = {file.location: file.checksum for file in stored}
-        return DatasetView(spans, version.schema or Schema(), entries, first, checksums=checksums)
+        created = {
+            folder: int(datetime.fromisoformat(time).timestamp() * 1000)
+            for folder, time in self._creation_times(version)
+        }
+        return DatasetView(
+            row_ranges,
+            version.schema or Schema(),
+            entries,
+            first,
+            checksums={file.location: file.checksum for file in stored},
+            sizes={file.location: file.size for file in stored},
+            modified={file.location: created[file.folder] for file in stored},
+            cache=self.storage.cache,
+        )
+
+    def _creation_times(self, version: Version) -> list[tuple[str, str]]:
+        """Return the folder and the time of each transaction of a version, the newest first."""
+        parts = versions.c.id.in_(select(_chain(version.id).c.id))
+        query = select(versions.c.folder, versions.c.created).where(parts)
+        with self.database.reading() as connection:
+            return [
+                (row[0], row[1]) for row in connection.execute(query.order_by(versions.c.id.desc()))
+            ]
 
     def files(self, version: Version) -> list[LocatedFile]:
         """Return a version's files in row order. A file hides an earlier one with its path."""
@@ -187,8 +218,9 @@ class Catalog:
         query = select(*facts, chain.c.folder).join(files, files.c.version_id == chain.c.id)
         with self.database.reading() as connection:
             found = sorted(connection.execute(query))  # A server would use its locale.
+        root = self.storage.root
         by_path = {
-            path: LocatedFile(path, size, rows, checksum, folder, f"{self.storage}/{folder}/{path}")
+            path: LocatedFile(path, size, rows, checksum, folder, f"{root}/{folder}/{path}")
             for _, path, size, rows, checksum, folder in found
         }
         return list(by_path.values())
@@ -205,9 +237,28 @@ class Catalog:
             return connection.scalar(query) is not None
 
     def folder(self, version: Version) -> Path:
-        """Return the folder that a version wrote, unless `gc` has removed it."""
+        """Return a local folder with the files that a version wrote, such as a model's.
+
+        For an object store it is a verified copy in the cache.
+        """
         check_present(version)
-        return self.storage / version.folder
+        location = self.storage.location(version.folder)
+        if not self.storage.is_remote:
+            return Path(location)
+        own = [file for file in self.files(version) if file.folder == version.folder]
+
+        def fill(folder: Path) -> None:
+            try:
+                in_parallel(lambda file: download(file.location, folder / file.path), own)
+            except FileNotFoundError as error:
+                raise damaged(error.filename) from None
+
+        def verify(folder: Path) -> None:
+            for file in own:
+                if not is_intact(folder / file.path, file.rows is not None, file.checksum):
+                    raise damaged(file.location)
+
+        return cached_folder(location, fill, self.storage.cache, verify)
 
     def run_record(self, model: Version) -> RunRecord:
         """Read the record of how a model version was trained."""

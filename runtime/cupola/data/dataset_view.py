@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import uuid4
 
 from cupola.core.errors import CupolaError
-from cupola.data.checksums import check_intact
+from cupola.data import storage
+from cupola.data.checksums import check_intact, damaged, is_intact
 from cupola.data.schema import Schema, quoted
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class DatasetView:
         >>> first_rows = view.head(5).to_pandas()
     """
 
-    spans: tuple[RowRange, ...] = ()
+    row_ranges: tuple[RowRange, ...] = ()
     schema: Schema = Schema()  # noqa: RUF009 - it is frozen
     entries: tuple[tuple[str, str], ...] = ()
     """Every file, Parquet or not: its path in the dataset, and where it is."""
@@ -50,19 +51,28 @@ class DatasetView:
     """Whether it lacks the rows that an earlier incremental run has seen."""
     checksums: Mapping[str, int | None] = field(default_factory=dict, compare=False)
     """The stored checksum of each file, by its location."""
+    sizes: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The size in bytes of each file, by its location, where the catalog knows it."""
+    modified: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """When each file was committed, in milliseconds since 1970, by its location."""
+    cache: Path | None = field(default=None, compare=False)
+    """The folder for local copies of the files that are in an object store."""
 
     @classmethod
-    def of_files(cls, files: Sequence[Path], schema: Schema | None = None) -> Self:
+    def of_files(cls, files: Sequence[Path | str], schema: Schema | None = None) -> Self:
         """Make a view of whole Parquet files. The schema is the first file's unless given."""
         from cupola.data.parquet import open_parquet
 
-        spans = tuple(
-            RowRange(str(f.resolve()), 0, open_parquet(f).metadata.num_rows) for f in files
+        row_ranges = tuple(
+            RowRange(
+                f if isinstance(f, str) else str(f.resolve()), 0, open_parquet(f).metadata.num_rows
+            )
+            for f in files
         )
-        return cls(spans, schema or Schema.from_arrow(open_parquet(files[0]).schema_arrow))
+        return cls(row_ranges, schema or Schema.from_arrow(open_parquet(files[0]).schema_arrow))
 
     @staticmethod
-    def behind(data: Any, mode: str | None = None) -> DatasetView | None:
+    def of_input(data: Any, mode: str | None = None) -> DatasetView | None:
         """Return the view of a transform's input, or of a DataFrame that is exactly that input."""
         if hasattr(type(data), "filesystem") and hasattr(type(data), "read"):
             data = data.read(mode)
@@ -72,12 +82,12 @@ class DatasetView:
     @property
     def files(self) -> list[str]:
         """List the locations of the Parquet files, in the order of their rows."""
-        return [span.file for span in self.spans]
+        return [part.file for part in self.row_ranges]
 
     @property
     def rows(self) -> int:
         """Return the number of rows, without reading any file."""
-        return sum(span.stop - span.start for span in self.spans)
+        return sum(part.stop - part.start for part in self.row_ranges)
 
     def __repr__(self) -> str:
         return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
@@ -86,29 +96,76 @@ class DatasetView:
         sample = self.sample(10)
         return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
 
-    def checked(self) -> Self:
+    def verified(self) -> Self:
         """Verify each file's footer and return this view, or raise `CupolaError`.
 
         A damaged footer can read as fewer rows, or as a column of nulls, with no error.
         """
-        for file, _, rows in self.spans:
+        for file, _, rows in self.row_ranges:
             check_intact(file, True, self.checksums.get(file))
             if file in self.checksums and self.checksums[file] is None:
                 self._check_footer_with_no_checksum(file, rows)
         return self
 
+    def local_copy(self, file: str) -> Path:
+        """Return a verified local path for one of the files, which lasts until the process ends."""
+
+        def verify(copy: Path) -> None:
+            if not is_intact(copy, file in self.files, self.checksums.get(file)):
+                raise damaged(file)
+
+        try:
+            return storage.local_copy(file, self.cache, verify)
+        except FileNotFoundError:
+            raise damaged(file) from None
+
+    def fits_in_cache(self) -> bool:
+        """Tell whether `on_local_disk` would keep the cache within its limit."""
+        remote = {file: size for file, size in self.sizes.items() if storage.is_remote(file)}
+        return not remote or storage.fits_in_cache(remote, self.cache)
+
+    def on_local_disk(self) -> Self:
+        """Return the same rows and files, with those in an object store copied to the cache."""
+        every = dict.fromkeys([*self.files, *(file for _, file in self.entries)])
+        if not (remote := list(filter(storage.is_remote, every))):
+            return self
+        copies = dict(
+            zip(remote, map(str, storage.in_parallel(self.local_copy, remote)), strict=True)
+        )
+        return replace(
+            self,
+            row_ranges=tuple(r._replace(file=copies.get(r.file, r.file)) for r in self.row_ranges),
+            entries=tuple((path, copies.get(file, file)) for path, file in self.entries),
+            checksums={copies.get(file, file): crc for file, crc in self.checksums.items()},
+            sizes={copies.get(file, file): size for file, size in self.sizes.items()},
+            modified={copies.get(file, file): time for file, time in self.modified.items()},
+        )
+
+    @property
+    def spans(self) -> tuple[RowRange, ...]:
+        """Return `row_ranges`."""
+        return self.row_ranges
+
     def without(self, earlier: DatasetView) -> DatasetView:
         """Return a view of only the files that were added since an earlier version."""
         seen = {file for _, file in earlier.entries}
-        spans = tuple(span for span in self.spans if span.file not in seen)
+        row_ranges = tuple(part for part in self.row_ranges if part.file not in seen)
         entries = tuple(entry for entry in self.entries if entry[1] not in seen)
-        return replace(self, spans=spans, entries=entries, is_partial=bool(earlier.rows))
+        return replace(self, row_ranges=row_ranges, entries=entries, is_partial=bool(earlier.rows))
 
     def followed_by(self, later: DatasetView) -> DatasetView:
         """Return a view of these rows with those of `later` appended."""
         schema = self.schema.extended_by(later.schema)
-        spans, entries = self.spans + later.spans, self.entries + later.entries
-        return DatasetView(spans, schema, entries, checksums={**self.checksums, **later.checksums})
+        row_ranges, entries = self.row_ranges + later.row_ranges, self.entries + later.entries
+        return DatasetView(
+            row_ranges,
+            schema,
+            entries,
+            checksums={**self.checksums, **later.checksums},
+            sizes={**self.sizes, **later.sizes},
+            modified={**self.modified, **later.modified},
+            cache=self.cache or later.cache,
+        )
 
     def arrow_dataset(self) -> Any:
         """Return an Arrow object for DuckDB to scan, without the columns that only Spark reads.
@@ -120,7 +177,7 @@ class DatasetView:
 
         readable = replace(self, schema=self.schema.without_spark_only_columns())
         schema = readable.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
-        if not self.spans:
+        if not self.row_ranges:
             return schema.empty_table()
         if readable._check_for_scanning(checksums=False):
             return _ArrowStream(readable)
@@ -133,10 +190,10 @@ class DatasetView:
 
         self.schema.check_readable_without_spark()
         schema, copies = self.schema.to_arrow(), {}
-        for span in self._check_for_scanning(checksums=True):
+        for part in self._check_for_scanning(checksums=True):
             scratch.mkdir(parents=True, exist_ok=True)
-            copies[span.file] = copy = scratch / f"{uuid4().hex}.parquet"
-            write_parquet(self.reader([span], schema), schema, copy)
+            copies[part.file] = copy = scratch / f"{uuid4().hex}.parquet"
+            write_parquet(self.reader([part], schema), schema, copy)
         return [str(copies.get(file, file)) for file in self.files]
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
@@ -144,7 +201,7 @@ class DatasetView:
         from pyspark.sql.types import DecimalType
 
         schema = self.schema.to_spark()
-        if not self.spans:
+        if not self.row_ranges:
             return spark.createDataFrame([], schema)
         parts = []
         for narrower, files in self._by_narrower_decimals():
@@ -183,7 +240,7 @@ class DatasetView:
 
     def head(self, rows: int) -> pa.Table:
         """Read the first `rows` rows into an Arrow table, opening only the files that hold them."""
-        first = replace(self, spans=tuple(next(self.divided(rows), ())))
+        first = replace(self, row_ranges=tuple(next(self.split_rows(rows), ())))
         for file in first.files:
             check_intact(file, True, self.checksums.get(file))
         return first.arrow()
@@ -200,13 +257,13 @@ class DatasetView:
     def batches(self) -> pa.RecordBatchReader:
         """Stream the rows as Arrow batches, so that they need not all fit in memory."""
         self.schema.check_readable_without_spark()
-        return self.reader(self.spans, self.schema.to_arrow())
+        return self.reader(self.row_ranges, self.schema.to_arrow())
 
-    def divided(self, rows: int) -> Iterator[list[RowRange]]:
+    def split_rows(self, rows: int) -> Iterator[list[RowRange]]:
         """Split all the rows, in order, into parts of `rows` rows. The last may be smaller."""
         part: list[RowRange] = []
         room = rows
-        for file, start, stop in self.spans:
+        for file, start, stop in self.row_ranges:
             while start < stop:
                 taken = min(room, stop - start)
                 part.append(RowRange(file, start, start + taken))
@@ -217,14 +274,16 @@ class DatasetView:
         if part:
             yield part
 
+    behind, checked, divided = of_input, verified, split_rows
+
     @staticmethod
-    def reader(spans: Sequence[RowRange], schema: pa.Schema) -> pa.RecordBatchReader:
+    def reader(row_ranges: Sequence[RowRange], schema: pa.Schema) -> pa.RecordBatchReader:
         """Stream these row ranges in the columns and types of `schema`."""
         import pyarrow as pa
 
         from cupola.data.parquet import read_rows
 
-        batches = (batch for span in spans for batch in read_rows(*span, schema))
+        batches = (batch for part in row_ranges for batch in read_rows(*part, schema))
         return pa.RecordBatchReader.from_batches(schema, batches)
 
     def _check_footer_with_no_checksum(self, file: str, rows: int) -> None:
@@ -240,16 +299,16 @@ class DatasetView:
         raise CupolaError(f"{file} is missing, or its footer is corrupt. Restore or rebuild it.")
 
     def _check_for_scanning(self, checksums: bool) -> list[RowRange]:
-        """Verify the pages for another library, and list the spans that it would misread."""
+        """Verify the pages for another library, and list the row_ranges that it would misread."""
         from cupola.data.page_checksums import check_pages
         from cupola.data.parquet import needs_conversion, open_parquet
 
         schema, misread = self.schema.to_arrow(), []
-        for span in self.spans:
-            with open_parquet(span.file) as parquet:
-                check_pages(span.file, parquet.metadata, checksums)
+        for part in self.row_ranges:
+            with open_parquet(part.file) as parquet:
+                check_pages(part.file, parquet.metadata, checksums)
                 if needs_conversion(parquet, schema):
-                    misread.append(span)
+                    misread.append(part)
         return misread
 
     def _by_narrower_decimals(self) -> list[tuple[dict[str, pa.DataType], list[str]]]:

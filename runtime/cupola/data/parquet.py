@@ -2,23 +2,29 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import chain
-from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cupola.core.errors import CupolaError
+from cupola.data import storage
 from cupola.data.legacy_calendar import has_legacy_calendar, rebased
 from cupola.data.nested_types import leaf_types, nulls
 from cupola.data.schema import Schema
+from cupola.data.storage.locations import Location
+from cupola.data.storage.streams import ObjectReader
+from cupola.data.written_files import DigestingWriter, WrittenFile
 
 _VALUES_PER_BATCH = 1 << 21
 _MAX_ROWS_PER_BATCH = 1 << 17
 MAX_BYTES_PER_BATCH = 1 << 26
 _SAMPLE_ROWS = 64
 _READ_BUFFER = 1 << 18
+_MAX_PREFETCHED_BYTES = 96 << 20
 
 
 def rows_per_batch(columns: int) -> int:
@@ -26,11 +32,11 @@ def rows_per_batch(columns: int) -> int:
     return max(1024, min(_MAX_ROWS_PER_BATCH, _VALUES_PER_BATCH // max(1, columns)))
 
 
-def open_parquet(file: str | Path) -> pq.ParquetFile:
+def open_parquet(file: Location | ObjectReader) -> pq.ParquetFile:
     """Open a Parquet file for streaming, with its page checksums verified on reading."""
     # A buffer streams a huge row group. INT96 timestamps would overflow as nanoseconds.
     return pq.ParquetFile(
-        file,
+        ObjectReader(file) if isinstance(file, str) and storage.is_remote(file) else file,
         buffer_size=_READ_BUFFER,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
@@ -81,13 +87,16 @@ def read_rows(file: str, start: int, stop: int, schema: pa.Schema) -> Iterator[p
 def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator[pa.RecordBatch]:
     """Read a range of rows, of those of these columns that the file has, in the file's types."""
     try:
-        with open_parquet(file) as parquet:
+        remote = ObjectReader(file) if storage.is_remote(file) else None
+        with remote or nullcontext(), open_parquet(remote or file) as parquet:
             footer, end, sampled_row_bytes = parquet.metadata.metadata, 0, None
             for group in range(parquet.num_row_groups):
                 group_metadata = parquet.metadata.row_group(group)
                 position, end = end, end + group_metadata.num_rows
                 if end <= start or position == end:
                     continue
+                if remote:
+                    _prefetch(remote, parquet, group, names, reads_next=end < stop)
                 if sampled_row_bytes is None:
                     sampled_row_bytes = _sampled_row_bytes(parquet, group, names)
                 row_bytes = max(
@@ -137,21 +146,41 @@ def rebatched(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
         yield _joined(waiting)
 
 
-def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: Path) -> None:
+def write_parquet(
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    file: Location,
+    compression: str = "snappy",
+) -> WrittenFile:
     """Write batches to one Parquet file, with bounded row groups and page checksums."""
     groups = rebatched(batches, rows_per_batch(len(schema)))
     first = next(groups, None)
     # Building a dictionary of values that never repeat takes longer than writing them.
     repeating = [name for name in schema.names if first and _repeats(first[name][:4096])]
-    with pq.ParquetWriter(
-        file, schema, use_dictionary=repeating, write_page_checksum=True
-    ) as writer:
-        for batch in chain([first] if first else [], groups):
-            writer.write_batch(batch)
+
+    def write_to(sink: Any) -> int:
+        rows = 0
+        with pq.ParquetWriter(
+            sink,
+            schema,
+            compression=compression,
+            use_dictionary=repeating,
+            write_page_checksum=True,
+        ) as writer:
+            for batch in chain([first] if first else [], groups):
+                writer.write_batch(batch)
+                rows += len(batch)
+        return rows
+
+    if not storage.is_remote(file):
+        return WrittenFile(str(file), write_to(file), storage.size(file))
+    with storage.open_output(file) as stream:
+        rows = write_to(digesting := DigestingWriter(stream))
+        return WrittenFile(str(file), rows, stream.tell(), digesting.digest())
 
 
 def write_as_stored(
-    batches: pa.RecordBatchReader, file: Path, schema: Schema | None = None
+    batches: pa.RecordBatchReader, file: Location, schema: Schema | None = None
 ) -> Schema:
     """Write in the types that a dataset has, or those of `schema`. No columns make no file."""
     schema = schema or Schema.from_arrow(batches.schema)
@@ -159,6 +188,22 @@ def write_as_stored(
         pieces = _pieces(batches, rows_per_batch(len(stored)))
         write_parquet((conform(_compact(piece), stored) for piece, _ in pieces), stored, file)
     return schema
+
+
+def _prefetch(
+    remote: ObjectReader, parquet: pq.ParquetFile, group: int, names: list[str], reads_next: bool
+) -> None:
+    """Fetch these columns of a row group, and of the next one while this one is decoded."""
+    leaves, prefixes = parquet.reader.column_paths, set(names)
+    columns = [i for i, path in enumerate(leaves) if path[0] in prefixes]
+    stages, room = [], _MAX_PREFETCHED_BYTES
+    for index in range(group, min(group + 2 if reads_next else group + 1, parquet.num_row_groups)):
+        chunks = list(map(parquet.metadata.row_group(index).column, columns))
+        starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+        sizes = [chunk.total_compressed_size for chunk in chunks]
+        if (room := room - sum(sizes)) >= 0:
+            stages.append([(at, at + size) for at, size in zip(starts, sizes, strict=True)])
+    remote.prefetch(*stages)
 
 
 def _cast(column: pa.Array, field: pa.Field) -> pa.Array:

@@ -98,4 +98,4 @@ def _spread_sample(view: DatasetView, rows: int) -> DatasetView:
     stretches = view.divided(max(1, rows // _STRETCHES))
     kept = islice(stretches, 0, None, math.ceil(view.rows / rows))
     spans = view.spans if view.rows <= rows else [span for part in kept for span in part]
-    return replace(view, spans=tuple(spans[:: math.ceil(len(spans) / _MAX_SPANS)]))
+    return replace(view, row_ranges=tuple(spans[:: math.ceil(len(spans) / _MAX_SPANS)]))

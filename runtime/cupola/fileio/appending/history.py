@@ -81,7 +81,7 @@ class ImportHistory:
 
     def __init__(self, catalog: Catalog, version: Version | None) -> None:
         self._catalog, self._version = catalog, version
-        self._root = catalog.storage.parent
+        self._root = catalog.storage.workspace
         self._transactions = {v.id: v for v in catalog.transactions(version)} if version else {}
         self.entries: dict[str, Entry] = {}
         """Holds the entries by id, oldest first."""

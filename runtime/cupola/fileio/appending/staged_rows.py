@@ -158,7 +158,7 @@ class StagedRows(Rows):
             return self._staged
         [span] = self._view.spans
         aside = Path(span.file).rename(Path(span.file).with_suffix(".all"))
-        whole = replace(self._view, spans=(span._replace(file=str(aside)),)).batches()
+        whole = replace(self._view, row_ranges=(span._replace(file=str(aside)),)).batches()
         staged = self._area.write_arrow(
             pa.RecordBatchReader.from_batches(whole.schema, self._unmatched(whole))
         )

@@ -1,0 +1,168 @@
+"""Keeps local copies of immutable objects, in a folder of bounded size that processes share.
+
+An entry is a folder, named by a digest of its location, that appears whole and verified. Each
+process lists the entries that it uses in a file that it keeps locked. When room is needed, the
+entries that no living process lists are removed, the least recently used first.
+"""
+
+import fcntl
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import TextIO
+from uuid import uuid4
+
+from cupola.core.atomic import atomic_write
+from cupola.core.errors import CupolaError
+from cupola.data.storage.locations import Location, is_remote, name_of
+from cupola.data.storage.operations import download
+
+LIMIT_VARIABLE = "CUPOLA_CACHE_GB"
+
+_DEFAULT_LIMIT_GB = 10
+_pin_files: dict[tuple[int, Path], TextIO] = {}
+_pinning = threading.Lock()
+
+
+def local_copy(
+    location: Location, cache: Path | None = None, verify: Callable[[Path], None] | None = None
+) -> Path:
+    """Return a local path that holds an immutable file for as long as this process lives.
+
+    Args:
+        location: The file. A local one is returned as it is.
+        cache: The cache's folder. The default is in the user's cache folder.
+        verify: Raises `CupolaError` if the copy at the path that it is given is damaged.
+    """
+    if not is_remote(location):
+        return Path(location)
+    name = name_of(location)
+    entry = cached_folder(
+        str(location),
+        lambda folder: download(location, folder / name),
+        cache,
+        verify and (lambda folder: verify(folder / name)),
+    )
+    return entry / name
+
+
+def cached_folder(
+    key: str,
+    fill: Callable[[Path], None],
+    cache: Path | None = None,
+    verify: Callable[[Path], None] | None = None,
+) -> Path:
+    """Return the cache's folder for a key. `fill` writes it if it is missing or fails `verify`."""
+    cache = _created(cache or _user_cache())
+    entry = cache / "entries" / _entry_name(key)
+    _pin(cache, entry.name)
+    with _locked(cache / "locks" / entry.name[:2]):
+        if entry.exists():
+            with suppress(CupolaError):
+                if verify:
+                    verify(entry)
+                os.utime(entry)
+                return entry
+            _remove(cache, entry)
+        with atomic_write(cache / "drafts" / entry.name / "entry") as draft:
+            draft.mkdir()
+            fill(draft)
+            if verify:
+                verify(draft)
+        (cache / "drafts" / entry.name / "entry").rename(entry)
+        shutil.rmtree(cache / "drafts" / entry.name)
+    _evict(cache)
+    return entry
+
+
+def fits_in_cache(sizes: Mapping[str, int], cache: Path | None = None) -> bool:
+    """Tell whether files of these locations and sizes fit beside the entries that are in use."""
+    cache = _created(cache or _user_cache())
+    wanted = {_entry_name(location): size for location, size in sizes.items()}
+    with _locked(cache / "locks" / "eviction"):
+        in_use = sum(_size_of(cache / "entries" / name) for name in _pinned(cache) - wanted.keys())
+        missing = sum(n for name, n in wanted.items() if not (cache / "entries" / name).exists())
+    return (
+        in_use + sum(wanted.values()) <= _limit() and missing <= shutil.disk_usage(cache).free / 2
+    )
+
+
+def _entry_name(key: str) -> str:
+    return sha256(key.encode()).hexdigest()[:32]
+
+
+def _size_of(entry: Path) -> int:
+    return sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+
+
+def _limit() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT_GB)
+    if not text.replace(".", "", 1).isdecimal():
+        raise CupolaError(f"{LIMIT_VARIABLE} must be a number of gigabytes; got {text!r}.")
+    return float(text) * 1e9
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola", "files").expanduser()
+
+
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    with file.open("a") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(stream, fcntl.LOCK_UN)  # A forked child would keep it past the close.
+
+
+def _created(cache: Path) -> Path:
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in ("entries", "drafts", "locks", "pins"):
+        (cache / folder).mkdir(exist_ok=True)
+    return cache
+
+
+def _pin(cache: Path, name: str) -> None:
+    with _pinning, _locked(cache / "locks" / "eviction"):
+        pins = _pin_files.get((os.getpid(), cache))
+        if not pins or not Path(pins.name).exists():
+            pins = _pin_files[os.getpid(), cache] = (cache / "pins" / uuid4().hex).open("w")
+            fcntl.flock(pins, fcntl.LOCK_EX)
+        pins.write(f"{name}\n")
+        pins.flush()
+
+
+def _pinned(cache: Path) -> set[str]:
+    """Return the entries that living processes use, and forget those of the dead."""
+    names: set[str] = set()
+    for file in (cache / "pins").iterdir():
+        with file.open() as stream:
+            try:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                file.unlink()
+            except BlockingIOError:
+                names.update(stream.read().split())
+    return names
+
+
+def _evict(cache: Path) -> None:
+    limit = _limit()
+    with _locked(cache / "locks" / "eviction"):
+        pinned = _pinned(cache)
+        entries = sorted((cache / "entries").iterdir(), key=lambda entry: entry.stat().st_mtime)
+        sizes = {entry: _size_of(entry) for entry in entries}
+        total = sum(sizes.values())
+        for entry in entries:
+            if total > limit and entry.name not in pinned:
+                _remove(cache, entry)
+                total -= sizes[entry]
+
+
+def _remove(cache: Path, entry: Path) -> None:
+    """Rename an entry before deleting it, so that a kill leaves no half of it in use."""
+    shutil.rmtree(entry.rename(cache / "drafts" / uuid4().hex), ignore_errors=True)

@@ -1,0 +1,165 @@
+"""Opens, lists, copies and deletes what is at a location. Local paths need no PyArrow."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeVar, cast
+
+from cupola.core.atomic import atomic_write
+from cupola.data.storage.file_systems import (
+    StorageError,
+    check_bucket,
+    file_system,
+    naming_failures,
+)
+from cupola.data.storage.locations import Location, is_remote, split_uri
+from cupola.data.storage.streams import ObjectReader, ObjectWriter
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_FILES_AT_ONCE = 8
+_COPY_BYTES = 8 << 20
+_MAX_STORE_COPY_BYTES = 5 << 30
+
+
+class ListedFile(NamedTuple):
+    """Describes a file by its path within the folder that was listed."""
+
+    path: str
+    size: int
+    modified_ns: int
+
+
+def open_input(location: Location) -> BinaryIO:
+    """Open a file to read and seek in. The caller closes it."""
+    if is_remote(location):
+        return cast("BinaryIO", ObjectReader(str(location)))
+    return Path(location).open("rb")
+
+
+@contextmanager
+def open_output(location: Location) -> Iterator[BinaryIO]:
+    """Yield a new file to write, which is complete when the block ends. Its folder is created.
+
+    If the block raises, part of the file may remain, so use a name that nothing refers to yet.
+    """
+    if is_remote(location):
+        with ObjectWriter(str(location)) as writer:
+            yield cast("BinaryIO", writer)
+            writer.finish()
+    else:
+        Path(location).parent.mkdir(parents=True, exist_ok=True)
+        with Path(location).open("wb") as stream:
+            yield stream
+
+
+def size(location: Location) -> int:
+    """Return a file's size in bytes."""
+    with open_input(location) as stream:
+        return stream.seek(0, os.SEEK_END)
+
+
+def exists(location: Location) -> bool:
+    """Tell whether there is a file at a location. A folder does not count."""
+    try:
+        size(location)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return False
+    return True
+
+
+def list_files(folder: Location) -> list[ListedFile]:
+    """List the files in a folder and below it, sorted by path. A missing folder has none."""
+    if not is_remote(folder):
+        found = {file: file.stat() for file in Path(folder).rglob("*") if file.is_file()}
+        return sorted(
+            ListedFile(file.relative_to(folder).as_posix(), facts.st_size, facts.st_mtime_ns)
+            for file, facts in found.items()
+        )
+    from pyarrow.fs import FileSelector
+
+    system, path = file_system(folder)
+    with naming_failures(str(folder), "list"):
+        entries = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+    if not entries:
+        check_bucket(str(folder))
+    return sorted(
+        ListedFile(entry.path.removeprefix(f"{path}/"), entry.size, entry.mtime_ns or 0)
+        for entry in entries
+        if entry.is_file
+    )
+
+
+def delete(location: Location) -> None:
+    """Delete a file, if it exists."""
+    if not is_remote(location):
+        Path(location).unlink(missing_ok=True)
+        return
+    system, path = file_system(location)
+    with suppress(FileNotFoundError), naming_failures(str(location), "delete"):
+        system.delete_file(path)
+
+
+def delete_tree(folder: Location) -> None:
+    """Delete a folder and all that it holds, if it exists."""
+    with suppress(FileNotFoundError):
+        if is_remote(folder):
+            system, path = file_system(folder)
+            with naming_failures(str(folder), "delete"):
+                system.delete_dir(path)
+        else:
+            shutil.rmtree(folder)
+
+
+def upload(file: Location, location: Location) -> None:
+    """Copy a file to a location, and check that all of it arrived."""
+    with open_input(file) as source, open_output(location) as target:
+        shutil.copyfileobj(source, target, _COPY_BYTES)
+        sent = source.tell()
+    check_size(location, sent)
+
+
+def copy(source: Location, target: Location) -> None:
+    """Copy a file. Within one bucket, the store does it without sending the bytes here."""
+    remote = [split_uri(str(each))[:2] for each in (source, target) if is_remote(each)]
+    if len(remote) == 2 and remote[0] == remote[1] and size(source) <= _MAX_STORE_COPY_BYTES:
+        system, path = file_system(source)
+        with naming_failures(str(target), "write"):
+            system.copy_file(path, file_system(target)[1])
+    else:
+        upload(source, target)
+
+
+def check_size(location: Location, written: int) -> None:
+    """Raise `StorageError` unless a file that was just written has the size that it should."""
+    try:
+        found = f"{size(location):,} bytes"
+    except FileNotFoundError:
+        found = "nothing"
+    if found != f"{written:,} bytes":
+        raise StorageError(
+            f"{written:,} bytes were written to {location}, but the store has {found} there. "
+            "Check the store, and run this again."
+        )
+
+
+def download(location: Location, file: Path) -> None:
+    """Copy a file to a local path, where it appears whole or not at all."""
+    with open_input(location) as source, atomic_write(file) as draft, draft.open("wb") as target:
+        shutil.copyfileobj(source, target, _COPY_BYTES)
+
+
+def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Call a function that waits on a store for each item, several at a time, and keep the order.
+
+    After a failure, the calls that have not started are dropped.
+    """
+    waiting = list(items)
+    if len(waiting) < 2:
+        return list(map(function, waiting))
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        return list(pool.map(function, waiting))
