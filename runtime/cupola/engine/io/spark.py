@@ -14,8 +14,8 @@ from cupola.core.names import Names, as_names
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema, quoted
 from cupola.engine.io.datasets import Dataset, InputDataset, OutputDataset, type_name
-from cupola.engine.io.repeated_reads import RepeatedReads
 from cupola.ml.tables import session
+from cupola.spark.repeated_reads import RepeatedReads, repeated_reads
 
 _FOLDER_COLUMN = "cupola_folder_"
 _FORMATS = ("parquet", "csv", "json", "orc", "text")
@@ -62,7 +62,7 @@ class _OnSpark(Dataset):
 
     def _reads(self, view: DatasetView) -> RepeatedReads:
         if view not in self._reads_by_view:
-            self._reads_by_view[view] = RepeatedReads(self.alias, view, session())
+            self._reads_by_view[view] = repeated_reads(self.alias, view, session())
         return self._reads_by_view[view]
 
     @cached_property
