@@ -10,7 +10,6 @@ from pyspark.sql import Column, DataFrame, SparkSession
 
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import DatasetView
-from cupola.spark.reading import read_dataframe
 from cupola.spark.session import is_spark_frame
 
 _METHODS_TAKING_COLUMNS = (
