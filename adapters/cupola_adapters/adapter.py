@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from cupola.core.errors import CupolaError, listed
-from cupola.core.job_context import current_job
+from cupola.core.job_context import current_job, is_audited
 from cupola.core.record import RunRecord
 from cupola_adapters.build_spec import Categories, build_spec
 from cupola_adapters.drift_monitor import Monitor, OnDrift, count_missing
@@ -193,10 +193,9 @@ class BoosterModelAdapter(ModelAdapter):
         """
         encoded = self._encode(df_in)
         if job := current_job():
-            if (key := (self.scorer, on_drift)) not in job.audits:
-                job.audits[key] = self.monitor(on_drift)
-            audit: Any = job.audits[key]
-            audit.observe(encoded)
+            monitor = job.audit((self.scorer, on_drift), lambda: self.monitor(on_drift))
+            if is_audited():
+                monitor.observe(encoded)
         elif on_drift == "fail":  # A lone call may be of any subset, so it is not judged unasked.
             self.monitor(on_drift).judge(count_missing(self.features, encoded))
         route = self.scorer.router.kernel_for_call(encoded.rows)

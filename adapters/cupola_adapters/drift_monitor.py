@@ -40,7 +40,7 @@ class Monitor:
     def report_to_job(self) -> None:
         """Have the running job, if there is one, collect this monitor's findings."""
         if job := current_job():
-            job.audits[self] = self
+            job.audit(self, lambda: self)
 
     def observe(self, encoded: Encoded) -> None:
         """Add a batch's missing and unseen values to the counts."""

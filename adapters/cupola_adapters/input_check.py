@@ -5,9 +5,9 @@ from numbers import Number
 from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.spark.table_schema import TableSchema
 from cupola_adapters import vectors
 from cupola_adapters.spec import ModelSpec, TrainingInput
-from cupola_adapters.table_schema import TableSchema
 from cupola_adapters.time_zones import check_zone
 
 _USE_THE_FITTED_STAGES = (

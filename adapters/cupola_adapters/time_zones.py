@@ -4,8 +4,8 @@ Timestamps with a zone and without one are the same times only where everything 
 """
 
 from cupola.core.errors import CupolaError
+from cupola.spark.table_schema import NO_ZONE, TableSchema
 from cupola_adapters.spec import TimeKind
-from cupola_adapters.table_schema import NO_ZONE, TableSchema
 
 _NAMES_OF_UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "UTC+00:00", "tzutc()")
 

@@ -12,16 +12,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import TimestampType
 
-from cupola.core.active_session import session_zone
 from cupola.core.errors import CupolaError
 from cupola.data.schema import Schema, quoted
 from cupola.spark.executors import prepare_executors
+from cupola.spark.session import session_zone
+from cupola.spark.table_schema import SPARK_METADATA_KEY, TableSchema
 from cupola_adapters.drift_monitor import Monitor
 from cupola_adapters.encoder import from_pandas_column, not_numbers
 from cupola_adapters.input_check import resolve_columns, vector_among
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
-from cupola_adapters.table_schema import SPARK_METADATA_KEY, TableSchema
 
 _HAS_ARROW_UDFS = hasattr(F, "arrow_udf")  # Since Spark 4.1.
 _NUMBER_TYPES = "^((tiny|small|big|)int|float|double|decimal.*|boolean|void)$"

@@ -11,15 +11,13 @@ from typing import Any, cast, get_args, get_origin
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError, listed
-from cupola.core.job_context import running_job
-from cupola.data.dataset_view import DatasetView
+from cupola.core.job_context import unaudited
 from cupola.data.nested_types import nulls, same_values
 from cupola.data.pandas_conversion import series_to_arrow, to_pandas, with_room_for_later_rows
 from cupola.data.schema import Schema, cast_if_lossless, check_column_names
-from cupola.spark.arrow import to_arrow
+from cupola.spark.tables import Table
 from palantir_models._adapter import ModelAdapter
 from palantir_models._api import Pandas, Parameter
 from palantir_models._stored_code import ship_stored_code
@@ -84,17 +82,14 @@ class PandasInference:
         check_column_names(result.columns)
         return result
 
-    def probe(self, table: DatasetView | DataFrame, source: Schema) -> tuple[Schema, list[str]]:
+    def probe(self, table: Table) -> tuple[Schema, list[str]]:
         """Return the output's schema, and those of its columns that repeat the input's so far.
 
         An input column that comes back with its dtype keeps its type. Any other has the declared
         type if that holds its values, and otherwise their own.
         """
-        if isinstance(table, DatasetView):
-            sample = table.head(_SAMPLE_ROWS)
-        else:
-            sample = to_arrow(table.limit(_SAMPLE_ROWS), table.columns)
-        with running_job():  # One of its own, so that the sample is not judged for drift.
+        sample = table.head(_SAMPLE_ROWS, table.names)
+        with unaudited():
             result = self._run_on_sample(sample)
         dtypes = to_pandas(sample).dtypes
         aligned = in_input_order(result, len(sample))
@@ -114,7 +109,7 @@ class PandasInference:
             declared = _arrow_type(self._declared.get(name))
             fits = declared and _cast(column, declared) is not None
             fields.append((name, declared if fits else column.type))
-        both = source.select(as_input).joined(Schema.from_arrow(pa.schema(fields)))
+        both = table.schema.select(as_input).joined(Schema.from_arrow(pa.schema(fields)))
         return both.select(list(result)), repeated
 
     def refuse_other_columns(self, result: pd.DataFrame, expected: list[str]) -> None:

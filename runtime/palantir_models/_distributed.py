@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from cupola.data.dataset_view import DatasetView
-from cupola.data.schema import Schema
 from palantir_models._adapter import ModelAdapter
 
 if TYPE_CHECKING:
@@ -50,12 +48,13 @@ class DistributedInferenceWrapper:
         """
         import pyarrow as pa
 
-        from cupola.spark.tasks import BatchFunction, map_frame, map_view
+        from cupola.spark.tables import SparkTable, table_of_frame
+        from cupola.spark.tasks import BatchFunction
         from palantir_models._batch_inference import PandasInference, to_columns
 
         inference = PandasInference(self._model, parameters, keeps_index=True)
-        source, view = Schema.from_spark(spark_df.schema), DatasetView.behind(spark_df)
-        returns, _ = inference.probe(view or spark_df, source)
+        table = table_of_frame(spark_df)
+        returns, _ = inference.probe(table)
         schema = returns.to_arrow()
 
         def apply(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -63,9 +62,7 @@ class DistributedInferenceWrapper:
             inference.refuse_other_columns(result, schema.names)
             return pa.record_batch(to_columns(result, schema), schema=schema)
 
-        function = BatchFunction(source, returns, apply, self._max_rows)
+        function = BatchFunction(table.schema, returns, apply, self._max_rows)
         if self._partitions != "auto":
-            return map_frame(spark_df.repartition(self._partitions), function)
-        if view:
-            return map_view(view, function, spark_df.sparkSession)
-        return map_frame(spark_df, function)
+            table = SparkTable(spark_df.repartition(self._partitions))
+        return function.over_table(table, spark_df.sparkSession)

@@ -2,12 +2,10 @@
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 from cupola.core.errors import CupolaError
-from cupola.data.dataset_view import DatasetView
 from cupola.data.pandas_conversion import series_to_arrow, to_pandas
-from cupola.data.schema import Schema
+from cupola.spark.tables import Table
 from palantir_models._adapter import ModelAdapter
 from palantir_models._batch_inference import (
     PandasInference,
@@ -21,13 +19,13 @@ class RowScorer:
     """Gives the kept columns, as the adapter returns them if it does, and then the new ones."""
 
     def __init__(
-        self, adapter: ModelAdapter, table: DatasetView | DataFrame, source: Schema, kept: list[str]
+        self, adapter: ModelAdapter, table: Table, kept: list[str]
     ) -> None:
         self._inference = PandasInference(adapter, {})
-        returned, repeated = self._inference.probe(table, source)
+        returned, repeated = self._inference.probe(table)
         added = [name for name in returned.types if name not in {*kept, *repeated}]
         carried = [name for name in kept if name not in returned.types]
-        self.schema = source.select(carried).joined(returned).select([*kept, *added])
+        self.schema = table.schema.select(carried).joined(returned).select([*kept, *added])
         self._fields = self.schema.to_arrow()
         self._may_be_carried = set(carried) | set(repeated)
 

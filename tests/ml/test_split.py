@@ -45,7 +45,7 @@ def test_the_hash_is_frozen_and_the_same_in_spark_and_pandas(spark_session):
             "price": [Decimal("1.10"), Decimal("2.00"), None],
         }
     )
-    frame = as_table(rows)
+    frame = as_table(rows).dataframe(spark_session)
     for keys in [[], *([name] for name in rows)]:
         places = [row[0] for row in frame.select(split_hash.of_spark(frame, keys, -5)).collect()]
         assert places == split_hash.of_pandas(rows, keys, -5).tolist(), keys
@@ -76,7 +76,8 @@ def test_a_part_can_be_split_again(spark_session):
 def test_by_time_with_a_gap(spark_session):
     rows = ROWS[:30].assign(day=[date(2024, 1, 1) + timedelta(n) for n in range(30)])
     moments = rows.assign(day=pd.to_datetime(rows["day"]))
-    for data in (rows, moments, as_table(rows), as_table(moments)):
+    on_spark = [as_table(frame).dataframe(spark_session) for frame in (rows, moments)]
+    for data in (rows, moments, *on_spark):
         parts = split(data, time="day", at=["2024-01-11", date(2024, 1, 21)], gap=timedelta(2))
         assert list(map(ids, parts)) == [set(range(8)), set(range(10, 18)), set(range(20, 30))]
     assert list(map(len, split(rows, time="id", at=20, gap=5))) == [15, 10]

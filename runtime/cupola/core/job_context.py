@@ -1,9 +1,13 @@
 """Holds what the library records about the job that is running, if one is."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from contextvars import ContextVar
+from threading import Lock
+from typing import Protocol, TypeVar, cast
+
+from cupola.core.errors import CupolaError
 
 
 class Audit(Protocol):
@@ -13,35 +17,86 @@ class Audit(Protocol):
         """Return the notes to show for the job, or raise to fail it."""
 
 
+A = TypeVar("A", bound=Audit)
+
+
 class RunningJob:
-    """Collects how a job read its inputs, and the audits to run when it ends."""
+    """Collects how a job read its inputs, and the audits to run when it ends, from any thread."""
 
     def __init__(self) -> None:
-        self.read_modes: dict[str, set[str]] = defaultdict(set)
-        """The modes used on each input that an earlier incremental run has seen part of."""
         self.stamps_versions = False
         """Whether the job's rows say which model version scored them."""
-        self.audits: dict[object, Audit] = {}
+        self._read_modes: dict[str, set[str]] = defaultdict(set)
+        self._audits: dict[object, Audit] = {}
+        self.read_modes, self.audits = self._read_modes, self._audits
+        self._lock = Lock()
+
+    def record_read(self, alias: str, mode: str) -> None:
+        """Note a read of an input that an earlier incremental run has seen part of."""
+        with self._lock:
+            self._read_modes[alias].add(mode)
 
     @property
     def has_read_only_added_rows(self) -> bool:
         """Tell whether the job read some input in no mode other than "added"."""
-        return {"added"} in self.read_modes.values()
+        with self._lock:
+            return {"added"} in self._read_modes.values()
+
+    def audit(self, key: object, make: Callable[[], A]) -> A:
+        """Return the audit that has this key, making it on first use."""
+        with self._lock:
+            if key not in self._audits:
+                self._audits[key] = make()
+            return cast(A, self._audits[key])
+
+    def findings(self) -> tuple[str, ...]:
+        """Run the audits, and return their notes. An audit raises to fail the job."""
+        with self._lock:
+            audits = list(self._audits.values())
+        return tuple(note for audit in audits for note in audit.findings())
 
 
-_running: list[RunningJob] = []
+_started_here: ContextVar[RunningJob | None] = ContextVar("job", default=None)
+_is_audited = ContextVar("is_audited", default=True)
+_in_this_process: set[RunningJob] = set()
 
 
 @contextmanager
 def running_job() -> Iterator[RunningJob]:
-    """Make a new `RunningJob` the current one for the length of the block."""
-    _running.append(RunningJob())
+    """Run the block as a job. Threads that the block starts belong to the job too."""
+    job = RunningJob()
+    token = _started_here.set(job)
+    _in_this_process.add(job)
     try:
-        yield _running[-1]
+        yield job
     finally:
-        _running.pop()
+        _in_this_process.remove(job)
+        _started_here.reset(token)
 
 
 def current_job() -> RunningJob | None:
-    """Return the innermost running job, or None outside a job."""
-    return _running[-1] if _running else None
+    """Return the job that this thread works for, or None outside a job."""
+    if job := _started_here.get():
+        return job
+    jobs = list(_in_this_process)  # A new thread inherits no context variable.
+    if len(jobs) > 1:
+        raise CupolaError(
+            "Several jobs are running in this process, and this thread may belong to any of them. "
+            "Run one build at a time, or start the thread with contextvars.copy_context().run."
+        )
+    return jobs[0] if jobs else None
+
+
+@contextmanager
+def unaudited() -> Iterator[None]:
+    """Keep what this thread scores in the block, such as a sample, out of the job's audits."""
+    token = _is_audited.set(False)
+    try:
+        yield
+    finally:
+        _is_audited.reset(token)
+
+
+def is_audited() -> bool:
+    """Tell whether rows that this thread scores now count in the job's audits."""
+    return _is_audited.get()

@@ -1,11 +1,9 @@
 """Scores a table in batches, and gives the kept columns together with the predictions."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol, overload
 
 import pyarrow as pa
@@ -16,19 +14,18 @@ from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.job_context import current_job
 from cupola.core.names import Names, as_names
-from cupola.data.dataset_view import DatasetView
 from cupola.data.parquet import rows_per_batch
 from cupola.data.schema import Schema, quoted
 from cupola.ml import log
 from cupola.ml.lost_features import judge_before_scoring
-from cupola.ml.tables import TableLike, active_session, as_files, as_table, is_pandas, session
+from cupola.ml.tables import TableLike, active_session, as_table, session
 from cupola.spark.executors import is_cluster
-from cupola.spark.tasks import BatchFunction, map_frame, map_view, write_view
+from cupola.spark.tables import DatasetTable, SparkTable, Table
+from cupola.spark.tasks import BatchFunction, write_view
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.drift_monitor import Monitor, OnDrift
 from cupola_adapters.explain import reason_schema, reasons
 from cupola_adapters.input_check import resolve_columns
-from cupola_adapters.table_schema import TableSchema
 from cupola_adapters.udf import ScoringUdf
 from palantir_models import ModelAdapter
 
@@ -94,26 +91,13 @@ def score(  # type: ignore[misc]
             "Wrap a booster as BoosterModelAdapter(booster, features=...)."
         )
     spark = active_session()
-    with ExitStack() as stack:
-        table: DatasetView | DataFrame
-        if is_pandas(data) and into is not None and not (spark and is_cluster(spark)):
-            scratch = stack.enter_context(TemporaryDirectory(prefix="cupola-"))
-            table = as_files(data, Path(scratch))  # Several times faster than Spark.
-        else:
-            table = as_table(data)
-        source = table.schema if isinstance(table, DatasetView) else Schema.from_spark(table.schema)
-        described = TableSchema.of(source)
-        if is_pandas(data):  # Converting it has put its naive timestamps in UTC.
-            described = replace(described, zone_of=TableSchema.of_pandas(data).zone_of)
-        return _score(
-            table, source, described, model, keep, into, explain, version_column, on_drift
-        )
+    to_files = into is not None and not (spark and is_cluster(spark))
+    with as_table(data).converted(to_files) as table:
+        return _score(table, model, keep, into, explain, version_column, on_drift)
 
 
 def _score(
-    table: DatasetView | DataFrame,
-    source: Schema,
-    described: TableSchema,
+    table: Table,
     model: ModelAdapter,
     keep: Names,
     into: Any,
@@ -124,20 +108,20 @@ def _score(
     destination: Destination | _Folder | None = (
         _Folder(into) if isinstance(into, str | PathLike) else into
     )
-    kept = _kept(keep, list(source.types))
+    source, kept = table.schema, _kept(keep, table.names)
     booster = (
         model if isinstance(model, BoosterModelAdapter) and not model.has_own_predict else None
     )
     monitor = booster and booster.monitor(on_drift, session() if into is None else active_session())
     if booster and monitor:
-        read = resolve_columns(booster.scorer.spec, described)
+        read = resolve_columns(booster.scorer.spec, table.table_schema)
         added, predict = _for_booster(booster, source.select(read), monitor, explain)
     elif explain or on_drift == "fail":
         raise CupolaError("explain= and on_drift= are for a BoosterModelAdapter.")
     else:
         from palantir_models._row_scorer import RowScorer
 
-        predict = own = RowScorer(model, table, source, kept)
+        predict = own = RowScorer(model, table, kept)
         # The adapter may change the kept columns, so they are part of what it gives.
         read, added, kept = list(source.types), own.schema, []
     if version_column:
@@ -145,12 +129,9 @@ def _score(
     function = _carrying(source, kept, read, added, predict, runs_in_threads=bool(booster))
     if booster:  # A short row can become many numbers: a sparse vector, or a column for each class.
         width = max(len(function.reads.types), len(booster.features), len(added.types))
-        function = replace(function, most_rows=rows_per_batch(width))
+        function = replace(function, max_rows=rows_per_batch(width))
     if booster and into is None and not current_job():
-        if isinstance(table, DatasetView):
-            judge_before_scoring(replace(table, schema=source.select(read)), booster, on_drift)
-        else:
-            judge_before_scoring(table.select(list(map(quoted, read))), booster, on_drift)
+        judge_before_scoring(table, read, booster, on_drift)
 
     if monitor:
         monitor.report_to_job()
@@ -165,17 +146,16 @@ def _score(
         assert destination
         destination.write_files(function.returns, write_and_judge)
 
-    if isinstance(table, DatasetView) and destination is not None:
-        into_files(lambda folder: write_view(table, function, folder))
+    if isinstance(table, DatasetTable) and destination is not None:
+        view = table.view
+        into_files(lambda folder: write_view(view, function, folder))
         return None
-    if isinstance(table, DatasetView):
-        scored = map_view(table, function, session())
-    elif booster and monitor and not explain:
-        scored = _with_udf(table, ScoringUdf(booster.scorer, monitor).of_resolved(read), kept)
+    if isinstance(table, SparkTable) and booster and monitor and not explain:
+        scored = _with_udf(table.frame, ScoringUdf(booster.scorer, monitor).of_resolved(read), kept)
         if version_column:
             scored = scored.withColumn(version_column, F.lit(model.stored_version).cast("long"))
     else:
-        scored = map_frame(table, function)
+        scored = function.over_table(table, session())
     if destination is None:
         return scored
     if isinstance(destination, _Folder):

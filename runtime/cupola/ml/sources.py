@@ -9,16 +9,15 @@ from typing import Any
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.core.job_context import current_job, running_job
 from cupola.data.dataset_view import DatasetView
 from cupola.data.parquet import rows_per_batch
 from cupola.data.schema import Schema
-from cupola.ml.tables import as_table, first_rows, is_pandas
+from cupola.ml.tables import whole_table
+from cupola.spark.table_schema import TableSchema
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, from_pandas_column
 from cupola_adapters.input_check import resolve_columns
 from cupola_adapters.spec import ModelSpec
-from cupola_adapters.table_schema import TableSchema
 
 
 class Source:
@@ -30,23 +29,15 @@ class Source:
 
     def __init__(self, data: Any, what: str = "The data", may_be_partial: bool = False) -> None:
         """An input gives all its rows, also in an incremental run."""
-        with running_job():  # One of its own, so that this read does not count as the user's.
-            self.table: Any = data if is_pandas(data) else as_table(data, False, mode="current")
-        is_partial = (job := current_job()) and job.has_read_only_added_rows
-        if isinstance(self.table, DatasetView):
-            is_partial = self.table.is_partial
-        if is_partial and not may_be_partial:
-            raise CupolaError(
-                "This incremental run has read only the rows that were added, and a model would "
-                'forget the rest. Pass the input itself, or read it with the mode "current".'
-            )
+        self.wrapped = wrapped = whole_table(data, what, may_be_partial)
+        self.table: Any = vars(wrapped)["view" if "view" in vars(wrapped) else "frame"]
         self.what = what
         self._converted: dict[str, pa.Array] = {}
         self.schema: Schema | None = None
         """The schema is None for pandas, whose columns are converted only as they are needed."""
         self.rows: int | None = None
         """The number of rows, which is None for a Spark frame."""
-        if is_pandas(data):
+        if wrapped.is_in_memory:
             self.table = data.rename(columns=str)
             self.names, self.rows = list(self.table.columns), len(data)
             return
@@ -87,7 +78,7 @@ class Source:
         """Return one value of a column, or none if the table is empty."""
         if not self.schema:
             return self._column(name)[:1]
-        return first_rows(self.table, 1, [name])[name].combine_chunks()
+        return self.wrapped.head(1, [name])[name].combine_chunks()
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Read these columns in this process. The table must not be a Spark frame."""

@@ -13,10 +13,10 @@ import pandas as pd
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import as_names
-from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import quoted
 from cupola.ml import log, split_hash
-from cupola.ml.tables import TableLike, as_table, is_pandas, is_pandas_on_spark, session
+from cupola.ml.tables import PandasTable, TableLike, as_table, is_pandas_on_spark, session
+from cupola.spark.tables import Table
 
 _DEPTH = "_cupola_split_depth"
 _MIN_KEYS = 100
@@ -64,7 +64,8 @@ def split(
         or (gap and not time)
     ):
         raise CupolaError("Give split either fractions, or both time= and at=.")
-    rows = _PandasRows(data) if is_pandas(data) else _SparkRows(data)
+    table = as_table(data)
+    rows = _PandasRows(table.frame) if isinstance(table, PandasTable) else _SparkRows(table, data)
     keys = [time] if time else as_names(key)
     if missing := [name for name in keys if name not in rows.names]:
         name = missing[0]
@@ -164,13 +165,8 @@ class _PandasRows:
 class _SparkRows:
     """Gives `split` its operations on a dataset, or a Spark or pandas-on-Spark frame."""
 
-    def __init__(self, data: Any) -> None:
-        table: Any = as_table(data)
-        # Each part would otherwise compute the input anew, and perhaps get other rows.
-        is_stored = isinstance(table, DatasetView)
-        self._frame: Any = (
-            table.dataframe(session()) if is_stored else table.localCheckpoint(eager=False)
-        )
+    def __init__(self, table: Table, data: Any) -> None:
+        self._frame: Any = table.repeatable_dataframe(session())
         self._index = None
         if is_pandas_on_spark(data):
             self._index = [name for name in self._frame.columns if name not in data.columns]

@@ -10,6 +10,7 @@ from pyspark.sql.types import StructType
 
 from cupola.data.parquet import conform
 from cupola.data.schema import Schema, quoted
+from cupola.spark.objects import unpack
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -34,6 +35,12 @@ def to_arrow(frame: DataFrame, names: Sequence[str]) -> pa.Table:
     return pa.Table.from_batches([conform(b, schema) for b in chosen._collect_as_arrow()], schema)
 
 
+def collect_objects(frame: DataFrame) -> list[tuple[int, Any]]:
+    """Bring a frame of objects to the driver, as pairs of key and object, sorted by key."""
+    pairs = unpack(to_arrow(frame, frame.columns).to_batches())
+    return sorted(pairs, key=lambda pair: pair[0])
+
+
 def from_arrow(spark: SparkSession, table: pa.Table, schema: Schema) -> DataFrame:
     """Make a Spark frame from an Arrow table, cast to `schema`."""
     table = table.cast(schema.to_arrow())
@@ -41,8 +48,8 @@ def from_arrow(spark: SparkSession, table: pa.Table, schema: Schema) -> DataFram
         return spark.createDataFrame(table)
     shipped = spark.sparkContext.broadcast(table)
 
-    def unpack(one_row: Batches) -> Iterator[pa.RecordBatch]:
+    def send(one_row: Batches) -> Iterator[pa.RecordBatch]:
         for _ in one_row:
             yield from shipped.value.to_batches(10_000)
 
-    return spark.range(1, numPartitions=1).mapInArrow(unpack, schema.to_spark())
+    return spark.range(1, numPartitions=1).mapInArrow(send, schema.to_spark())

@@ -19,8 +19,8 @@ from cupola.core.conf import keep_to_one_thread, usable_cores
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.parquet import rebatched, rows_per_batch, write_parquet
 from cupola.data.schema import Schema
-from cupola.spark.arrow import map_batches
 from cupola.spark.executors import check_visible, is_cluster, prepare_executors
+from cupola.spark.tables import Table
 
 _MIN_ROWS_PER_TASK = 20_000
 _MAX_ROWS_PER_TASK = 4_000_000
@@ -35,39 +35,41 @@ class BatchFunction:
     reads: Schema
     returns: Schema
     apply: Callable[[pa.RecordBatch], pa.RecordBatch]
-    most_rows: int | None = None
+    max_rows: int | None = None
     runs_in_threads: bool = False
     """Whether it is thread-safe, and does its work without holding the GIL."""
 
     def over(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Apply the function to these batches, resized to suit it."""
-        size = self.most_rows or rows_per_batch(len(self.reads.types))
+        size = self.max_rows or rows_per_batch(len(self.reads.types))
         return map(self.apply, rebatched(batches, size))
+
+    def over_table(self, table: Table, spark: SparkSession) -> DataFrame:
+        """Return a lazy frame of the function's results."""
+        return table.map_batches(list(self.reads.types), self.over, self.returns, spark)
 
     def over_spans(self, spans: Sequence[RowRange]) -> Iterator[pa.RecordBatch]:
         """Apply the function to these row ranges of Parquet files."""
         return self.over(DatasetView.reader(spans, self.reads.to_arrow()))
 
 
-def map_frame(frame: DataFrame, function: BatchFunction) -> DataFrame:
-    """Apply a function to any Spark frame, through `mapInArrow`."""
-    prepare_executors(frame.sparkSession)
-    return map_batches(
-        frame, list(function.reads.types), function.over, function.returns.to_spark()
-    )
-
-
-def map_view(view: DatasetView, function: BatchFunction, spark: SparkSession) -> DataFrame:
+def map_view(
+    view: DatasetView,
+    reads: Schema,
+    function: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+    returns: Schema,
+    spark: SparkSession,
+) -> DataFrame:
     """Apply a function to a dataset, in Spark tasks that read its files themselves."""
-    function.reads.check_readable_without_spark()
-    parts = parts_for_tasks(view, spark)
+    reads.check_readable_without_spark()
+    parts, schema = parts_for_tasks(view, spark), reads.to_arrow()
 
     def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for number in [number for batch in numbers for number in batch["id"].to_pylist()]:
-            yield from function.over_spans(parts[number])
+            yield from function(DatasetView.reader(parts[number], schema))
 
     tasks = spark.range(len(parts), numPartitions=max(1, len(parts)))
-    return tasks.mapInArrow(read, function.returns.to_spark())
+    return tasks.mapInArrow(read, returns.to_spark())
 
 
 def flat_map_view(

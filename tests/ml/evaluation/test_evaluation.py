@@ -67,7 +67,7 @@ def test_metrics_are_scikit_learns_for_the_whole_and_each_segment(spark_session,
 
 
 def test_a_large_dataset_is_added_up_in_tasks(workspace, spark_session, monkeypatch):
-    monkeypatch.setattr("cupola.ml.aggregate._MAX_ROWS_ON_THE_DRIVER", 0)
+    monkeypatch.setattr("cupola.spark.tables._MAX_ROWS_ON_THE_DRIVER", 0)
     model, rows = fit("y"), rows_of(50_000, 2)
     workspace.put("/rows", rows)
     found = evaluate(workspace.dataset("/rows"), model, weight="w")

@@ -17,7 +17,7 @@ ROWS = noisy_rows(20_000)
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("cupola.ml.aggregate.rows_per_batch", lambda _: 1500)
+    monkeypatch.setattr("cupola.spark.tables.rows_per_batch", lambda _: 1500)
 
 
 def test_histograms_stay_bounded_and_add_up_in_any_order(monkeypatch):

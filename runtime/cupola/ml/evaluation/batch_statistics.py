@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError, listed
 from cupola.data.schema import quoted
-from cupola.ml.aggregate import add_up
 from cupola.ml.column_values import of_role, plain
 from cupola.ml.metrics import Metric, sums_for
 from cupola.ml.metrics.scored import Scored, Segments
 from cupola.ml.metrics.sums import Sums, check_segment_count, residual_bins
-from cupola.ml.sources import Source
-from cupola.ml.tables import TableLike
+from cupola.ml.tables import TableLike, whole_table
+from cupola.spark.tables import SparkTable, Table
+from cupola_adapters.input_check import resolve_columns
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.encoder import to_codes, to_numbers
 from cupola_adapters.scorer import Scorer
@@ -50,15 +50,15 @@ def measure(
             f"{type(own[0]).__name__} has its own predict, and these metrics would skip it. "
             "Run score, and measure what it returns."
         )
-    source = Source(data, may_be_partial=True)
+    table = whole_table(data, may_be_partial=True)
     named = [*filter(None, [roles.label, roles.weight, roles.group]), *(roles.by or ())]
-    source.require("the evaluation", named)
+    table.require("the evaluation", named)
     scorers = [model.scorer for model in models]
-    reads = [source.resolve(scorer.spec) for scorer in scorers]
+    reads = [resolve_columns(scorer.spec, table.table_schema) for scorer in scorers]
     if roles.group:
         if roles.by:
-            _check_segments(source, roles)
-        return [_of_rankings(source.table, model, roles, metrics) for model in models]
+            _check_segments(table, roles)
+        return [_of_rankings(table, model, roles, metrics) for model in models]
 
     def of_batch(batch: pa.RecordBatch) -> list[Sums]:
         if not len(batch := _labelled(batch, roles)):
@@ -77,7 +77,7 @@ def measure(
         )
 
     width = max(len(s.spec.features) + _ARRAYS_PER_CLASS * len(s.spec.classes) for s in scorers)
-    if not (found := add_up(source, [*chain(*reads), *named], of_batch, add, width)):
+    if not (found := table.aggregate([*chain(*reads), *named], of_batch, add, width)):
         raise CupolaError(f"There are no rows with a label in {roles.label!r}. Check the input.")
     return found
 
@@ -94,7 +94,7 @@ def _labelled(batch: pa.RecordBatch, roles: Roles) -> pa.RecordBatch:
     return batch.filter(pc.is_valid(plain(batch[roles.label])))
 
 
-def _check_segments(source: Source, roles: Roles) -> None:
+def _check_segments(table: Table, roles: Roles) -> None:
     """Refuse too many segments before anything is scored, at the first batch that shows them."""
 
     def names(batch: pa.RecordBatch) -> set[Any]:
@@ -105,7 +105,7 @@ def _check_segments(source: Source, roles: Roles) -> None:
         check_segment_count(len(both := first | second))
         return both
 
-    add_up(source, [roles.label, *(roles.by or ())], names, united)
+    table.aggregate([roles.label, *(roles.by or ())], names, united)
 
 
 def _scored(
@@ -161,7 +161,7 @@ def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments | N
 
 
 def _of_rankings(
-    data: Any, model: BoosterModelAdapter, roles: Roles, metrics: Sequence[Metric]
+    table: Table, model: BoosterModelAdapter, roles: Roles, metrics: Sequence[Metric]
 ) -> Sums:
     """Return a ranker's sums. Whole queries must meet, so Spark gathers each into one row."""
     from pyspark.sql import functions as F
@@ -169,7 +169,7 @@ def _of_rankings(
     from cupola.ml.scoring import score
 
     kept = list(dict.fromkeys([roles.label, str(roles.group), *(roles.by or ())]))
-    scored = score(data, model, kept, on_drift="ignore")  # It starts a session, which F needs.
+    scored = score(table, model, kept, on_drift="ignore")  # It starts a session, which F needs.
     label, query = F.col(quoted(roles.label)).cast("double"), F.col(quoted(str(roles.group)))
     by = [F.col(quoted(name)) for name in roles.by or ()]
     if roles.by is None:
@@ -188,5 +188,4 @@ def _of_rankings(
         rows = Scored(grades, predicted[None], None, sizes, _segments(batch, names))
         return sums_for(metrics, rows)
 
-    source = Source(queries, may_be_partial=True)
-    return add_up(source, ["pairs", *names], of_batch, Sums.__add__, _VALUES_PER_QUERY)
+    return SparkTable(queries).aggregate(["pairs", *names], of_batch, Sums.__add__, _VALUES_PER_QUERY)

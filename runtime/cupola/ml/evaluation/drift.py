@@ -5,10 +5,9 @@ import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
-from cupola.ml.aggregate import add_up
 from cupola.ml.evaluation.defaults import booster_of
-from cupola.ml.sources import Source
-from cupola.ml.tables import TableLike
+from cupola.ml.tables import TableLike, whole_table
+from cupola_adapters.input_check import resolve_columns
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.native.base import Floats
 
@@ -40,8 +39,8 @@ def drift(data: TableLike, model: BoosterModelAdapter) -> pd.DataFrame:
             "This model has no profile of its training data. Models from train and tune do; "
             "otherwise give BoosterModelAdapter a sample as reference=."
         )
-    source = Source(data, may_be_partial=True)
-    read = source.resolve(model.scorer.spec)
+    table = whole_table(data, may_be_partial=True)
+    read = resolve_columns(model.scorer.spec, table.table_schema)
 
     def count(batch: pa.RecordBatch) -> list[Floats]:
         encoded = encoder.encode_arrow({name: batch[name] for name in read})
@@ -51,7 +50,7 @@ def drift(data: TableLike, model: BoosterModelAdapter) -> pd.DataFrame:
             for (name, each), c in columns
         ]
 
-    totals = add_up(source, read, count, lambda a, b: list(map(np.add, a, b)), len(profile))
+    totals = table.aggregate(read, count, lambda a, b: list(map(np.add, a, b)), len(profile))
     rows = {
         name: (each.missing, 1 - (n[1] + n[2:].sum()) / n[0], n[1] / n[0], each.shift(n[2:]))
         for (name, each), n in zip(profile.items(), totals, strict=True)
