@@ -53,6 +53,20 @@ class ModelAdapter:
 
         A model with several outputs overrides it: read `inputs.name`, and call
         `outputs.name.write(value)`.
+
+        Args:
+            inputs: The converted inputs, as a named tuple.
+            outputs: The outputs, as a named tuple of objects that have `write`.
+
+        Raises:
+            NotImplementedError: The model has several outputs, and does not override this.
+
+        Example:
+            >>> from palantir_models import ModelAdapter
+            >>> class Halves(ModelAdapter):
+            ...     def run_inference(self, inputs, outputs):
+            ...         outputs.even.write(inputs.df_in[::2])
+            ...         outputs.odd.write(inputs.df_in[1::2])
         """
         if len(outputs) != 1:
             raise NotImplementedError(
@@ -71,7 +85,7 @@ class ModelAdapter:
             TypeError: An input is missing, unknown or of the wrong type, or the model writes files.
 
         Example:
-            scored = adapter.transform(flights).df_out
+            >>> scored = model.transform(customers).df_out
         """
         if any(isinstance(kind, FileSystem) for kind in self.api()[1].values()):
             raise TypeError("The model writes files, so it needs transform_write and an output.")
@@ -82,8 +96,16 @@ class ModelAdapter:
 
         The outputs follow the inputs, or are given by their names in `api`.
 
+        Args:
+            *args: The inputs and then the outputs, in the order of `api`.
+            **kwargs: The inputs and outputs, by name.
+
+        Raises:
+            TypeError: An input is missing, unknown or of the wrong type.
+
         Example:
-            adapter.transform_write(flights, scored_output)
+            >>> def score_orders(model, orders, out):
+            ...     model.transform_write(orders, out)
         """
         input_types, output_types = self.api()
         targets = dict(zip(output_types, args[len(input_types) :], strict=False))
@@ -136,8 +158,7 @@ class ModelAdapter:
             CupolaError: The folder is in use, or the model cannot be stored or holds a secret.
 
         Example:
-            adapter.save_to("models/delay")
-            same = ModelAdapter.load_from("models/delay")
+            >>> model.save_to("models/churn")
         """
         save_model(self, Path(folder))
 
@@ -147,8 +168,16 @@ class ModelAdapter:
 
         Loading can run the model's stored code, so load only models that you trust.
 
+        Args:
+            folder: The folder that `save_to` wrote.
+
         Raises:
             CupolaError: The folder holds no model, or a damaged one.
+
+        Example:
+            >>> from cupola_adapters import BoosterModelAdapter
+            >>> model.save_to("models/copy")
+            >>> same = BoosterModelAdapter.load_from("models/copy")
         """
         adapter: Self = load_model(Path(folder))
         return adapter

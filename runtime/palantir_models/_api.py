@@ -47,7 +47,11 @@ class Pandas(_Table):
 
 
 class Spark(_Table):
-    """Declares a Spark DataFrame. It takes `columns` as `Pandas` does."""
+    """Declares a Spark DataFrame. It takes `columns` as `Pandas` does.
+
+    Example:
+        pm.Spark([("distance", float)])
+    """
 
     def accept(self, name: str, value: Any) -> Any:
         """Convert a transform's input or a pandas DataFrame to a Spark DataFrame."""
@@ -59,7 +63,11 @@ class Spark(_Table):
 
 
 class FileSystem(ApiType):
-    """Declares the files of a transform's input or output."""
+    """Declares the files of a transform's input or output.
+
+    Example:
+        {"images": pm.FileSystem()}
+    """
 
     def accept(self, name: str, value: Any) -> Any:
         """Return the files of a transform's input."""

@@ -51,12 +51,20 @@ class ModelStateWriter(_State):
     def put_file(
         self, local_file_path: LocalPath, asset_file_path: LocalPath | None = None
     ) -> None:
-        """Copy a local file into the model, by default under its own name."""
+        """Copy a local file into the model, by default under its own name.
+
+        Example:
+            state_writer.put_file("build/weights.bin")
+        """
         name = asset_file_path or Path(local_file_path).name
         shutil.copyfile(local_file_path, self._new_file(name))
 
     def put_directory(self, local_root_path: LocalPath, asset_root_path: LocalPath = "/") -> None:
-        """Copy a local folder's contents into the model."""
+        """Copy a local folder's contents into the model.
+
+        Example:
+            state_writer.put_directory("build/tokenizer", "tokenizer")
+        """
         shutil.copytree(local_root_path, self._path(asset_root_path), dirs_exist_ok=True)
 
     def mkdir(self, name: LocalPath) -> str:
@@ -94,7 +102,11 @@ class ModelStateReader(_State):
         return self._path(path).open(mode)
 
     def dir(self, name: LocalPath) -> str:
-        """Return the absolute path of a file or folder in the model."""
+        """Return the absolute path of a file or folder in the model.
+
+        Example:
+            booster.load_model(state_reader.dir("booster.json"))
+        """
         return str(self._path(name))
 
     def extract(self, destination_path: LocalPath | None = None) -> None:
@@ -102,7 +114,12 @@ class ModelStateReader(_State):
         shutil.copytree(self._root, destination_path or Path.cwd(), dirs_exist_ok=True)
 
     def extract_to_temp_dir(self, root_dir: str | None = None) -> TemporaryDirectory[str]:
-        """Copy all the files to a new temporary directory, and return it."""
+        """Copy all the files to a new temporary directory, and return it.
+
+        Example:
+            with state_reader.extract_to_temp_dir() as folder:
+                tokenizer = load_tokenizer(folder)
+        """
         folder = TemporaryDirectory(dir=root_dir)
         self.extract(folder.name)
         return folder

@@ -70,23 +70,48 @@ class Experiment:
 
     @_handled
     def log_param(self, key: str, value: Any) -> None:
-        """Record a parameter as text, with any secret hidden."""
+        """Record a parameter as text, with any secret hidden.
+
+        Args:
+            key: The parameter's name.
+            value: Its value.
+
+        Example:
+            experiment.log_param("max_depth", 6)
+        """
         self.record.params[key] = str(redact_setting(key, value))
 
     def log_params(self, parameter_map: Mapping[str, Any]) -> None:
-        """Record several parameters."""
+        """Record several parameters.
+
+        Example:
+            experiment.log_params({"max_depth": 6, "eta": 0.1})
+        """
         for key, value in parameter_map.items():
             self.log_param(key, value)
 
     @_handled
     def log_metric(self, metric_name: str, metric_value: float, step: int | None = None) -> None:
-        """Add a value to a metric's series."""
+        """Add a value to a metric's series.
+
+        Args:
+            metric_name: The series' name.
+            metric_value: A number.
+            step: The position in the series. By default it is the next.
+
+        Example:
+            experiment.log_metric("rmse", 11.2)
+        """
         value = float(metric_value)
         point = self._step("metric", metric_name, step), value
         self.record.metrics.setdefault(metric_name, []).append(point)
 
     def log_metrics(self, values: Mapping[str, float], step: int | None = None) -> None:
-        """Add a value to each of several metrics."""
+        """Add a value to each of several metrics.
+
+        Example:
+            experiment.log_metrics({"rmse": 11.2, "mae": 7.5}, step=10)
+        """
         for name, value in values.items():
             self.log_metric(name, value, step)
 
@@ -94,7 +119,17 @@ class Experiment:
     def log_image(
         self, series_name: str, image: Any, caption: str | None = None, step: int | None = None
     ) -> None:
-        """Record an image, given as a PNG file's path or bytes, or as a Pillow image."""
+        """Record an image, given as a PNG file's path or bytes, or as a Pillow image.
+
+        Args:
+            series_name: The series' name.
+            image: The image.
+            caption: A note to keep with it.
+            step: The position in the series. By default it is the next.
+
+        Example:
+            experiment.log_image("residuals", "residuals.png")
+        """
         if hasattr(image, "save"):
             image.save(buffer := io.BytesIO(), "PNG")
             image = buffer.getvalue()
@@ -107,13 +142,32 @@ class Experiment:
     def log_plot(
         self, series_name: str, plot_data: Any, caption: str | None = None, step: int | None = None
     ) -> None:
-        """Record a Plotly figure, as its JSON."""
+        """Record a Plotly figure, as its JSON.
+
+        Args:
+            series_name: The series' name.
+            plot_data: The figure.
+            caption: A note to keep with it.
+            step: The position in the series. By default it is the next.
+
+        Example:
+            experiment.log_plot("delays", px.histogram(rows, x="delay"))
+        """
         figure = json.loads(plot_data.to_json())
         self.record.documents[self._named(series_name, caption, step)] = figure
 
     @_handled
     def log_table(self, table_name: str, table: Any, description: str | None = None) -> None:
-        """Record a pandas or Polars table of up to 100,000 rows."""
+        """Record a pandas or Polars table of up to 100,000 rows.
+
+        Args:
+            table_name: The table's name.
+            table: The rows.
+            description: A note to keep with it.
+
+        Example:
+            experiment.log_table("worst errors", errors.head(20))
+        """
         if len(table) > _MAX_TABLE_ROWS:
             raise ValueError(f"{table_name!r} has over {_MAX_TABLE_ROWS:,} rows.")
         frame = table.to_pandas() if hasattr(table, "to_pandas") else table
@@ -123,7 +177,15 @@ class Experiment:
         self.record.documents[table_name] = rows | {"description": description}
 
     def as_mlflow_run(self) -> AbstractContextManager[Any]:
-        """Return a context within which MLflow's own logging calls go to this experiment."""
+        """Return a context within which MLflow's own logging calls go to this experiment.
+
+        Raises:
+            CupolaError: The experiment was not made by a transform's model output.
+
+        Example:
+            with experiment.as_mlflow_run():
+                mlflow.log_metric("rmse", 11.2)
+        """
         raise CupolaError("as_mlflow_run works on the experiment of a transform's ModelOutput.")
 
     def _named(self, series: str, caption: str | None, step: int | None) -> str:

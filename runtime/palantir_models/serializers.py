@@ -67,7 +67,11 @@ class ModelSerializer(ABC, Generic[T]):
 
 
 class DillSerializer(ModelSerializer[Any]):
-    """Stores almost anything. Loading it runs code, so load only models that you trust."""
+    """Stores almost anything. Loading it runs code, so load only models that you trust.
+
+    Example:
+        @pm.auto_serialize(model=DillSerializer())
+    """
 
     _file = "dill.pkl"
 
@@ -107,7 +111,11 @@ class DillSerializer(ModelSerializer[Any]):
 
 
 class CloudPickleSerializer(DillSerializer):
-    """Stores an object as `DillSerializer` does, but pickles it with cloudpickle."""
+    """Stores an object as `DillSerializer` does, but pickles it with cloudpickle.
+
+    Example:
+        @pm.auto_serialize(model=CloudPickleSerializer())
+    """
 
     _file = "cloudpickle.pkl"
 
@@ -118,7 +126,11 @@ class CloudPickleSerializer(DillSerializer):
 
 
 class YamlSerializer(ModelSerializer[Any]):
-    """Stores plain data as YAML."""
+    """Stores plain data as YAML.
+
+    Example:
+        @pm.auto_serialize(config=YamlSerializer())
+    """
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         """Write the data, unless it holds a secret."""
@@ -137,7 +149,11 @@ class YamlSerializer(ModelSerializer[Any]):
 
 
 class SparkMLAutoSerializer(ModelSerializer[Any]):
-    """Stores a `PipelineModel`, or any other fitted stage. Loading it needs a Spark session."""
+    """Stores a `PipelineModel`, or any other fitted stage. Loading it needs a Spark session.
+
+    Example:
+        @pm.auto_serialize(pipeline=SparkMLAutoSerializer())
+    """
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         """Save the stage as a pipeline of one stage, which records its class."""
@@ -153,7 +169,11 @@ class SparkMLAutoSerializer(ModelSerializer[Any]):
 
 
 class JsonSerializer(ModelSerializer[Any]):
-    """Stores plain data as JSON."""
+    """Stores plain data as JSON.
+
+    Example:
+        @pm.auto_serialize(config=JsonSerializer())
+    """
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         """Write the data, unless it holds a secret."""
@@ -168,7 +188,11 @@ class JsonSerializer(ModelSerializer[Any]):
 
 
 class XGBoostSerializer(ModelSerializer[Any]):
-    """Stores a `Booster` or a scikit-learn wrapper natively, and returns the class it was given."""
+    """Stores a `Booster` or a scikit-learn wrapper natively, and returns the class it was given.
+
+    Example:
+        @pm.auto_serialize(booster=XGBoostSerializer())
+    """
 
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         """Write the model in XGBoost's JSON format, and record its class."""

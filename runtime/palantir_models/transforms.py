@@ -133,16 +133,34 @@ class WritableModel(Protocol):
 
         Raises:
             CupolaError: The job has already published this model, or the model cannot be stored.
+
+        Example:
+            model.publish(adapter, promote=True)
         """
 
     def create_experiment(
         self, name: str, error_handler_type: ErrorHandlerType = ErrorHandlerType.WARN
     ) -> Experiment:
-        """Start an `Experiment`, in which to log parameters and metrics for `publish`."""
+        """Start an `Experiment`, in which to log parameters and metrics for `publish`.
+
+        Args:
+            name: The run's name.
+            error_handler_type: What a logging call does when it fails.
+
+        Example:
+            experiment = model.create_experiment("baseline")
+        """
 
 
 def copy_model_to_driver(filesystem: FileSystem) -> str:
-    """Copy a dataset's files to a local folder, which lasts until the process ends."""
+    """Copy a dataset's files to a local folder, which lasts until the process ends.
+
+    Args:
+        filesystem: The files of a transform's input.
+
+    Example:
+        folder = copy_model_to_driver(weights.filesystem())
+    """
     folder = mkdtemp(prefix="cupola-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for file in filesystem.ls(show_hidden=True):

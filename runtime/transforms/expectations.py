@@ -86,17 +86,28 @@ class Quantity:
         """Expect one of these values, given one by one or as one collection of any kind.
 
         A null fails unless `None` is listed.
+
+        Example:
+            E.col("origin").is_in("JFK", "LGA")
         """
         if len(values) == 1 and _is_collection(values[0]):
             values = tuple(values[0])
         return Expectation("is_in", (self, tuple(sorted(values, key=repr))))
 
     def timestamp_offset_from_current_time(self) -> Quantity:
-        """Return this time minus the current time, to compare with a `timedelta`."""
+        """Return this time minus the current time, to compare with a `timedelta`.
+
+        Example:
+            E.col("departure").timestamp_offset_from_current_time().lt(timedelta(days=365))
+        """
         return Quantity("from_now", (self, 1), self.groups)
 
     def timestamp_offset_to_current_time(self) -> Quantity:
-        """Return the current time minus this time, to compare with a `timedelta`."""
+        """Return the current time minus this time, to compare with a `timedelta`.
+
+        Example:
+            E.col("departure").timestamp_offset_to_current_time().lt(timedelta(days=7))
+        """
         return Quantity("from_now", (self, -1), self.groups)
 
 
@@ -124,7 +135,11 @@ class Column(Quantity):
     standard_deviation_population = _aggregate("stddev_pop")
 
     def rlike(self, pattern: str) -> Expectation:
-        """Expect each value to contain a match of a Java regular expression."""
+        """Expect each value to contain a match of a Java regular expression.
+
+        Example:
+            E.col("origin").rlike("^[A-Z]{3}$")
+        """
         return Expectation("rlike", (self, pattern))
 
     def is_null(self) -> Expectation:
@@ -140,15 +155,27 @@ class Column(Quantity):
         return Expectation("exists", self.args)
 
     def has_type(self, kind: Any) -> Expectation:
-        """Expect the column to have this Spark type."""
+        """Expect the column to have this Spark type.
+
+        Example:
+            E.col("id").has_type(T.LongType())
+        """
         return schema().contains({self.args[0]: kind})
 
     def array_contains(self, value: Any) -> Expectation:
-        """Expect each array to contain this value."""
+        """Expect each array to contain this value.
+
+        Example:
+            E.col("stops").array_contains("JFK")
+        """
         return Expectation("array_contains", (self, value))
 
     def size(self) -> Quantity:
-        """Return the length of each array, map or string, to compare."""
+        """Return the length of each array, map or string, to compare.
+
+        Example:
+            E.col("stops").size().lte(3)
+        """
         return Quantity("size", (self,))
 
     def is_in_foreign_col(self, other: Quantity) -> Expectation:
@@ -156,6 +183,9 @@ class Column(Quantity):
 
         Raises:
             TypeError: `other` was not made by `dataset_ref(argument).col(name)`.
+
+        Example:
+            E.col("origin").is_in_foreign_col(E.dataset_ref("airports").col("code"))
         """
         if not isinstance(other, Quantity) or other.kind != "foreign_column":
             raise TypeError("is_in_foreign_col takes E.dataset_ref(argument).col(name).")
@@ -229,7 +259,11 @@ def group_by(*columns: str) -> _Groups:
 
 
 def primary_key(*columns: str) -> Expectation:
-    """Expect these columns to have no nulls and, taken together, no duplicates."""
+    """Expect these columns to have no nulls and, taken together, no duplicates.
+
+    Example:
+        E.primary_key("flight", "day")
+    """
     return all(*(col(name).non_null() for name in columns), group_by(*columns).is_unique())
 
 
@@ -258,17 +292,29 @@ def false() -> Expectation:
 
 
 def all(*expectations: Expectation) -> Expectation:
-    """Expect all of these to hold."""
+    """Expect all of these to hold.
+
+    Example:
+        E.all(E.col("distance").non_null(), E.col("distance").gt(0))
+    """
     return Expectation("all", expectations)
 
 
 def any(*expectations: Expectation) -> Expectation:
-    """Expect at least one of these to hold. Expectations of columns are combined row by row."""
+    """Expect at least one of these to hold. Expectations of columns are combined row by row.
+
+    Example:
+        E.any(E.col("cancelled").equals(True), E.col("arrival").non_null())
+    """
     return Expectation("any", expectations)
 
 
 def negate(expectation: Expectation) -> Expectation:
-    """Expect the opposite. An expectation of each row or group is negated for each."""
+    """Expect the opposite. An expectation of each row or group is negated for each.
+
+    Example:
+        E.negate(E.col("origin").equals_col("destination"))
+    """
     return Expectation("negate", (expectation,))
 
 

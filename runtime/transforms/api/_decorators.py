@@ -55,13 +55,26 @@ class transform:
 
     @classmethod
     def using(cls, /, **params: Param | ValueParam) -> Self:
-        """Declare a lightweight transform, which runs on one machine with no Spark."""
+        """Declare a lightweight transform, which runs on one machine with no Spark.
+
+        Args:
+            **params: The inputs, outputs and parameters, by the function's argument names.
+
+        Example:
+            @transform.using(rows=Input("/flights"), out=Output("/complete"))
+            def clean(rows, out):
+                out.write_table(rows.pandas().dropna())
+        """
         return cls(**params)._then(lightweight)
 
     lightweight = using
 
     def with_resources(self, **resources: Any) -> Self:
-        """Apply `lightweight` with these resource requests."""
+        """Apply `lightweight` with these resource requests.
+
+        Example:
+            @transform.using(out=Output("/out")).with_resources(cpu_cores=4)
+        """
         return self._then(lightweight(**resources))
 
     def with_container(self, **container: Any) -> Self:
@@ -69,7 +82,11 @@ class transform:
         return self._then(lightweight(**container))
 
     def with_config(self, profiles: Sequence[str] | None = None, **options: Any) -> Self:
-        """Apply `configure` with these Spark profiles and options."""
+        """Apply `configure` with these Spark profiles and options.
+
+        Example:
+            @transform(out=Output("/out")).with_config(["DRIVER_MEMORY_LARGE"])
+        """
         return self._then(configure(profiles, **options))
 
     def _then(self, wrapper: Wrapper) -> Self:

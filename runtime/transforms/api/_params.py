@@ -200,25 +200,41 @@ class ValueParam:
 
 
 class StringParam(ValueParam):
-    """Declares a text parameter. See `ValueParam` for the arguments."""
+    """Declares a text parameter. See `ValueParam` for the arguments.
+
+    Example:
+        @transform(out=Output("/out"), origin=StringParam("JFK"))
+    """
 
     convert = str
 
 
 class IntegerParam(ValueParam):
-    """Declares an integer parameter. See `ValueParam` for the arguments."""
+    """Declares an integer parameter. See `ValueParam` for the arguments.
+
+    Example:
+        @transform(out=Output("/out"), days=IntegerParam(30))
+    """
 
     convert = int
 
 
 class FloatParam(ValueParam):
-    """Declares a floating-point parameter. See `ValueParam` for the arguments."""
+    """Declares a floating-point parameter. See `ValueParam` for the arguments.
+
+    Example:
+        @transform(out=Output("/out"), share=FloatParam(0.2))
+    """
 
     convert = float
 
 
 class BooleanParam(ValueParam):
-    """Declares a boolean parameter. See `ValueParam` for the arguments."""
+    """Declares a boolean parameter. See `ValueParam` for the arguments.
+
+    Example:
+        @transform(out=Output("/out"), sample=BooleanParam(False))
+    """
 
     @staticmethod
     def convert(text: str) -> bool:

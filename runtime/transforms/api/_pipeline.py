@@ -42,9 +42,15 @@ class Pipeline:
 
         One with an unnamed input or output is meant for tests, and is skipped.
 
+        Args:
+            *transforms: Functions that have a transform's decorator.
+
         Raises:
             TypeError: An argument is not a transform.
             ValueError: Two transforms write the same output.
+
+        Example:
+            pipeline.add_transforms(clean, fit)
         """
         for added in transforms:
             if not isinstance(added, Transform):
@@ -62,7 +68,17 @@ class Pipeline:
             self._transforms[added] = None
 
     def discover_transforms(self, *modules: ModuleType) -> None:
-        """Register the transforms in these modules, and in every module under them."""
+        """Register the transforms in these modules, and in every module under them.
+
+        Args:
+            *modules: Imported modules or packages.
+
+        Raises:
+            ValueError: Two transforms write the same output.
+
+        Example:
+            pipeline.discover_transforms(myproject.datasets)
+        """
         for module in modules:
             for name in _module_names(module):
                 self.add_transforms(*transforms_in(import_discovered(name)))

@@ -32,12 +32,28 @@ class FileSystem(Protocol):
 
     @property
     def hadoop_path(self) -> str:
-        """Return the location from which Spark can read the files."""
+        """Return the location from which Spark can read the files.
+
+        Raises:
+            CupolaError: The files are in a bucket that Spark has no connector for, on a cluster.
+
+        Example:
+            spark.read.csv(f"{raw.filesystem().hadoop_path}/*.csv")
+        """
 
     def ls(
         self, glob: str | None = None, regex: str = ".*", show_hidden: bool = False
     ) -> Iterator[FileStatus]:
-        """List the files whose paths match `glob` and `regex`."""
+        """List the files whose paths match `glob` and `regex`.
+
+        Args:
+            glob: A pattern for the whole path, in which `**` matches any number of folders.
+            regex: A regular expression that must match at the start of the path.
+            show_hidden: Whether to include paths with a part that begins with `.` or `_`.
+
+        Example:
+            paths = [file.path for file in raw.filesystem().ls("**/*.csv")]
+        """
 
     def files(
         self,
@@ -46,10 +62,34 @@ class FileSystem(Protocol):
         show_hidden: bool = False,
         packing_heuristic: str | None = None,
     ) -> DataFrame:
-        """Return what `ls` lists as a Spark DataFrame, to process the files in parallel."""
+        """Return what `ls` lists as a Spark DataFrame, to process the files in parallel.
+
+        Args:
+            glob: A pattern for the whole path, in which `**` matches any number of folders.
+            regex: A regular expression that must match at the start of the path.
+            show_hidden: Whether to include paths with a part that begins with `.` or `_`.
+            packing_heuristic: Has no effect: the largest files are always dealt out first.
+
+        Example:
+            raw.filesystem().files("*.csv").mapInPandas(parse, schema)
+        """
 
     def open(self, path: str, mode: str = "r", **options: Any) -> IO[Any]:
-        """Open a file by its path within the dataset. Only an output's can be written."""
+        """Open a file by its path within the dataset. Only an output's can be written.
+
+        Args:
+            path: The file's path within the dataset.
+            mode: A mode of the built-in `open`.
+            **options: Further arguments of the built-in `open`. Text defaults to UTF-8.
+
+        Raises:
+            FileNotFoundError: There is no such file to read.
+            CupolaError: The path leaves the dataset, or the mode writes to read-only files.
+
+        Example:
+            with out.filesystem().open("notes.txt", "w") as file:
+                file.write("done")
+        """
 
 
 class LightweightContext(Protocol):
@@ -58,10 +98,25 @@ class LightweightContext(Protocol):
     is_incremental: bool
 
     def abort_job(self) -> None:
-        """End the function here. The job succeeds, and commits nothing."""
+        """End the function here. The job succeeds, and commits nothing.
+
+        Example:
+            if orders.pandas().empty:
+                ctx.abort_job()
+        """
 
     def duckdb(self, read_modes: Mapping[Any, str] | None = None) -> Any:
-        """Return an object whose `.conn` has each input as a table, named after its argument."""
+        """Return an object whose `.conn` has each input as a table, named after its argument.
+
+        Args:
+            read_modes: The read mode of each input that should not use its default.
+
+        Raises:
+            CupolaError: An input has a column that only Spark can read.
+
+        Example:
+            out.write_table(ctx.duckdb().conn.sql("SELECT count(*) AS n FROM flights"))
+        """
 
 
 class TransformContext(LightweightContext, Protocol):
@@ -80,21 +135,67 @@ class _Readable(Protocol):
     branch: str
 
     def pandas(self, mode: str | None = None) -> pd.DataFrame:
-        """Read the rows as a pandas DataFrame. `mode` is an incremental read mode."""
+        """Read the rows as a pandas DataFrame.
+
+        Args:
+            mode: In an incremental transform, "added", "previous" or "current".
+
+        Raises:
+            CupolaError: The mode is unknown.
+
+        Example:
+            all_rows = flights.pandas("current")
+        """
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
-        """Return the dataset's files. `mode` is an incremental read mode."""
+        """Return the dataset's files.
+
+        Args:
+            mode: In an incremental transform, "added", "previous" or "current".
+
+        Raises:
+            CupolaError: The mode is unknown.
+
+        Example:
+            new_files = list(raw.filesystem().ls())
+        """
 
 
 class _Writable(Protocol):
     def write_pandas(self, pandas_df: pd.DataFrame) -> None:
-        """Write a pandas DataFrame. It is committed only if the job succeeds."""
+        """Write a pandas DataFrame. It is committed only if the job succeeds.
+
+        Args:
+            pandas_df: The rows to write.
+
+        Raises:
+            CupolaError: It is not a pandas DataFrame, or the output is already written.
+
+        Example:
+            out.write_pandas(flights.pandas().dropna())
+        """
 
     def set_mode(self, mode: str) -> None:
-        """Choose the write mode, before any write: "replace", "modify" or "append"."""
+        """Choose the write mode, before any write: "replace", "modify" or "append".
+
+        Args:
+            mode: "replace" starts the dataset anew, "modify" adds to it, and "append" adds to it
+                but may overwrite no file.
+
+        Raises:
+            CupolaError: The mode is unknown, or the output was written in another mode.
+
+        Example:
+            out.set_mode("replace")
+        """
 
     def abort(self) -> None:
-        """Discard what is written to this output. The job still succeeds."""
+        """Discard what is written to this output. The job still succeeds.
+
+        Example:
+            if late.isEmpty():
+                out.abort()
+        """
 
 
 class TransformInput(_Readable, Protocol):
@@ -108,6 +209,12 @@ class TransformInput(_Readable, Protocol):
         Args:
             mode: In an incremental transform, which rows to read: "added", "previous" or "current".
             schema: The schema to use where there are no earlier rows to tell it.
+
+        Raises:
+            CupolaError: The mode is unknown, or `schema` differs from an output's columns.
+
+        Example:
+            late = flights.dataframe().where("delay > 15")
         """
 
 
@@ -117,7 +224,20 @@ class TransformOutput(TransformInput, _Writable, Protocol):
     def write_dataframe(
         self, df: DataFrame, partition_cols: Sequence[str] | None = None, **options: Any
     ) -> None:
-        """Write the dataset's new rows. They are committed only if the job succeeds."""
+        """Write the dataset's new rows. They are committed only if the job succeeds.
+
+        Args:
+            df: The rows to write.
+            partition_cols: The columns whose values divide the files into folders.
+            **options: `bucket_cols` with `bucket_count`, `sort_by`, `output_format`, `options` for
+                Spark's writer, `column_descriptions` and `column_typeclasses`.
+
+        Raises:
+            CupolaError: An argument is invalid, or the output is already written.
+
+        Example:
+            out.write_dataframe(flights.dataframe(), partition_cols=["year"])
+        """
 
 
 class LightweightInput(_Readable, Protocol):
@@ -126,20 +246,65 @@ class LightweightInput(_Readable, Protocol):
     alias: str
 
     def polars(self, lazy: bool = False, mode: str | None = None, schema: Any = None) -> Any:
-        """Read the rows as a Polars DataFrame, or as a LazyFrame with `lazy`."""
+        """Read the rows as a Polars DataFrame, or as a LazyFrame with `lazy`.
+
+        Args:
+            lazy: Whether to return a LazyFrame.
+            mode: In an incremental transform, "added", "previous" or "current".
+            schema: The schema to use where there are no earlier rows to tell it.
+
+        Raises:
+            CupolaError: Polars is not installed, or the mode is unknown.
+
+        Example:
+            complete = flights.polars(lazy=True).drop_nulls()
+        """
 
     def arrow(self, mode: str | None = None, schema: Any = None) -> pa.Table:
-        """Read the rows as an Arrow table."""
+        """Read the rows as an Arrow table.
+
+        Args:
+            mode: In an incremental transform, "added", "previous" or "current".
+            schema: The schema to use where there are no earlier rows to tell it.
+
+        Raises:
+            CupolaError: The mode is unknown, or a column has a type that only Spark can read.
+
+        Example:
+            delays = flights.arrow()["delay"]
+        """
 
     def path(self, mode: str | None = None) -> str:
-        """Return a local path that holds the dataset's files."""
+        """Return a local path that holds the dataset's files.
+
+        Args:
+            mode: In an incremental transform, "added", "previous" or "current".
+
+        Raises:
+            CupolaError: The mode is unknown.
+
+        Example:
+            images = sorted(Path(raw.path()).glob("*.png"))
+        """
 
 
 class LightweightOutput(LightweightInput, _Writable, Protocol):
     """Writes a dataset in a transform that has no Spark, and reads what it holds."""
 
     def write_table(self, df: Any, column_descriptions: Mapping[str, str] | None = None) -> None:
-        """Write a pandas, Arrow or Polars table, or a DuckDB relation."""
+        """Write a pandas, Arrow or Polars table, or a DuckDB relation.
+
+        Args:
+            df: The rows to write, or a path to Parquet files.
+            column_descriptions: A description for each column, by name.
+
+        Raises:
+            LightweightTypeError: `df` is of another type.
+            CupolaError: The output is already written.
+
+        Example:
+            out.write_table(flights.polars(lazy=True).drop_nulls())
+        """
 
 
 class LightweightException(Exception):

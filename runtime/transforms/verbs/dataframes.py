@@ -41,7 +41,17 @@ def union_many(
 
 
 def sanitize_schema_for_parquet(df: DataFrame) -> DataFrame:
-    """Put an underscore for each character that older Parquet writers refuse in a name."""
+    """Put an underscore for each character that older Parquet writers refuse in a name.
+
+    Args:
+        df: The frame whose columns to rename.
+
+    Raises:
+        CupolaError: Two columns would get the same name.
+
+    Example:
+        out.write_dataframe(sanitize_schema_for_parquet(raw))
+    """
     names = [re.sub(r"[ ,;{}()\n\t=]", "_", name) for name in df.columns]
     check_column_names(names)
     return df.toDF(*names)

@@ -31,7 +31,18 @@ class TransformRunner:
         self._pipeline, self._store = pipeline, datastore or InMemoryDatastore()
 
     def build_dataset(self, spark_session: SparkSession, output_alias: str) -> DataFrame:
-        """Build and return a dataset, with what is upstream of it back to the stored frames."""
+        """Build and return a dataset, with what is upstream of it back to the stored frames.
+
+        Args:
+            spark_session: The session that the transforms run in.
+            output_alias: The path of the dataset to build.
+
+        Raises:
+            CupolaError: An input is neither stored nor built by the pipeline.
+
+        Example:
+            late = runner.build_dataset(spark, "/flights/late")
+        """
         from cupola.testing.harness import Harness  # Late, because the harness imports this API.
 
         folder = mkdtemp(prefix="cupola-")

@@ -4,7 +4,12 @@ from pyspark.sql import DataFrame
 
 
 class InMemoryDatastore:
-    """Holds Spark DataFrames by dataset path, as the inputs of a test."""
+    """Holds Spark DataFrames by dataset path, as the inputs of a test.
+
+    Example:
+        store = InMemoryDatastore()
+        store.store_dataframe("/flights/raw", flights)
+    """
 
     def __init__(self) -> None:
         self.frames: dict[str, DataFrame] = {}
