@@ -16,7 +16,8 @@ from cupola.core.record import RunRecord
 from cupola_adapters.build_spec import Categories, build_spec
 from cupola_adapters.drift_monitor import Monitor, OnDrift, count_missing
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.native import LEARNERS, recover
+from cupola_adapters.learners import LEARNERS
+from cupola_adapters.native import recover
 from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec, TrainingInput, check_threshold
@@ -251,7 +252,7 @@ class BoosterModelAdapter(ModelAdapter):
     def save(self, state_writer: ModelStateWriter) -> None:
         """Write the booster, its spec, the training record and the feature profiles."""
         spec = self.scorer.spec
-        with state_writer.open(LEARNERS[spec.learner].file_name) as file:
+        with state_writer.open(LEARNERS[spec.learner].model.file_name) as file:
             file.write(self.scorer.model_file)
         with state_writer.open(_SPEC_FILE) as file:
             file.write(spec.to_json().encode())
@@ -266,7 +267,7 @@ class BoosterModelAdapter(ModelAdapter):
         with state_reader.open(_SPEC_FILE) as file:
             spec = ModelSpec.from_json(file.read())
         adapter = cls.__new__(cls)
-        with state_reader.open(LEARNERS[spec.learner].file_name) as file:
+        with state_reader.open(LEARNERS[spec.learner].model.file_name) as file:
             adapter.scorer = Scorer(spec, file.read())
         with state_reader.open(_TRAINING_FILE) as file:
             adapter.training = RunRecord.from_dict(json.load(file))

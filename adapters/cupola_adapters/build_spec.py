@@ -9,6 +9,7 @@ from typing import Any
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola_adapters import vectors
+from cupola_adapters.learners import LEARNERS
 from cupola_adapters.native.base import BoosterInfo
 from cupola_adapters.spark_fits import SparkFit, holds_columns, watched_fit
 from cupola_adapters.spec import ModelSpec, TrainingInput, check_threshold, distinct_values
@@ -111,9 +112,9 @@ def _is_assembly(
 
 
 def _known_names(found: BoosterInfo, fit: SparkFit | None, given: Iterable[str]) -> tuple[str, ...]:
-    """Return the names that the model holds. LightGBM's are respelt as the user gave them."""
+    """Return the names that the model holds. Those that lost their spaces are respelt as given."""
     known = tuple(found.features or ())
-    if found.learner == "lightgbm":  # It stores "my column" as "my_column".
+    if not LEARNERS[found.learner].keeps_spaces_in_names:
         spellings = {str(name).replace(" ", "_"): str(name) for name in given}
         return tuple(spellings.get(name, name) for name in known)
     return known or (fit.slots.names if fit and fit.slots and fit.slots.are_named else ())

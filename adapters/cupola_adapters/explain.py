@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from cupola_adapters.arrays import Floats
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.native.base import Floats
 from cupola_adapters.scorer import Scorer
 
 _MAX_CONTRIBUTIONS_AT_ONCE = 1 << 22

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 from cupola_adapters.spec import Link, Objective
 
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cupola_adapters.arrays import Floats
+from cupola_adapters.learners import LEARNERS
 from cupola_adapters.links import apply_link
-from cupola_adapters.native import LEARNERS
-from cupola_adapters.native.base import Floats, NativeModel
+from cupola_adapters.native.base import NativeModel
 from cupola_adapters.native.versions import installed_version
 from cupola_adapters.spec import ModelSpec, Probe
 
@@ -32,7 +33,7 @@ class Oracle:
     def __init__(self, spec: ModelSpec, model_file: bytes) -> None:
         self._spec = spec
         self._model_file = model_file
-        self._learner = LEARNERS[spec.learner]
+        self._learner = LEARNERS[spec.learner].model
 
     @cached_property
     def native(self) -> NativeModel:

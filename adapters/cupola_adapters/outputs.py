@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 from cupola_adapters.spec import ModelSpec
 
 PREDICTION = "prediction"

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 
 _BINS = 10
 _MIN_SHARE = 1e-4
@@ -36,7 +37,7 @@ class FeatureProfile:
         shares = counts / (counts.sum() or 1)
         return cls(float(weights[~present].sum() / weights.sum()), edges.tolist(), shares.tolist())
 
-    def counts(self, values: Floats, weights: Floats | None = None) -> Floats:
+    def counts(self, values: Floats, weights: Floats | None = None) -> NDArray[Any]:
         """Count the values in each bin, leaving out missing ones.
 
         They are compared in 32 bits, so that a value meets its own edge whatever type it came in.
@@ -46,7 +47,7 @@ class FeatureProfile:
             bins = np.searchsorted(self.edges, values[present].astype(np.float32))
         return np.bincount(bins, None if weights is None else weights[present], len(self.edges) + 1)
 
-    def shift(self, counts: Floats) -> float:
+    def shift(self, counts: NDArray[Any]) -> float:
         """Return the population stability index. Rare categories are taken together."""
         if not counts.sum() or not any(self.shares):
             return float("nan")

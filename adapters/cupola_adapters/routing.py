@@ -13,7 +13,7 @@ from cupola.core.conf import task_threads
 from cupola_adapters.kernel.forest import damaged
 from cupola_adapters.kernel.lanes import TooLargeError
 from cupola_adapters.kernel.tables import BLOCK, Tables, lay_out
-from cupola_adapters.native import LEARNERS
+from cupola_adapters.learners import LEARNERS
 from cupola_adapters.oracle import Oracle
 from cupola_adapters.spec import ModelSpec
 
@@ -96,7 +96,7 @@ class Router:
     def _tables(self) -> Tables | None:
         spec = self._spec
         try:
-            forest = LEARNERS[spec.learner].read_forest(self._model_file, spec)
+            forest = LEARNERS[spec.learner].model.read_forest(self._model_file, spec)
         except (ValueError, LookupError, TypeError, OverflowError) as error:
             raise damaged() from error
         if forest is None:

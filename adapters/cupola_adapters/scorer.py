@@ -1,6 +1,5 @@
 """Scores batches with a model, on the driver or on a worker."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -11,10 +10,11 @@ import pyarrow as pa
 
 from cupola.core.conf import gpu_of_task
 from cupola.core.errors import CupolaError
+from cupola_adapters.arrays import Floats
 from cupola_adapters.encoder import Column, Encoded, FeatureEncoder
+from cupola_adapters.learners import LEARNERS
 from cupola_adapters.links import apply_link
-from cupola_adapters.native.base import Floats, NativeModel
-from cupola_adapters.native.xgboost_model import XGBoostModel, why_no_gpu
+from cupola_adapters.native.base import NativeModel
 from cupola_adapters.oracle import Oracle
 from cupola_adapters.outputs import Outputs
 from cupola_adapters.routing import Router
@@ -102,14 +102,11 @@ class Scorer:
         return margins
 
     def on_gpu(self, ordinal: int) -> NativeModel | None:
-        """Return XGBoost's predictor on this GPU, or None if it cannot run. LightGBM has none."""
-        if self.spec.learner == "xgboost" and ordinal not in self._on_gpu:
-            if reason := why_no_gpu(ordinal):
-                warnings.warn(f"The task has a GPU but scores on the CPU: {reason}.", stacklevel=1)
-            self._on_gpu[ordinal] = (
-                None if reason else XGBoostModel(self.model_file, self.spec, ordinal)
-            )
-        return self._on_gpu.get(ordinal)
+        """Return the library's predictor on this GPU, or None if it cannot score there."""
+        if ordinal not in self._on_gpu:
+            model = LEARNERS[self.spec.learner].model
+            self._on_gpu[ordinal] = model.on_gpu(self.model_file, self.spec, ordinal)
+        return self._on_gpu[ordinal]
 
 
 def _shared_scorer(spec: str, model_file: bytes) -> Scorer:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from cupola.core.errors import CupolaError, check_format
+from cupola_adapters.learners import LEARNERS
 
 FORMAT = 2
 
@@ -105,7 +106,7 @@ class ModelSpec:
     @property
     def dtype(self) -> type[np.floating[Any]]:
         """Return the precision in which the learner compares a value with a threshold."""
-        return np.float32 if self.learner == "xgboost" else np.float64
+        return LEARNERS[self.learner].dtype
 
     def to_json(self) -> str:
         """Serialize the spec, with the types of its categories and classes."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 
 if TYPE_CHECKING:
-    from cupola_adapters.native.base import Floats
+    from cupola_adapters.arrays import Floats
 
 COLUMN = "features"
 

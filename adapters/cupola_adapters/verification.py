@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from cupola.core.errors import CupolaError
+from cupola_adapters.arrays import Floats
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.native.base import Answers, BoosterInfo, Floats
+from cupola_adapters.native.base import BoosterInfo, LibraryPredictions
 from cupola_adapters.oracle import are_close
 from cupola_adapters.scorer import Scorer
 from cupola_adapters.spec import ModelSpec
@@ -40,7 +41,7 @@ def verified_scorer(found: BoosterInfo, spec: ModelSpec) -> Scorer:
     return scorer
 
 
-def _matches(actual: Floats, expected: Answers, found: BoosterInfo) -> bool:
+def _matches(actual: Floats, expected: LibraryPredictions, found: BoosterInfo) -> bool:
     """Tell whether the scorer's predictions are those of the original object.
 
     `actual` has shape (rows, margins). For two classes with one margin, that is the second's

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupola.core.errors import CupolaError
-
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from cupola_adapters.arrays import Ints, Mask
 
 # LightGBM reads anything this close to zero as zero.
 NEARLY_ZERO = float(np.float32(1e-35))
@@ -40,9 +38,9 @@ class Forest:
     cut: NDArray[Any]
     """A value at or above it goes right."""
     value: NDArray[Any]
-    missing_right: Flags
-    zero_is_missing: Flags
-    is_categorical: Flags
+    missing_right: Mask
+    zero_is_missing: Mask
+    is_categorical: Mask
     categories: CategorySplits
 
     def levels(self, features: int, margins: int) -> list[Ints]:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupola_adapters.kernel.forest import NEARLY_ZERO, Forest, Ints
+from cupola_adapters.arrays import Ints
+from cupola_adapters.kernel.forest import NEARLY_ZERO, Forest
 
 _CUTS_PER_LANE = 255
 _SIGN = 0x80  # Processors compare bytes as signed, so maps and thresholds are shifted by this.

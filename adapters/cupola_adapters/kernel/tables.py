@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.arrays import Ints
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.kernel.lanes import lanes_by_feature
 
 BLOCK = 256

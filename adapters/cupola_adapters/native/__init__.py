@@ -3,13 +3,8 @@
 from typing import Any
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.native.base import BoosterInfo, NativeModel
-from cupola_adapters.native.lightgbm_hooks import keep_category_positions_on_boosters
-from cupola_adapters.native.lightgbm_model import LightGBMModel
-from cupola_adapters.native.xgboost_hooks import keep_settings_on_boosters
-from cupola_adapters.native.xgboost_model import XGBoostModel
-
-LEARNERS: dict[str, type[NativeModel]] = {"xgboost": XGBoostModel, "lightgbm": LightGBMModel}
+from cupola_adapters.learners import LEARNERS
+from cupola_adapters.native.base import BoosterInfo
 
 _PREDICTING_METHODS = (
     "predict",
@@ -20,8 +15,8 @@ _PREDICTING_METHODS = (
     "_post_transform",
 )
 
-keep_settings_on_boosters()
-keep_category_positions_on_boosters()
+for _learner in LEARNERS.values():
+    _learner.model.install_hooks()
 
 
 def recover(booster: Any, as_classifier: bool = False) -> BoosterInfo:
@@ -34,10 +29,11 @@ def recover(booster: Any, as_classifier: bool = False) -> BoosterInfo:
     for kind in type(booster).__mro__:
         if learner := LEARNERS.get(_package(kind)):
             _refuse_overrides(booster)
-            return learner.recover(booster, as_classifier)
+            return learner.model.recover(booster, as_classifier)
+    titles = " or ".join(learner.title for learner in LEARNERS.values())
     raise CupolaError(
-        f"BoosterModelAdapter cannot use a {type(booster).__name__}. Give it an XGBoost or "
-        "LightGBM booster, its fitted scikit-learn wrapper, or a fitted SparkXGB model."
+        f"BoosterModelAdapter cannot use a {type(booster).__name__}. Give it an {titles} "
+        "booster, its fitted scikit-learn wrapper, or a fitted SparkXGB model."
     )
 
 

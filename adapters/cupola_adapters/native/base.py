@@ -3,18 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
 
-from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.arrays import Ints
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import ModelSpec, Objective
 
 Floats = NDArray[Any]
 
 
-class Answers(NamedTuple):
+class LibraryPredictions(NamedTuple):
     """Holds what a fitted object predicts for some rows. A part that it does not give is None."""
 
     values: Floats | None
@@ -33,7 +34,7 @@ class BoosterInfo:
     rounds: int
     features: Sequence[str] | None
     base_margins: Sequence[float]
-    predict: Callable[[Floats], Answers]
+    predict: Callable[[Floats], LibraryPredictions]
     """Asks the given object itself. Categories are codes in the matrix, and NaN is missing."""
     categories: dict[int, Sequence[Any] | None] = field(default_factory=dict)
     """By feature position; None where the feature has categories that cannot be read back."""
@@ -79,6 +80,16 @@ class NativeModel(ABC):
 
     @abstractmethod
     def __init__(self, model_file: bytes, spec: ModelSpec) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def install_hooks() -> None:
+        """Make the library's fits keep on their boosters what `recover` needs."""
+
+    @classmethod
+    def on_gpu(cls, model_file: bytes, spec: ModelSpec, ordinal: int) -> Self | None:
+        """Open a model file on this GPU. Return None if it must score on the CPU."""
+        return None
 
     @staticmethod
     @abstractmethod

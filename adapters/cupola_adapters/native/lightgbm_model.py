@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.arrays import Floats, Ints
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native import lightgbm_trees
-from cupola_adapters.native.base import Answers, BoosterInfo, Floats, NativeModel
-from cupola_adapters.native.lightgbm_hooks import category_positions
+from cupola_adapters.native.base import BoosterInfo, LibraryPredictions, NativeModel
+from cupola_adapters.native.lightgbm_hooks import (
+    category_positions,
+    keep_category_positions_on_boosters,
+)
 from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import Link, ModelSpec, Objective
 
@@ -31,6 +35,11 @@ class LightGBMModel(NativeModel):
         self.booster = lightgbm.Booster(model_str=model_file.decode())
         self._model_file = model_file
         self._spec = spec
+
+    @staticmethod
+    def install_hooks() -> None:
+        """Make fits keep the positions of their categorical features."""
+        keep_category_positions_on_boosters()
 
     @staticmethod
     def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:
@@ -148,14 +157,14 @@ def _pandas_categories(
     )
 
 
-def _ask(fitted: Any, has_labels: bool, matrix: Floats) -> Answers:
+def _ask(fitted: Any, has_labels: bool, matrix: Floats) -> LibraryPredictions:
     import lightgbm
 
     if isinstance(fitted, lightgbm.Booster):
-        return Answers(np.asarray(fitted.predict(matrix)))
+        return LibraryPredictions(np.asarray(fitted.predict(matrix)))
     with warnings.catch_warnings(action="ignore"):  # scikit-learn misses the column names.
         if has_labels:
             codes = np.searchsorted(fitted.classes_, fitted.predict(matrix))
-            return Answers(fitted.predict_proba(matrix), codes)
+            return LibraryPredictions(fitted.predict_proba(matrix), codes)
         # A custom loss gives raw scores either way, but logs a warning unless they are asked for.
-        return Answers(fitted.predict(matrix, raw_score=callable(fitted.objective_)))
+        return LibraryPredictions(fitted.predict(matrix, raw_score=callable(fitted.objective_)))

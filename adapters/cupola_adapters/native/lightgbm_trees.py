@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupola_adapters.kernel.forest import NEARLY_ZERO, CategorySplits, Forest, Ints
+from cupola_adapters.arrays import Ints
+from cupola_adapters.kernel.forest import NEARLY_ZERO, CategorySplits, Forest
 from cupola_adapters.spec import Link
 
 LINKS: dict[str, Link] = {

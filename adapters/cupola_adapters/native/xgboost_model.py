@@ -4,15 +4,17 @@ import json
 import re
 import warnings
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.kernel.forest import Forest, Ints
+from cupola_adapters.arrays import Floats, Ints
+from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native import xgboost_recovery, xgboost_trees
-from cupola_adapters.native.base import BoosterInfo, Floats, NativeModel
+from cupola_adapters.native.base import BoosterInfo, NativeModel
 from cupola_adapters.native.versions import parse_version
+from cupola_adapters.native.xgboost_hooks import keep_settings_on_boosters
 from cupola_adapters.spec import ModelSpec
 
 
@@ -41,6 +43,19 @@ class XGBoostModel(NativeModel):
             self.booster.set_param("device", f"cuda:{gpu}")
         self._is_linear = b'"name":"gblinear"' in model_file
         self._rounds = (0, 0 if self._is_linear else spec.rounds)
+
+    @staticmethod
+    def install_hooks() -> None:
+        """Make fits keep the settings that a booster would forget."""
+        keep_settings_on_boosters()
+
+    @classmethod
+    def on_gpu(cls, model_file: bytes, spec: ModelSpec, ordinal: int) -> Self | None:
+        """Open a model file on this GPU, or warn and return None if XGBoost cannot use it."""
+        if reason := why_no_gpu(ordinal):
+            warnings.warn(f"The task has a GPU but scores on the CPU: {reason}.", stacklevel=1)
+            return None
+        return cls(model_file, spec, ordinal)
 
     @staticmethod
     def recover(fitted: Any, as_classifier: bool) -> BoosterInfo:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from cupola.core.errors import CupolaError
-from cupola_adapters.native.base import Answers, BoosterInfo, Floats
+from cupola_adapters.arrays import Floats
+from cupola_adapters.native.base import BoosterInfo, LibraryPredictions
 from cupola_adapters.native.xgboost_notes import (
     fit_settings,
     is_spark_model,
@@ -144,14 +145,16 @@ def _applies_sigmoid(classifier: Any) -> bool:
     return bool(wrapper.predict_proba(row, validate_features=False).flat[-1] != margin.flat[-1])
 
 
-def _ask(fitted: Any, objective: Objective, rounds: int, matrix: Floats) -> Answers:
+def _ask(fitted: Any, objective: Objective, rounds: int, matrix: Floats) -> LibraryPredictions:
     import xgboost
 
     with xgboost.config_context(verbosity=0):  # A model on a GPU warns of rows in host memory.
         if is_spark_model(fitted):
             scored = fitted._get_predict_func()(sklearn_model(fitted), matrix, None)
             if _has_labels(fitted):
-                return Answers(np.stack(scored["probability"]), scored["prediction"].to_numpy())
+                return LibraryPredictions(
+                    np.stack(scored["probability"]), scored["prediction"].to_numpy()
+                )
             predicted = (scored["prediction"] if scored.ndim == 2 else scored).to_numpy()
         elif isinstance(fitted, xgboost.Booster):
             is_cut = rounds < fitted.num_boosted_rounds()
@@ -164,12 +167,12 @@ def _ask(fitted: Any, objective: Objective, rounds: int, matrix: Floats) -> Answ
             predicted = fitted.predict(matrix, validate_features=False)
             if _has_labels(fitted):
                 probabilities = fitted.predict_proba(matrix, validate_features=False)
-                return Answers(probabilities, predicted if predicted.ndim == 1 else None)
+                return LibraryPredictions(probabilities, predicted if predicted.ndim == 1 else None)
     if objective.name == "multi:softmax":
-        return Answers(None, predicted.astype(np.int64))
+        return LibraryPredictions(None, predicted.astype(np.int64))
     if (objective.name, objective.link) == ("binary:logitraw", "sigmoid"):
-        return Answers(np.exp(-np.logaddexp(0, -predicted)))
-    return Answers(predicted)
+        return LibraryPredictions(np.exp(-np.logaddexp(0, -predicted)))
+    return LibraryPredictions(predicted)
 
 
 def _base_margins(document: dict[str, Any]) -> list[float]:

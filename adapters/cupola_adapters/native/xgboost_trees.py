@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupola_adapters.kernel.forest import CategorySplits, Forest, Ints
+from cupola_adapters.arrays import Ints
+from cupola_adapters.kernel.forest import CategorySplits, Forest
 from cupola_adapters.spec import Link
 
 LINKS: dict[str, Link] = {

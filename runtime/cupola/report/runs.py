@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from cupola.core.record import RunRecord
+from cupola.core.record import RunRecord, TrialState
 from cupola.report.charts import Bar, Chart, Series, bars, chart
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Trial(NamedTuple):
     """Describes one trial of a search."""
 
     number: int
-    state: str
+    state: TrialState
     score: float
     params: dict[str, str]
 
@@ -107,15 +107,17 @@ def _importances(record: RunRecord, booster: BoosterModelAdapter | None) -> dict
 
 
 def _tuning(record: RunRecord) -> Tuning | None:
-    measured = {name for trial in record.trials for name in trial.metrics}
-    metric = next((name for name in sorted(measured) if f"best_{name}" in record.metrics), None)
-    if not metric:
+    if not (metric := record.search_metric):
         return None
-    trials = [_trial(place, trial, metric) for place, trial in enumerate(record.trials)]
+    trials = [
+        Trial(trial.number, trial.state, trial.last_metrics.get(metric, math.nan), trial.params)
+        for trial in record.trials
+        if trial.number is not None and trial.state
+    ]
     trials.sort(key=lambda trial: trial.number)
-    complete = [trial for trial in trials if trial.state == "complete"]
-    # The direction is not recorded, but the winner's score is at one end of the others.
-    is_rising = any(trial.score < record.last_metrics[f"best_{metric}"] for trial in complete)
+    # A record that merges two searches also has trials that were scored by another metric.
+    complete = [t for t in trials if t.state == "complete" and math.isfinite(t.score)]
+    is_rising = record.direction == "maximize"
     better = max if is_rising else min
     steps: list[tuple[float, float]] = []
     for trial in complete:
@@ -131,21 +133,5 @@ def _tuning(record: RunRecord) -> Tuning | None:
         chart(metric, "trial", series),
         sorted(complete, key=lambda trial: trial.score, reverse=is_rising),
         Counter(trial.state for trial in trials),
-        next((t.error for t in record.trials if t.error and not _was_cancelled(t)), None),
+        next((t.error for t in record.trials if t.state == "failed"), None),
     )
-
-
-def _trial(place: int, record: RunRecord, metric: str) -> Trial:
-    numbered = re.fullmatch(r"trial (\d+)", record.name or "")
-    score = record.last_metrics.get(metric, math.nan)
-    if "Pruned." in record.notes:
-        state = "pruned"
-    elif record.error or not math.isfinite(score):
-        state = "cancelled" if _was_cancelled(record) else "failed"
-    else:
-        state = "complete"
-    return Trial(int(numbered[1]) if numbered else place, state, score, record.params)
-
-
-def _was_cancelled(record: RunRecord) -> bool:
-    return (record.error or "").startswith("Cancelled")

@@ -1,17 +1,14 @@
-"""Puts XGBoost and LightGBM behind one interface, for local, distributed and trial fits alike."""
+"""Puts the boosting libraries behind one interface, for local, distributed and trial fits alike."""
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.ml.learners.base import Learner
-from cupola.ml.learners.lightgbm_learner import LightGBM
-from cupola.ml.learners.xgboost_learner import XGBoost
-
-LEARNERS: dict[str, Learner] = {learner.name: learner for learner in (XGBoost(), LightGBM())}
+from cupola_adapters.learners import LEARNERS, import_class
 
 
 def find_learner(name: str) -> Learner:
     """Return the learner of this name, or raise if there is none."""
     if name not in LEARNERS:
-        raise CupolaError(
-            f"learner= is 'xgboost' or 'lightgbm'; got {name!r}.{did_you_mean(str(name), LEARNERS)}"
-        )
-    return LEARNERS[name]
+        names = " or ".join(map(repr, LEARNERS))
+        raise CupolaError(f"learner= is {names}; got {name!r}.{did_you_mean(str(name), LEARNERS)}")
+    learner: Learner = import_class(__name__, LEARNERS[name].learner_class)()
+    return learner

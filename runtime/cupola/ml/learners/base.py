@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
-
-import numpy as np
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from cupola.core.conf import gpu_of_task
 from cupola.core.errors import CupolaError
 from cupola.ml.metrics import Target
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Ints
+from cupola_adapters.learners import LearnerInfo
 
 Params = dict[str, Any]
 Task = Literal["regression", "quantile", "count", "binary", "multiclass", "ranking"]
@@ -35,7 +34,7 @@ class Rows:
     label: Floats
     weight: Floats | None = None
     offset: Floats | None = None
-    group_sizes: Floats | None = None
+    group_sizes: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.label)
@@ -77,6 +76,14 @@ class WorkerResources:
         )
 
 
+class Range(NamedTuple):
+    """Spans the values of a parameter, which are whole numbers if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
 class Peers(Protocol):
     """Lets a worker exchange values with the others of its fit."""
 
@@ -110,10 +117,7 @@ class ParamsRefusedError(CupolaError):
 class Learner(ABC):
     """Adapts one boosting library: its parameters, its binned data and its distributed mode."""
 
-    name: ClassVar[str]
-    title: ClassVar[str]
-    dtype: ClassVar[type[np.floating[Any]]]
-    has_external_memory: ClassVar[bool]
+    info: ClassVar[LearnerInfo]
     objectives: ClassVar[dict[Task, str]]
     metric_key: ClassVar[str]
     device_key: ClassVar[str]
@@ -122,6 +126,18 @@ class Learner(ABC):
     """For each objective that predicts a quantity, the metric that suits it."""
     logloss_names: ClassVar[dict[str, str]]
     """For each objective under which the library's log loss is ours, that metric's name."""
+    automl_space: ClassVar[dict[str, Range | list[Any]]]
+    """The shapes of tree that `tune` tries when it is given no space."""
+    automl_openings: ClassVar[dict[int, tuple[Any, ...]]]
+    """The points of that space to try first, by their place among all the learners' openings.
+
+    Small trees have the early places.
+    """
+
+    @property
+    def model_params(self) -> tuple[str, ...]:
+        """Return the parameters that say what a model predicts, and that its booster may forget."""
+        return self.quantile_key, "monotone_constraints", "tweedie_variance_power"
 
     @abstractmethod
     def canonical(self, name: str) -> str:
@@ -170,10 +186,13 @@ class Learner(ABC):
             ParamsRefusedError: The library failed, perhaps without naming the parameter.
         """
 
+    def check_constraints(self, params: Params, categorical: Mapping[int, str]) -> None:  # noqa: B027
+        """Refuse a constraint that the library cannot put on the categories at these positions."""
+
     def why_not_distributed(self, params: Params) -> str | None:
         """Return why these parameters need all the rows on one worker, if they do."""
         if unmergeable := [n for n in self.metric_names(params) if not _MEANS.fullmatch(n)]:
-            return f"{self.title}'s {unmergeable[0]} cannot be added up across workers"
+            return f"{self.info.title}'s {unmergeable[0]} cannot be added up across workers"
         return None
 
     def predicts_training_rows(self, params: Params) -> bool:

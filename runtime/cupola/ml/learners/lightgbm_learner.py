@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -19,13 +19,15 @@ from cupola.ml.learners.base import (
     ParamsRefusedError,
     Part,
     Peers,
+    Range,
     Rows,
     Table,
     Task,
     WorkerResources,
     refused_rows,
 )
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
+from cupola_adapters.learners import LEARNERS
 
 _DEFAULT_METRICS = {
     "rmse": "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error "
@@ -72,10 +74,7 @@ _FIXED = {"verbosity": -1, "deterministic": True, "feature_pre_filter": False}
 class LightGBM(Learner):
     """Implements `Learner` for LightGBM."""
 
-    name = "lightgbm"
-    title = "LightGBM"
-    dtype = np.float64
-    has_external_memory = False
+    info = LEARNERS["lightgbm"]
     metric_key = "metric"
     device_key = "device_type"
     quantile_key = "alpha"
@@ -95,6 +94,20 @@ class LightGBM(Learner):
     logloss_names: ClassVar[dict[str, str]] = {
         "binary": "binary_logloss",
         "multiclass": "multi_logloss",
+    }
+    automl_space: ClassVar[dict[str, Range | list[Any]]] = {
+        "num_leaves": Range(4, 256, log=True),
+        "min_data_in_leaf": Range(2, 300, log=True),
+        "feature_fraction": Range(0.3, 1),
+        "bagging_fraction": [1.0, 0.8],
+        "lambda_l2": Range(0.01, 100, log=True),
+        "max_bin": [255, 1023],
+    }
+    automl_openings: ClassVar[dict[int, tuple[Any, ...]]] = {
+        1: (24, 20, 0.6, 1.0, 1.0, 255),
+        3: (8, 5, 0.5, 1.0, 0.1, 1023),
+        4: (64, 20, 0.5, 1.0, 10.0, 1023),
+        6: (128, 100, 0.8, 0.8, 1.0, 255),
     }
 
     def canonical(self, name: str) -> str:
@@ -157,6 +170,16 @@ class LightGBM(Learner):
             raise ParamsRefusedError(_reason(error)) from None
         if len(booster.eval_train()) != len(self.metric_names(params)):  # It skips unknown ones.
             raise ParamsRefusedError("It has no such metric for this task.")
+
+    def check_constraints(self, params: Params, categorical: Mapping[int, str]) -> None:
+        """Refuse a monotone constraint on a category, at which LightGBM aborts the process."""
+        signs = re.findall(r"[\d.]+", str(params.get("monotone_constraints")))
+        for position, sign in enumerate(signs):
+            if position in categorical and sign.strip("0."):
+                raise CupolaError(
+                    f"monotone_constraints constrains {categorical[position]!r}, whose categories "
+                    "have no order. Put a 0 in its place, or name the features with monotone=."
+                )
 
     def why_not_distributed(self, params: Params) -> str | None:
         """Return why the fit needs one worker, as linear trees do, or None."""
@@ -285,7 +308,9 @@ class _Trainer:
                 keep_training_booster=True,
             )
         except LightGBMError as error:
-            raise refused_rows(LightGBM.title, self._params["objective"], _reason(error)) from error
+            raise refused_rows(
+                LightGBM.info.title, self._params["objective"], _reason(error)
+            ) from error
         # `join_cluster` frees the network. A late finalizer would cut off a later fit.
         self._booster.network = False
         is_shared = self._params.get("num_machines", 1) > 1

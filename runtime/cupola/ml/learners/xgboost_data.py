@@ -10,7 +10,7 @@ import xgboost
 
 from cupola.core.conf import scratch_folder
 from cupola.ml.learners.base import Part, Rows, Table, WorkerResources
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 
 _POINTS_PER_BIN = 16
 _MAX_VALUES_SORTED = 1 << 24

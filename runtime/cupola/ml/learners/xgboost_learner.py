@@ -24,12 +24,14 @@ from cupola.ml.learners.base import (
     ParamsRefusedError,
     Part,
     Peers,
+    Range,
     Table,
     Task,
     WorkerResources,
     refused_rows,
 )
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
+from cupola_adapters.learners import LEARNERS
 
 _ALIASES = {
     "eta": "learning_rate",
@@ -49,10 +51,7 @@ _SECONDS_TO_FINISH_A_MESSAGE = 5
 class XGBoost(Learner):
     """Implements `Learner` for XGBoost, on CPUs or a GPU."""
 
-    name = "xgboost"
-    title = "XGBoost"
-    dtype = np.float32
-    has_external_memory = True
+    info = LEARNERS["xgboost"]
     metric_key = "eval_metric"
     device_key = "device"
     quantile_key = "quantile_alpha"
@@ -81,6 +80,18 @@ class XGBoost(Learner):
     logloss_names: ClassVar[dict[str, str]] = {
         "binary:logistic": "logloss",
         "multi:softprob": "mlogloss",
+    }
+    automl_space: ClassVar[dict[str, Range | list[Any]]] = {
+        "max_depth": Range(3, 10),
+        "min_child_weight": Range(0.1, 100, log=True),
+        "colsample_bytree": Range(0.3, 1),
+        "subsample": Range(0.6, 1),
+        "reg_lambda": Range(0.01, 100, log=True),
+        "max_bin": [255, 1023],
+    }
+    automl_openings: ClassVar[dict[int, tuple[Any, ...]]] = {
+        2: (5, 1.0, 0.6, 0.9, 1.0, 255),
+        5: (8, 5.0, 0.6, 0.9, 10.0, 1023),
     }
 
     def canonical(self, name: str) -> str:
@@ -273,7 +284,7 @@ class _Trainer:
         try:
             self._booster.update(self._matrices["training"], self._round)
         except XGBoostError as error:
-            raise refused_rows(XGBoost.title, self._objective, _reason(error)) from error
+            raise refused_rows(XGBoost.info.title, self._objective, _reason(error)) from error
         if self._device != "cpu":
             used = json.loads(self._booster.save_config())["learner"]["generic_param"]["device"]
             if used != self._device:

@@ -99,7 +99,7 @@ class FitTask:
 
         `connect` joins the workers for each fit in turn.
         """
-        shard = Shard(chunks, self.problem, self.fit_params.learner.dtype)
+        shard = Shard(chunks, self.problem, self.fit_params.learner.info.dtype)
         booster, history = self._fit(
             self.fit_params, shard.table(self.holdout), channel, connect(0)
         )

@@ -14,6 +14,7 @@ from cupola.core.names import as_names
 from cupola.ml.learners.base import Learner, Params, ParamsRefusedError, Part, Task
 from cupola.ml.metrics import Metric, Target, library_metric
 from cupola.ml.training.task import Problem, family_of
+from cupola_adapters.learners import LEARNERS
 
 _BY_POSITION = (
     "monotone_constraints",
@@ -69,8 +70,9 @@ class FitParams:
         device = str(named.pop(learner.device_key, "cpu"))
         if device not in ("cpu", "gpu", "cuda"):
             raise CupolaError(f"The device is 'cpu', 'gpu' or 'cuda'; got {device!r}.")
-        if device != "cpu" and learner.name != "xgboost":
-            raise CupolaError("Only XGBoost trains on a GPU here. Use it, or device='cpu'.")
+        if device != "cpu" and not learner.info.supports_gpu:
+            able = " or ".join(info.title for info in LEARNERS.values() if info.supports_gpu)
+            raise CupolaError(f"Only {able} trains on a GPU here. Use it, or device='cpu'.")
         if stopping and learner.has_dropout(named):
             raise CupolaError("Dart rescales earlier trees, so it takes no early_stopping=.")
         ignored = "The thread count in params is not applied; threads come from the session."
@@ -147,8 +149,8 @@ class FitParams:
             if wrong := [sign for sign in signs.values() if sign not in (-1, 0, 1)]:
                 raise CupolaError(f"A monotone constraint is 1, -1 or 0; got {wrong[0]!r}.")
             params["monotone_constraints"] = [int(signs.get(name, 0)) for name in features]
-        elif signs is not None and learner.name == "lightgbm":
-            _check_categories_are_unconstrained(signs, problem)
+        categorical = {i: name for i, name in enumerate(features) if name in problem.categories}
+        learner.check_constraints(params, categorical)
         params = learner.with_task_defaults(params, problem.task, len(problem.classes))
         curves = self._curves(self.target(problem), metric)
         left = {each.name: each for each in curves if each.is_from_library}
@@ -162,7 +164,7 @@ class FitParams:
             causes = ", ".join(
                 f"{name}={self.params[name]!r}" for name in self._refused(params, len(features))
             )
-            raise CupolaError(f"{learner.title} refuses {causes}: {error}") from None
+            raise CupolaError(f"{learner.info.title} refuses {causes}: {error}") from None
         return replace(
             self,
             params=params,
@@ -225,17 +227,6 @@ def _is_set(name: str, value: Any) -> bool:
     if name in _KEYWORDS:
         raise CupolaError(f"{name!r} is not taken in params. {_KEYWORDS[name]}")
     return True
-
-
-def _check_categories_are_unconstrained(signs: Any, problem: Problem) -> None:
-    """Refuse a monotone constraint on a category, at which LightGBM aborts the whole process."""
-    by_position = re.findall(r"[\d.]+", str(signs))
-    for name, sign in zip(problem.columns.features, by_position, strict=False):
-        if name in problem.categories and sign.strip("0."):
-            raise CupolaError(
-                f"monotone_constraints constrains {name!r}, whose categories have no order. "
-                "Put a 0 in its place, or name the features with monotone=."
-            )
 
 
 def _names_features(groups: Any) -> bool:

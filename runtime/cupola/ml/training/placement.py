@@ -13,6 +13,7 @@ from cupola.ml.learners.base import Learner, WorkerResources
 from cupola.ml.training.data.statistics import TableStatistics
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.task import Problem
+from cupola_adapters.learners import LEARNERS
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -125,7 +126,8 @@ class Resources:
             learner, stats.rows, width, 0 if on_driver else workers, stats.has_missing, margins
         )
         if on_disk:
-            notes.append("The binned rows do not fit in memory, so XGBoost pages them from disk.")
+            title = learner.info.title
+            notes.append(f"The binned rows do not fit in memory, so {title} pages them from disk.")
         worker_resources = WorkerResources(
             self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk
         )
@@ -148,13 +150,15 @@ class Resources:
         on_disk = shard_rows * (_BYTES_PER_ROW + margins * _BYTES_PER_MARGIN) + _BYTES_PER_PROCESS
         in_memory = on_disk + shard_rows * width * learner.bytes_per_value(has_missing)
         allowed = self.memory(workers)
-        can_page = learner.has_external_memory and not self.on_gpu
+        can_page = learner.info.supports_external_memory and not self.on_gpu
         if (least := on_disk if can_page else in_memory) > allowed:
+            able = [info.title for info in LEARNERS.values() if info.supports_external_memory]
+            paging = "" if can_page else f"; {' or '.join(able)} on CPUs can also page from disk"
             raise CupolaError(
                 f"Training needs about {least >> 20:,} MB on each of {max(1, workers)} worker(s), "
                 f"which have {allowed >> 20:,} MB outside the JVM's heap. Add a larger "
                 "EXECUTOR_MEMORY_OVERHEAD or EXECUTOR_MEMORY_OFFHEAP_FRACTION profile, or more "
-                "executors" + ("." if can_page else "; XGBoost on CPUs can also page from disk.")
+                f"executors{paging}."
             )
         return in_memory > allowed
 

@@ -152,7 +152,7 @@ def prepare(
     on_gpu = any(fit_params.on_gpu for fit_params in all_fit_params)
     spark = session() if (options.workers or 1) != 1 else active_session()
     resources = Resources(spark, options.workers, on_gpu, options.memory)
-    dtype = np.result_type(*(fit_params.learner.dtype for fit_params in all_fit_params)).type
+    dtype = np.result_type(*(fit_params.learner.info.dtype for fit_params in all_fit_params)).type
     inputs = {
         s: ChunkReader(columns_in[s], all_fit_params[0].seed, dtype, s is not sources[0])
         for s in sources
@@ -169,8 +169,8 @@ def prepare(
     if holdout == Holdout() and not options.time and stats.held_out in (0, stats.rows):
         part = "training" if stats.held_out else "validation"
         raise CupolaError(f"validation= leaves no labelled rows for {part}. Check it.")
-    in_float32 = any(fit_params.learner.dtype == np.float32 for fit_params in all_fit_params)
-    feature_warnings = list(find_feature_warnings(problem, stats.sample, in_float32))
+    learners = [fit_params.learner.info for fit_params in all_fit_params]
+    feature_warnings = list(find_feature_warnings(problem, stats.sample, learners))
     return Prepared(
         problem, stats, holdout and holdout.settled(stats), resources, rows, notes, feature_warnings
     )

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cupola.core.errors import listed
 from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
@@ -64,6 +66,11 @@ def record_of_fit(fit_params: FitParams, history: History, workers: int, threads
     return RunRecord(
         params=as_stored({name: value for name, value in settings.items() if value is not None}),
         metrics=metrics,
+        model_params={
+            name: np.asarray(fit_params.params[name]).tolist()
+            for name in fit_params.learner.model_params
+            if name in fit_params.params
+        },
     )
 
 
@@ -80,4 +87,5 @@ def record_of(adapter: BoosterModelAdapter, data: Prepared, fitted: RunRecord) -
         metrics=fitted.metrics,
         notes=[*data.notes, *fitted.notes, *data.feature_warnings],
         documents={"importance": adapter.importance().to_dict()},
+        model_params=fitted.model_params,
     )

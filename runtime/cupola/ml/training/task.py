@@ -16,8 +16,8 @@ from cupola.ml.training.data.chunks import Chunk
 from cupola.ml.training.data.columns import Columns
 from cupola.ml.training.data.statistics import MAX_CLASSES, TableStatistics
 from cupola_adapters import BoosterModelAdapter
+from cupola_adapters.arrays import Floats
 from cupola_adapters.encoder import to_codes, to_numbers
-from cupola_adapters.native.base import Floats
 from cupola_adapters.profile import FeatureProfile, profile_of
 from cupola_adapters.spec import ModelSpec
 

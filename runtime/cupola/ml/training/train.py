@@ -1,6 +1,5 @@
 """Trains a model on a table with `train`."""
 
-from ast import literal_eval
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,6 +18,7 @@ from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit
 from cupola.tracking.run_logger import RunLogger
 from cupola_adapters import BoosterModelAdapter
+from cupola_adapters.learners import DEFAULT_LEARNER, LEARNERS
 
 DEFAULT_VALIDATION = 0.2
 
@@ -104,7 +104,7 @@ def train(
     learner = params.pop("learner", learner)  # As `tune` reports it.
     init_spec = _spec_of_init_model(init_model, learner, offset)
     fit_params = FitParams.read(
-        find_learner(learner or (init_spec.learner if init_spec else "xgboost")),
+        find_learner(learner or (init_spec.learner if init_spec else DEFAULT_LEARNER)),
         params,
         rounds=rounds,
         early_stopping=early_stopping,
@@ -153,7 +153,7 @@ def fit(
     notes = list(fit_params.notes)
     placement = data.place(fit_params, notes)
     if verbose:
-        log.info(*notes, f"Running {fit_params.learner.name} on {placement}.")
+        log.info(*notes, f"Running {fit_params.learner.info.name} on {placement}.")
     work = FitTask(
         data.problem, fit_params, data.holdout, refit, placement.worker_resources, schedule
     )
@@ -186,16 +186,12 @@ def fit(
 
 def _inherited(model: BoosterModelAdapter, fit_params: FitParams) -> dict[str, Any]:
     """Return the settings that define what `init_model` predicts, which its booster may forget."""
-    fitted, recorded = model.scorer.spec.objective, model.training.params
-    objective = fitted.name
-    level = fit_params.learner.quantile_key
-    names = {level, "monotone_constraints", "tweedie_variance_power"} & recorded.keys()
-    if fit_params.learner.task_of(objective) == "quantile" and level not in {
-        *names,
-        *fit_params.params,
-    }:
+    fitted, learner = model.scorer.spec.objective, fit_params.learner
+    objective, level = fitted.name, learner.quantile_key
+    recorded = model.training.model_params
+    inherited = {name: recorded[name] for name in learner.model_params if name in recorded}
+    if learner.task_of(objective) == "quantile" and level not in inherited | fit_params.params:
         raise CupolaError(f"The earlier model predicts a quantile. Pass its {level} in params.")
-    inherited = {name: literal_eval(recorded[name]) for name in names}
     if fitted.link == "signed_square":
         inherited["reg_sqrt"] = True
     if fitted.scale != 1:
@@ -211,6 +207,6 @@ def _spec_of_init_model(model: Any, learner: str | None, offset: str | None) -> 
     spec = model.scorer.spec
     if learner not in (None, spec.learner):
         raise CupolaError(f"The earlier model is {spec.learner}'s. Leave learner= out.")
-    if offset and spec.learner == "lightgbm":
-        raise CupolaError("LightGBM drops the offset when it continues a model. Train anew.")
+    if offset and not (info := LEARNERS[spec.learner]).continues_with_offset:
+        raise CupolaError(f"{info.title} drops the offset when it continues a model. Train anew.")
     return spec

@@ -15,12 +15,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from cupola.ml.column_values import of_role, plain
 from cupola.ml.training.data.columns import Columns
 from cupola_adapters import vectors
+from cupola_adapters.arrays import Floats, Hashes, Ints
 from cupola_adapters.encoder import to_days, to_numbers
-from cupola_adapters.native.base import Floats
 
 _LARGEST_FLOAT32 = 1e38  # XGBoost refuses infinity, and doubles the largest value for its last cut.
 _LARGEST_FLOAT64 = 1e299  # LightGBM cannot cut between a number and infinity.
@@ -38,11 +39,11 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.matrix)
 
-    def __getitem__(self, name: str) -> Floats:
-        values: Floats = self.extras[name].to_numpy(zero_copy_only=False)
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        values: NDArray[Any] = self.extras[name].to_numpy(zero_copy_only=False)
         return values
 
-    def take(self, rows: Floats) -> Chunk:
+    def take(self, rows: Ints) -> Chunk:
         """Return the rows at these positions."""
         return Chunk(self.matrix.take(rows, axis=0), self.extras.take(rows))
 
@@ -106,7 +107,7 @@ def to_chunk(batch: pa.RecordBatch, columns: Columns, seed: int, held_out: bool)
     return Chunk(np.ascontiguousarray(matrix.T), pa.record_batch(extras)).take(np.argsort(key))
 
 
-def _comparable(values: pa.Array) -> Floats:
+def _comparable(values: pa.Array) -> Floats | Hashes:
     """Return floats for numbers of any type; a hash for each other value."""
     if pa.types.is_floating(values.type) or pa.types.is_boolean(values.type):
         return to_numbers("", values).astype(np.float64)
@@ -118,27 +119,27 @@ def _comparable(values: pa.Array) -> Floats:
     return _hashed_as_text(values)
 
 
-def _hashed_as_text(values: pa.Array) -> Floats:
+def _hashed_as_text(values: pa.Array) -> Hashes:
     coded = values.dictionary_encode()
     texts = coded.dictionary.cast(pa.string()).to_numpy(zero_copy_only=False)
     hashes = np.append(pd.util.hash_array(texts, categorize=False), _bits(np.array([np.nan])))
-    found: Floats = hashes[coded.indices.fill_null(len(texts)).to_numpy()]
+    found: Hashes = hashes[coded.indices.fill_null(len(texts)).to_numpy()]
     return found
 
 
-def _bits(values: Floats) -> Floats:
+def _bits(values: NDArray[Any]) -> Hashes:
     if values.dtype == np.uint64:
         return values
-    bits: Floats = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+    bits: Hashes = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
     return bits
 
 
-def _keys(columns: Sequence[Floats], seed: int) -> Floats:
+def _keys(columns: Sequence[Floats | Hashes], seed: int) -> Hashes:
     keys = np.full(len(columns[0]), seed % 2**64, np.uint64)
     for column in columns:
         keys ^= _bits(column)
         keys ^= keys >> np.uint64(32)
         keys *= np.uint64(0x9E3779B97F4A7C15)
         keys ^= keys >> np.uint64(29)
-    mixed: Floats = pd.util.hash_array(keys)
+    mixed: Hashes = pd.util.hash_array(keys)
     return mixed

@@ -1,13 +1,14 @@
 """Warns of features that look like mistakes, judging by a sample of the rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cupola.ml.training.data.chunks import Chunk
 from cupola.ml.training.task import Problem
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
+from cupola_adapters.learners import LEARNERS, LearnerInfo
 
 _MIN_ROWS = 50
 _ROWS_THAT_PROVE_AN_ID = 2000
@@ -15,9 +16,13 @@ _UNEXPLAINED_BY_A_LEAK = 0.01
 _NAMED_AS_AN_ID = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid))$|[a-z]I[dD]$")
 
 
-def find_feature_warnings(problem: Problem, sample: Chunk, in_float32: bool) -> Iterator[str]:
+def find_feature_warnings(
+    problem: Problem, sample: Chunk, learners: Sequence[LearnerInfo]
+) -> Iterator[str]:
     """Yield a warning for each likely id or leak, and each feature that 32 bits would blur."""
     columns, labels = problem.columns, problem.label(sample)
+    narrow = [info.title for info in learners if info.dtype == np.float32]
+    wide = [info.name for info in LEARNERS.values() if info.dtype == np.float64]
     for position, values in enumerate(np.ascontiguousarray(problem.matrix(sample).T)):
         name = columns.features[position]
         order = np.argsort(values, kind="stable")
@@ -29,10 +34,10 @@ def find_feature_warnings(problem: Problem, sample: Chunk, in_float32: bool) -> 
             is_proven = len(sample) >= _ROWS_THAT_PROVE_AN_ID or _NAMED_AS_AN_ID.search(name)
             is_id = bool(is_whole and len(distinct) == len(sample) and is_proven)
 
-        if in_float32 and (is_whole or name in columns.time_set) and _merges(distinct):
+        if narrow and (is_whole or name in columns.time_set) and _merges(distinct):
             yield (
-                f"XGBoost rounds {name!r} to 32 bits, which merges values that differ. "
-                "Subtract a base value from it, or use learner='lightgbm'."
+                f"{narrow[0]} rounds {name!r} to 32 bits, which merges values that differ. "
+                f"Subtract a base value from it, or use learner={wide[0]!r}."
             )
         if len(sample) < _MIN_ROWS:
             continue

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cupola.core.errors import CupolaError
 from cupola.ml.training.data.statistics import TableStatistics
+from cupola_adapters.arrays import Floats, Hashes, Ints, Mask
 from cupola_adapters.encoder import to_days
-from cupola_adapters.native.base import Floats
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Holdout:
             raise CupolaError(f"validation= leaves no rows for {part}. Check it against time=.")
         return replace(self, fraction=None, stretch=None, since=since)
 
-    def marks(self, extras: dict[str, Floats], strata: Floats | None, grouped: bool) -> Floats:
+    def marks(self, extras: dict[str, NDArray[Any]], strata: Floats | None, grouped: bool) -> Mask:
         """Return a mask of the held-out rows. They must be in key order, which is a random one."""
         keys = extras["key"]
         is_first = np.append(True, keys[1:] != keys[:-1]) if grouped else np.ones(len(keys), bool)
@@ -76,7 +77,7 @@ class Holdout:
         return np.asarray(np.bincount(unit, marked)[unit] > 0)
 
 
-def _places(keys: Floats, strata: Floats | None) -> Floats:
+def _places(keys: Hashes, strata: Floats | None) -> Ints:
     """Return each row's place in its class, in a random order.
 
     Equal rows are scattered. Dealt out evenly, they would give validation the noise of training.

@@ -13,7 +13,7 @@ from cupola.ml.learners.base import Rows, Table
 from cupola.ml.training.data.chunks import Chunk
 from cupola.ml.training.data.holdout import Holdout
 from cupola.ml.training.task import Problem
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Mask
 
 _CARRIED = ("key", "row_key", "held_out", "time", "weight", "offset")
 
@@ -54,7 +54,7 @@ class Shard:
         held_out = holdout.marks(self._extras, strata, self._is_grouped)
         return Table(self._rows(~held_out), self._rows(held_out), counts)
 
-    def _rows(self, chosen: Floats) -> Rows:
+    def _rows(self, chosen: Mask) -> Rows:
         order, page = self._order[chosen], rows_per_batch(self._matrix.shape[1])
         pages = (self._matrix.take(order[at : at + page], 0) for at in range(0, len(order), page))
         label, weight, offset = (

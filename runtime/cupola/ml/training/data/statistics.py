@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from cupola.data.parquet import rebatched, rows_per_batch
 from cupola.ml.training.data.chunks import Chunk, to_chunk
 from cupola.ml.training.data.columns import Columns
+from cupola_adapters.arrays import Hashes
 from cupola_adapters.encoder import family, to_numbers
-from cupola_adapters.native.base import Floats
 
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 100_000
@@ -143,6 +143,6 @@ def _sampled(chunk: Chunk) -> Chunk:
     return Chunk(kept.matrix, extras.append_column("copies", pa.array(copies)))
 
 
-def _distinct(ordered: Floats) -> Floats:
-    kept: Floats = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+def _distinct(ordered: Hashes) -> Hashes:
+    kept: Hashes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     return kept

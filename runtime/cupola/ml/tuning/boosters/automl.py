@@ -13,39 +13,14 @@ from optuna import Study, Trial
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial
 
-from cupola.ml.learners import LEARNERS
+from cupola.ml.learners import find_learner
+from cupola.ml.learners.base import Learner, Range
 from cupola.ml.tuning.boosters.final_fit import FinalFit
 from cupola.ml.tuning.search.spaces import choice, loguniform, randint, uniform
 from cupola.ml.tuning.search.trial_log import Proposal, TrialLog, TrialRecord
+from cupola_adapters.learners import LEARNERS
 
-_SPACES: dict[str, dict[str, BaseDistribution]] = {
-    "lightgbm": {
-        "num_leaves": randint(4, 256, log=True),
-        "min_data_in_leaf": randint(2, 300, log=True),
-        "feature_fraction": uniform(0.3, 1),
-        "bagging_fraction": choice(1.0, 0.8),
-        "lambda_l2": loguniform(0.01, 100),
-        "max_bin": choice(255, 1023),
-    },
-    "xgboost": {
-        "max_depth": randint(3, 10),
-        "min_child_weight": loguniform(0.1, 100),
-        "colsample_bytree": uniform(0.3, 1),
-        "subsample": uniform(0.6, 1),
-        "reg_lambda": loguniform(0.01, 100),
-        "max_bin": choice(255, 1023),
-    },
-}
-# Tried first, with values in the order of the space. A large table begins with the large trees.
-_OPENINGS: list[tuple[str, tuple[Any, ...]]] = [
-    ("lightgbm", (24, 20, 0.6, 1.0, 1.0, 255)),
-    ("xgboost", (5, 1.0, 0.6, 0.9, 1.0, 255)),
-    ("lightgbm", (8, 5, 0.5, 1.0, 0.1, 1023)),
-    ("lightgbm", (64, 20, 0.5, 1.0, 10.0, 1023)),
-    ("xgboost", (8, 5.0, 0.6, 0.9, 10.0, 1023)),
-    ("lightgbm", (128, 100, 0.8, 0.8, 1.0, 255)),
-]
-OPENINGS = len(_OPENINGS)
+OPENINGS = sum(len(find_learner(name).automl_openings) for name in LEARNERS)
 _LOWEST_RATE, _DEFAULT_RATE, _MAX_RATE = 0.02, 0.1, 0.4
 _ROWS_THAT_FILL_LARGE_TREES = 100_000
 _SHARE_FOR_ONE_TRIAL = 0.12
@@ -62,13 +37,19 @@ class AutoML:
     def __init__(self, learners: Sequence[str], trials: int | None, final_fit: FinalFit) -> None:
         self.total, self._final_fit = trials, final_fit
         fixed = final_fit.settings.fixed
-        self._given = {LEARNERS[name].canonical(key) for name in learners for key in fixed}
+        chosen = [find_learner(name) for name in dict.fromkeys(learners)]
+        self._given = {learner.canonical(key) for learner in chosen for key in fixed}
         self._spaces = {
-            learner: {
-                name: each for name, each in _SPACES[learner].items() if name not in self._given
+            learner.info.name: {
+                name: _distribution(values)
+                for name, values in learner.automl_space.items()
+                if name not in self._given
             }
-            for learner in learners
+            for learner in chosen
         }
+        self._openings = _openings(chosen)
+        if final_fit.plan.data.stats.rows > _ROWS_THAT_FILL_LARGE_TREES:
+            self._openings.reverse()
         self.signature = repr(self._spaces)
         self._budget = max(0.1, self._seconds_left())
         too_slow = final_fit.plan.work / _WORK_PER_SECOND / (_SHARE_FOR_ONE_TRIAL * self._budget)
@@ -85,12 +66,8 @@ class AutoML:
             and (proposal := self._slow(trial_log, rough))
         ):
             return proposal
-        openings = [opening for opening in _OPENINGS if opening[0] in self._spaces]
-        if self._final_fit.plan.data.stats.rows > _ROWS_THAT_FILL_LARGE_TREES:
-            openings.reverse()
-        if asked < len(openings):
-            learner, values = openings[asked]
-            study.enqueue_trial(dict(zip(_SPACES[learner], values, strict=True), learner=learner))
+        if asked < len(self._openings):
+            study.enqueue_trial(self._openings[asked])
         return self._ask(study, self._rate, 2 * _SHARE_FOR_ONE_TRIAL * self._budget)
 
     def params_of(self, trial: Trial | FrozenTrial) -> dict[str, Any]:
@@ -138,3 +115,21 @@ class AutoML:
             del pace["early_stopping"]
         params = trial.params | {name: v for name, v in pace.items() if name not in self._given}
         return Proposal(trial, params, seconds)
+
+
+def _openings(learners: Sequence[Learner]) -> list[dict[str, Any]]:
+    """Return the settings of these learners' first trials, from small trees to large."""
+    placed = [
+        (place, dict(zip(learner.automl_space, values, strict=True), learner=learner.info.name))
+        for learner in learners
+        for place, values in learner.automl_openings.items()
+    ]
+    return [settings for _, settings in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _distribution(values: Range | list[Any]) -> BaseDistribution:
+    if not isinstance(values, Range):
+        return choice(values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return randint(values.low, values.high, values.log)
+    return (loguniform if values.log else uniform)(values.low, values.high)

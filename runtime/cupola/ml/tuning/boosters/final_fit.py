@@ -60,7 +60,7 @@ class FinalFit:
         learner = find_learner(best.drawn.get("learner", self.settings.learner))
         drawn, length = set(map(learner.canonical, best.drawn)), ("rounds", "early_stopping")
         fixed = {k: v for k, v in self.settings.fixed.items() if learner.canonical(k) not in drawn}
-        given = {"learner": learner.name, **fixed, **best.drawn}
+        given = {"learner": learner.info.name, **fixed, **best.drawn}
         kept = {
             name: value for name, value in given.items() if learner.canonical(name) not in length
         }

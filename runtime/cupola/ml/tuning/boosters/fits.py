@@ -65,7 +65,7 @@ class WholeTable:
         tables = self._tables_for(learner)
         with self._lock:
             idle = self._idle.setdefault(
-                repr((learner.name, learner.binning(fit_params.params))), []
+                repr((learner.info.name, learner.binning(fit_params.params))), []
             )
             binned = idle.pop() if idle else None
         binned = binned or [
@@ -84,10 +84,10 @@ class WholeTable:
     def _tables_for(self, learner: Learner) -> list[Table]:
         chunks, problem, holdouts, _ = self._given
         with self._lock:
-            if learner.name not in self._tables:
-                shard = Shard(chunks, problem, learner.dtype)
-                self._tables[learner.name] = [shard.table(holdout) for holdout in holdouts]
-        return self._tables[learner.name]
+            if learner.info.name not in self._tables:
+                shard = Shard(chunks, problem, learner.info.dtype)
+                self._tables[learner.info.name] = [shard.table(holdout) for holdout in holdouts]
+        return self._tables[learner.info.name]
 
 
 def across_workers(data: Prepared) -> Fit:

@@ -37,6 +37,7 @@ from cupola.ml.tuning.search.spaces import Proposer, Space, proposer_for
 from cupola.ml.tuning.search.study import open_study
 from cupola.ml.tuning.search.trial_log import TrialLog
 from cupola.tracking.run_logger import RunLogger
+from cupola_adapters.learners import DEFAULT_LEARNER, LEARNERS
 
 _AUTOML_SECONDS = 60
 
@@ -227,11 +228,11 @@ def _learners(
     if isinstance(space, Mapping) and "learner" in space:
         asked = getattr(space["learner"], "choices", space["learner"])
     if asked:
-        return [find_learner(name).name for name in as_names(asked)]
-    # Parameters and objectives belong to one learner, and train's default is XGBoost.
+        return [find_learner(name).info.name for name in as_names(asked)]
+    # Parameters and objectives belong to one learner.
     names = {COMMON.get(name, name) for name in fixed}
     are_shared = names <= {*COMMON.values(), "monotone_constraints"}
-    return ["lightgbm", "xgboost"] if space is None and are_shared else ["xgboost"]
+    return sorted(LEARNERS) if space is None and are_shared else [DEFAULT_LEARNER]
 
 
 def _predicts_quantities(learner: Learner, objectives: list[Any]) -> bool:

@@ -5,12 +5,12 @@ import platform
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from cupola.core.errors import CupolaError
+from cupola.core.record import TrialState
 from cupola.core.tracebacks import describe_failure
 
-State = Literal["complete", "pruned", "failed", "cancelled"]
 ShouldPrune = Callable[[int, int, float], bool]
 """Takes a trial's number, a step and its value at that step, and tells whether to stop it."""
 
@@ -31,7 +31,7 @@ class TrialResult:
     """Reports how a trial ended. Its fields are stored by name in a `storage` file."""
 
     number: int
-    state: State
+    state: TrialState
     score: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     found: dict[str, Any] = field(default_factory=dict)

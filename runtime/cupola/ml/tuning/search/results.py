@@ -38,6 +38,8 @@ class SearchResult:
             params=as_stored(self.best_params),
             metrics={f"best_{self.metric}": [(0, self.best_score)]},
             trials=[record.to_run_record(self.metric) for record in trial_log.records],
+            search_metric=self.metric,
+            direction=trial_log.direction,
         )
         self.run_id: str | None = None
         self.tracking_seconds = 0.0

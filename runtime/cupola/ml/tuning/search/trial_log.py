@@ -11,7 +11,7 @@ from optuna import Trial
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from cupola.core.record import RunRecord
+from cupola.core.record import Direction, RunRecord
 from cupola.core.redaction import HIDDEN, redact_settings
 from cupola.core.terminal import printable_lines
 from cupola.ml.training.record import as_stored
@@ -59,6 +59,8 @@ class TrialRecord:
             metrics={name: [(0, value)] for name, value in values.items() if value is not None},
             notes=notes,
             error=result.error,
+            number=result.number,
+            state=result.state,
         )
 
 
@@ -72,7 +74,9 @@ class TrialLog:
         self, study: StoppableStudy, metric: str, params_of: Callable[[FrozenTrial], dict[str, Any]]
     ) -> None:
         self.study, self.metric = study, metric
-        self._sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+        is_rising = study.direction == StudyDirection.MAXIMIZE
+        self.direction: Direction = "maximize" if is_rising else "minimize"
+        self._sign = -1 if is_rising else 1
         self.records: list[TrialRecord] = []
         self.best: TrialRecord | None = None
         """The best trial so far, which is the only one that keeps its model."""
