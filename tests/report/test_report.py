@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from http.client import HTTPConnection
 from itertools import combinations
 from random import Random
@@ -680,9 +680,9 @@ def test_tuning_history_finds_the_direction(best, order):
         ]
     ]
     trials.append(RunRecord("trial 4", error="no memory"))
-    tuning = describe_run(
-        RunRecord(metrics={"best_score": [(0, best)]}, trials=trials), None
-    ).tuning
+    stored = asdict(RunRecord(metrics={"best_score": [(0, best)]}, trials=trials))
+    del stored["model_params"]  # As in a record from before trials had typed fields.
+    tuning = describe_run(RunRecord.from_dict(stored), None).tuning
     assert [trial.number for trial in tuning.ranked] == order
     assert tuning.states == {"complete": 3, "pruned": 1, "failed": 1}
     line, dots, _ = tuning.chart.series

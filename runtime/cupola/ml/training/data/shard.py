@@ -23,7 +23,7 @@ class Shard:
 
     def __init__(self, chunks: Iterable[Chunk], problem: Problem, dtype: type[Any]) -> None:
         self._problem, self._dtype = problem, dtype
-        parts = defaultdict(list)
+        parts: dict[str, list[Any]] = defaultdict(list)
 
         def encoded() -> Iterable[Floats]:
             for chunk in chunks:
