@@ -11,6 +11,7 @@ from sqlalchemy import CTE, ColumnElement, Connection, func, literal, or_, selec
 
 from cupola.catalog.database import Database
 from cupola.catalog.details import JobDetails, VersionDetails
+from cupola.catalog.linked_files import linked_view
 from cupola.catalog.records import (
     BRANCH,
     CHAMPION,
@@ -180,6 +181,9 @@ class Catalog:
 
     def view(self, version: Version) -> DatasetView:
         """Return a view that reads a version's rows and files."""
+        if version.is_read_in_place:
+            check_present(version)
+            return linked_view(self, version)
         stored = self.files(version)
         row_ranges = tuple(
             RowRange(file.location, 0, file.rows) for file in stored if file.rows is not None

@@ -11,8 +11,17 @@ from sqlalchemy import Connection, Table, func, select
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
 from cupola.catalog.early_cutoff import has_same_data
 from cupola.catalog.records import Change, JobRecord, Staged, Version
-from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
-from cupola.core.errors import ConflictError
+from cupola.catalog.tables import (
+    aliases,
+    files,
+    heads,
+    job_inputs,
+    jobs,
+    linked_files,
+    resources,
+    versions,
+)
+from cupola.core.errors import ConflictError, CupolaError
 
 
 def commit(
@@ -46,7 +55,7 @@ def _compared(catalog: Catalog, change: Change) -> Change:
     The parent never changes, so this needs no lock.
     """
     staged, parent = change.staged, change.expected
-    if not staged or not parent:
+    if not staged or not parent or staged.metadata.link:
         return change
     if has_same_data(catalog, staged, parent):
         staged = replace(staged, metadata=replace(staged.metadata, same_as=parent.content))
@@ -116,7 +125,14 @@ def _add_version(
 ) -> int:
     schema, rows = staged.schema, sum(file.rows or 0 for file in staged.files)
     transaction = "SNAPSHOT"
-    if staged.transaction != "SNAPSHOT" and parent and parent.schema and schema:
+    if staged.metadata.link:
+        transaction, rows = staged.transaction, staged.metadata.link["rows"]
+    elif staged.transaction != "SNAPSHOT" and parent and parent.is_read_in_place:
+        raise CupolaError(
+            f"{parent} is read from a linked table, so nothing can be appended to it here. "
+            "Replace it, or use another path."
+        )
+    elif staged.transaction != "SNAPSHOT" and parent and parent.schema and schema:
         schema, rows = parent.schema.extended_by(schema), rows + (parent.rows or 0)
         rows -= sum(file.rows or 0 for file in staged.hides)
         transaction = "UPDATE" if staged.hides else "APPEND"
@@ -133,6 +149,11 @@ def _add_version(
     if staged.files:
         connection.execute(
             files.insert().values(version_id=version_id), [*map(asdict, staged.files)]
+        )
+    if staged.linked_files:
+        connection.execute(
+            linked_files.insert().values(version_id=version_id),
+            [{"position": n, "details": vars(file)} for n, file in enumerate(staged.linked_files)],
         )
     return version_id
 

@@ -59,6 +59,8 @@ class LinkRecord(TypedDict):
     """It is the table's own name for that state, such as an Iceberg snapshot's id."""
     digest: str
     """It tells apart two states with one name, as after a table was restored from a backup."""
+    column_ids: dict[str, str]
+    """They tell a column from an earlier one of its name, in the formats that have them."""
     rows: int
     why_copied: str | None
     """It is None if the rows are read in place. Otherwise they are in files of the workspace."""

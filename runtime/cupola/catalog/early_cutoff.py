@@ -26,7 +26,7 @@ def has_same_data(catalog: Catalog, staged: Staged, before: Version) -> bool:
 
     Only files of equal sizes are read.
     """
-    if before.kind != "dataset" or staged.schema is None:
+    if before.kind != "dataset" or staged.schema is None or before.is_read_in_place:
         return False
     if (
         staged.metadata.column_descriptions != before.metadata.column_descriptions

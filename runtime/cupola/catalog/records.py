@@ -111,6 +111,8 @@ class LinkedFile:
     rows: int
     checksum: int | None = None
     """Covers the footer."""
+    modified: int = 0
+    """It is in milliseconds since 1970."""
     constants: tuple[tuple[str, str | None], ...] = ()
     """Gives the partition values that the file lacks, as text by column."""
     state: str = ""

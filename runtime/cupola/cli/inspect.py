@@ -60,7 +60,7 @@ def show(
         "parameters": redact_settings(parameters),
         "checks": {c["name"]: "passed" if c["passed"] else "failed" for c in details.checks},
         "notes": list(details.notes),
-        "files": str(catalog.folder(version)),
+        "files": link["uri"] if (link := version.metadata.link) else str(catalog.folder(version)),
     }
     if version.kind == "model":
         record = catalog.run_record(version)

@@ -16,10 +16,10 @@ from cupola.fileio.compression import format_of
 from cupola.fileio.extensions import FORMATS, Format, suffix_of
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, origin_of, untyped
 
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
-_LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
-_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
+TABLE_LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
+ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
@@ -143,7 +143,7 @@ def _partition(folder: Path, file: Path) -> dict[str, str | None]:
     names = (folder.resolve().name, *file.relative_to(folder).parts[:-1])
     pairs = (name.split("=", 1) for name in names if "=" in name)
     return {
-        unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs
+        unquote(key): None if value == NULL_PARTITION else unquote(value) for key, value in pairs
     }
 
 
@@ -155,14 +155,14 @@ def _agrees(column: pa.Array, named: pa.Array) -> bool:
 
 
 def _refuse_logged(places: Sequence[Path], folder: Path) -> None:
-    for log in (place / name for place in places for name in _LOGS):
+    for log in (place / name for place in places for name in TABLE_LOGS):
         if log.is_dir():
             raise CupolaError(
                 f"Only {log} can tell which files in {folder} are live. "
                 "Give a Delta table's own folder, or write the table out as plain Parquet."
             )
     for place in places:
-        if any(_ICEBERG_METADATA.fullmatch(file.name) for file in place.glob("metadata/*.json*")):
+        if any(ICEBERG_METADATA.fullmatch(file.name) for file in place.glob("metadata/*.json*")):
             raise CupolaError(
                 f"{place} is an Iceberg table, whose data files also hold deleted rows. "
                 "Write the table out as plain Parquet with Spark or PyIceberg, and import that."

@@ -13,6 +13,7 @@ from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit, replace_fingerprint
 from cupola.catalog.details import JobDetails, StoredCheck
 from cupola.catalog.integrity import raise_if_corrupt
+from cupola.catalog.linked_files import incremental_views
 from cupola.catalog.records import Change, Head, JobRecord, Version
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact, redact_settings
@@ -173,6 +174,8 @@ class JobRun:
         return output
 
     def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
+        if version and seen and version.is_read_in_place:
+            return DatasetState(version, *incremental_views(self.catalog, version, seen))
         view = self.catalog.view
         current = view(version) if version else DatasetView()
         if not seen:

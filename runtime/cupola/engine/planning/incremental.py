@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.details import ABSENT
+from cupola.catalog.linked_files import can_be_read
 from cupola.catalog.records import ChainEntry, Head, JobRecord, Version
 from cupola.core.errors import CupolaError
 from transforms.api import Transform
@@ -68,6 +69,7 @@ def plan_incremental_run(
 
     intended = _why_start_again(transform, runs)
     why_full = intended or _why_unsound(runs, inputs, seen, chains)
+    why_full = why_full or _why_unreadable(inputs, seen, catalog)
     redeclared = (
         None if why_full or not last else _why_redeclared(transform, inputs, heads, last, seen)
     )
@@ -87,7 +89,9 @@ def plan_incremental_run(
     read = dict(inputs)
     for name, chain in chains.items():
         if limit := transform.inputs[name].transaction_limit:
-            read[name] = catalog.version_by_id(_end_of_batch(chain, seen.get(name), limit).id)
+            end = catalog.version_by_id(_end_of_batch(chain, seen.get(name), limit).id)
+            if not end.is_read_in_place or can_be_read(catalog, end, seen.get(name), inputs[name]):
+                read[name] = end
     return IncrementalPlan(read, seen, why_full, keeps_history and not why_full, rereads, dropped)
 
 
@@ -144,7 +148,11 @@ def _share_rows(
     seen: Mapping[str, Version], chains: Mapping[str, list[ChainEntry]], catalog: Catalog
 ) -> bool:
     datasets = {name: version for name, version in seen.items() if version.kind == "dataset"}
-    return any(catalog.chain(version)[0] == chains[name][0] for name, version in datasets.items())
+    # A linked table starts a new chain after any delete, and its other rows are still there.
+    return any(
+        version.metadata.link or catalog.chain(version)[0] == chains[name][0]
+        for name, version in datasets.items()
+    )
 
 
 def _why_start_again(transform: Transform, runs: list[JobRecord | None]) -> str | None:
@@ -177,6 +185,16 @@ def _why_unsound(
         # A rollback in the chain only returns to the entry before it.
         if any(entry.transaction == "UPDATE" for entry in chains[name][ids.index(before.id) + 1 :]):
             return f"files of {inputs[name].alias} were changed"
+    return None
+
+
+def _why_unreadable(
+    inputs: Mapping[str, Version], seen: Mapping[str, Version], catalog: Catalog
+) -> str | None:
+    for name, before in seen.items():
+        now = inputs[name]
+        if now.is_read_in_place and not can_be_read(catalog, now, before, now):
+            return f"the new rows of {now.alias} were compacted, and the earlier files are gone"
     return None
 
 

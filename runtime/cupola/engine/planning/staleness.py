@@ -39,7 +39,11 @@ def why_stale(
         v for name, v in inputs.items() if has_input_changed(v, by_id.get(read.get(name)), outputs)
     ]
     if only_accumulates(job.transform):  # A day on which nothing changed is still a day.
-        moved = [v for name, v in inputs.items() if v.id != read.get(name)]
+        moved = [
+            v
+            for name, v in inputs.items()
+            if (v in moved if v.metadata.link else v.id != read.get(name))  # A compaction is none.
+        ]
     causes += [f"{v.alias} is now at version {v.number}" for v in moved]
     more = [f"{len(causes) - _MAX_CAUSES} more"] if len(causes) > _MAX_CAUSES else []
     return "; ".join(causes[:_MAX_CAUSES] + more) or None

@@ -30,7 +30,7 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
         schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
         spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
         spark_fields = spark_schema.get("fields", ())
-        _refuse_spark_intervals(spark_fields, file)
+        refuse_spark_intervals(spark_fields, file)
         index = pandas_range_index(schema, row_count)
 
     def chunks() -> Iterator[ColumnBlock]:
@@ -87,7 +87,7 @@ def numbered_blocks(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[
         row += len(batch)
 
 
-def _refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path) -> None:
+def refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path | str) -> None:
     """Refuse a Spark interval, which Arrow would read as a count of microseconds or months."""
 
     def has_interval(kind: Any) -> bool:
