@@ -12,7 +12,6 @@ import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
-from checks_support import verdicts
 from cupola import CupolaError
 from cupola.data.schema import Schema
 from cupola.engine.checks.java_regex import translate
@@ -55,7 +54,7 @@ def agrees_with(column, expectation):
     return E.when(E.col(column).equals(True), expectation).otherwise(otherwise)
 
 
-def patterns_that_disagree(spark, folder, seed, count):
+def patterns_that_disagree(spark, verdicts, seed, count):
     rng = random.Random(seed)
     letters = "aaabbcA1 -]&.\n\ré😀"
     texts = TEXTS + ["".join(rng.choices(letters, k=rng.randint(1, 4))) for _ in range(60)]
@@ -81,25 +80,25 @@ def patterns_that_disagree(spark, folder, seed, count):
     }
     table = pa.table([texts, *expected.values()], ["text", *map(str, range(count))])
     checks = [agrees_with(str(i), E.col("text").rlike(p)) for i, p in enumerate(expected)]
-    passed = verdicts(folder, checks, rows=table)
+    passed = verdicts(checks, rows=table)
     return [pattern for pattern, agrees in zip(expected, passed, strict=True) if not agrees]
 
 
-def test_rlike_gives_javas_verdict_on_random_patterns(spark_session, tmp_path):
-    assert patterns_that_disagree(spark_session, tmp_path, seed=0, count=100) == []
+def test_rlike_gives_javas_verdict_on_random_patterns(spark_session, verdicts):
+    assert patterns_that_disagree(spark_session, verdicts, seed=0, count=100) == []
 
 
 @pytest.mark.parametrize(
     "pattern", r"(?x)a (?U)\w \R \p{IsGreek} (a)*\1 (?<=a+)b a{,2} [a&&] (a a) [b-a] \ ".split()
 )
-def test_a_pattern_that_is_not_understood_is_refused(tmp_path, pattern):
+def test_a_pattern_that_is_not_understood_is_refused(verdicts, pattern):
     with pytest.raises(CupolaError, match=r"Check '0'.*its pattern.*Write it another way"):
-        verdicts(tmp_path, [E.col("a").rlike(pattern)], rows=pa.table({"a": ["a"]}))
+        verdicts([E.col("a").rlike(pattern)], rows=pa.table({"a": ["a"]}))
 
 
-def test_a_text_whose_verdict_is_unknown_is_refused(tmp_path):
+def test_a_text_whose_verdict_is_unknown_is_refused(verdicts):
     with pytest.raises(CupolaError, match="combining accent"):
-        verdicts(tmp_path, [E.col("a").rlike(r"e\b")], rows=pa.table({"a": ["e\u0301"]}))
+        verdicts([E.col("a").rlike(r"e\b")], rows=pa.table({"a": ["e\u0301"]}))
 
 
 NOON = datetime(2024, 1, 1, 12, tzinfo=UTC)
@@ -121,7 +120,7 @@ COLUMNS = {
 }
 
 
-def test_comparisons_across_types_give_sparks_verdict(spark_session, tmp_path):
+def test_comparisons_across_types_give_sparks_verdict(spark_session, verdicts):
     table = pa.table({name: values for name, (values, _) in COLUMNS.items()})
     cases = {}
     for name, (_, constants) in COLUMNS.items():
@@ -138,5 +137,5 @@ def test_comparisons_across_types_give_sparks_verdict(spark_session, tmp_path):
         assert None not in column
         table = table.append_column(str(index), pa.array(column))
     checks = [agrees_with(str(index), ours) for index, (ours, _) in enumerate(cases.values())]
-    passed = verdicts(tmp_path, checks, rows=table)
+    passed = verdicts(checks, rows=table)
     assert [case for case, agrees in zip(cases, passed, strict=True) if not agrees] == []

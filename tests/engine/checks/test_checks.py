@@ -106,6 +106,15 @@ def test_every_expectation_holds_where_it_should_and_only_there(workspace):
     assert [c.name for c in result.checks if not c.name.endswith(str(c.passed))] == []
 
 
+@pytest.mark.parametrize(
+    "session", [pytest.param("executors", marks=pytest.mark.slow)], indirect=True
+)
+def test_every_expectation_has_the_same_verdict_on_executors(verdicts):
+    expectations = [expectation for pair in PAIRS for expectation in pair]
+    other = pa.table({"id": [1, 2, 3, 4, None]})
+    assert verdicts(expectations, rows=ROWS, other=other) == [True, False] * len(PAIRS)
+
+
 def test_a_failure_commits_nothing_and_shows_the_rows(workspace):
     workspace.put("/rows", ROWS)
     checks = [

@@ -8,7 +8,6 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from checks_support import verdicts
 from cupola import CupolaError
 from transforms import expectations as E
 
@@ -30,7 +29,7 @@ TEXTS = [
         ([Decimal("0.10"), Decimal("-0.10"), Decimal(BIG)], ["0.1", "-0.100000000000000000001"]),
     ],
 )
-def test_numbers_compare_as_pythons_decimals_do(tmp_path, values, constants):
+def test_numbers_compare_as_pythons_decimals_do(verdicts, values, constants):
     table, checks = {"a": values}, {}
     for constant in constants:
         for name, compare in OPERATORS.items():
@@ -39,11 +38,11 @@ def test_numbers_compare_as_pythons_decimals_do(tmp_path, values, constants):
             checks[name, repr(constant)] = E.when(E.col(case).equals(True), test).otherwise(
                 E.negate(test)
             )
-    passed = verdicts(tmp_path, list(checks.values()), rows=pa.table(table))
+    passed = verdicts(list(checks.values()), rows=pa.table(table))
     assert [case for case, agrees in zip(checks, passed, strict=True) if not agrees] == []
 
 
-def test_columns_of_different_types_compare_exactly(tmp_path):
+def test_columns_of_different_types_compare_exactly(verdicts):
     rows = pa.table(
         {
             "a": [BIG + 1, None, 0],
@@ -59,7 +58,7 @@ def test_columns_of_different_types_compare_exactly(tmp_path):
     bad = [a.lte_col("double"), a.lte_col("text"), total.gt("0.3"), E.col("junk").gte(day)]
     bad.append(E.col("double").is_in_foreign_col(E.dataset_ref("other").col("a")))
     other = pa.table({"a": [BIG + 1, 1]})
-    assert verdicts(tmp_path, good + bad, rows=rows, other=other) == [True] * 4 + [False] * 5
+    assert verdicts(good + bad, rows=rows, other=other) == [True] * 4 + [False] * 5
 
 
 def random_expectation(rng, depth):
@@ -81,28 +80,28 @@ def random_expectation(rng, depth):
     )
 
 
-def test_no_composition_passes_a_bad_row(tmp_path):
+def test_no_composition_passes_a_bad_row(verdicts):
     rng = random.Random(0)
     cases = [random_expectation(rng, 3) for _ in range(50)]
     cases += [(E.negate(check), [not verdict for verdict in rows]) for check, rows in cases]
-    passed = verdicts(tmp_path, [check for check, _ in cases], rows=pa.table({"a": [1, 2, 3]}))
+    passed = verdicts([check for check, _ in cases], rows=pa.table({"a": [1, 2, 3]}))
     assert sum(passed) > 10
     assert all(all(rows) for (_, rows), verdict in zip(cases, passed, strict=True) if verdict)
 
 
-def test_negation_reaches_rows_and_groups_but_a_key_is_one_fact(tmp_path):
+def test_negation_reaches_rows_and_groups_but_a_key_is_one_fact(verdicts):
     never, sums = E.count().equals(99), E.group_by("a").col("a").sum()
     bad = [E.any(a.equals(1), never), sums.equals(1), E.all(a.equals(1), E.negate(never))]
     good = [E.any(a.equals(7), never), sums.equals(7), E.all(a.equals(1), never)]
     good += [E.primary_key("a"), E.group_by("a").is_unique()]
     checks = [*map(E.negate, bad + good), E.when(E.primary_key("a"), E.false())]
     checks.append(E.any(E.any(a.equals(1), never), a.equals(2)))
-    assert verdicts(tmp_path, checks, rows=pa.table({"a": [1, 2, 2]})) == [False] * 3 + [True] * 7
+    assert verdicts(checks, rows=pa.table({"a": [1, 2, 2]})) == [False] * 3 + [True] * 7
 
 
 @pytest.mark.parametrize(
     "condition", [E.all(a.equals(1), E.count().gt(0)), E.group_by("a").count().gt(1)]
 )
-def test_a_condition_with_two_readings_is_refused(tmp_path, condition):
+def test_a_condition_with_two_readings_is_refused(verdicts, condition):
     with pytest.raises(CupolaError, match="condition of when"):
-        verdicts(tmp_path, [E.when(condition, a.gt(5))], rows=pa.table({"a": [1, 2, 2]}))
+        verdicts([E.when(condition, a.gt(5))], rows=pa.table({"a": [1, 2, 2]}))

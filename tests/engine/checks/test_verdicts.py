@@ -9,17 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from checks_support import checked, verdicts
 from cupola import CupolaError
 from cupola.data.dataset_view import DatasetView
-from cupola.engine.checks import evaluator
+from cupola.engine.checks import database, evaluator
 from transforms import expectations as E
 from transforms.api import Check
 
 a, typo = E.col("a"), E.col("typo")
 
 
-def test_a_name_means_its_own_column_whatever_else_is_called_so(tmp_path):
+def test_a_name_means_its_own_column_whatever_else_is_called_so(verdicts):
     order = pa.table(
         {
             "id": [1, 2],
@@ -42,7 +41,7 @@ def test_a_name_means_its_own_column_whatever_else_is_called_so(tmp_path):
         E.negate(E.col("id.id").exists()),
     ]
     foreign = pa.table({"id": [0, 0], "other": [{"id": 1}, {"id": 2}]})
-    assert verdicts(tmp_path, lowest + others, order=order, ORDER=foreign) == [True] * 13
+    assert verdicts(lowest + others, order=order, ORDER=foreign) == [True] * 13
 
 
 @pytest.mark.parametrize(
@@ -73,17 +72,17 @@ def test_a_name_means_its_own_column_whatever_else_is_called_so(tmp_path):
         ([1], a.is_in_foreign_col(E.dataset_ref("other").col("a"))),
     ],
 )
-def test_bad_rows_fail(tmp_path, values, expectation):
+def test_bad_rows_fail(checked, values, expectation):
     other = pa.table({"key": [1, 2, None]})
-    [result] = checked(tmp_path, [expectation], rows=pa.table({"a": values}), other=other)
+    [result] = checked([expectation], rows=pa.table({"a": values}), other=other)
     assert not result.passed
     assert result.evidence
 
 
-def test_a_guard_for_a_missing_column_is_no_misspelling(tmp_path):
+def test_a_guard_for_a_missing_column_is_no_misspelling(verdicts):
     guarded = E.all(typo.exists(), typo.gt(0))
     checks = [E.when(guarded, E.false()), E.negate(guarded), E.any(guarded, a.lt(2), a.gt(1))]
-    assert verdicts(tmp_path, checks, rows=pa.table({"a": [1, 2]})) == [True] * 3
+    assert verdicts(checks, rows=pa.table({"a": [1, 2]})) == [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -98,9 +97,9 @@ def test_a_guard_for_a_missing_column_is_no_misspelling(tmp_path):
         (E.col("text").max_value().lt(100), "wrong type for a comparison with a number"),
     ],
 )
-def test_a_check_with_no_sound_meaning_is_refused(tmp_path, expectation, cause):
+def test_a_check_with_no_sound_meaning_is_refused(verdicts, expectation, cause):
     with pytest.raises(CupolaError, match=cause):
-        verdicts(tmp_path, [expectation], rows=pa.table({"a": [1.0], "text": ["9"]}))
+        verdicts([expectation], rows=pa.table({"a": [1.0], "text": ["9"]}))
 
 
 def test_pythons_and_cannot_drop_an_expectation():
@@ -108,17 +107,17 @@ def test_pythons_and_cannot_drop_an_expectation():
         _ = a.gt(0) and a.lt(5)
 
 
-def test_is_in_takes_any_collection(tmp_path):
+def test_is_in_takes_any_collection(verdicts):
     makers = [frozenset, iter, dict.fromkeys, np.array, pd.Series, pd.Index, pa.array]
     checks = [a.is_in(make(values)) for make in makers for values in (range(1, 3), range(2))]
     days = np.array(["2024-01-01", "NaT"], "datetime64[ns]")
     checks += [E.col("at").is_in(days), E.col("at").is_in(days[:1])]
     checks += [a.is_in(range(1000)), a.is_in(range(2, 1000)), E.negate(a.is_in([])), a.is_in([])]
     rows = pa.table({"a": [1, 2], "at": [datetime(2024, 1, 1), None]})
-    assert verdicts(tmp_path, checks, rows=rows) == [True, False] * 10
+    assert verdicts(checks, rows=rows) == [True, False] * 10
 
 
-def test_evidence_has_a_few_values_of_the_checked_columns_and_no_secrets(tmp_path):
+def test_evidence_has_a_few_values_of_the_checked_columns_and_no_secrets(checked):
     rows = pa.table(
         {
             "email": [f"user{n}@example.com" for n in range(9)],
@@ -133,7 +132,7 @@ def test_evidence_has_a_few_values_of_the_checked_columns_and_no_secrets(tmp_pat
     password = E.col("password")
     checks = [a.lt(2), E.primary_key("password"), password.max_value().lt("a")]
     checks += [E.col(name).is_null() for name in rows.column_names[2:]]
-    assert [result.evidence for result in checked(tmp_path, checks, rows=rows)] == [
+    assert [result.evidence for result in checked(checks, rows=rows)] == [
         "7 row(s) fail, such as:\na=2\na=3\na=4",
         "1 group(s) fail, such as:\npassword='(hidden)', count=9",
         "max(password)='(hidden)'",
@@ -143,29 +142,30 @@ def test_evidence_has_a_few_values_of_the_checked_columns_and_no_secrets(tmp_pat
         "9 row(s) fail, such as:\nx\\x1b[2J='\\x1b[31m'",
         "9 row(s) fail, such as:\nday='10183-09-21'",
     ]
-    [stopping] = checked(tmp_path, [a.lt(8)], "FAIL", rows=rows)
+    [stopping] = checked([a.lt(8)], "FAIL", rows=rows)
     assert stopping.evidence == "1 row(s) fail, such as:\na=8, email='user8@example.com'"
 
 
-def test_a_key_larger_than_the_memory_limit_is_checked_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluator, "MIN_MEGABYTES", 48)
-    monkeypatch.setattr(evaluator, "MEGABYTES_PER_THREAD", 0)
-    monkeypatch.setattr(evaluator, "MAX_THREADS", 1)
-    monkeypatch.setattr(evaluator, "free_memory", lambda: 4 << 20)
+@pytest.mark.parametrize("session", ["driver"], indirect=True)
+def test_a_key_larger_than_the_memory_limit_is_checked_on_disk(checked, verdicts, monkeypatch):
+    monkeypatch.setattr(database, "MIN_MEGABYTES", 48)
+    monkeypatch.setattr(database, "MEGABYTES_PER_THREAD", 0)
+    monkeypatch.setattr(database, "MAX_THREADS", 1)
+    monkeypatch.setattr(database, "free_memory", lambda: 4 << 20)
     rows = pa.table({"a": np.append(np.arange(2_000_000), 7)})
-    [result] = checked(tmp_path, [E.primary_key("a")], rows=rows)
+    [result] = checked([E.primary_key("a")], rows=rows)
     assert result.evidence == "1 group(s) fail, such as:\na=7, count=2"
-    monkeypatch.setattr(evaluator, "MIN_MEGABYTES", 2)
+    monkeypatch.setattr(database, "MIN_MEGABYTES", 2)
     with pytest.raises(CupolaError, match="could not finish"):
-        checked(tmp_path, [E.primary_key("a")], rows=rows)
-    monkeypatch.setattr(evaluator, "free_memory", lambda: 2 << 30)
-    assert verdicts(tmp_path, [a.distinct_count().equals(2_000_000)], rows=rows) == [True]
+        checked([E.primary_key("a")], rows=rows)
+    monkeypatch.setattr(database, "free_memory", lambda: 2 << 30)
+    assert verdicts([a.distinct_count().equals(2_000_000)], rows=rows) == [True]
 
 
-def test_a_damaged_file_is_blamed_and_not_the_check(tmp_path):
+def test_a_damaged_file_is_blamed_and_not_the_check(tmp_path, session):
     file = tmp_path / "rows.parquet"
     pq.write_table(pa.table({"a": range(1000)}), file, write_page_checksum=True)
     views = {"rows": DatasetView.of_files([file])}
     file.write_bytes(file.read_bytes()[:100] + b"damage" + file.read_bytes()[106:])
     with pytest.raises(CupolaError, match=r"^Cannot read .*rows\.parquet"):
-        evaluator.run_checks([Check(a.gte(0), "mine")], "/rows", "rows", views)
+        evaluator.run_checks([Check(a.gte(0), "mine")], "/rows", "rows", views, session)

@@ -1,16 +1,22 @@
-"""Compiles an expectation to DuckDB SQL over one table."""
+"""Compiles an expectation to DuckDB SQL.
+
+A test of each row is SQL on the dataset's columns. A test of the whole dataset is SQL on named
+aggregates, which can be computed split by split.
+"""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
-import duckdb
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.data.dataset_view import DatasetView
+from cupola.engine.checks.aggregates import Aggregate, aggregate
+from cupola.engine.checks.database import Database, Lookup, Query, QueryError
 from cupola.engine.checks.java_regex import translate
 from cupola.engine.checks.schema import schema_differences
 from cupola.engine.checks.table import AbsentColumnError, Table
@@ -25,6 +31,8 @@ from cupola.engine.checks.values import (
 )
 from transforms.expectations import Expectation, Quantity, group_by, negate, primary_key
 
+T = TypeVar("T")
+
 _ITEM = "item"
 _MAX_LISTED = 20  # A longer list is looked up in a hash table.
 _UNDECIDED = (
@@ -34,12 +42,22 @@ _UNDECIDED = (
 
 
 @dataclass(frozen=True)
-class Figures:
-    """Holds the values to show for a failure, and the part of their query from FROM on."""
+class Failures:
+    """Describes the rows or the groups that fail a test, and the values to show of them."""
 
     values: tuple[Value, ...]
-    source: str
-    is_grouped: bool = False
+    count: str
+    """The name of the aggregate that counts them."""
+    clauses: str
+    """What follows FROM in a query that selects them."""
+    group_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Holds the aggregates of the whole table to show for a failure."""
+
+    values: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +67,7 @@ class Condition:
     sql: str
     columns: tuple[Value, ...] = ()
     """What a test of each row reads. A test of the whole table has none."""
-    evidence: tuple["Condition | Figures | str", ...] = ()
+    evidence: tuple["Condition | Failures | Figures | str", ...] = ()
     """Why it may fail: parts to look into, figures to show, or sentences."""
     absent: tuple[str, ...] = ()
     """A sentence for each missing column that was counted as a failure."""
@@ -67,27 +85,43 @@ class Condition:
         """Tell whether the result is known without reading any rows."""
         return self.sql in ("true", "false")
 
-    @property
-    def whole(self) -> str:
-        """Return SQL for one verdict on the whole table, which is never null."""
-        return f"coalesce({f'bool_and({self.sql})' if self.by_row else self.sql}, true)"
-
 
 class Compiler:
-    """Compiles the checks of one dataset, and gives the database what they need."""
+    """Compiles the checks of one dataset, and keeps what their SQL refers to by name."""
 
-    def __init__(
-        self, database: duckdb.DuckDBPyConnection, argument: str, views: Mapping[str, DatasetView]
-    ) -> None:
+    def __init__(self, database: Database, argument: str, views: Mapping[str, DatasetView]) -> None:
         self._database, self._views = database, views
-        self._tables: dict[str, Table] = {}
-        self._python_patterns: list[re.Pattern[str]] = []
-        self.table = self._table_of(argument)
+        self.table = Table(views[argument], "column")
+        self._now = time.time()
+        self._aggregates: dict[str, Aggregate] = {}
+        self._aggregate_names: dict[Aggregate, str] = {}
+        self._lookups: dict[str, Lookup] = {}
+        self._python_patterns: list[str] = []
 
-    @property
-    def read_error(self) -> CupolaError | None:
-        """Return the error that a scan met in the datasets' files, if one did."""
-        return next(filter(None, (table.read_error for table in self._tables.values())), None)
+    def query(self, sql: str, group_keys: tuple[str, ...] = ()) -> Query:
+        """Return SQL on the dataset's rows, with all that is needed to run it elsewhere."""
+        scan, patterns = self.table.scan(sql), tuple(self._python_patterns)
+        return Query(sql, scan, group_keys, self.lookups_in(sql), patterns)
+
+    def aggregates_in(self, sql: str) -> dict[str, Aggregate]:
+        """Return the aggregates of the whole dataset that this SQL names."""
+        return _named_in(sql, "aggregate", self._aggregates)
+
+    def lookups_in(self, sql: str) -> dict[str, Lookup]:
+        """Return the other datasets' columns that this SQL names."""
+        return _named_in(sql, "lookup", self._lookups)
+
+    def verdict(self, condition: Condition) -> str:
+        """Return SQL for one verdict on the whole table, which is never null."""
+        if condition.by_row:
+            return f"({self.failing_rows(condition).count} = 0)"
+        return f"coalesce({condition.sql}, true)"
+
+    def failing_rows(self, condition: Condition) -> Failures:
+        """Describe the rows that fail a test of each row."""
+        fails = f"NOT ({condition.sql})"
+        count = self._name(Aggregate(f"count(CASE WHEN {fails} THEN 1 END)"))
+        return Failures(condition.columns, count, f"WHERE {fails}")
 
     def condition(self, expectation: Expectation) -> Condition:
         """Compile an expectation, with the method that is named after its kind.
@@ -102,13 +136,13 @@ class Compiler:
         return replace(condition, has_every=False) if _is_about_key(expectation) else condition
 
     def _all(self, *parts: Expectation) -> Condition:
-        return _joined("AND", list(map(self.condition, parts)))
+        return self._joined("AND", list(map(self.condition, parts)))
 
     def _any(self, *parts: Expectation) -> Condition:
         conditions = list(map(self.condition, _alternatives(parts)))
         by_row = [condition for condition in conditions if condition.by_row]
         others = [condition for condition in conditions if not condition.by_row]
-        return _joined("OR", [_joined("OR", by_row), *others])
+        return self._joined("OR", [self._joined("OR", by_row), *others])
 
     def _negate(self, part: Expectation) -> Condition:
         """Negate each row's and each group's verdict. "Not every row" would pass bad ones."""
@@ -147,10 +181,10 @@ class Compiler:
         absent = then.absent + otherwise.absent
         if not test.by_row:
             holds = f"({test.sql}) IS TRUE"
-            first = Condition(f"NOT {holds} OR {then.whole}", evidence=(then,))
-            second = Condition(f"{holds} OR {otherwise.whole}", evidence=(otherwise,))
+            first = Condition(f"NOT {holds} OR {self.verdict(then)}", evidence=(then,))
+            second = Condition(f"{holds} OR {self.verdict(otherwise)}", evidence=(otherwise,))
             has_every = any(branch.by_row or branch.has_every for branch in (then, otherwise))
-            return replace(_joined("AND", [first, second]), absent=absent, has_every=has_every)
+            return replace(self._joined("AND", [first, second]), absent=absent, has_every=has_every)
         if not all(branch.by_row or branch.is_constant for branch in (then, otherwise)):
             raise CupolaError("when() on a column takes expectations of columns, not of the whole.")
         sql = f"CASE WHEN {test.sql} THEN {then.sql} ELSE {otherwise.sql} END"
@@ -217,9 +251,12 @@ class Compiler:
         return Condition(f"{value.sql} IS NULL", (value,))
 
     def _is_in_foreign(self, column: Quantity, argument: str, name: str) -> Condition:
-        value, table = self._value(column), self._table_of(argument)
-        own, key = comparable(value, table.column(name), for_equality=True)
-        is_known = f"({own} IN (SELECT {key} FROM {table.scan(key)})) IS TRUE"
+        value, table = self._value(column), self._other_table(argument)
+        other, lookup = table.column(name), f"lookup_{len(self._lookups)}"
+        own, key = comparable(value, other, for_equality=True)
+        can_shuffle = value.type == other.type or not pa.types.is_nested(value.type)
+        self._lookups[lookup] = Lookup(table.scan(key), own, key, can_shuffle)
+        is_known = f"({own} IN (SELECT {key} FROM {lookup})) IS TRUE"
         return Condition(f"{value.sql} IS NULL OR {is_known}", (value,))
 
     def _exists(self, name: str) -> Condition:
@@ -227,28 +264,28 @@ class Compiler:
             if name.lower() not in map(str.lower, self.table.schema.types):
                 self.table.column(name)
         except AbsentColumnError as error:
-            return _verdict([str(error)])
-        return _verdict([])
+            return _without_rows([str(error)])
+        return _without_rows([])
 
     def _schema(self, relation: str, expected: Mapping[str, Any]) -> Condition:
-        return _verdict(schema_differences(self.table.schema, relation, expected))
+        return _without_rows(schema_differences(self.table.schema, relation, expected))
 
     def _of(self, quantities: Sequence[Quantity], test: str) -> Condition:
         """Apply a test of these quantities to each row, to each group, or to the whole table."""
         if _is_by_row(quantities[0]):
             return Condition(test, tuple(self._value(_innermost(each)) for each in quantities))
-        keys = tuple(map(self.table.column, quantities[0].groups))
-        shown = keys + tuple(map(self._value, quantities))
-        source = f"FROM {self.table.scan(*(value.sql for value in shown))}"
-        if not keys:
-            return Condition(test, evidence=(Figures(shown, source),))
-        grouped = ", ".join(key.sql for key in keys)
+        key_columns = tuple(map(self.table.column, quantities[0].groups))
+        shown = key_columns + tuple(map(self._value, quantities))
+        if not key_columns:
+            return Condition(test, evidence=(Figures(shown),))
+        keys = tuple(key.sql for key in key_columns)
 
         def of_every_group(test: str) -> Condition:
-            failing = f"{source} GROUP BY {grouped} HAVING NOT ({test})"
-            figures = Figures(shown, failing, is_grouped=True)
-            sql = f"NOT EXISTS (SELECT 1 {failing})"
-            return Condition(sql, evidence=(figures,), has_every=True)
+            count = self._name(Aggregate(f"NOT ({test})", group_keys=keys))
+            failures = Failures(
+                shown, count, f"GROUP BY {', '.join(keys)} HAVING NOT ({test})", keys
+            )
+            return Condition(f"{count} = 0", evidence=(failures,), has_every=True)
 
         return replace(of_every_group(test), negated_by_group=of_every_group(f"NOT ({test})"))
 
@@ -269,70 +306,60 @@ class Compiler:
             case "from_now", (moment, sign):
                 value = self._value(moment)
                 value.require(TIMES, "an offset from the current time")
-                sql = f"({sign} * (epoch({value.sql}) - epoch(now())))"
+                sql = f"({sign} * (epoch({value.sql}) - '{self._now!r}'::DOUBLE))"
                 return Value(sql, pa.float64(), f"seconds({value.name})")
-            case "aggregate", ("distinct_count", column) if not quantity.groups:
-                value = self._value(column)  # Unlike count(DISTINCT), this can spill to disk.
-                groups = f"FROM {self.table.scan(value.sql)} GROUP BY {value.sql}"
-                sql = f"(SELECT count(*) FROM (SELECT 1 {groups} HAVING count({value.sql}) > 0))"
-                return Value(sql, pa.int64(), f"distinct_count({value.name})")
-            case "aggregate", (name, column):
-                return _aggregate(name, self._value(column))
+            case "aggregate", (function, column):
+                value, of_dataset = aggregate(function, self._value(column))
+                return value if quantity.groups else replace(value, sql=self._name(of_dataset))
             case "foreign_count", (argument,):
-                sql = f"(SELECT count(*) FROM {self._table_of(argument).scan()})"
-                return Value(sql, pa.int64(), f"count({argument})")
+                rows = self._other_table(argument).view.rows
+                return Value(f"{rows}::BIGINT", pa.int64(), f"count({argument})")
             case "count", ():
-                return Value("count(*)", pa.int64(), "count")
+                sql = "count(*)" if quantity.groups else f"{self.table.view.rows}::BIGINT"
+                return Value(sql, pa.int64(), "count")
         raise CupolaError("a column of dataset_ref() can only be given to is_in_foreign_col.")
 
-    def _table_of(self, argument: str) -> Table:
+    def _joined(self, operator: str, parts: Sequence[Condition]) -> Condition:
+        neutral, deciding = ("true", "false") if operator == "AND" else ("false", "true")
+        absent = tuple(sentence for part in parts for sentence in part.absent)
+        if decisive := [part for part in parts if part.sql == deciding]:
+            is_certain = any(not part.absent for part in decisive)
+            return Condition(deciding, evidence=tuple(parts), absent=() if is_certain else absent)
+        tests = [part for part in parts if not part.is_constant]
+        by_row = all(part.by_row for part in tests)
+        sql = f" {operator} ".join(
+            f"({part.sql if by_row else self.verdict(part)})" for part in tests
+        )
+        columns = tuple(column for part in tests for column in part.columns) if by_row else ()
+        has_every = not by_row and any(part.by_row or part.has_every for part in tests)
+        return Condition(sql or neutral, columns, tuple(parts), absent, has_every)
+
+    def _name(self, aggregate: Aggregate) -> str:
+        """Return the name by which SQL about the whole table refers to an aggregate."""
+        name = self._aggregate_names.setdefault(aggregate, f"aggregate_{len(self._aggregates)}")
+        self._aggregates[name] = aggregate
+        return name
+
+    def _other_table(self, argument: str) -> Table:
         if argument not in self._views:
             hint = did_you_mean(argument, self._views)
             raise CupolaError(f"dataset_ref({argument!r}) must name an input's argument.{hint}")
-        if argument not in self._tables:
-            self._tables[argument] = Table(self._database, self._views[argument])
-        return self._tables[argument]
+        return Table(self._views[argument], "other")
 
     def _is_valid_re2(self, pattern: str) -> bool:
         try:
-            self._database.execute(f"SELECT regexp_matches('', {text_literal(pattern)})").fetchall()
-        except duckdb.InvalidInputException:
+            self._database.select(f"SELECT regexp_matches('', {text_literal(pattern)})")
+        except QueryError:
             return False
         return True
 
     def _python_search(self, text: str, pattern: str) -> str:
-        patterns = self._python_patterns
-
-        def search(text: str, index: int) -> bool:
-            return bool(patterns[index].search(text))
-
-        if not patterns:
-            self._database.create_function("python_search", search)
-        patterns.append(re.compile(pattern))
-        return f"python_search({text}, {len(patterns) - 1})"
+        self._python_patterns.append(pattern)
+        return f"python_search({text}, {len(self._python_patterns) - 1})"
 
 
-def _aggregate(function: str, column: Value) -> Value:
-    name, nulls = f"{function}({column.name})", f"(count(*) - count({column.sql}))"
-    match function:
-        case "null_percentage":
-            return Value(f"({nulls} / nullif(count(*), 0))", pa.float64(), name)
-        case "null_count":
-            return Value(nulls, pa.int64(), name)
-        case "distinct_count":
-            return Value(f"count(DISTINCT {column.sql})", pa.int64(), name)
-        case "min" | "max":
-            return Value(f"{function}({column.sql})", column.type, name, column.name)
-    column.require({*NUMBERS, "boolean"}, function)
-    if function == "sum":
-        kind = pa.float64() if column.family == "float" else pa.int64()
-        if column.family == "decimal":
-            kind = pa.decimal128(38, column.type.scale)
-        return Value(f"sum({column.sql})", kind, name, column.name)
-    number = f"{column.sql}::DOUBLE"  # DuckDB raises at a NaN or an infinity, and Spark gives NaN.
-    deviation = f"{function}({number}) FILTER (isfinite({number}))"
-    sql = f"if(bool_or(NOT isfinite({number})), 'nan'::DOUBLE, {deviation})"
-    return Value(sql, pa.float64(), name)
+def _named_in(sql: str, prefix: str, known: Mapping[str, T]) -> dict[str, T]:
+    return {name: known[name] for name in re.findall(rf"{prefix}_\d+", sql) if name in known}
 
 
 def _is_about_key(expectation: Expectation) -> bool:
@@ -392,21 +419,7 @@ def _is_among(value: Value, constants: Iterable[Value]) -> str:
     return f"({' OR '.join(tests) or 'false'})"
 
 
-def _joined(operator: str, parts: Sequence[Condition]) -> Condition:
-    neutral, deciding = ("true", "false") if operator == "AND" else ("false", "true")
-    absent = tuple(sentence for part in parts for sentence in part.absent)
-    if decisive := [part for part in parts if part.sql == deciding]:
-        is_certain = any(not part.absent for part in decisive)
-        return Condition(deciding, evidence=tuple(parts), absent=() if is_certain else absent)
-    tests = [part for part in parts if not part.is_constant]
-    by_row = all(part.by_row for part in tests)
-    sql = f" {operator} ".join(f"({part.sql if by_row else part.whole})" for part in tests)
-    columns = tuple(column for part in tests for column in part.columns) if by_row else ()
-    has_every = not by_row and any(part.by_row or part.has_every for part in tests)
-    return Condition(sql or neutral, columns, tuple(parts), absent, has_every)
-
-
-def _verdict(faults: Iterable[str]) -> Condition:
+def _without_rows(faults: Iterable[str]) -> Condition:
     sentences = tuple(faults)
     return Condition("false" if sentences else "true", evidence=sentences)
 

@@ -1,16 +1,17 @@
 """Says why a check failed, with few of the user's values, since what it says is stored."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import duckdb
+import pyarrow as pa
 
 from cupola.catalog.formatting import as_cell, clipped
 from cupola.core.redaction import redact_setting
 from cupola.core.terminal import printable
-from cupola.engine.checks.duckdb_sql import Condition, Figures
-from cupola.engine.checks.table import Table
+from cupola.engine.checks.database import ROWS, Query
+from cupola.engine.checks.duckdb_sql import Compiler, Condition, Failures, Figures
+from cupola.engine.checks.measurements import Measurements
 from cupola.engine.checks.values import TIMES, Value
 
 _MAX_EXAMPLES = 3
@@ -22,9 +23,9 @@ _MAX_COLUMNS = 8
 class Evidence:
     """Queries a table for the counts and example rows that explain a failed check."""
 
-    database: duckdb.DuckDBPyConnection
-    table: Table
-    passes: Callable[[Sequence[Condition]], list[bool]]
+    compiler: Compiler
+    measurements: Measurements
+    run: Callable[[Query], pa.Table]
     shows_first_column: bool
     """Whether to show the first column, usually the key by which a failing row can be found."""
 
@@ -40,35 +41,43 @@ class Evidence:
     def _parts(self, condition: Condition) -> Iterator[str]:
         yield from map(printable, condition.absent)
         if condition.by_row:
-            key = self.table.columns[:1] if self.shows_first_column else []
-            shown = [*condition.columns, *key]
-            scan = self.table.scan(*(column.sql for column in shown))
-            yield self._counted("row", shown, f"FROM {scan} WHERE NOT ({condition.sql})")
+            failures = self.compiler.failing_rows(condition)
+            key = self.compiler.table.columns[:1] if self.shows_first_column else []
+            yield self._counted(replace(failures, values=(*failures.values, *key)))
             return
         for part in condition.evidence:
             if isinstance(part, str):
                 yield printable(part)
-            elif isinstance(part, Figures) and part.is_grouped:
-                yield self._counted("group", part.values, part.source)
+            elif isinstance(part, Failures):
+                yield self._counted(part)
             elif isinstance(part, Figures):
-                yield self._examples(part.values, part.source)
-            elif not self.passes([part])[0]:
+                shown = _shown(part.values)
+                yield _lines(shown, self.measurements.values(list(map(_selected, shown))))
+            elif not self.measurements.passes([part])[0]:
                 yield from self._parts(part)
 
-    def _counted(self, noun: str, values: Sequence[Value], source: str) -> str:
-        [(count,)] = self.database.execute(f"SELECT count(*) FROM (SELECT 1 {source})").fetchall()
-        return f"{count:,} {noun}(s) fail, such as:\n{self._examples(values, source)}"
+    def _counted(self, failures: Failures) -> str:
+        count = self.measurements.values([failures.count])[0][0].as_py()
+        shown = _shown(failures.values)
+        cells = ", ".join(map(_selected, shown))
+        sql = f"SELECT {cells} FROM {ROWS} {failures.clauses} LIMIT {_MAX_EXAMPLES}"
+        examples = self.run(self.compiler.query(sql, failures.group_keys))[:_MAX_EXAMPLES]
+        noun = "group" if failures.group_keys else "row"
+        return f"{count:,} {noun}(s) fail, such as:\n{_lines(shown, examples)}"
 
-    def _examples(self, values: Sequence[Value], source: str) -> str:
-        shown = list(dict.fromkeys(values))[:_MAX_COLUMNS]
-        # As text, since a date that fails a check may be beyond Python's.
-        cells = ", ".join(f"({v.sql})::VARCHAR" if v.family in TIMES else v.sql for v in shown)
-        found = self.database.sql(f"SELECT {cells} {source} LIMIT {_MAX_EXAMPLES}").to_arrow_table()
-        lines = (
-            ", ".join(map(_cell, shown, row))
-            for row in zip(*(column.to_pylist() for column in found.columns), strict=True)
-        )
-        return "\n".join(dict.fromkeys(lines))
+
+def _shown(values: Sequence[Value]) -> list[Value]:
+    return list(dict.fromkeys(values))[:_MAX_COLUMNS]
+
+
+def _selected(value: Value) -> str:
+    """Return SQL for a value. A time is text, since one that fails may be beyond Python's."""
+    return f"({value.sql})::VARCHAR" if value.family in TIMES else value.sql
+
+
+def _lines(shown: Sequence[Value], found: pa.Table) -> str:
+    rows = zip(*(column.to_pylist() for column in found.columns), strict=True)
+    return "\n".join(dict.fromkeys(", ".join(map(_cell, shown, row)) for row in rows))
 
 
 def _cell(value: Value, content: Any) -> str:
