@@ -8,7 +8,6 @@ import ast
 import atexit
 import os
 import pkgutil
-import shutil
 import sys
 import zipimport
 from collections import defaultdict
@@ -24,6 +23,7 @@ from uuid import uuid4
 from zipfile import ZipFile
 
 from cupola.core.user_modules import SourceIndex, SourceModule, module_name
+from cupola.spark.session import active_session
 from palantir_models._relocation import Relocate
 
 _PRIVATE = "_cupola_stored_"
@@ -125,15 +125,11 @@ class StoredCode:
 
 def ship_stored_code() -> None:
     """Let Spark's workers import the private packages that this process has loaded."""
-    spark = sys.modules.get("pyspark")
-    if context := spark and spark.SparkContext._active_spark_context:
-        for name, archive in _archives.items():
-            if name not in context._python_includes:
-                from cupola.spark.executors import lasting_folder
+    if _archives and (spark := active_session()):
+        from cupola.spark.executors import ship_file
 
-                path = list(sys.path)
-                context.addPyFile(str(shutil.copyfile(archive, lasting_folder(context) / name)))
-                sys.path[:] = path
+        for name, archive in list(_archives.items()):
+            ship_file(spark, name, Path(archive).read_bytes())
 
 
 def by_package(sources: Sources) -> dict[str, Sources]:

@@ -124,7 +124,7 @@ def test_a_system_without_cgroups(tmp_path):
 
 # In a JVM of its own, since the pod builder keeps Spark's default resource profile in a global.
 PODS = """
-    import json, sys
+    import json, pyspark, sys
     from pyspark.java_gateway import launch_gateway
     from cupola.ml.resources import executor_memory_outside_heap
 
@@ -154,7 +154,8 @@ PODS = """
         pod = step.configurePod(companion(k8s, "SparkPod").initialPod())
         limit = int(pod.container().getResources().getLimits().get("memory").getAmount())
         heap = settings.getSizeAsMb("spark.executor.memory")
-        print(json.dumps([limit - heap, executor_memory_outside_heap(settings, "k8s://x") >> 20]))
+        ours = executor_memory_outside_heap(settings.get, "k8s://x", pyspark.__version__)
+        print(json.dumps([limit - heap, ours >> 20]))
 """
 
 

@@ -72,7 +72,13 @@ def scratch_folder() -> str | None:
 def megabytes(size: str) -> int | None:
     """Parse a Spark size such as 512m or 6g into megabytes, or return None if it is malformed."""
     parts = re.fullmatch(r"(\d+)\s*(?:([mgt])b?)?", size.strip().lower())
-    return int(parts[1]) << (10 * "mgt".index(parts[2] or "m")) if parts else None
+    return size_in_bytes(parts[1] + (parts[2] or "m")) >> 20 if parts else None
+
+
+def size_in_bytes(size: str, default_unit: str = "b") -> int:
+    """Parse a size that Spark has accepted, such as 134217728b, 64k or 6gb."""
+    number, unit = re.findall(r"(\d+)([a-z]?)", size.lower())[0]
+    return int(number) << (10 * "bkmgtp".index(unit or default_unit))
 
 
 def is_one_jvm(master: str) -> bool:

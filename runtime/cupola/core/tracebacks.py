@@ -85,7 +85,7 @@ def _hints(message: str, full_error: str = "") -> list[str]:
 
 def was_cancelled(error: BaseException) -> bool:
     """Tell whether Spark cancelled the job on request. It has no exception class for that."""
-    return bool(re.search(r"\bJob \d+ cancelled", _NOISE.split(str(error))[0]))
+    return bool(re.search(r"\bJob \d+ cancelled|OPERATION_CANCELED", _NOISE.split(str(error))[0]))
 
 
 def _worker_traceback(message: str) -> tuple[str, str] | None:

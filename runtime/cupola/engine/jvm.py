@@ -7,16 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from subprocess import TimeoutExpired
-from typing import Any
 
-from pyspark import SparkContext
 from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import is_one_jvm, megabytes
-from cupola.engine.cds_archive import ClassArchive, user_conf_files
 from cupola.engine.spark_settings import with_defaults
-from cupola.engine.submit_settings import submitting_with
+from cupola.spark.cds_archive import ClassArchive, user_conf_files
+from cupola.spark.gateway import jvm_process, launch_jvm, stop_context
+from cupola.spark.submit_settings import submitting_with
 
 _JAVA_OPTIONS = "spark.driver.defaultJavaOptions"
 _OPTIONS_IN = (
@@ -90,9 +89,9 @@ class Jvm:
 
         Python may see its sockets close a moment before it ends.
         """
-        gateway: Any = SparkContext._gateway
+        process = jvm_process()
         with suppress(TimeoutExpired):
-            return int(gateway.proc.wait(patience)) if gateway and gateway.proc else None
+            return process.wait(patience) if process else None
         return None
 
     def session(self) -> SparkSession:
@@ -101,17 +100,16 @@ class Jvm:
 
     def stop(self) -> None:
         """Stop the JVM, by killing it where a clean stop would have nothing to tidy up."""
-        gateway: Any = SparkContext._gateway
-        if not gateway or not (process := gateway.proc) or self.exit_status() is not None:
+        if not (process := jvm_process()) or self.exit_status() is not None:
             return
         is_plain = self._archive and self._given.keys() <= _LEAVE_NOTHING
         if is_plain and not self.is_recording and "SPARK_LOCAL_DIRS" not in os.environ:
             process.kill()
             process.wait()
             return
-        if context := SparkContext._active_spark_context:
-            context.stop()
-        process.stdin.close()
+        stop_context()
+        if process.stdin:  # The JVM ends when this closes.
+            process.stdin.close()
         status = process.wait()
         if self._archive and self._archive.is_recording and status != -signal.SIGKILL:
             self._archive.keep(is_whole=status == 0)
@@ -119,4 +117,4 @@ class Jvm:
     def _launch_with(self, options: list[str]) -> None:
         added = {_JAVA_OPTIONS: shlex.join(options)} if options else {}
         with submitting_with(self._settings | added, self._scratch):
-            SparkContext._ensure_initialized()
+            launch_jvm()

@@ -1,15 +1,16 @@
 """Applies Spark's settings: those of every session, and those that last for one job."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import usable_cores
+from cupola.spark.locations import file_uri
+from cupola.spark.settings import set_checkpoint_folder, temporary_settings
 
 # Foundry runs Spark 3.5. These undo the changes to values in Spark 4; 3.5 ignores those it lacks.
 _AS_SPARK_3 = {
@@ -62,28 +63,11 @@ def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def job_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """Apply settings for the block, then restore them all, even those that the job changed."""
-    before = _all_settings(spark)
-    try:
-        for key, value in settings.items():
-            spark.conf.set(key, value)
+def job_settings(
+    spark: SparkSession, settings: Mapping[str, str], scratch: Path | None = None
+) -> Iterator[None]:
+    """Apply a job's settings for the block, and keep its checkpoints in `scratch`."""
+    with temporary_settings(spark, settings):
+        if scratch:
+            set_checkpoint_folder(spark, file_uri(scratch / "checkpoints"))
         yield
-    finally:
-        if SparkSession.getActiveSession():  # The job may have stopped it.
-            for key, value in _all_settings(spark).items():
-                if key not in before:
-                    spark.conf.unset(key)
-                elif before[key] != value:
-                    spark.conf.set(key, before[key])
-
-
-def _all_settings(spark: SparkSession) -> dict[str, str]:
-    """Return every setting of the session. `conf.getAll` came only with Spark 4."""
-    jvm: Any = spark._jvm
-    settings = jvm.scala.collection.JavaConverters.mapAsJavaMap(
-        spark._jsparkSession.conf().getAll()
-    )
-    # As one text, since each entry would otherwise be several calls to Java.
-    text = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString(settings)
-    return dict(json.loads(text))

@@ -1,11 +1,13 @@
 """Says what a Spark session is and what it allows.
 
-A classic session is asked directly. A Connect server is probed with a tiny query, at most once for
-each fact, and only when that fact is needed.
+A classic session is asked directly. A Connect server is probed with a tiny query, only when a fact
+is needed, and once unless the fact can change.
 """
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 _MAX_PARALLELISM = 1 << 20
+_SECONDS_BETWEEN_PROBES = 10
 
 _known: WeakKeyDictionary[SparkSession, Capabilities] = WeakKeyDictionary()
 
@@ -35,6 +38,7 @@ class Capabilities:
     def __init__(self, spark: SparkSession) -> None:
         self.is_connect = is_connect(spark)
         self._spark: Any = proxy(spark)
+        self._parallelism, self._parallelism_expires = 0, -math.inf
 
     def setting(self, key: str, default: str = "") -> str:
         """Return a setting that Spark started with, or `default` if it is unset or hidden."""
@@ -55,7 +59,12 @@ class Capabilities:
     @property
     def is_cluster(self) -> bool:
         """Tell whether tasks may run on another machine, as they always may through Connect."""
-        return self.is_connect or not is_one_jvm(self.master)
+        return self.is_connect or not self.is_one_machine
+
+    @property
+    def is_one_machine(self) -> bool:
+        """Tell whether all tasks run on one machine, which through Connect is the server."""
+        return is_one_jvm(self.master)
 
     @property
     def tasks_reach_driver(self) -> bool:
@@ -70,9 +79,16 @@ class Capabilities:
     @property
     def parallelism(self) -> int:
         """Return Spark's default number of partitions, which is usually the executors' cores."""
-        if self.is_connect:
-            return self._remote_parallelism
-        return int(self._spark.sparkContext.defaultParallelism)
+        if not self.is_connect:
+            return int(self._spark.sparkContext.defaultParallelism)
+        if time.monotonic() >= self._parallelism_expires:
+            rows = self._spark.range(_MAX_PARALLELISM).where(f"id = {_MAX_PARALLELISM - 1}")
+            [last] = rows.selectExpr("spark_partition_id()").collect()
+            self._parallelism = int(last[0]) + 1
+            # A cluster's executors come and go.
+            lifetime = math.inf if self.is_one_machine else _SECONDS_BETWEEN_PROBES
+            self._parallelism_expires = time.monotonic() + lifetime
+        return self._parallelism
 
     @property
     def task_slots(self) -> int:
@@ -97,7 +113,7 @@ class Capabilities:
     def has_dynamic_allocation(self) -> bool:
         """Tell whether the cluster adds and removes executors as it runs."""
         is_enabled = self.setting("spark.dynamicAllocation.enabled").lower() == "true"
-        return is_enabled and not is_one_jvm(self.master)
+        return is_enabled and not self.is_one_machine
 
     @cached_property
     def allows_barrier(self) -> bool:
@@ -112,12 +128,6 @@ class Capabilities:
     def allows_caching(self) -> bool:
         """Tell whether frames may be cached, which serverless platforms forbid."""
         return not self.is_connect or _succeeds(lambda: self._one_row().persist().unpersist())
-
-    @cached_property
-    def _remote_parallelism(self) -> int:
-        rows = self._spark.range(_MAX_PARALLELISM).where(f"id = {_MAX_PARALLELISM - 1}")
-        [last] = rows.selectExpr("spark_partition_id()").collect()
-        return int(last[0]) + 1
 
     def _one_row(self) -> Any:
         return self._spark.range(1, numPartitions=1)

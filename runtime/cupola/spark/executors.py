@@ -210,7 +210,7 @@ def ship_file(spark: SparkSession, name: str, contents: bytes) -> None:
     with _shipping, TemporaryDirectory() as temporary:
         if name in _shipped(spark):
             return
-        file = Path(temporary if is_connect(spark) else lasting_folder(spark.sparkContext), name)
+        file = Path(temporary if is_connect(spark) else _lasting_folder(spark.sparkContext), name)
         file.write_bytes(contents)
         path = list(sys.path)
         if is_connect(spark):
@@ -229,7 +229,7 @@ def _shipped(spark: SparkSession) -> Iterable[str]:
     return spark.sparkContext._python_includes or ()
 
 
-def lasting_folder(context: SparkContext) -> Path:
+def _lasting_folder(context: SparkContext) -> Path:
     """Return a folder that lasts as long as the JVM, which serves files from it to executors."""
     return Path(mkdtemp(dir=context._temp_dir))
 

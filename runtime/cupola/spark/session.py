@@ -17,9 +17,9 @@ def active_session() -> SparkSession | None:
         found: SparkSession | None = connect.getActiveSession() or connect._default_session
         if found and not found.client.is_closed:
             return found
-    sql = sys.modules.get("pyspark.sql")
-    found = sql and (sql.SparkSession.getActiveSession() or sql.SparkSession._instantiatedSession)
-    return found or None
+    classic = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
+    found = classic and classic._instantiatedSession
+    return (classic.getActiveSession() or found) if classic and found else None
 
 
 def session_zone() -> str:

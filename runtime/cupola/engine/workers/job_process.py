@@ -62,7 +62,9 @@ def run_job(
     shared = SharedRecording.of(recorder, repository.source_roots)
     shared.pass_to_spawned_processes()
     if spark:
-        spark.sparkContext.environment |= workers.environment(shared)
+        from cupola.spark.gateway import set_task_environment
+
+        set_task_environment(spark, workers.environment(shared))
     with recording(recorder):
         logic = _import_job(request, repository, recorder)
         output = execute(logic.transform, request.job, spark)

@@ -169,22 +169,18 @@ class Worker:
         Spark starts before the user's code loads, since that code may ask for a session.
         """
         from cupola.engine.workers.job_process import run_job
-        from cupola.engine.workers.job_session import (
-            close_session,
-            disconnect,
-            open_session,
-            shared_state,
-        )
+        from cupola.engine.workers.job_session import open_session
+        from cupola.spark.gateway import clear_shared_state, disconnect, lasting_state
 
         if not request.jvm:
             disconnect()
             return run_job(request, self._repository, None, self._scratch)
         is_local = is_one_jvm(request.jvm["spark.master"])
         spark = open_session(jvm, self._repository.source_roots, request.storage, is_local)
-        before = shared_state(spark)
+        before = lasting_state(spark)
         output = run_job(request, self._repository, spark, self._scratch)
-        close_session(spark)
-        return replace(output, has_changed_jvm=shared_state(spark) not in (before, None))
+        clear_shared_state(spark)
+        return replace(output, has_changed_jvm=lasting_state(spark) not in (before, None))
 
     def _failure(self, error: BaseException) -> CupolaError:
         with suppress(OSError):  # The log may be on the disk that is full.

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cupola.core.redaction import redact
-from cupola.engine.cds_archive import spark_conf_folder
+from cupola.spark.cds_archive import spark_conf_folder
 
 _SUBMIT_ARGS = "PYSPARK_SUBMIT_ARGS"
 # Spark moves these from its settings to Java's command line.
