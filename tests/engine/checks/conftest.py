@@ -17,7 +17,7 @@ def session(request):
     if request.param == "driver":
         yield None
         return
-    spark = request.getfixturevalue("connect" if request.param == "connect" else "spark_session")
+    spark = request.getfixturevalue("spark_session")
     spark.conf.set(MAX_ROWS_SETTING, "0")
     yield spark
     spark.conf.unset(MAX_ROWS_SETTING)
@@ -28,15 +28,23 @@ def counts(results):
 
 
 @pytest.fixture
-def checked(tmp_path, session):
-    def results(expectations, on_error="WARN", **tables):
-        """Those of the first table. Each keyword is an argument of the transform."""
+def views_of(tmp_path):
+    def stored(**tables):
         views = {}
         for index, (argument, table) in enumerate(tables.items()):
             pq.write_table(table, tmp_path / f"{index}.parquet")
             views[argument] = DatasetView.of_files([tmp_path / f"{index}.parquet"])
+        return views
+
+    return stored
+
+
+@pytest.fixture
+def checked(views_of, session):
+    def results(expectations, on_error="WARN", **tables):
+        """Those of the first table. Each keyword is an argument of the transform."""
         checks = [Check(each, str(index), on_error) for index, each in enumerate(expectations)]
-        arguments = checks, "/rows", next(iter(tables)), views
+        arguments = checks, "/rows", next(iter(tables)), views_of(**tables)
         found = run_checks(*arguments, session)
         if session:
             assert counts(found) == counts(run_checks(*arguments))
