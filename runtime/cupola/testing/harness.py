@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from cupola.catalog.records import BRANCH, Kind, Staged, Transaction
 from cupola.catalog.staging import StagingArea
-from cupola.core.errors import CupolaError
+from cupola.core.errors import ConflictError, CupolaError
 from cupola.data.dataset_view import DatasetView
 from cupola.data.pandas_conversion import from_pandas
 from cupola.data.schema import Schema
@@ -20,13 +20,16 @@ from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.verification import JobVerifier
-from cupola.engine.execution.build import Build
 from cupola.engine.execution.execute import execute
 from cupola.engine.execution.results import JobResult
+from cupola.engine.execution.runner import Runner
 from cupola.engine.io.files import FileSystem
 from cupola.engine.io.spark import write_spark
-from cupola.engine.messages import JobOutput, JobRequest, Runner, as_job_failure
+from cupola.engine.messages import JobOutput, JobRequest, as_job_failure
 from cupola.engine.planning.plan import Job, plan
+from cupola.project.building import run_jobs
+from cupola.project.listener import BuildListener
+from cupola.spark.session import is_spark_frame
 from cupola.workspace import Workspace
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
 from palantir_models import ModelAdapter
@@ -56,11 +59,24 @@ class Harness(Workspace):
         self._repository = repository
 
     def on(self, branch: str) -> "Harness":
-        """Return the same workspace as another branch sees it, with master as its fallback."""
+        """Return the same workspace as another branch sees it, with master as its fallback.
+
+        Example:
+            >>> workspace.on("experiment").put("/people", pd.DataFrame({"age": [70]}))
+        """
         return Harness(self.path, self._spark, self._repository, branch)
 
     def put_files(self, alias: str, files: Mapping[str, str | bytes], append: bool = False) -> None:
-        """Store files by their paths in the dataset."""
+        """Store files by their paths in the dataset.
+
+        Args:
+            alias: The dataset's path.
+            files: The text or bytes of each file, by its path.
+            append: Whether to keep the files that the dataset has.
+
+        Example:
+            >>> workspace.put_files("/raw/people", {"2024/may.csv": "age\\n9\\n"})
+        """
 
         def write(area: StagingArea) -> Staged:
             target = FileSystem(alias, DatasetView(), area.path, area.path)
@@ -72,11 +88,19 @@ class Harness(Workspace):
         self.add_version(alias, "dataset", write, "APPEND" if append else "SNAPSHOT")
 
     def put(self, alias: str, data: Any) -> None:
-        """Replace a dataset with a pandas, Spark or Arrow table, or a model with an adapter."""
+        """Replace a dataset with a pandas, Spark or Arrow table, or a model with an adapter.
+
+        Example:
+            >>> workspace.put("/people", pd.DataFrame({"age": [9, 40]}))
+        """
         self._add(alias, data, "SNAPSHOT")
 
     def append(self, alias: str, frame: Any) -> None:
-        """Add the rows of a pandas, Spark or Arrow table to a dataset."""
+        """Add the rows of a pandas, Spark or Arrow table to a dataset.
+
+        Example:
+            >>> workspace.append("/people", pd.DataFrame({"age": [65]}))
+        """
         self._add(alias, frame, "APPEND")
 
     def build(
@@ -101,8 +125,9 @@ class Harness(Workspace):
             CupolaError: The transforms cannot be planned, as when an input is missing.
 
         Example:
-            >>> [job.status for job in workspace.build([clean, fit])]
-            ['built', 'built']
+            >>> workspace.put("/people", pd.DataFrame({"age": [17, 18]}))
+            >>> [job.status for job in workspace.build(adults)]
+            ['built']
         """
         pipeline = Pipeline()
         if isinstance(transforms, Transform):
@@ -121,15 +146,7 @@ class Harness(Workspace):
             params or {},
         )
         runner = _InProcessRunner(self._spark, self._fingerprinter, self.path)
-        results = []
-        for result in Build(self, runner, force).run(jobs):
-            if check and result.error:
-                error = runner.error or CupolaError(result.error)
-                for note in result.notes:
-                    error.add_note(note)
-                raise error
-            results.append(result)
-        return results
+        return run_jobs(self, jobs, runner, _RaisingListener(runner, check), force=force)
 
     def _fingerprinter(self) -> Fingerprinter:
         return Fingerprinter(Surroundings(self._repository.resolve(), dict(os.environ)), setup=())
@@ -138,7 +155,7 @@ class Harness(Workspace):
         def write(area: StagingArea) -> Staged:
             if isinstance(data, ModelAdapter):
                 return area.write_model(data)
-            if isinstance(data, DataFrame):
+            if is_spark_frame(data):
                 return write_spark(data, area)
             table = from_pandas(data) if isinstance(data, pd.DataFrame) else data
             return area.write_arrow(table.to_reader())
@@ -159,14 +176,14 @@ class _InProcessRunner(Runner):
         self._spark, self._fingerprinter, self._workspace = spark, fingerprinter, workspace
         self.error: Exception | None = None
 
-    def run(self, job: Job, order: JobRequest) -> JobOutput:
+    def run(self, job: Job, request: JobRequest) -> JobOutput:
         """Run one job, and return its output with the fingerprint of what it read."""
         spark = None if job.transform.is_lightweight else self._spark()
         logic = job.logic
         recorder = Recorder(logic.fingerprinter.surroundings, ignored=(f"{self._workspace}/",))
         try:
             with recording(recorder):
-                output = execute(job.transform, order, spark)
+                output = execute(job.transform, request, spark)
             fingerprint = JobVerifier(logic, recorder).verified_fingerprint()
         except Exception as error:
             self.error = error
@@ -178,6 +195,22 @@ class _InProcessRunner(Runner):
         ]
         fingerprint["parts"] = logic.parts | dict.fromkeys(changed)
         return replace(output, fingerprint=fingerprint)
+
+
+class _RaisingListener(BuildListener):
+    """Stops the build at the first job that fails, with that job's own exception."""
+
+    def __init__(self, runner: _InProcessRunner, should_raise: bool) -> None:
+        self._runner, self._should_raise = runner, should_raise
+
+    def finished(self, result: JobResult) -> None:
+        """Raise the job's error, if it has one."""
+        if self._should_raise and result.error:
+            kind = ConflictError if result.is_retryable else CupolaError
+            error = self._runner.error or kind(result.error)
+            for note in result.notes:
+                error.add_note(note)
+            raise error
 
 
 def _in_shared_jvm(resolution: Resolution) -> SparkSettings:
