@@ -6,10 +6,21 @@ import textwrap
 
 import pytest
 
+from bucket import object_store_server
+from connect_server import spark_connect_server
 from cupola import Workspace
 from postgres import postgres_server
+from store_proxy import proxy_server
 
-STORES = ("CUPOLA_WORKSPACE", "CUPOLA_CATALOG_URL", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+STORES = (
+    "CUPOLA_WORKSPACE",
+    "CUPOLA_STORAGE",
+    "CUPOLA_CATALOG_URL",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "SPARK_REMOTE",
+)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # Spinning threads starve the tests that run beside them.
 for name in STORES:  # Before any fixture of a wider scope builds.
@@ -67,6 +78,42 @@ def new_repo(tmp_path_factory):
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def object_store():
+    with object_store_server() as store:
+        yield store
+
+
+@pytest.fixture
+def bucket(object_store, monkeypatch):
+    """A URI with nothing under it, and the AWS settings that reach it."""
+    for name, value in object_store.environment.items():
+        monkeypatch.setenv(name, value)
+    return object_store.new_prefix()
+
+
+@pytest.fixture
+def bucket_workspace(bucket, monkeypatch, own_stores_only):
+    """Makes workspaces keep their data in the bucket, and gives its URI."""
+    monkeypatch.setenv("CUPOLA_STORAGE", bucket)
+    return bucket
+
+
+@pytest.fixture
+def store_proxy(object_store, bucket, monkeypatch):
+    """Sends requests for the bucket through a proxy, which counts them and can fail."""
+    with proxy_server(object_store) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def connect_server(object_store):
+    """The URL of a Spark Connect server whose tasks can reach the object store."""
+    with spark_connect_server(**object_store.environment) as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])

@@ -8,6 +8,7 @@ import sys
 import textwrap
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,13 +90,14 @@ def free_port():
 
 
 @contextmanager
-def serving(command, port, **env):
+def serving(command, port, host="127.0.0.1", log=None, cwd=None, **env):
     """Listening for the length of the block; then it is ended with all that it started."""
-    with subprocess.Popen(command, env=os.environ | env, start_new_session=True) as process:
+    options = {"stdout": log, "stderr": log, "cwd": cwd, "start_new_session": True}
+    with subprocess.Popen(command, env=os.environ | env, **options) as process:
         try:
-            while socket.socket().connect_ex(("127.0.0.1", port)):
-                assert process.poll() is None
-                time.sleep(0.5)
+            while socket.socket().connect_ex((host, port)):
+                assert process.poll() is None, log and Path(log.name).read_text()[-4000:]
+                time.sleep(0.2)
             yield
         finally:
             os.killpg(process.pid, signal.SIGKILL)
