@@ -1,48 +1,46 @@
-"""Frees what killed builds left behind, and the versions that a retention rule lets go."""
+"""Frees what dead writers left behind, and all that a retention rule lets go."""
 
-import shutil
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from cupola.catalog.catalog import read_versions
+from cupola.catalog.catalog import Catalog, read_versions
+from cupola.catalog.leases import MOVE_LOCK, LeaseRecord, read_leases, revoke
+from cupola.catalog.ownership import check_owner, marker_of
 from cupola.catalog.records import Version
-from cupola.catalog.tables import files, heads, job_inputs, registrations, versions
+from cupola.catalog.retention import HeadIds, Retention, VersionGraph, needed_versions
+from cupola.catalog.tables import heads, identity, job_inputs, leases, versions
+from cupola.core.errors import ConflictError
+from cupola.data import storage
 from cupola.data.checksums import is_intact
-from cupola.tracking.store import TrackingStore
+from cupola.mlflow_sync import FreedCopies, free_mlflow_copies, unregistered_models
 from cupola.workspace import Workspace
 
-
-@dataclass(frozen=True)
-class Retention:
-    """Decides which versions to keep.
-
-    A version may go only if every given rule lets it. With no rule, none goes.
-    """
-
-    newest: int | None = None
-    age: timedelta | None = None
-
-    def keeps(self, history: list[Version]) -> list[Version]:
-        """Return the versions to keep, given one alias's history on one branch, oldest first."""
-        if self.newest is None and self.age is None:
-            return history
-        since = datetime.now(UTC) - (self.age or timedelta())
-        young = [v for v in history if self.age and datetime.fromisoformat(v.created) > since]
-        return young + history[::-1][: self.newest or 0]
+# A writer that was only paused may write more before it ends, so its folders are swept again.
+_SECONDS_TO_WATCH_A_SILENT_WRITER = 7 * 86_400
 
 
 @dataclass(frozen=True)
 class Garbage:
-    """Lists the expired versions and the folders of killed builds, with their `size` in bytes."""
+    """Lists what `gc` freed, or in a dry run would free."""
 
-    expired: list[Version]
-    aborted: list[Path]
-    size: int
+    expired: list[Version] = field(default_factory=list)
+    aborted: list[str] = field(default_factory=list)
+    """These are the locations of the folders that dead writers left."""
+    size: int = 0
+    """It counts the bytes of all that is listed here."""
+    logs: list[Path] = field(default_factory=list)
+    build_records: list[Path] = field(default_factory=list)
+    mlflow_models: list[str] = field(default_factory=list)
+    """These are the URIs of MLflow's copies of expired models."""
+    mlflow_problem: str | None = None
+    """This says why some of MLflow's copies remain. The next `gc` with a rule tries again."""
 
 
 def collect(
@@ -50,92 +48,140 @@ def collect(
 ) -> Garbage:
     """Remove the files that nothing needs, and return what went, or in a dry run would go.
 
-    `pins` are the model versions that today's code names, built or not.
+    `pins` are the model versions that today's code names, built or not. Only folders that the
+    catalog names, in a version or a lease, are ever removed from the storage.
     """
-    if not workspace.path.exists():
-        return Garbage([], [], 0)
-    catalog, leases = workspace.catalog, workspace.leases()
-    # Leases are read first: one that is dead by then has committed all that it ever will.
-    with leases.frozen, catalog.database.writing() as connection:
-        found = list(leases.all())
-        stored = read_versions(connection)
-        in_use = [number for lease in found if lease.is_alive for number in lease.version_ids]
-        store = TrackingStore.for_workspace(workspace.path)
-        awaited = _awaited_by_mlflow(connection, stored, store, catalog.storage)
-        needed = _needed(connection, stored, retention, pins, [*in_use, *awaited])
-        expired = [v for v in stored if v.id not in needed and not v.expired]
+    catalog, database = workspace.catalog, workspace.catalog.database
+    if not database.exists():
+        return Garbage()
+    with database.reading() as connection:
+        prefix, marker = (
+            connection.scalar(select(identity.c.storage)),
+            marker_of(database, connection),
+        )
+    if prefix:
+        check_owner(prefix, marker)
+    # Files are read before the write lock is taken. What is listed here has its lease by then.
+    has_rule = retention != Retention()
+    damaged = _damaged_models(workspace) if has_rule else set()
+    uploads = (
+        sorted(catalog.storage.staging_path("").glob("*")) if catalog.storage.is_remote else []
+    )
+
+    with database.writing() as connection:
+        found = read_leases(database, connection)
+        alive = [lease for lease in found if lease.is_alive]
+        dead = [lease for lease in found if not lease.is_alive]
+        if any(MOVE_LOCK in lease.locks for lease in alive):
+            raise ConflictError("The workspace is being moved. Run this again afterwards.")
+        graph = _read_graph(connection)
+        in_use = {version_id for lease in alive for version_id in lease.version_ids}
+        in_use |= {model.id for model in unregistered_models(workspace, connection)} - damaged
+        needed = needed_versions(graph, retention, pins, in_use)
+        expired = [v for v in graph.versions if v.id not in needed and not v.expired]
         if not dry_run:
+            # Those that have ended cost no write, so a full disk can still be freed.
+            revoke(connection, [lease for lease in dead if not lease.has_ended])
             for version in expired:
                 connection.execute(versions.update().filter_by(id=version.id).values(expired=True))
 
     # The catalog has let go first, so a crash from here on only leaves files for the next run.
-    named = {version.folder for version in stored}
-    unwanted = named - {v.folder for v in stored if v.id in needed and not v.expired}
-    dead = [lease for lease in found if not lease.is_alive]
-    aborted = _existing(catalog.storage, {f for lease in dead for f in lease.folders} - named)
-    folders = [*aborted, *_existing(catalog.storage, unwanted)]
-    size = sum(file.lstat().st_size for f in folders for file in f.rglob("*") if not file.is_dir())
+    named = {version.folder for version in graph.versions}
+    unwanted = named - {version.folder for version in graph.versions if version.id in needed}
+    abandoned = {folder for lease in dead for folder in lease.folders} - named
+    being_written = {folder for lease in alive for folder in lease.folders}
+    unsent = [str(folder) for folder in uploads if folder.name not in being_written]
+    sizes = _folder_sizes(catalog.storage, unwanted | abandoned)
+    aborted = sorted({*map(catalog.storage.location, abandoned)} & sizes.keys()) + unsent
+    sizes |= {folder: _size_of(folder) for folder in unsent}
+    logs = [f for f in _old_files(workspace.path / "logs", retention) if not _is_open(f, alive)]
+    records = _old_files(workspace.path / "builds", retention)
+    size = sum(sizes.values()) + sum(_file_sizes([*logs, *records]))
     if not dry_run:
-        for folder in folders:
-            shutil.rmtree(folder)
-        for lease in dead:
-            lease.file.unlink(missing_ok=True)
-    return Garbage(expired, aborted, size)
+        storage.in_parallel(storage.delete_tree, sizes)
+        for file in [*logs, *records]:
+            file.unlink(missing_ok=True)
+        _forget(catalog, dead)
+    copies = FreedCopies()
+    if has_rule:
+        models = [v for v in graph.versions if v.kind == "model" and v.folder in unwanted]
+        copies = free_mlflow_copies(workspace, models, dry_run)
+    return Garbage(expired, aborted, size + copies.size, logs, records, copies.uris, copies.problem)
 
 
-def _awaited_by_mlflow(
-    connection: Connection, stored: list[Version], store: TrackingStore, storage: Path
-) -> Iterator[int]:
-    """Yield the models that MLflow lacks, except damaged ones, which it can never be given."""
-    query = select(registrations.c.version_id).filter_by(store=store.key)
-    registered = set(connection.scalars(query))
-    for version in stored:
-        if version.kind == "model" and not version.expired and version.id not in registered:
-            # A rollback has no files of its own, and shares the folder of the version that has.
-            owners = select(versions.c.id).filter_by(folder=version.folder)
-            listed = select(files.c.path, files.c.checksum).where(files.c.version_id.in_(owners))
-            if all(
-                is_intact(str(storage / version.folder / path), False, checksum)
-                for path, checksum in connection.execute(listed).all()
-            ):
-                yield version.id
-
-
-def _needed(
-    connection: Connection,
-    stored: list[Version],
-    retention: Retention,
-    pins: Collection[tuple[str, int]],
-    in_use: Iterable[int],
-) -> set[int]:
-    """Return the ids of the versions whose files must stay."""
-    histories, inputs = defaultdict(list), defaultdict(list)
-    for version in stored:
-        histories[version.resource_id, version.branch].append(version)
+def _read_graph(connection: Connection) -> VersionGraph:
+    inputs: dict[int | None, list[int]] = defaultdict(list)
     for job_id, version_id in connection.execute(select(job_inputs)):
         inputs[job_id].append(version_id)
-    by_id = {version.id: version for version in stored}
-
-    current = connection.execute(select(heads)).all()
-    needed = {*in_use, *(v.id for each in histories.values() for v in retention.keeps(each))}
-    needed |= {head.version_id for head in current} | {head.champion_id for head in current}
-    needed |= {version.id for version in stored if (version.alias, version.number) in pins}
-    # What the last job read is what an incremental one goes on from, and has its pinned models.
-    last_jobs = {head.job_id for head in current}
-    last_jobs |= {by_id[head.version_id].job_id for head in current if head.version_id}
-    needed |= {version_id for job_id in last_jobs for version_id in inputs[job_id]}
-
-    # A model needs its training data, and an append the versions under it: always earlier ones.
-    lineage = select(versions.c.id, versions.c.parent_id)
-    parents = {row.id: row.parent_id for row in connection.execute(lineage)}
-    for version in reversed(stored):
-        if version.id in needed and not version.expired:
-            if version.kind == "model":
-                needed.update(inputs[version.job_id])
-            if version.transaction != "SNAPSHOT":
-                needed.add(parents[version.id])
-    return needed
+    pointers = connection.execute(select(heads.c.version_id, heads.c.champion_id, heads.c.job_id))
+    current = [HeadIds(*row) for row in pointers]
+    lineage = connection.execute(select(versions.c.id, versions.c.parent_id))
+    parents = {row.id: row.parent_id for row in lineage}
+    return VersionGraph(read_versions(connection), current, parents, inputs)
 
 
-def _existing(storage: Path, folders: Iterable[str]) -> list[Path]:
-    return [storage / folder for folder in sorted(folders) if (storage / folder).is_dir()]
+def _damaged_models(workspace: Workspace) -> set[int]:
+    """Return the ids of the models that MLflow lacks and, being damaged, can never be given."""
+    with workspace.catalog.database.reading() as connection:
+        models = unregistered_models(workspace, connection)
+    return {
+        model.id
+        for model in models
+        if not all(is_intact(f.location, False, f.checksum) for f in workspace.catalog.files(model))
+    }
+
+
+def _folder_sizes(where: storage.Storage, folders: set[str]) -> dict[str, int]:
+    """Return the size of each of these folders that exists, by its location."""
+    if not where.is_remote:
+        locations = map(where.location, folders)
+        return {folder: _size_of(folder) for folder in locations if Path(folder).is_dir()}
+    # Most went in earlier runs, and one listing costs less than asking for each.
+    sizes = Counter[str]()
+    for file in storage.list_files(where.root) if folders else ():
+        if (folder := file.path.partition("/")[0]) in folders:
+            sizes[where.location(folder)] += file.size
+    return dict(sizes)
+
+
+def _size_of(local_folder: str) -> int:
+    """Add up a folder's own bytes, without those that its links point at."""
+    walk = os.walk(local_folder)
+    return sum(_file_sizes([Path(folder, name) for folder, _, names in walk for name in names]))
+
+
+def _file_sizes(files: list[Path]) -> Iterator[int]:
+    for file in files:
+        with suppress(FileNotFoundError):  # Another `gc` may be at work.
+            yield file.lstat().st_size
+
+
+def _old_files(folder: Path, retention: Retention) -> list[Path]:
+    """Return the logs or build records that the rules let go."""
+    written = {}
+    for file in [*folder.glob("*.log"), *folder.glob("*.json")]:
+        with suppress(FileNotFoundError):
+            written[file] = datetime.fromtimestamp(file.stat().st_mtime, UTC)
+    history = sorted(written, key=lambda file: (written[file], file))
+    return sorted(written.keys() - retention.keeps(history, written.__getitem__))
+
+
+def _is_open(log: Path, alive: list[LeaseRecord]) -> bool:
+    """Tell whether the build whose process id ends a log's name may still be running."""
+    import psutil
+
+    pid = log.stem.rpartition("-")[2]
+    is_holder = any(str(lease.holder.pid) == pid for lease in alive)
+    return is_holder or (pid.isdecimal() and psutil.pid_exists(int(pid)))
+
+
+def _forget(catalog: Catalog, dead: list[LeaseRecord]) -> None:
+    """Delete the leases whose holders will write no more."""
+    ids = [
+        lease.id
+        for lease in dead
+        if lease.has_ended or -lease.seconds_left > _SECONDS_TO_WATCH_A_SILENT_WRITER
+    ]
+    if ids:
+        with catalog.database.writing() as connection:
+            connection.execute(leases.delete().where(leases.c.id.in_(ids)))

@@ -3,18 +3,22 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
+from uuid import uuid4
 
-from filelock import FileLock
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from cupola.catalog.catalog import Catalog, read_versions
+from cupola.catalog.database import ServerDatabase
+from cupola.catalog.leases import hold_lease
 from cupola.catalog.records import BRANCH, CHAMPION, Version
 from cupola.catalog.registered_names import RegisteredNames
 from cupola.catalog.tables import heads, registrations, resources, versions
+from cupola.core.atomic import write_durably
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line, redact_setting, remember_secrets
 from cupola.tracking.sqlite_store import aliased_versions, sqlite_file
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
     from cupola.tracking.runs import Runs
 
 _MAX_FAILURES_SHOWN = 5
+_LOCK = "mlflow"
+_STORE_ID_FILE, _NO_STORE_YET = "store.id", "-none"
 _CHAMPION_IDS = select(heads.c.champion_id).filter_by(branch=BRANCH)
 
 
@@ -35,6 +41,15 @@ class WorkspaceLike(Protocol):
 
     def folder(self, name: str) -> Path:
         """Return a folder inside the workspace, creating it if it is new."""
+
+
+@dataclass
+class FreedCopies:
+    """Lists MLflow's copies of expired models that were deleted, with their size in bytes."""
+
+    uris: list[str] = field(default_factory=list)
+    size: int = 0
+    problem: str | None = None
 
 
 def try_to_sync_mlflow(workspace: WorkspaceLike) -> str | None:
@@ -55,24 +70,31 @@ def sync_models(workspace: WorkspaceLike) -> None:
 
     A model that fails holds up no other; the error names each. MLflow is imported only if needed.
     """
-    store = TrackingStore.for_workspace(workspace.path)
+    store = _store_of(workspace)
     store.follow_move()
-    if not _unregistered(workspace, store) and not _has_champion_to_set(workspace, store):
+    with workspace.catalog.database.reading() as connection:
+        has_new_models = bool(unregistered_models(workspace, connection))
+    if not has_new_models and not _has_champion_to_set(workspace, store):
         return
     from cupola.tracking.runs import Runs
 
     failures: dict[str, str] = {}
-    with FileLock(workspace.folder("mlflow") / "lock"), _mlflow_warnings_only():
-        runs = Runs(store)
+    folder = workspace.folder("mlflow")
+    with hold_lease(workspace.catalog.database, [_LOCK]) as lease, _mlflow_warnings_only():
+        if _own_store_id(workspace) == _NO_STORE_YET:
+            write_durably(folder / _STORE_ID_FILE, f"-{uuid4().hex}")
+        runs = Runs(_store_of(workspace))
         with workspace.catalog.database.reading() as connection:
             champions = read_versions(connection, versions.c.id.in_(_CHAMPION_IDS))
-        work: list[tuple[Version, Callable[..., None]]] = [
-            (version, _register_on_its_branch) for version in _unregistered(workspace, store)
-        ]
+            work: list[tuple[Version, Callable[..., None]]] = [
+                (model, _register_on_its_branch)
+                for model in unregistered_models(workspace, connection)
+            ]
         # Every champion is checked, since something may have been deleted in MLflow.
         work += [(version, _set_champion) for version in champions]
         names = RegisteredNames(workspace.catalog)
         for version, update in work:
+            lease.check()
             try:
                 update(workspace, runs, names, version)
             except (Exception, SystemExit) as error:  # An adapter's own code is imported.
@@ -83,6 +105,75 @@ def sync_models(workspace: WorkspaceLike) -> None:
         if (more := len(causes) - _MAX_FAILURES_SHOWN) > 0:
             causes[_MAX_FAILURES_SHOWN:] = [f"and {more} more"]
         raise CupolaError("; ".join(causes))
+
+
+def free_mlflow_copies(
+    workspace: WorkspaceLike, expired: Sequence[Version], dry_run: bool
+) -> FreedCopies:
+    """Delete MLflow's copies of these models, except those that someone uses in MLflow.
+
+    `expired` has every version of each stored folder, since a rollback shares its original's copy.
+    """
+    database, store, freed = workspace.catalog.database, _store_of(workspace), FreedCopies()
+    has_copy = select(registrations.c.version_id).filter_by(store=store.key)
+    with database.reading() as connection:
+        registered = set(connection.scalars(has_copy.where(registrations.c.model_uri != "")))
+    models = {model.folder: model for model in expired if model.id in registered}
+    if not models:
+        return freed
+    from cupola.tracking.deletion import find_copy
+    from cupola.tracking.runs import Runs
+
+    try:
+        with hold_lease(database, [_LOCK]), _mlflow_warnings_only(), redirect_stdout(sys.stderr):
+            runs = Runs(store)
+            for folder, model in models.items():
+                copy = find_copy(runs, folder, _experiment_name(model))
+                if copy.is_in_use:
+                    continue
+                size = copy.size()
+                if not dry_run:
+                    copy.delete()
+                    _record_deletion(workspace, store, folder)
+                freed.uris += copy.uris
+                freed.size += size
+    except Exception as error:
+        freed.problem = f"MLflow still has copies of expired models: {first_line(error)}"
+    return freed
+
+
+def _record_deletion(workspace: WorkspaceLike, store: TrackingStore, folder: str) -> None:
+    in_folder = registrations.c.version_id.in_(select(versions.c.id).filter_by(folder=folder))
+    rows = registrations.update().filter_by(store=store.key).where(in_folder)
+    with workspace.catalog.database.writing() as connection:
+        connection.execute(rows.values(model_uri=""))
+
+
+def _store_of(workspace: WorkspaceLike) -> TrackingStore:
+    return TrackingStore.for_workspace(workspace.path, _own_store_id(workspace))
+
+
+def _own_store_id(workspace: WorkspaceLike) -> str:
+    """Return what tells this folder's MLflow store from those of the catalog's other folders.
+
+    It is empty for the store of the folder that the catalog began in.
+    """
+    database, folder = workspace.catalog.database, workspace.path / "mlflow"
+    if not (isinstance(database, ServerDatabase) and database.storage):
+        return ""
+    if (folder / _STORE_ID_FILE).exists():
+        return (folder / _STORE_ID_FILE).read_text()
+    return _NO_STORE_YET
+
+
+def keep_own_store(workspace: Path) -> None:
+    """Let a folder's MLflow store keep its registrations when other folders join the catalog."""
+    if not (file := workspace / "mlflow" / _STORE_ID_FILE).exists():
+        write_durably(file, "")
+
+
+def _experiment_name(version: Version) -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias
 
 
 @contextmanager
@@ -111,7 +202,7 @@ def _register(workspace: WorkspaceLike, runs: "Runs", name: str, version: Versio
     registered = register_folder(
         runs,
         name,
-        os.environ.get("MLFLOW_EXPERIMENT_NAME") or version.alias,
+        _experiment_name(version),
         identity=version.folder,
         folder=workspace.catalog.folder(version),
         record=workspace.catalog.run_record(version),
@@ -162,19 +253,19 @@ def _record(
 
 def model_uri(workspace: WorkspaceLike, version: Version) -> str | None:
     """Return the URI at which MLflow loads this version, or None if it is not registered."""
-    store = TrackingStore.for_workspace(workspace.path)
+    store = _store_of(workspace)
     query = select(registrations.c.model_uri).filter_by(version_id=version.id, store=store.key)
     with workspace.catalog.database.reading() as connection:
         uri: str | None = connection.scalar(query)
     return uri or None
 
 
-def _unregistered(workspace: WorkspaceLike, store: TrackingStore) -> list[Version]:
-    done = select(registrations.c.version_id).where(registrations.c.store == store.key)
-    with workspace.catalog.database.reading() as connection:
-        return read_versions(
-            connection, resources.c.kind == "model", ~versions.c.expired, versions.c.id.not_in(done)
-        )
+def unregistered_models(workspace: WorkspaceLike, connection: Connection) -> list[Version]:
+    """Return the model versions that MLflow has yet to be given."""
+    done = select(registrations.c.version_id).filter_by(store=_store_of(workspace).key)
+    return read_versions(
+        connection, resources.c.kind == "model", ~versions.c.expired, versions.c.id.not_in(done)
+    )
 
 
 def _has_champion_to_set(workspace: WorkspaceLike, store: TrackingStore) -> bool:

@@ -1,4 +1,4 @@
-"""Defines the workspace: a folder with a catalog, its files, and by default the MLflow store."""
+"""Defines the workspace: a catalog, its files, and a folder that by default holds both."""
 
 from __future__ import annotations
 
@@ -6,20 +6,19 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
-
-from filelock import FileLock
 
 from cupola.catalog.catalog import Catalog, check_present
 from cupola.catalog.commit import commit
 from cupola.catalog.database import URL_VARIABLE, Database, ServerDatabase
-from cupola.catalog.leases import Leases
+from cupola.catalog.leases import Lease, hold_lease
 from cupola.catalog.model_loading import load_version
+from cupola.catalog.ownership import bind_storage, storage_prefix, versions_root
 from cupola.catalog.records import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
 from cupola.catalog.registered_names import with_registered_name
 from cupola.catalog.shrinkwrap import Shrinkwrap
@@ -27,6 +26,7 @@ from cupola.catalog.staging import StagingArea
 from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import DatasetView
+from cupola.data.storage import STORAGE_VARIABLE, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,9 +41,11 @@ class Workspace:
         fallbacks: What `branch` lacks is read from the first of these that has it.
         catalog_url: A PostgreSQL database that holds the catalog. The default is
             CUPOLA_CATALOG_URL; without either, the catalog is in the folder.
+        storage: A URI such as `s3://bucket/prefix` that holds the data and models. The default is
+            CUPOLA_STORAGE; without either, they are in the folder.
 
     Raises:
-        CupolaError: The branch's name is empty, or the URL cannot be used.
+        CupolaError: The branch's name is empty, or the URL or the storage cannot be used.
 
     Example:
         >>> Workspace(".cupola").dataset("/shop/orders").pandas()
@@ -55,14 +57,19 @@ class Workspace:
         branch: str = BRANCH,
         fallbacks: Sequence[str] = (BRANCH,),
         catalog_url: str | None = None,
+        storage: str | None = None,
     ) -> None:
         if not branch.strip():
             raise CupolaError("The branch's name is empty. Leave it out for master.")
         branches = tuple(dict.fromkeys([branch, *fallbacks]))
         self.path = Path(path).expanduser().resolve()
         url = os.environ.get(URL_VARIABLE) if catalog_url is None else catalog_url
-        database = ServerDatabase(self.path, url) if url else Database(self.path)
-        self.catalog = Catalog(database, self.path / "data", branches)
+        given = os.environ.get(STORAGE_VARIABLE) if storage is None else storage
+        self.storage_uri = prefix = storage_prefix(self.path, given)
+        database = ServerDatabase(self.path, url, prefix) if url else Database(self.path, prefix)
+        files = Storage(versions_root(self.path, prefix), self.path)
+        self.catalog = Catalog(database, files, branches)
+        self._is_bound = False
         self.names = Shrinkwrap()
 
     def __repr__(self) -> str:
@@ -73,6 +80,9 @@ class Workspace:
         """Return the workspace that the command uses for a repository.
 
         `branches` is a branch, then its fallbacks; master comes last.
+
+        Example:
+            >>> Workspace.of_repository(Path("shop"), ["trial"]).dataset("/shop/orders").rows
         """
         branch, *fallbacks = [*(branches or ()), BRANCH]
         workspace = cls(
@@ -113,7 +123,12 @@ class Workspace:
         return load_version(found, self.catalog.folder(found))
 
     def find_version(self, reference: str, kind: Kind | None = None) -> Version:
-        """Return the version that an alias, `ALIAS@N` or `MODEL@champion` names."""
+        """Return the version that an alias, `ALIAS@N` or `MODEL@champion` names.
+
+        Example:
+            >>> workspace.find_version("/shop/orders@2").number
+            2
+        """
         numbered = re.fullmatch(r"(.+)@(?:(\d+)|(champion))", reference)
         alias, number = (
             (numbered[1], numbered[3] or int(numbered[2])) if numbered else (reference, None)
@@ -150,19 +165,39 @@ class Workspace:
             warnings.warn(problem, stacklevel=2)
         return version
 
-    def lock(self, name: str) -> FileLock:
-        """Return a lock between processes and threads, which is released if its holder dies."""
-        name = sha256(name.encode(errors="backslashreplace")).hexdigest()[:32]
-        return FileLock(self.folder("locks") / name, is_singleton=True)
+    def lock(
+        self,
+        *names: str,
+        on_wait: Callable[[set[str]], None] = lambda names: None,
+        interrupted: Event | None = None,
+    ) -> AbstractContextManager[Lease]:
+        """Wait for these locks, and hold them in a lease, which ends if its holder dies.
 
-    def write_lock(self, alias: str) -> FileLock:
-        """Return the lock that queues writers outside a build, so that no append is lost."""
+        Example:
+            >>> with workspace.lock("nightly export") as lease:
+            ...     lease.check()
+        """
+        self.folder("")
+        return hold_lease(self.catalog.database, names, on_wait, interrupted)
+
+    def write_lock(self, alias: str) -> AbstractContextManager[Lease]:
+        """Return the lock that queues writers outside a build, so that no append is lost.
+
+        Example:
+            >>> with workspace.write_lock("/shop/orders"):
+            ...     latest = workspace.dataset("/shop/orders")
+        """
         return self.lock(f"outside {self.catalog.branches[0]} {alias}")
 
     def write(
         self, alias: str, rows: pa.RecordBatchReader, transaction: Transaction = "SNAPSHOT"
     ) -> Version:
-        """Commit rows from outside a build, and return the new version."""
+        """Commit rows from outside a build, and return the new version.
+
+        Example:
+            >>> workspace.write("/shop/limits", pa.table({"limit": [5]}).to_reader()).rows
+            1
+        """
         return self.add_version(alias, "dataset", lambda area: area.write_arrow(rows), transaction)
 
     def add_version(
@@ -177,40 +212,65 @@ class Workspace:
         """Commit what `write` stages as a new version, and return it.
 
         `after` is the version that it must follow, where the caller has looked already.
+
+        Example:
+            >>> source = Path("orders.csv")
+            >>> workspace.add_version("/shop/raw", "dataset", lambda area: area.copy_in(source))
         """
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
-        with self.write_lock(alias):
+        with self.write_lock(alias) as lease:
             current = after or self.catalog.current(alias)
-            with self.staging(1, [current] if current else ()) as [area]:
+            with self.staging(lease, 1, [current] if current else ()) as [area]:
                 change = Change(alias, kind, current, replace(write(area), transaction=transaction))
-                return commit(self.catalog, [change], job() if job else None)[0]
+                return commit(self.catalog, [change], job() if job else None, lease)[0]
 
     @contextmanager
-    def staging(self, count: int, reading: Collection[Version] = ()) -> Iterator[list[StagingArea]]:
-        """Yield new staging folders, and at the end remove those that no version names.
+    def staging(
+        self, lease: Lease, count: int, reading: Collection[Version] = ()
+    ) -> Iterator[list[StagingArea]]:
+        """Yield new staging areas, and at the end remove those that no version names.
 
-        Meanwhile `gc` spares them, and the versions being read.
+        Meanwhile the lease makes `gc` spare them, and the versions being read.
+
+        Example:
+            >>> with workspace.lock() as lease, workspace.staging(lease, 1) as [area]:
+            ...     staged = area.write_arrow(pa.table({"n": [1]}).to_reader())
         """
-        storage, names = self.folder("data"), [uuid4().hex for _ in range(count)]
-        self.catalog.database.bind_storage()
-        with self.leases().holding(names, [version.id for version in reading]) as lease:
-            try:
-                for version in reading:
-                    check_present(self.catalog.version_by_id(version.id))
-                yield [StagingArea(storage / name) for name in names]
-            finally:
+        catalog, names = self.catalog, [uuid4().hex for _ in range(count)]
+        if not self._is_bound:
+            bind_storage(catalog.database)
+            self._is_bound = True
+        if not self.storage_uri:
+            self.folder("data")
+        areas = {name: StagingArea.in_storage(catalog.storage, name) for name in names}
+        lease.protect(names, [version.id for version in reading])
+        try:
+            for version in reading:
+                check_present(catalog.version_by_id(version.id))
+            yield list(areas.values())
+        except (CupolaError, OSError):
+            lease.explain_failure()
+            raise
+        finally:
+            # What cannot be removed now stays in the lease, for `gc`.
+            with suppress(CupolaError):
                 # The catalog is asked, since an interrupt or a lost reply may follow a commit.
-                for name in set(names) - self.catalog.committed_folders(names):
-                    StagingArea(storage / name).discard()
-                lease.unlink()
-
-    def leases(self) -> Leases:
-        """Return the leases with which running writers protect their files from `gc`."""
-        return Leases(self.folder("claims"))
+                committed = catalog.committed_folders(names)
+                for area in areas.values():
+                    area.release()
+                for name, area in areas.items():
+                    if name not in committed:
+                        area.discard()
+                lease.settle(names)
 
     def folder(self, name: str) -> Path:
-        """Return a folder inside the workspace. A new one is created, and hidden from Git."""
+        """Return a folder inside the workspace. A new one is created, and hidden from Git.
+
+        Example:
+            >>> workspace.folder("logs").is_dir()
+            True
+        """
         if not self.path.exists():
             write_durably(self.path / ".gitignore", "*\n")
             sync(self.path.parent)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table, func, select
 
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
 from cupola.catalog.early_cutoff import has_same_data
+from cupola.catalog.leases import Lease
 from cupola.catalog.records import Change, JobRecord, Staged, Version
 from cupola.catalog.tables import (
     aliases,
@@ -25,12 +26,21 @@ from cupola.core.errors import ConflictError, CupolaError
 
 
 def commit(
-    catalog: Catalog, changes: Sequence[Change], job: JobRecord | None = None
+    catalog: Catalog,
+    changes: Sequence[Change],
+    job: JobRecord | None = None,
+    lease: Lease | None = None,
 ) -> list[Version]:
-    """Apply the changes if every head is still the expected one; return the new versions."""
+    """Apply the changes, and return the new versions.
+
+    It raises `ConflictError` unless every head is still the expected one, and the lease under
+    which the files were staged still holds.
+    """
     branch = catalog.branches[0]
     changes = [_compared(catalog, change) for change in changes]  # Before any writer must wait.
     with catalog.database.writing() as connection:
+        if lease:
+            lease.check(connection)
         current = read_heads(connection, [change.alias for change in changes], [branch])
         for change in changes:
             if (head := current.get(change.alias)) and head.version != change.expected:

@@ -8,11 +8,14 @@ from uuid import uuid4
 
 from sqlalchemy import (
     URL,
+    ColumnElement,
     Connection,
     Engine,
+    Float,
     NullPool,
     create_engine,
     inspect,
+    literal_column,
     make_url,
     select,
     text,
@@ -24,13 +27,24 @@ from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
 from cupola.core.redaction import first_line, redact
 from cupola.core.strict_json import strict_json
+from cupola.data.storage import STORAGE_VARIABLE
 
 URL_VARIABLE = "CUPOLA_CATALOG_URL"
+LEFT, ARRIVING = "left", "arriving"
+"""These are the states, during or after `cupola move`, in which a catalog is not used."""
+
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
 
 
 class Database:
-    """Keeps the catalog in SQLite, in the workspace's folder."""
+    """Keeps the catalog in SQLite, in the workspace's folder.
+
+    `storage` is where the caller expects the files, or "" for that folder. Each transaction is
+    refused unless the catalog agrees. With None, which is for moving it, nothing is checked.
+    """
+
+    now: ColumnElement[float] = literal_column("((julianday('now') - 2440587.5) * 86400)", Float)
+    """Reads the database's clock, in seconds since 1970."""
 
     _BEGIN_READING: tuple[str, ...] = ("BEGIN",)
     # EXTRA syncs the journal's removal, without which a power cut could undo a commit.
@@ -38,7 +52,8 @@ class Database:
     _REMEDY = "Check its disk's free space and its permissions, or restore it from a backup."
     _REMEDY_FOR_OTHER_TABLES = "Move that file away, or set CUPOLA_WORKSPACE to another folder."
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, storage: str | None = "") -> None:
+        self.folder, self.storage = folder, storage
         self._file = folder / "catalog.db"
         self._server_mark = folder / "catalog.id"
 
@@ -48,8 +63,9 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """Yield a connection with one consistent view. It never creates a missing workspace."""
-        if self._exists():
+        if self.exists():
             with self._transaction(self._engine, self._BEGIN_READING) as connection:
+                self._check_identity(connection)
                 yield connection
         else:
             with create_engine("sqlite://", poolclass=NullPool).connect() as connection:
@@ -60,16 +76,50 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """Yield a connection that holds the write lock, so that what it reads stays true."""
         with self._transaction(self._engine, self._BEGIN_WRITING) as connection:
+            self._check_identity(connection)
             yield connection
 
-    def bind_storage(self) -> None:
-        """Bind the catalog to its workspace's folder, before any file is written there.
+    def allow_idling(self, connection: Connection) -> None:
+        """Let this transaction hold the write lock for as long as it needs."""
 
-        A catalog inside the folder needs no binding.
-        """
+    def bind(self) -> None:
+        """Record the storage, which from then on is the only one that the catalog opens with."""
+        with self.writing() as connection:
+            self._record_storage(connection)
 
-    def _exists(self) -> bool:
+    def instance(self, connection: Connection) -> str:
+        """Return what tells this catalog from a copy of it. Renaming its folder keeps it."""
+        return f"sqlite/{self._file.stat().st_ino}"
+
+    def exists(self) -> bool:
+        """Tell whether the workspace has a catalog yet."""
+        return self.is_folder_marked()
+
+    def is_folder_marked(self) -> bool:
+        """Tell whether the workspace's folder shows which catalog it goes with."""
         return self._file.exists() or self._server_mark.exists()
+
+    def _record_storage(self, connection: Connection) -> None:
+        unbound = tables.identity.update().filter_by(storage=None)
+        connection.execute(unbound.values(storage=self.storage))
+
+    def _check_identity(self, connection: Connection) -> None:
+        if self.storage is None:
+            return
+        storage, move = connection.exec_driver_sql("SELECT storage, move FROM identity").one()
+        if move == LEFT:
+            raise CupolaError(
+                f"The catalog {self} was moved. Set {URL_VARIABLE} to the new one or, if "
+                "`cupola move` did not finish, run that again."
+            )
+        if move == ARRIVING:
+            raise CupolaError(f"The move to {self} has not finished. Run `cupola move` again.")
+        if storage not in (None, self.storage):
+            remedy = f"Set {STORAGE_VARIABLE} to that" if storage else f"Unset {STORAGE_VARIABLE}"
+            raise CupolaError(
+                f"The catalog {self} keeps its files in {storage or 'the workspace folder'}, not "
+                f"in {self.storage or self.folder}. {remedy}, or move them with `cupola move`."
+            )
 
     @cached_property
     def _engine(self) -> Engine:
@@ -96,11 +146,11 @@ class Database:
         return int(revision)
 
     def _connect(self) -> Engine:
-        if self._server_mark.exists():
+        if self._server_mark.exists() and self.storage is not None:
             raise CupolaError(
-                f"The catalog of {self._file.parent} is on a server. Set {URL_VARIABLE} to it."
+                f"The catalog of {self.folder} is on a server. Set {URL_VARIABLE} to it."
             )
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         return create_engine(
             URL.create("sqlite", database=str(self._file)),
             # With no isolation level, the driver leaves BEGIN to us.
@@ -126,10 +176,14 @@ class Database:
 class ServerDatabase(Database):
     """Keeps a team's catalog in PostgreSQL. Writers take turns, as they do in SQLite."""
 
+    now = literal_column("extract(epoch FROM clock_timestamp())::float8", Float)
+
     _BEGIN_READING = ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",)
     _BEGIN_WRITING = (
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        "SELECT pg_advisory_xact_lock(hashtext('cupola ' || current_schema()))",
+        # A writer that is paused or cut off while it has the lock must not stop all the others.
+        "SELECT set_config('idle_in_transaction_session_timeout', '60s', true), "
+        "pg_advisory_xact_lock(hashtext('cupola ' || current_schema()))",
     )
     _REMEDY = f"Check the server and {URL_VARIABLE}."
     _REMEDY_FOR_OTHER_TABLES = (
@@ -137,22 +191,27 @@ class ServerDatabase(Database):
         "?options=-csearch_path%3DSCHEMA."
     )
 
-    def __init__(self, folder: Path, url: str) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, url: str, storage: str | None = "") -> None:
+        super().__init__(folder, storage)
         self._url = url
-        self._is_bound = False
 
     def __str__(self) -> str:
         return redact(self._url)
 
-    def _exists(self) -> bool:
+    def exists(self) -> bool:
+        """Return True, since the server's database is made by its administrator."""
         return True
 
+    def allow_idling(self, connection: Connection) -> None:
+        """Let this transaction hold the write lock for as long as it needs."""
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
     def _connect(self) -> Engine:
-        if self._file.exists():
+        # A folder that has both was moved to a server, and keeps its old catalog.
+        if self._file.exists() and not self._server_mark.exists() and self.storage is not None:
             raise CupolaError(
-                f"{self._file.parent} has a catalog of its own. Unset {URL_VARIABLE}, or set "
-                "CUPOLA_WORKSPACE to the folder that goes with that catalog."
+                f"{self.folder} has a catalog of its own. Unset {URL_VARIABLE}, move that catalog "
+                "with `cupola move`, or set CUPOLA_WORKSPACE to another folder."
             )
         try:
             url = make_url(self._url)
@@ -176,32 +235,46 @@ class ServerDatabase(Database):
                 "PostgreSQL needs its driver: pip install 'psycopg[binary]'"
             ) from None
 
-    def bind_storage(self) -> None:
-        """Write one new identity to both the database and the folder, unless they have one."""
-        if not self._is_bound:
-            with self.writing() as connection:
-                if connection.scalar(select(tables.identity.c.storage)) is None:
-                    identity = uuid4().hex
-                    write_durably(self._server_mark, identity)
-                    sync(self._server_mark.parent)
-                    connection.execute(tables.identity.update().values(id=identity, storage=""))
-            self._check_folder(self._engine)
+    def mark_folder(self, catalog_id: str) -> None:
+        """Note in the workspace's folder that its catalog is this one, on a server."""
+        write_durably(self._server_mark, catalog_id)
+        sync(self.folder)
+
+    def bind(self) -> None:
+        """Record the storage, and mark the folder, which then cannot start a catalog of its own."""
+        with self.writing() as connection:
+            identity = connection.execute(select(tables.identity)).one()
+            if identity.storage is None and not self.storage:
+                # A new id, since a process that was killed here may have marked another folder.
+                self.mark_folder(new := uuid4().hex)
+                connection.execute(tables.identity.update().values(id=new))
+            elif self.storage and not self._server_mark.exists():
+                self.mark_folder(identity.id)
+            self._record_storage(connection)
+        self._check_folder(self._engine)
+
+    def instance(self, connection: Connection) -> str:
+        """Return the database's name and a table's internal number, one of which a copy changes."""
+        query = "SELECT current_database() || '/' || 'identity'::regclass::oid"
+        return f"postgresql/{connection.exec_driver_sql(query).scalar_one()}"
 
     def _check_folder(self, engine: Engine) -> None:
         """Refuse a folder that does not go with this catalog.
 
         One catalog over two folders would name files that half of its users lack.
         """
-        has_files = any(self._file.parent.glob("data/*"))  # Files come only after binding.
+        if self.storage != "":
+            return
+        has_files = any(self.folder.glob("data/*"))  # Files come only after binding.
         with self._transaction(engine, self._BEGIN_READING) as connection:
+            self._check_identity(connection)
             identity = connection.scalar(select(tables.identity).filter_by(storage=""))
         mark = self._server_mark.read_text() if self._server_mark.exists() else None
         if (identity or has_files) and not (identity and identity == mark):
             raise CupolaError(
-                f"The catalog {self} does not go with {self._file.parent}. Set CUPOLA_WORKSPACE "
+                f"The catalog {self} does not go with {self.folder}. Set CUPOLA_WORKSPACE "
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."
             )
-        self._is_bound = bool(identity)
 
 
 def _migrate(connection: Connection) -> None:

@@ -15,7 +15,7 @@ from cupola.core.redaction import redact_settings
 from cupola.tracking.runs import PARENT, Runs
 from cupola.tracking.saving import save_mlflow_model
 
-_IDENTITY = "cupola.id"
+IDENTITY_TAG = "cupola.id"
 VERSION_TAG = "cupola.version"
 # Models that release 0.1.0 logged lack it. They need Cupola, so they are not registered again.
 _SELF_CONTAINED = "cupola.self_contained"
@@ -46,7 +46,7 @@ def register_folder(
         if is_copy_of(version, identity, number):
             return runs.client.get_model_version(name, version.version)
 
-    tags = {**tags, _IDENTITY: identity}
+    tags = {**tags, IDENTITY_TAG: identity}
     model = _logged_model(runs, runs.experiment(experiment_name), folder, record, tags, name)
     try:
         runs.client.create_registered_model(name)
@@ -70,7 +70,7 @@ def register_folder(
 def is_copy_of(version: Any, identity: str, number: str | None) -> bool:
     """Recognise a `ModelVersion` by its tags or, as Unity Catalog lists none, its description."""
     tags = version.tags if isinstance(version.tags, dict) else {}
-    is_tagged = (tags.get(_IDENTITY), tags.get(VERSION_TAG)) == (identity, number)
+    is_tagged = (tags.get(IDENTITY_TAG), tags.get(VERSION_TAG)) == (identity, number)
     is_ready = version.status == "READY"
     return is_ready and (is_tagged or _description(identity, number) in (version.description or ""))
 
@@ -94,9 +94,15 @@ def _exists(runs: Runs, name: str) -> bool:
 
 def _versions_named(runs: Runs, name: str) -> Iterator[Any]:
     """List a name's versions. Unity Catalog has no other filter."""
-    quoted, token = f'"{name}"' if "'" in name else f"'{name}'", None
+    quoted = f'"{name}"' if "'" in name else f"'{name}'"
+    return search_versions(runs, f"name = {quoted}")
+
+
+def search_versions(runs: Runs, condition: str) -> Iterator[Any]:
+    """List the model versions that meet a condition in MLflow's search syntax."""
+    token = None
     try:
-        while page := runs.client.search_model_versions(f"name = {quoted}", page_token=token):
+        while page := runs.client.search_model_versions(condition, page_token=token):
             yield from page
             if not (token := page.token):
                 return
@@ -114,8 +120,8 @@ def _logged_model(
     name: str,
 ) -> Any:
     """Find or log the model and its run. A rollback shares those of its original."""
-    identity = {_IDENTITY: tags[_IDENTITY]}
-    tagged = f"tags.`{_IDENTITY}` = '{tags[_IDENTITY]}'"
+    identity = {IDENTITY_TAG: tags[IDENTITY_TAG]}
+    tagged = f"tags.`{IDENTITY_TAG}` = '{tags[IDENTITY_TAG]}'"
     earlier = runs.client.search_runs([experiment], tagged, max_results=50_000)
     finished = [
         run.info.run_id

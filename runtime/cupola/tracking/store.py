@@ -29,12 +29,15 @@ class TrackingStore:
     registry_uri: str | None
 
     @classmethod
-    def for_workspace(cls, workspace: Path) -> Self:
-        """Return the store that the environment names, or else the workspace's SQLite store."""
+    def for_workspace(cls, workspace: Path, own_id: str = "") -> Self:
+        """Return the store that the environment names, or else the workspace's SQLite store.
+
+        `own_id` tells that store from those of other folders that share the catalog.
+        """
         folder = workspace / "mlflow"
         own = sqlite_uri(folder / "mlflow.db")
         uri = os.environ.get("MLFLOW_TRACKING_URI") or own
-        key = _OWN if uri == own else _digest(uri)
+        key = _OWN + own_id if uri == own else _digest(uri)
         registry = os.environ.get("MLFLOW_REGISTRY_URI")
         if not registry and uri.partition(":")[0] == "databricks":  # As MLflow 3 chooses.
             registry = uri.replace("databricks", "databricks-uc", 1)

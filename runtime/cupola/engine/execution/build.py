@@ -61,7 +61,7 @@ class Build:
         if blocked := [alias for alias in job.essential_inputs if alias in self._unbuilt]:
             state = "was not built" if self.runner else "is stale"
             result = job_run.result("skipped", f"its input {blocked[0]} {state}")
-        elif (result := job_run.attempt(None)).status == "skipped" and self.runner:
+        elif (result := job_run.without_running()).status == "skipped" and self.runner:
             return None
         elif result.status == "fresh" and self.runner:
             job_run.upgrade_fingerprint()
@@ -70,9 +70,8 @@ class Build:
     def _running(self, job: Job) -> JobResult:
         self._catalog = self.workspace.catalog
         job_run = JobRun(job, self.workspace, self._catalog, self.force)
-        with job_run.lock_outputs(self.on_wait, self._interrupted):
-            started = time.monotonic() - self.began
-            return replace(job_run.attempt(self.runner, self.on_start), started=started)
+        assert self.runner
+        return job_run.run(self.runner, self.on_start, self.on_wait, self._interrupted, self.began)
 
     def _track_unbuilt(self, result: JobResult) -> JobResult:
         if result.status in ("failed", "skipped"):

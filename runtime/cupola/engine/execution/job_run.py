@@ -1,21 +1,20 @@
 """Brings one job up to date: runs it if it is stale, then commits all of its outputs at once."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from threading import Event
 from typing import Any, cast
-
-from filelock import Timeout
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit, replace_fingerprint
 from cupola.catalog.details import JobDetails, StoredCheck
 from cupola.catalog.integrity import raise_if_corrupt
+from cupola.catalog.leases import Lease
 from cupola.catalog.linked_files import incremental_views
 from cupola.catalog.records import Change, Head, JobRecord, Version
-from cupola.core.errors import CupolaError
+from cupola.core.errors import ConflictError, CupolaError
 from cupola.core.redaction import redact, redact_settings
 from cupola.core.tracebacks import describe_error
 from cupola.data.dataset_view import DatasetView
@@ -41,28 +40,41 @@ class JobRun:
     catalog: Catalog
     force: bool
 
-    @contextmanager
-    def lock_outputs(self, on_wait: Callable[[str], None], interrupted: Event) -> Iterator[None]:
-        """Lock the job's outputs during the block.
-
-        Another build of these outputs goes first, and this one then finds them fresh.
-        """
-        with ExitStack() as locks:
-            for alias in sorted(self.job.outputs):
-                lock = self.workspace.lock(f"{self.catalog.branches[0]} {alias}")
-                try:
-                    locks.enter_context(lock.acquire(timeout=0))
-                except Timeout:
-                    on_wait(alias)
-                while not lock.is_locked and not interrupted.is_set():
-                    with suppress(Timeout):
-                        locks.enter_context(lock.acquire(timeout=0.2))
-            yield
-
-    def attempt(
-        self, runner: Runner | None, on_start: Callable[[Job, str], None] = lambda job, why: None
+    def run(
+        self,
+        runner: Runner,
+        on_start: Callable[[Job, str], None],
+        on_wait: Callable[[str], None],
+        interrupted: Event,
+        began: float,
     ) -> JobResult:
-        """Run and commit the job if it is stale. With no runner, report a stale job as skipped."""
+        """Lock the job's outputs, then run and commit the job if it is still stale.
+
+        Another build of these outputs goes first, and this one then finds them fresh. `began` is
+        when the build did.
+        """
+        locks = {f"{self.catalog.branches[0]} {alias}": alias for alias in self.job.outputs}
+
+        def announce(taken: set[str]) -> None:
+            on_wait(locks[min(taken)])
+
+        with ExitStack() as held:
+            try:
+                lock = self.workspace.lock(*locks, on_wait=announce, interrupted=interrupted)
+                lease = held.enter_context(lock)
+            except (CupolaError, OSError) as error:
+                failure = self._failure(error, "it cannot start")
+                return replace(failure, started=time.monotonic() - began)
+            started = time.monotonic() - began
+            return replace(self._attempt((runner, lease), on_start), started=started)
+
+    def without_running(self) -> JobResult:
+        """Report the job as fresh, as failed if it cannot start, or as skipped if it is stale."""
+        return self._attempt(None, lambda job, why: None)
+
+    def _attempt(
+        self, means: tuple[Runner, Lease] | None, on_start: Callable[[Job, str], None]
+    ) -> JobResult:
         catalog, job, transform = self.catalog, self.job, self.job.transform
         started, reason, mode = time.monotonic(), "it cannot start", None
         try:
@@ -81,20 +93,12 @@ class JobRun:
             if transform.incremental:
                 run = plan_incremental_run(transform, inputs, heads, catalog)
                 mode = run.mode
-            if not runner:
+            if not means:
                 return self.result("skipped", reason, mode=mode)
             on_start(job, reason)
-            output = self._run_and_commit(runner, reason, run, heads)
+            output = self._run_and_commit(*means, reason, run, heads)
         except (CupolaError, OSError) as error:
-            return self.result(
-                "failed",
-                reason,
-                mode=mode,
-                error=describe_error(error),
-                seconds=time.monotonic() - started,
-                checks=list(error.checks) if isinstance(error, ChecksFailed) else [],
-                was_killed=isinstance(error, Killed),
-            )
+            return self._failure(error, reason, mode=mode, seconds=time.monotonic() - started)
         kept = [transform.outputs[name].alias for name, new in output.staged.items() if not new]
         notes = [*output.notes, *(f"{alias} got no new version" for alias in kept)]
         if run.inputs != inputs:
@@ -118,8 +122,24 @@ class JobRun:
         notes = tuple(map(redact, notes))
         return JobResult(job.name, job.inputs, job.outputs, status, reason, notes=notes, **facts)
 
+    def _failure(self, error: CupolaError | OSError, reason: str, **facts: Any) -> JobResult:
+        return self.result(
+            "failed",
+            reason,
+            error=describe_error(error),
+            checks=list(error.checks) if isinstance(error, ChecksFailed) else [],
+            was_killed=isinstance(error, Killed),
+            is_retryable=isinstance(error, ConflictError),
+            **facts,
+        )
+
     def _run_and_commit(
-        self, runner: Runner, reason: str, run: IncrementalPlan, heads: Mapping[str, Head]
+        self,
+        runner: Runner,
+        lease: Lease,
+        reason: str,
+        run: IncrementalPlan,
+        heads: Mapping[str, Head],
     ) -> JobOutput:
         catalog, job, transform = self.catalog, self.job, self.job.transform
         started = time.monotonic()
@@ -128,7 +148,7 @@ class JobRun:
         champions = {name: head.champion for name, head in now.items() if head and head.champion}
         read = [*run.inputs.values(), *run.seen.values(), *champions.values()]
         read += filter(None, before.values())
-        with self.workspace.staging(len(before) + 1, read) as [scratch, *areas]:
+        with self.workspace.staging(lease, len(before) + 1, read) as [scratch, *areas]:
             inputs = run.inputs.items()
             datasets = {
                 n: self._state(v, run.seen.get(n)) for n, v in inputs if v.kind == "dataset"
@@ -170,7 +190,7 @@ class JobRun:
                 inputs=list(run.inputs.values()),
                 metadata=_details(job, run, output),
             )
-            commit(catalog, changes, record)
+            commit(catalog, changes, record, lease)
         return output
 
     def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
