@@ -104,7 +104,7 @@ class Workspace:
         Example:
             >>> workspace.dataset("/shop/orders", 3).arrow()
         """
-        return self.catalog.view(self.catalog.version(alias, version, "dataset")).checked()
+        return self.catalog.view(self.catalog.version(alias, version, "dataset")).verified()
 
     def model(self, alias: str, version: int | str | None = None) -> Any:
         """Load a published model, and return its adapter.

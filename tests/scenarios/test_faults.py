@@ -235,7 +235,7 @@ def test_no_flipped_bit_changes_a_table_in_silence(workspace):
     for place, bit in product(range(len(whole)), (1, 2, 16)):
         file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
         try:
-            assert view.checked().arrow() == rows, (place, bit)
+            assert view.verified().arrow() == rows, (place, bit)
         except CupolaError:
             refused += 1
     assert refused > 2 * len(whole)
@@ -278,12 +278,12 @@ def test_a_damaged_footer_is_found_by_samples_previous_files_and_format_1(worksp
     workspace.build(lists_its_files)
     view = workspace.dataset("/out")
     with_no_checksums = replace(view, checksums=dict.fromkeys(view.files))
-    assert with_no_checksums.checked().rows == 1
+    assert with_no_checksums.verified().rows == 1
     rename_the_column(file := Path(view.files[0]))
     workspace.append("/rows", pd.DataFrame({"amount": [2.5]}))
     for read in (
         lambda: view.head(1),
-        with_no_checksums.checked,
+        with_no_checksums.verified,
         lambda: workspace.build(lists_its_files),
     ):
         with pytest.raises(CupolaError, match=file.name):

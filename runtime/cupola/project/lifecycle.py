@@ -29,7 +29,7 @@ def promote(
         check_metric_name(if_better)
     version = workspace.find_version(model, "model")
     champion = _champion_of(workspace, version)
-    rows = on and workspace.catalog.view(workspace.find_version(on, "dataset")).checked()
+    rows = on and workspace.catalog.view(workspace.find_version(on, "dataset")).verified()
     comparison = None
     if rows and champion and champion != version:
         from cupola import compare

@@ -17,7 +17,7 @@ from pathlib import Path
 import mlflow
 
 from cupola.core.user_modules import OWN_PACKAGES, SourceModule, module_name
-from cupola_adapters.native import LEARNERS
+from cupola_adapters.learners import LEARNERS
 from palantir_models._pickled_names import names_in_state
 from palantir_models._storage import read_manifest
 from palantir_models._stored_code import packages_of, read_sources

@@ -81,7 +81,7 @@ class JobRun:
             if transform.unavailable:
                 raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
             inputs = {
-                name: catalog.on(param.branch).version(str(param.alias), param.version, param.kind)
+                name: catalog.on_branch(param.branch).version(str(param.alias), param.version, param.kind)
                 for name, param in transform.inputs.items()
             }
             heads = catalog.heads(job.outputs)
@@ -162,6 +162,7 @@ class JobRun:
                 champions={name: (v, catalog.folder(v)) for name, v in champions.items()},
                 outputs=dict(zip(before, areas, strict=True)),
                 scratch=scratch.path,
+                scratch_location=scratch.location,
                 session=job.settings.session,
                 parameters=job.parameters,
                 branches=catalog.branches,
