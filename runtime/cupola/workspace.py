@@ -32,6 +32,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+def workspace_folder(repository: Path) -> Path:
+    """Return the folder of a repository's workspace."""
+    return Path(os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola").expanduser().resolve()
+
+
 class Workspace:
     """Reads any version of a dataset or model, with no Spark.
 
@@ -85,9 +90,7 @@ class Workspace:
             >>> Workspace.of_repository(Path("shop"), ["trial"]).dataset("/shop/orders").rows
         """
         branch, *fallbacks = [*(branches or ()), BRANCH]
-        workspace = cls(
-            os.environ.get("CUPOLA_WORKSPACE") or repository / ".cupola", branch, fallbacks
-        )
+        workspace = cls(workspace_folder(repository), branch, fallbacks)
         workspace.names = Shrinkwrap(repository)
         return workspace
 

@@ -95,6 +95,14 @@ class Database:
         """Tell whether the workspace has a catalog yet."""
         return self.is_folder_marked()
 
+    def has_file(self) -> bool:
+        """Tell whether the workspace's folder holds a SQLite catalog, in use or not."""
+        return self._file.exists()
+
+    def marked_id(self) -> str | None:
+        """Return the id of the catalog on a server that the folder goes with, if there is one."""
+        return self._server_mark.read_text() if self._server_mark.exists() else None
+
     def is_folder_marked(self) -> bool:
         """Tell whether the workspace's folder shows which catalog it goes with."""
         return self._file.exists() or self._server_mark.exists()
@@ -107,12 +115,12 @@ class Database:
         if self.storage is None:
             return
         storage, move = connection.exec_driver_sql("SELECT storage, move FROM identity").one()
-        if move == LEFT:
+        if move and move.startswith(LEFT):
             raise CupolaError(
                 f"The catalog {self} was moved. Set {URL_VARIABLE} to the new one or, if "
                 "`cupola move` did not finish, run that again."
             )
-        if move == ARRIVING:
+        if move:
             raise CupolaError(f"The move to {self} has not finished. Run `cupola move` again.")
         if storage not in (None, self.storage):
             remedy = f"Set {STORAGE_VARIABLE} to that" if storage else f"Unset {STORAGE_VARIABLE}"
@@ -269,8 +277,7 @@ class ServerDatabase(Database):
         with self._transaction(engine, self._BEGIN_READING) as connection:
             self._check_identity(connection)
             identity = connection.scalar(select(tables.identity).filter_by(storage=""))
-        mark = self._server_mark.read_text() if self._server_mark.exists() else None
-        if (identity or has_files) and not (identity and identity == mark):
+        if (identity or has_files) and not (identity and identity == self.marked_id()):
             raise CupolaError(
                 f"The catalog {self} does not go with {self.folder}. Set CUPOLA_WORKSPACE "
                 f"to the folder that holds its files, or correct {URL_VARIABLE}."

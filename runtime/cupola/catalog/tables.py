@@ -20,7 +20,7 @@ REVISION = 3
 metadata = MetaData()
 
 # One row, which binds the catalog to its files. `storage` is null until the first write, and empty
-# for the workspace's own folder. `move` is "left" or "arriving" if the catalog must not be used.
+# for the workspace's own folder. `move` is set while or after `cupola move` closes the catalog.
 identity = Table(
     "identity",
     metadata,

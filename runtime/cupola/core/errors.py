@@ -6,22 +6,49 @@ from difflib import get_close_matches
 
 
 class CupolaError(Exception):
-    """Reports an expected failure, with a message that names the cause and the next step."""
+    """Reports an expected failure, with a message that names the cause and the next step.
+
+    Example:
+        >>> try:
+        ...     project.build("/shop/no_such_output")
+        ... except CupolaError as error:
+        ...     message = str(error)
+    """
 
 
 class ConflictError(CupolaError):
-    """Reports that another process committed or promoted first.
+    """Reports that another process committed or promoted first, or ended this one's lease.
 
     Nothing was changed, so it is safe to try again.
+
+    Example:
+        >>> try:
+        ...     results = project.build("/shop/scores")
+        ... except ConflictError:
+        ...     results = project.build("/shop/scores")
     """
 
 
 class NotFoundError(CupolaError):
-    """Reports that a dataset, a model, a version or a champion does not exist."""
+    """Reports that a dataset, a model, a version or a champion does not exist.
+
+    Example:
+        >>> try:
+        ...     best = workspace.model("/shop/model", "champion")
+        ... except NotFoundError:
+        ...     best = workspace.model("/shop/model")
+    """
 
 
 class ChecksFailedError(CupolaError):
-    """Reports that a data check stopped a job, which therefore committed nothing."""
+    """Reports that a data check stopped a job, which therefore committed nothing.
+
+    Example:
+        >>> try:
+        ...     results = project.build("/shop/scores")
+        ... except ChecksFailedError as error:
+        ...     evidence = str(error)
+    """
 
 
 def public_class(error_class: type[CupolaError]) -> type[CupolaError]:

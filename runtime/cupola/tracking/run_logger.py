@@ -143,8 +143,8 @@ def register(adapter: ModelAdapter, name: str, experiment: str | None = None) ->
             name.
 
     Example:
-        version = cupola.register(adapter, "delay")
-        model = mlflow.pyfunc.load_model(f"models:/delay/{version.version}")
+        >>> version = register(model, "churn")
+        >>> uri = f"models:/churn/{version.version}"
     """
     from cupola.tracking.registry import register_folder
     from cupola.tracking.runs import Runs
