@@ -29,7 +29,7 @@ from cupola.core.record import RunRecord
 from cupola.data.checksums import damaged, is_intact
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.schema import Schema
-from cupola.data.storage import Storage, download, in_parallel
+from cupola.data.storage import Storage, download, in_parallel, open_input
 from cupola.data.storage.cache import cached_folder
 
 _IDS_PER_QUERY = 5000
@@ -218,14 +218,23 @@ class Catalog:
         """Return a version's files in row order. A file hides an earlier one with its path."""
         check_present(version)
         chain = _chain(version.id)
-        facts = chain.c.id, files.c.path, files.c.size, files.c.rows, files.c.checksum
+        facts = (
+            chain.c.id,
+            files.c.path,
+            files.c.size,
+            files.c.rows,
+            files.c.checksum,
+            files.c.digest,
+        )
         query = select(*facts, chain.c.folder).join(files, files.c.version_id == chain.c.id)
         with self.database.reading() as connection:
             found = sorted(connection.execute(query))  # A server would use its locale.
         root = self.storage.root
         by_path = {
-            path: LocatedFile(path, size, rows, checksum, folder, f"{root}/{folder}/{path}")
-            for _, path, size, rows, checksum, folder in found
+            path: LocatedFile(
+                path, size, rows, checksum, folder, f"{root}/{folder}/{path}", digest=digest
+            )
+            for _, path, size, rows, checksum, digest, folder in found
         }
         return list(by_path.values())
 
@@ -266,9 +275,11 @@ class Catalog:
 
     def run_record(self, model: Version) -> RunRecord:
         """Read the record of how a model version was trained."""
-        file = self.folder(model) / RUN_FILE
+        check_present(model)
+        file = self.storage.location(model.folder, RUN_FILE)
         try:
-            return RunRecord.from_dict(json.loads(file.read_bytes()))
+            with open_input(file) as stream:
+                return RunRecord.from_dict(json.load(stream))
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise CupolaError(f"{file}, of {model}, is missing or damaged. Restore it.") from error
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import Head, Staged, StoredFile, Version
-from cupola.data.checksums import footer_start
+from cupola.data import storage
+from cupola.data.checksums import content_digest
 
 _RANDOM_NAME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}")
-_BLOCK = 1 << 20
 
 
 def has_input_changed(now: Version, read: Version | None, outputs: Iterable[Head]) -> bool:
@@ -24,7 +23,7 @@ def has_input_changed(now: Version, read: Version | None, outputs: Iterable[Head
 def has_same_data(catalog: Catalog, staged: Staged, before: Version) -> bool:
     """Tell whether staged files hold a version's rows, in the same order and layout.
 
-    Only files of equal sizes are read.
+    Only files of equal sizes are read, and only if they have no stored digest.
     """
     if before.kind != "dataset" or staged.schema is None or before.is_read_in_place:
         return False
@@ -38,17 +37,14 @@ def has_same_data(catalog: Catalog, staged: Staged, before: Version) -> bool:
         return adds_nothing and (staged.schema == before.schema or not staged.schema.types)
     if staged.schema != before.schema or sum(f.rows or 0 for f in staged.files) != before.rows:
         return False
-    old, folder = catalog.files(before), catalog.storage / staged.folder
+    old, folder = catalog.files(before), catalog.storage.location(staged.folder)
     new = sorted(staged.files, key=lambda file: file.path)
     if _layout(new) != _layout(old):
         return False
     try:
         return all(
-            _same_bytes(
-                folder / new_file.path,
-                Path(old_file.location),
-                is_parquet=new_file.rows is not None,
-            )
+            _digest(new_file, storage.join(folder, new_file.path))
+            == _digest(old_file, old_file.location)
             for new_file, old_file in zip(new, old, strict=True)
         )
     except OSError:  # The earlier files are gone, and this version mends that.
@@ -62,13 +58,5 @@ def _layout(files: Iterable[StoredFile]) -> list[tuple[str, int, int | None]]:
     ]
 
 
-def _same_bytes(new: Path, old: Path, is_parquet: bool) -> bool:
-    """Tell whether two files of equal size have the same contents.
-
-    Spark lists a column's encodings in any order, so Parquet's footer is left out.
-    """
-    with new.open("rb") as new_file, old.open("rb") as old_file:
-        left = footer_start(new_file) if is_parquet else new.stat().st_size
-        new_file.seek(0)
-        sizes = (min(_BLOCK, left - start) for start in range(0, left, _BLOCK))
-        return all(new_file.read(size) == old_file.read(size) for size in sizes)
+def _digest(file: StoredFile, location: str) -> str:
+    return file.digest or content_digest(location, is_table=file.rows is not None)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import LocatedFile, Version
 from cupola.core.errors import CupolaError
+from cupola.data import storage
 from cupola.data.checksums import is_intact
 
 _SYMPTOMS = re.compile("checksum|CRC|corrupt|magic|footer|thrift|decompress", re.IGNORECASE)
@@ -17,10 +17,21 @@ def raise_if_corrupt(catalog: Catalog, inputs: Iterable[Version], failure: Excep
 
     Sizes are always compared. Files are read only if the failure speaks of damage.
     """
+    if isinstance(failure, storage.StorageError):
+        return
     reads_files = bool(_SYMPTOMS.search(str(failure)))
+
+    def is_whole(file: LocatedFile) -> bool:
+        return _has_its_size(file) and (not reads_files or _reads(file))
+
     for version in inputs:
-        for file in catalog.files(version):
-            if not _has_its_size(file) or (reads_files and not _reads(file)):
+        files = catalog.files(version)
+        try:
+            verdicts = storage.in_parallel(is_whole, files, catalog.storage.is_remote)
+        except storage.StorageError:  # Nothing is known of the files, so the failure stands.
+            return
+        for file, verdict in zip(files, verdicts, strict=True):
+            if not verdict:
                 raise CupolaError(
                     f"{file.location}, of {version}, is missing or damaged. Restore it from a "
                     "backup, roll back, or write it again with `build --force` or `import`."
@@ -28,7 +39,12 @@ def raise_if_corrupt(catalog: Catalog, inputs: Iterable[Version], failure: Excep
 
 
 def _has_its_size(file: LocatedFile) -> bool:
-    return Path(file.location).is_file() and Path(file.location).stat().st_size == file.size
+    try:
+        return storage.size(file.location) == file.size
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return False
+    except PermissionError:  # It cannot be opened, which is no sign of damage.
+        return True
 
 
 def _reads(file: LocatedFile) -> bool:
@@ -41,8 +57,11 @@ def _reads(file: LocatedFile) -> bool:
         return True
     try:
         with open_parquet(file.location) as parquet:
-            check_pages(file.location, parquet.metadata, checksums=False)
+            if not storage.is_remote(file.location):
+                check_pages(file.location, parquet.metadata, checksums=False)
             names = parquet.schema_arrow.names
         return file.rows == sum(map(len, read_columns(file.location, 0, file.rows, names)))
+    except storage.StorageError:
+        raise
     except (CupolaError, ValueError, OSError):
         return False

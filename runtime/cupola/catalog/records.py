@@ -92,6 +92,8 @@ class StoredFile:
     """It is None unless this is one of the Parquet files that hold the dataset's rows."""
     checksum: int | None
     """Covers such a file's footer, and all of any other file. Catalog format 1 kept none."""
+    digest: str | None = field(default=None, kw_only=True)
+    """Covers all but such a file's footer. It is taken of what goes to an object store."""
 
 
 @dataclass(frozen=True)

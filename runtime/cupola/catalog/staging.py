@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from cupola.core.atomic import sync
 from cupola.core.errors import CupolaError
 from cupola.core.record import RunRecord
 from cupola.data import storage
-from cupola.data.checksums import stream_checksum
+from cupola.data.checksums import content_digest, stream_checksum
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.schema import Schema
 from cupola.data.written_files import WrittenFile
@@ -109,7 +109,9 @@ class StagingArea:
             parts = names = [n for n in names if n.endswith(".parquet") and written is None]
         tables = set(parts)
         files = [self._described(name, name in tables) for name in names]
-        files = self._uploaded(files) + self._each(self._verified, direct.values())
+        files = self._uploaded(files) + storage.in_parallel(
+            self._verified, direct.values(), self.is_remote
+        )
         files.sort(key=lambda file: file.path.split("/"))
         return Staged(self.path.name, tuple(files), schema)
 
@@ -123,8 +125,14 @@ class StagingArea:
         ranges = (RowRange(entries[f.path], 0, f.rows) for f in staged.files if f.rows is not None)
         schema = staged.schema or Schema()
         sizes = {entries[file.path]: file.size for file in staged.files}
+        checksums = {entries[file.path]: file.checksum for file in staged.files}
         return DatasetView(
-            tuple(ranges), schema, tuple(entries.items()), sizes=sizes, cache=self.cache
+            tuple(ranges),
+            schema,
+            tuple(entries.items()),
+            checksums=checksums,
+            sizes=sizes,
+            cache=self.cache,
         )
 
     def discard(self) -> None:
@@ -138,20 +146,17 @@ class StagingArea:
         if self.is_remote:
             shutil.rmtree(self.path, ignore_errors=True)
 
-    def _each(
-        self, function: Callable[[Any], StoredFile], items: Iterable[Any]
-    ) -> list[StoredFile]:
-        return storage.in_parallel(function, items) if self.is_remote else [*map(function, items)]
-
     def _described(self, name: str, is_table: bool) -> StoredFile:
         return _read_description(name, self.path / name, is_table)
 
     def _uploaded(self, files: Iterable[StoredFile]) -> list[StoredFile]:
         def send(file: StoredFile) -> StoredFile:
             storage.upload(self.path / file.path, storage.join(self.location, file.path))
-            return file
+            return replace(
+                file, digest=content_digest(self.path / file.path, file.rows is not None)
+            )
 
-        return self._each(send, files) if self.is_remote else list(files)
+        return storage.in_parallel(send, files) if self.is_remote else list(files)
 
     def _verified(self, written: WrittenFile) -> StoredFile:
         """Read back the footer of a file that a task wrote, and compare it with the task's word."""
@@ -159,7 +164,7 @@ class StagingArea:
         with suppress(FileNotFoundError, ValueError):
             found = _read_description(name, written.location, is_table=True)
             if written.rows in (None, found.rows) and written.size in (None, found.size):
-                return found
+                return replace(found, digest=written.digest)
         raise storage.StorageError(
             f"{written.location} was written, but is missing or incomplete, so nothing was "
             "committed. Check that every machine sees the same storage, and run this again."

@@ -14,6 +14,7 @@ from cupola.catalog.formatting import counted, size_of
 from cupola.cli.console import Branches, Reference, Repo, output
 from cupola.cli.project import CommandProject
 from cupola.fileio.options import ReadOptions
+from cupola.fileio.user_paths import user_path
 from cupola.project.results import ExportResult
 
 _MAX_NOTES = 20
@@ -58,8 +59,10 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 @with_reading_flags
 def import_file(
     file: Annotated[
-        Path,
-        typer.Argument(help="CSV, TSV, Parquet, Arrow, JSON or xlsx; a folder; or a Delta table."),
+        str,
+        typer.Argument(
+            help="CSV, TSV, Parquet, Arrow, JSON or xlsx; a folder; a Delta table; or a URI of one."
+        ),
     ],
     alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
     append: Annotated[
@@ -80,7 +83,7 @@ def import_file(
     )
     version = result.version
     if not result.is_new:
-        what = f"all of {file}" if file.is_dir() else "this file"
+        what = f"all of {source}" if (source := user_path(file)).is_dir() else "this file"
         again = "" if raw else " --force adds it again."
         output.print(f"{version} holds {what} already, so nothing was added.{again}")
         return
@@ -104,7 +107,7 @@ def print_notes(notes: Iterable[str]) -> None:
 def export_file(
     alias: Reference,
     file: Annotated[
-        Path, typer.Argument(help="A name ending in .csv, .tsv, .parquet, .jsonl or .delta.")
+        str, typer.Argument(help="A path or URI ending in .csv, .tsv, .parquet, .jsonl or .delta.")
     ],
     verbatim: Verbatim = False,
     overwrite_schema: OverwriteSchema = False,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cupola.catalog.catalog import Catalog, check_present
 from cupola.catalog.details import JobDetails
 from cupola.catalog.formatting import as_cell, cause_of, in_words, size_of, when
 from cupola.catalog.records import JobRecord, Version
@@ -60,7 +61,7 @@ def show(
         "parameters": redact_settings(parameters),
         "checks": {c["name"]: "passed" if c["passed"] else "failed" for c in details.checks},
         "notes": list(details.notes),
-        "files": link["uri"] if (link := version.metadata.link) else str(catalog.folder(version)),
+        "files": link["uri"] if (link := version.metadata.link) else _location_of(catalog, version),
     }
     if version.kind == "model":
         record = catalog.run_record(version)
@@ -145,6 +146,11 @@ def profiles(
     print_table(["on this machine", "value"], here.items())
     for note in settings.notes:
         output.print(note, style="yellow")
+
+
+def _location_of(catalog: Catalog, version: Version) -> str:
+    check_present(version)
+    return catalog.storage.location(version.folder)
 
 
 def _facts(version: Version) -> dict[str, Any]:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import uuid4
@@ -15,7 +13,7 @@ from uuid import uuid4
 from cupola.core.errors import CupolaError
 from cupola.data import storage
 from cupola.data.checksums import check_intact, damaged, is_intact
-from cupola.data.schema import Schema, quoted
+from cupola.data.schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +27,8 @@ class RowRange(NamedTuple):
     file: str
     start: int
     stop: int
+    constants: tuple[tuple[str, str | None], ...] = ()
+    """Gives, as text, the columns that have one value in the whole file, such as a partition's."""
 
 
 @dataclass(frozen=True)
@@ -101,37 +101,40 @@ class DatasetView:
 
         A damaged footer can read as fewer rows, or as a column of nulls, with no error.
         """
-        for file, _, rows in self.row_ranges:
-            check_intact(file, True, self.checksums.get(file))
-            if file in self.checksums and self.checksums[file] is None:
-                self._check_footer_with_no_checksum(file, rows)
+
+        def verify(part: RowRange) -> None:
+            check_intact(part.file, True, self.checksums[part.file])
+            if self.checksums[part.file] is None:
+                self._check_footer_with_no_checksum(part.file, part.stop)
+
+        stored = [part for part in self.row_ranges if part.file in self.checksums]
+        storage.in_parallel(verify, stored, only_if=self.is_remote)
         return self
+
+    @property
+    def is_remote(self) -> bool:
+        """Tell whether any of the Parquet files is in an object store."""
+        return any(map(storage.is_remote, self.files))
 
     def local_copy(self, file: str) -> Path:
         """Return a verified local path for one of the files, which lasts until the process ends."""
-
-        def verify(copy: Path) -> None:
-            if not is_intact(copy, file in self.files, self.checksums.get(file)):
-                raise damaged(file)
-
-        try:
-            return storage.local_copy(file, self.cache, verify)
-        except FileNotFoundError:
-            raise damaged(file) from None
+        return self._local_copy(file, is_table=file in self.files)
 
     def fits_in_cache(self) -> bool:
         """Tell whether `on_local_disk` would keep the cache within its limit."""
-        remote = {file: size for file, size in self.sizes.items() if storage.is_remote(file)}
-        return not remote or storage.fits_in_cache(remote, self.cache)
+        if not (remote := self._remote_files()):
+            return True
+        sizes = storage.in_parallel(storage.size, unknown := remote - self.sizes.keys())
+        known = {**self.sizes, **dict(zip(unknown, sizes, strict=True))}
+        return storage.fits_in_cache({self._cache_key(f): known[f] for f in remote}, self.cache)
 
     def on_local_disk(self) -> Self:
         """Return the same rows and files, with those in an object store copied to the cache."""
-        every = dict.fromkeys([*self.files, *(file for _, file in self.entries)])
-        if not (remote := list(filter(storage.is_remote, every))):
+        if not (remote := sorted(self._remote_files())):
             return self
-        copies = dict(
-            zip(remote, map(str, storage.in_parallel(self.local_copy, remote)), strict=True)
-        )
+        tables = set(self.files)
+        paths = storage.in_parallel(lambda file: self._local_copy(file, file in tables), remote)
+        copies = dict(zip(remote, map(str, paths), strict=True))
         return replace(
             self,
             row_ranges=tuple(r._replace(file=copies.get(r.file, r.file)) for r in self.row_ranges),
@@ -179,46 +182,31 @@ class DatasetView:
         schema = readable.schema.to_arrow() or pa.schema({"no columns": pa.bool_()})
         if not self.row_ranges:
             return schema.empty_table()
+        if self.is_remote and not self.fits_in_cache():
+            return _ArrowStream(readable)
+        readable = readable.on_local_disk()
         if readable._check_for_scanning(checksums=False):
             return _ArrowStream(readable)
         checked = dataset.ParquetFileFormat(page_checksum_verification=True)
-        return dataset.dataset(self.files, schema, checked)
+        return dataset.dataset(readable.files, schema, checked)
 
     def files_to_scan(self, scratch: Path) -> list[str]:
         """List verified files that any library reads rightly. Some may be copies in `scratch`."""
         from cupola.data.parquet import write_parquet
 
         self.schema.check_readable_without_spark()
-        schema, copies = self.schema.to_arrow(), {}
-        for part in self._check_for_scanning(checksums=True):
+        schema, copies, local = self.schema.to_arrow(), {}, self.on_local_disk()
+        for part in local._check_for_scanning(checksums=True):
             scratch.mkdir(parents=True, exist_ok=True)
             copies[part.file] = copy = scratch / f"{uuid4().hex}.parquet"
             write_parquet(self.reader([part], schema), schema, copy)
-        return [str(copies.get(file, file)) for file in self.files]
+        return [str(copies.get(file, file)) for file in local.files]
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
         """Return the rows as a Spark DataFrame of this session."""
-        from pyspark.sql.types import DecimalType
+        from cupola.spark.reading import read_dataframe
 
-        schema = self.schema.to_spark()
-        if not self.row_ranges:
-            return spark.createDataFrame([], schema)
-        parts = []
-        for narrower, files in self._by_narrower_decimals():
-            # Spark 3 cannot read a decimal as a wider one, and Spark 4 fails to filter on it.
-            as_written = self.schema.to_spark() if narrower else schema
-            for name, kind in narrower.items():
-                as_written[name].dataType = DecimalType(kind.precision, kind.scale)
-            part = (
-                spark.read.schema(as_written)
-                .option("datetimeRebaseMode", "CORRECTED")
-                .parquet(*map(without_globs, files))
-            )
-            casts = {name: part[quoted(name)].cast(schema[name].dataType) for name in narrower}
-            parts.append(part.withColumns(casts) if casts else part)
-        frame = reduce(lambda earlier, later: earlier.union(later), parts)
-        vars(frame)["_cupola_view"] = self
-        return frame
+        return read_dataframe(self, spark)
 
     def pandas(self) -> pd.DataFrame:
         """Read all the rows into a pandas DataFrame.
@@ -263,10 +251,11 @@ class DatasetView:
         """Split all the rows, in order, into parts of `rows` rows. The last may be smaller."""
         part: list[RowRange] = []
         room = rows
-        for file, start, stop in self.row_ranges:
+        for whole in self.row_ranges:
+            start, stop = whole.start, whole.stop
             while start < stop:
                 taken = min(room, stop - start)
-                part.append(RowRange(file, start, start + taken))
+                part.append(whole._replace(start=start, stop=start + taken))
                 start, room = start + taken, room - taken
                 if not room:
                     yield part
@@ -283,8 +272,40 @@ class DatasetView:
 
         from cupola.data.parquet import read_rows
 
-        batches = (batch for part in row_ranges for batch in read_rows(*part, schema))
+        batches = (
+            batch
+            for file, start, stop, constants in row_ranges
+            for batch in read_rows(file, start, stop, schema, dict(constants))
+        )
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _remote_files(self) -> set[str]:
+        return set(filter(storage.is_remote, [*self.files, *(file for _, file in self.entries)]))
+
+    def _cache_key(self, file: str) -> str:
+        """Identify a file's contents. One that is not ours may be replaced under its name."""
+        if file in self.checksums:
+            return file
+        if file in self.sizes and file in self.modified:
+            return f"{file} {self.sizes[file]} {self.modified[file]}"
+        return f"{file} {storage.file_info(file)}"
+
+    def _local_copy(self, file: str, is_table: bool) -> Path:
+        from cupola.data.page_checksums import has_sound_pages
+
+        def verify(copy: Path) -> None:
+            checksum, size = self.checksums.get(file), copy.stat().st_size
+            if size != self.sizes.get(file, size) or not is_intact(copy, is_table, checksum):
+                raise damaged(file)
+            if is_table and checksum is not None and not has_sound_pages(copy):
+                raise damaged(file)
+
+        if not storage.is_remote(file):
+            return Path(file)
+        try:
+            return storage.local_copy(file, self.cache, verify, self._cache_key(file))
+        except FileNotFoundError:
+            raise damaged(file) from None
 
     def _check_footer_with_no_checksum(self, file: str, rows: int) -> None:
         """Check a footer against the row count and columns, which is all that format 1 kept."""
@@ -307,32 +328,9 @@ class DatasetView:
         for part in self.row_ranges:
             with open_parquet(part.file) as parquet:
                 check_pages(part.file, parquet.metadata, checksums)
-                if needs_conversion(parquet, schema):
+                if part.constants or needs_conversion(parquet, schema):
                     misread.append(part)
         return misread
-
-    def _by_narrower_decimals(self) -> list[tuple[dict[str, pa.DataType], list[str]]]:
-        """Group the files by the decimal columns that later appends have widened."""
-        decimals = [name for name, kind in self.schema.types.items() if kind.startswith("decimal")]
-        if not decimals:
-            return [({}, self.files)]
-        import pyarrow as pa
-
-        from cupola.data.parquet import open_parquet
-
-        wanted = {field.name: field.type for field in self.schema.select(decimals).to_arrow()}
-
-        def written(file: str) -> dict[str, pa.DataType]:
-            with open_parquet(file) as parquet:
-                return {f.name: f.type for f in parquet.schema_arrow if f.name in wanted}
-
-        def narrower(file: str) -> dict[str, pa.DataType]:
-            kinds = written(file).items()
-            return {name: k for name, k in kinds if pa.types.is_decimal(k) and k != wanted[name]}
-
-        if written(self.files[0]) == wanted:  # The oldest file has the narrowest types.
-            return [({}, self.files)]
-        return [(kinds, list(files)) for kinds, files in groupby(self.files, narrower)]
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,22 @@ _TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT = 1, 2, 5, 6, 8, 12
 
 def check_pages(file: str, footer: pq.FileMetaData, checksums: bool) -> None:
     """Check that the pages add up to what the footer says, and optionally their checksums."""
+    if not has_sound_pages(Path(file), footer, checksums):
+        raise CupolaError(f"A page of {file} is corrupt. Restore or rebuild it.")
+
+
+def has_sound_pages(
+    file: Path, footer: pq.FileMetaData | None = None, checksums: bool = True
+) -> bool:
+    """Tell whether a local file passes `check_pages`."""
+    footer = footer or pq.read_metadata(file)
     groups = map(footer.row_group, range(footer.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    with Path(file).open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
+    with file.open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
         try:
-            is_sound = all(_is_sound(data, chunk, checksums) for chunk in chunks)
+            return all(_is_sound(data, chunk, checksums) for chunk in chunks)
         except (LookupError, TypeError, ValueError, RecursionError):  # A header does not parse.
-            is_sound = False
-    if not is_sound:
-        raise CupolaError(f"A page of {file} is corrupt. Restore or rebuild it.")
+            return False
 
 
 def _is_sound(data: mmap, chunk: pq.ColumnChunkMetaData, checksums: bool) -> bool:

@@ -1,7 +1,7 @@
 """Reads and writes Parquet a batch at a time, so that memory does not grow with the table."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any
@@ -79,9 +79,26 @@ def needs_conversion(parquet: pq.ParquetFile, schema: pa.Schema) -> bool:
     )
 
 
-def read_rows(file: str, start: int, stop: int, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Read a range of a file's rows, in the columns and types of `schema`."""
-    return (conform(batch, schema) for batch in read_columns(file, start, stop, schema.names))
+def read_rows(
+    file: str,
+    start: int,
+    stop: int,
+    schema: pa.Schema,
+    constants: Mapping[str, str | None] | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Read a range of a file's rows, in the columns and types of `schema`.
+
+    `constants` gives, as text, the value of each column that is not to be read from the file.
+    """
+    values = {
+        name: pa.scalar(text, pa.string()).cast(schema.field(name).type)
+        for name, text in (constants or {}).items()
+        if name in schema.names
+    }
+    for batch in read_columns(file, start, stop, [n for n in schema.names if n not in values]):
+        for name, value in values.items():
+            batch = batch.append_column(name, pa.repeat(value, len(batch)))
+        yield conform(batch, schema)
 
 
 def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator[pa.RecordBatch]:

@@ -9,13 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import IO, Any
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, listed
 from cupola.fileio.extensions import FORMATS, Format, is_compressed, suffix_of
+from cupola.fileio.user_paths import UserPath
 
 MAX_RECORD_SIZE = 1 << 26
 """The most characters in one line of text, one CSV value or one JSON row."""
@@ -23,16 +24,16 @@ MAX_RECORD_SIZE = 1 << 26
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-def format_of(file: Path) -> Format | None:
+def format_of(file: UserPath) -> Format | None:
     """Return the format that a file's name implies, or for a zip archive, its member's name."""
     if file.suffix.lower() != ".zip":
         return FORMATS.get(suffix_of(file))
     with naming_file_on_error(file), zipfile.ZipFile(file) as archive:
-        return FORMATS.get(PurePath(_only_member(archive)).suffix.lower())
+        return FORMATS.get(PurePath(_only_member(archive, file)).suffix.lower())
 
 
 @contextmanager
-def naming_file_on_error(file: Path, *also: type[Exception]) -> Iterator[None]:
+def naming_file_on_error(file: object, *also: type[Exception]) -> Iterator[None]:
     """Turn a library's error in reading a file into a `CupolaError` that names the file."""
     try:
         yield
@@ -43,7 +44,7 @@ def naming_file_on_error(file: Path, *also: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def seekable(file: Path) -> Any:
+def seekable(file: UserPath) -> Any:
     """Open a Parquet file, an Arrow file or a workbook, which is read from its end."""
     if not is_compressed(file):
         return file
@@ -54,7 +55,7 @@ def seekable(file: Path) -> Any:
 class _Unpacked(io.BytesIO):
     """Holds a compressed file's contents, and prints as the file's name in messages."""
 
-    def __init__(self, contents: bytes, file: Path) -> None:
+    def __init__(self, contents: bytes, file: UserPath) -> None:
         super().__init__(contents)
         self._file = file
 
@@ -63,7 +64,7 @@ class _Unpacked(io.BytesIO):
 
 
 @contextmanager
-def open_text(file: Path, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(file: UserPath, encoding: str | None) -> Iterator[IO[str]]:
     """Open a file as text, decompressing it if need be.
 
     Line ends are left as they are, since they may stand inside a quoted value.
@@ -77,7 +78,7 @@ def open_text(file: Path, encoding: str | None) -> Iterator[IO[str]]:
             raise _undecodable(file, codec) from error
 
 
-def read_line(text: IO[str], file: Path) -> str:
+def read_line(text: IO[str], file: UserPath) -> str:
     """Read the rest of the line, and refuse an endless one before it fills the memory."""
     line = text.readline(MAX_RECORD_SIZE + 1)
     if len(line) > MAX_RECORD_SIZE:
@@ -88,7 +89,7 @@ def read_line(text: IO[str], file: Path) -> str:
     return line
 
 
-def _codec(file: Path, encoding: str | None) -> str:
+def _codec(file: UserPath, encoding: str | None) -> str:
     with _open_bytes(file) as stream:
         start = stream.read(4)
     if start.startswith(codecs.BOM_UTF8):
@@ -104,7 +105,7 @@ def _codec(file: Path, encoding: str | None) -> str:
     return encoding
 
 
-def _undecodable(file: Path, codec: str) -> CupolaError:
+def _undecodable(file: UserPath, codec: str) -> CupolaError:
     """Make the error for text in another encoding, quoting the first bad line.
 
     The decoder works in blocks, so the file is read again to find that line.
@@ -124,8 +125,8 @@ def _undecodable(file: Path, codec: str) -> CupolaError:
     )
 
 
-def _open_bytes(file: Path) -> IO[bytes]:
-    openers: dict[str, Callable[[Path], Any]] = {
+def _open_bytes(file: UserPath) -> IO[bytes]:
+    openers: dict[str, Callable[[UserPath], Any]] = {
         ".gz": gzip.open,
         ".bz2": bz2.open,
         ".xz": lzma.open,
@@ -136,13 +137,13 @@ def _open_bytes(file: Path) -> IO[bytes]:
     return opener(file) if opener else file.open("rb")
 
 
-def _open_member(file: Path) -> IO[bytes]:
+def _open_member(file: UserPath) -> IO[bytes]:
     # A password and an unknown method both raise RuntimeError.
     with naming_file_on_error(file, RuntimeError), zipfile.ZipFile(file) as archive:
-        return archive.open(_only_member(archive))
+        return archive.open(_only_member(archive, file))
 
 
-def _only_member(archive: zipfile.ZipFile) -> str:
+def _only_member(archive: zipfile.ZipFile, file: UserPath) -> str:
     names = [
         name
         for name in archive.namelist()
@@ -150,7 +151,7 @@ def _only_member(archive: zipfile.ZipFile) -> str:
     ]
     if len(names) != 1:
         raise CupolaError(
-            f"{archive.filename} holds {listed(names) or 'nothing'}, where one file is needed. "
+            f"{file} holds {listed(names) or 'nothing'}, where one file is needed. "
             "Unpack it, and give one file or the folder."
         )
     return names[0]

@@ -1,7 +1,9 @@
 """Tells a file's format and compression from its name."""
 
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Literal
+
+from cupola.fileio.user_paths import ObjectPath, UserPath, user_path
 
 Format = Literal["csv", "tsv", "parquet", "arrow", "jsonl", "xlsx", "delta"]
 
@@ -24,12 +26,12 @@ FORMATS: dict[str, Format] = {
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
-def suffix_of(name: PurePath) -> str:
+def suffix_of(name: PurePath | ObjectPath) -> str:
     """Return the suffix that tells the format, such as `.csv` for `rows.CSV.gz`."""
     return PurePath(name.stem).suffix.lower() if is_compressed(name) else name.suffix.lower()
 
 
-def is_compressed(name: PurePath) -> bool:
+def is_compressed(name: PurePath | ObjectPath) -> bool:
     """Tell whether a name ends in the suffix of a compression."""
     return name.suffix.lower() in COMPRESSIONS
 
@@ -39,6 +41,6 @@ def partition_folders(path: str) -> tuple[str, ...]:
     return tuple(name for name in PurePath(path).parts[:-1] if "=" in name)
 
 
-def is_delta_table(path: Path) -> bool:
+def is_delta_table(path: UserPath | str) -> bool:
     """Tell whether a folder has a Delta log."""
-    return (path / "_delta_log").is_dir()
+    return (user_path(path) / "_delta_log").is_dir()

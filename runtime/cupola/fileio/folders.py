@@ -1,10 +1,8 @@
 """Reads a folder of files as one table, with Hive's `name=value` folders as columns."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,6 +13,7 @@ from cupola.data.schema import cast_if_lossless
 from cupola.fileio.compression import format_of
 from cupola.fileio.extensions import FORMATS, Format, suffix_of
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, origin_of, untyped
+from cupola.fileio.user_paths import UserPath, walk
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
@@ -22,18 +21,18 @@ TABLE_LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
 
 
-def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
+def data_files(folder: UserPath, notes: Notes) -> tuple[Format, list[UserPath]]:
     """Return a folder's one table format and its files of that format, noting any others.
 
     Raises:
         CupolaError: It has no tables or several formats, or only a log can tell which files count.
     """
     _refuse_logged(folder.resolve().parents, folder)
-    by_format: dict[Format | None, list[Path]] = {}
-    for root, folders, names in os.walk(folder, onerror=raise_error, followlinks=True):
-        _refuse_logged([Path(root)], folder)
+    by_format: dict[Format | None, list[UserPath]] = {}
+    for root, folders, names in walk(folder):
+        _refuse_logged([root], folder)
         folders[:] = sorted(name for name in folders if "=" in name or name[0] not in "._")
-        for file in (Path(root, name) for name in sorted(names)):
+        for file in (root / name for name in sorted(names)):
             is_marker = file.name[0] == "_" and suffix_of(file) not in FORMATS
             if not (is_marker or file.name.startswith((".", "~$"))):
                 is_data = file.name[0] != "_" and file.stat().st_size
@@ -60,7 +59,7 @@ def data_files(folder: Path, notes: Notes) -> tuple[Format, list[Path]]:
     return kept.popitem()
 
 
-def concatenate_files(folder: Path, parts: Sequence[FileSource], notes: Notes) -> FileSource:
+def concatenate_files(folder: UserPath, parts: Sequence[FileSource], notes: Notes) -> FileSource:
     """Concatenate a folder's files by column name, and add their partition columns."""
     _check_columns(parts, notes)
     partitions = [_partition(folder, part.path) for part in parts]
@@ -111,7 +110,7 @@ def _check_columns(parts: Sequence[FileSource], notes: Notes) -> None:
             notes.add(f"Only some files have {listed(differing)}; the other rows are null there.")
 
 
-def _unified(folder: Path, versions: Sequence[pa.Field]) -> pa.Field:
+def _unified(folder: UserPath, versions: Sequence[pa.Field]) -> pa.Field:
     if origin_of(versions[0]):
         return max(versions, key=lambda field: origin_of(field) == "literals")
     try:
@@ -124,7 +123,7 @@ def _unified(folder: Path, versions: Sequence[pa.Field]) -> pa.Field:
         ) from error
 
 
-def _cast(values: pa.Array, field: pa.Field, file: Path) -> pa.Array:
+def _cast(values: pa.Array, field: pa.Field, file: UserPath) -> pa.Array:
     with suppress(pa.ArrowException):
         return values.cast(field.type)
     if (cast := cast_if_lossless(values, field.type)) is None:
@@ -135,7 +134,7 @@ def _cast(values: pa.Array, field: pa.Field, file: Path) -> pa.Array:
     return cast
 
 
-def _partition(folder: Path, file: Path) -> dict[str, str | None]:
+def _partition(folder: UserPath, file: UserPath) -> dict[str, str | None]:
     """Return the partition values in a file's path.
 
     The folder that was given counts too, so that one partition can be appended to the rest.
@@ -154,7 +153,7 @@ def _agrees(column: pa.Array, named: pa.Array) -> bool:
     return False
 
 
-def _refuse_logged(places: Sequence[Path], folder: Path) -> None:
+def _refuse_logged(places: Sequence[UserPath], folder: UserPath) -> None:
     for log in (place / name for place in places for name in TABLE_LOGS):
         if log.is_dir():
             raise CupolaError(
@@ -169,10 +168,5 @@ def _refuse_logged(places: Sequence[Path], folder: Path) -> None:
             )
 
 
-def _within(folder: Path, files: Sequence[Path]) -> list[str]:
+def _within(folder: UserPath, files: Sequence[UserPath]) -> list[str]:
     return [file.relative_to(folder).as_posix() for file in files]
-
-
-def raise_error(error: OSError) -> None:
-    """Raise the error that `os.walk` met, which it would otherwise ignore."""
-    raise error

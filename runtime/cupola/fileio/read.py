@@ -23,6 +23,7 @@ from cupola.fileio.options import ReadOptions
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, check_width, shared_ml_attributes
 from cupola.fileio.type_inference.columns import Wanted
 from cupola.fileio.type_inference.conversion import Conversion, TypesChanged
+from cupola.fileio.user_paths import UserPath, download_all, user_path
 
 
 class FileReader:
@@ -31,21 +32,22 @@ class FileReader:
     Once the rows are read, `notes` holds what the user should be told.
     """
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: UserPath | str, options: ReadOptions) -> None:
         if (options.skip_lines or 0) < 0:
             raise CupolaError("--skip-lines takes a count of lines: 0 or more.")
         self.notes = Notes()
+        path = user_path(path)
         self.path, self.options = path, options
         self.delta: DeltaSnapshot | None = None
-        self.files: list[Path] = []
+        self.files: list[UserPath] = []
         """The file, or those in a folder that hold rows."""
-        self.row_counts: dict[Path, int] = {}
+        self.row_counts: dict[UserPath, int] = {}
         """How many rows each file gave."""
         self._format: Format = "delta"
         self._unnamed: set[str] = set()
         self._ml_attributes: dict[str, Any] = {}
         if is_delta_table(path):
-            self.delta = DeltaSnapshot(path)
+            self.delta = DeltaSnapshot(path if isinstance(path, Path) else path.uri)
         elif path.is_dir():
             self._format, self.files = data_files(path, self.notes)
         elif not path.is_file():
@@ -63,7 +65,7 @@ class FileReader:
         area: StagingArea,
         appended_to: Schema | None = None,
         *,
-        files: Sequence[Path] = (),
+        files: Sequence[UserPath] = (),
         delta: DeltaSnapshot | None = None,
     ) -> Staged:
         """Store all the rows, or only those of some `files` or of another `delta` snapshot.
@@ -71,6 +73,7 @@ class FileReader:
         Rows for an append must have every stored column, and take its type.
         """
         wanted = {field.name: field.type for field in (appended_to or Schema()).to_arrow()}
+        download_all(files or self.files)
         source = self._open(files or self.files, delta or self.delta, wanted)
         names = {field.name for field in source.fields}
         if absent := [name for name in wanted if name not in names]:
@@ -94,7 +97,7 @@ class FileReader:
         is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
         if is_plain and self._format == "parquet" and not self._unnamed:
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
-                in_place = DatasetView.of_files([path])
+                in_place = DatasetView.of_files([path if isinstance(path, Path) else path.uri])
                 if len(in_place.schema.types) == len(source.fields):  # Else pandas kept an index.
                     schema = in_place.schema.with_ml_attributes(self._ml_attributes)
                     return replace(in_place, schema=schema)
@@ -116,7 +119,7 @@ class FileReader:
                 ) from error
 
     def _open(
-        self, files: Sequence[Path], delta: DeltaSnapshot | None, wanted: Mapping[str, Wanted]
+        self, files: Sequence[UserPath], delta: DeltaSnapshot | None, wanted: Mapping[str, Wanted]
     ) -> FileSource:
         parts = self._named([delta.source()] if delta else self._read_files(files, wanted))
         parts = list(map(self._counted, parts))
@@ -126,8 +129,10 @@ class FileReader:
         check_width(len(source.fields), self.path)
         return source
 
-    def _read_files(self, files: Sequence[Path], wanted: Mapping[str, Wanted]) -> list[FileSource]:
-        read: Callable[[Path, ReadOptions, Notes], FileSource]
+    def _read_files(
+        self, files: Sequence[UserPath], wanted: Mapping[str, Wanted]
+    ) -> list[FileSource]:
+        read: Callable[[UserPath, ReadOptions, Notes], FileSource]
         if self._format == "jsonl":
             from cupola.fileio.formats.json_files import read_json
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cupola.core.errors import CupolaError
+from cupola.fileio.user_paths import UserPath
 
 MAX_COLUMNS = 25_000
 
@@ -37,7 +37,7 @@ class ColumnBlock(NamedTuple):
 class FileSource:
     """Describes an opened file: its columns, and how to read its rows in blocks."""
 
-    path: Path
+    path: UserPath
     fields: Sequence[pa.Field]
     chunks: Callable[[], Iterator[ColumnBlock]]
     """Each call starts again at the first row."""
@@ -149,7 +149,7 @@ def shared_ml_attributes(sources: Sequence[FileSource]) -> dict[str, Any]:
     Raises:
         CupolaError: Two files differ, so that a slot or a code would have two meanings.
     """
-    noted: dict[str, list[tuple[Path, bytes]]] = defaultdict(list)
+    noted: dict[str, list[tuple[UserPath, bytes]]] = defaultdict(list)
     for source in sources:
         for column in source.fields:
             if attributes := (column.metadata or {}).get(b"ml_attr"):

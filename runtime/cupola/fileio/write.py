@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,19 +16,22 @@ from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError
 from cupola.data.out_of_range_dates import far_dates_as_text
 from cupola.data.parquet import write_parquet
+from cupola.data.storage import upload_whole
 from cupola.fileio.extensions import FORMATS, Format, is_delta_table
 from cupola.fileio.formats.csv_formulas import header_line, needs_guard
 from cupola.fileio.formats.delta import deltalake
 from cupola.fileio.formats.delta_export import overwrite_delta, write_delta
+from cupola.fileio.user_paths import UserPath, user_path
 
 _NOT_IN_URLS = "[]|^"
 
 
-def output_format(target: Path) -> Format:
+def output_format(target: UserPath | str) -> Format:
     """Return the format to write, from the target's name.
 
     It refuses a name that cannot be written, so call it before any long work.
     """
+    target = user_path(target)
     kind = "delta" if is_delta_table(target) else FORMATS.get(target.suffix.lower())
     if kind is None or kind in ("xlsx", "arrow"):
         raise CupolaError(
@@ -35,17 +40,18 @@ def output_format(target: Path) -> Format:
         )
     if kind == "delta":
         deltalake()
-        is_empty_folder = target.is_dir() and not any(target.iterdir())
+        is_empty_folder = isinstance(target, Path) and target.is_dir() and not any(target.iterdir())
         if target.exists() and not (is_delta_table(target) or is_empty_folder):
             raise CupolaError(f"{target} exists, and is not a Delta table. Choose another name.")
-        if is_delta_table(target) and not _suits_deltalake(target):
+        if isinstance(target, Path) and is_delta_table(target) and not _suits_deltalake(target):
             raise CupolaError(
                 f"deltalake cannot add to a table whose path has any of {_NOT_IN_URLS}. "
                 f"Move {target}, or write a new table."
             )
     elif target.is_dir():
         raise CupolaError(f"{target} is a folder. Choose another name.")
-    if blocking := next((parent for parent in target.parents if parent.is_file()), None):
+    parents = target.parents if isinstance(target, Path) else ()
+    if blocking := next((parent for parent in parents if parent.is_file()), None):
         raise CupolaError(f"{blocking} is a file, so it cannot hold {target}. Choose another name.")
     return kind
 
@@ -61,7 +67,10 @@ def check_writable(schema: pa.Schema, kind: Format) -> None:
 
 
 def write_file(
-    rows: pa.RecordBatchReader, target: Path, verbatim: bool = False, overwrite_schema: bool = False
+    rows: pa.RecordBatchReader,
+    target: UserPath | str,
+    verbatim: bool = False,
+    overwrite_schema: bool = False,
 ) -> int:
     """Write the rows to `target`, and return how many cells got a formula guard.
 
@@ -74,14 +83,18 @@ def write_file(
     Raises:
         CupolaError: The target cannot be written, or its format cannot hold the columns.
     """
-    kind = output_format(target)
+    kind = output_format(target := user_path(target))
     if not len(rows.schema):
         raise CupolaError(f"The dataset has no columns, so there is no table to write to {target}.")
     check_writable(rows.schema, kind)
+    place = target if isinstance(target, Path) else target.uri
     if is_delta_table(target):
-        overwrite_delta(rows, target, overwrite_schema)  # Its log makes that appear at once.
+        overwrite_delta(rows, place, overwrite_schema)  # Its log makes that appear at once.
         return 0
-    with atomic_write(target) as draft:
+    if kind == "delta" and isinstance(place, str):
+        write_delta(rows, place)
+        return 0
+    with atomic_write(place) if isinstance(place, Path) else _uploading(place) as draft:
         if kind in ("csv", "tsv"):
             return _write_delimited(rows, draft, "," if kind == "csv" else "\t", verbatim)
         if kind == "parquet":
@@ -95,6 +108,14 @@ def write_file(
                 write_delta(rows, Path(elsewhere, "table"))
                 shutil.move(Path(elsewhere, "table"), draft)
     return 0
+
+
+@contextmanager
+def _uploading(uri: str) -> Iterator[Path]:
+    """Yield a path for a local file, and upload it if the block succeeds."""
+    with TemporaryDirectory(prefix="cupola-") as scratch:
+        yield Path(scratch, "draft")
+        upload_whole(Path(scratch, "draft"), uri)
 
 
 def _write_delimited(rows: pa.RecordBatchReader, file: Path, delimiter: str, verbatim: bool) -> int:

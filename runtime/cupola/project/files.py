@@ -1,18 +1,22 @@
 """Imports files into a workspace, and exports datasets and models from it."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, get_args, get_origin
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.fileio.appending.history import NothingNew
 from cupola.fileio.options import ReadOptions
+from cupola.fileio.user_paths import user_path
 from cupola.project.results import ExportResult, ImportResult
 from cupola.workspace import Workspace
 
@@ -36,7 +40,7 @@ def read_options(given: Mapping[str, Any]) -> ReadOptions:
 
 def import_file(
     workspace: Workspace,
-    file: Path,
+    file: str | os.PathLike[str],
     alias: str,
     append: bool,
     force: bool,
@@ -51,12 +55,12 @@ def import_file(
     if raw:
         from cupola.fileio.appending.raw_files import RawImport
 
-        stage, notes = (files := RawImport(file)).stage, files.notes
+        stage, notes = (files := RawImport(user_path(file))).stage, files.notes
     else:
         from cupola.fileio.appending.tables import stage_table
         from cupola.fileio.read import FileReader
 
-        reader = FileReader(file, reading)
+        reader = FileReader(user_path(file), reading)
         stage, notes = partial(stage_table, reader), reader.notes
 
     with workspace.write_lock(alias):
@@ -65,7 +69,10 @@ def import_file(
             version = workspace.add_version(
                 alias,
                 "dataset",
-                lambda area: stage(area, workspace.catalog, current, force),
+                # An append may rewrite its rows, so they are uploaded only when they are final.
+                lambda area: area.upload(
+                    stage(StagingArea(area.path), workspace.catalog, current, force)
+                ),
                 "APPEND" if current else "SNAPSHOT",
                 after=current,
             )
@@ -77,24 +84,45 @@ def import_file(
 
 
 def export(
-    workspace: Workspace, reference: str, file: Path, verbatim: bool, overwrite_schema: bool
+    workspace: Workspace,
+    reference: str,
+    file: str | os.PathLike[str],
+    verbatim: bool,
+    overwrite_schema: bool,
 ) -> ExportResult:
     """Write a dataset to a file, or a model to a new folder."""
-    version = workspace.find_version(reference)
+    target, version = user_path(file), workspace.find_version(reference)
     if version.kind == "dataset":
-        view = workspace.catalog.view(version).checked()
-        return replace(write_view(view, file, verbatim, overwrite_schema), version=version)
+        view = workspace.catalog.view(version).verified()
+        return replace(write_view(view, target, verbatim, overwrite_schema), version=version)
     from cupola.tracking.export import export_stored
 
-    export_stored(workspace.catalog.folder(version), file.resolve())
-    return ExportResult(file, rows=None, version=version)
+    if isinstance(target, Path):
+        export_stored(workspace.catalog.folder(version), target.resolve())
+        return ExportResult(target, rows=None, version=version)
+    if target.exists():
+        raise CupolaError(f"{target} exists already. Choose another name, or delete it.")
+    with TemporaryDirectory(prefix="cupola-") as scratch:
+        export_stored(workspace.catalog.folder(version), draft := Path(scratch, "model"))
+        _upload_model(draft, target.uri)
+    return ExportResult(target.uri, rows=None, version=version)
+
+
+def _upload_model(folder: Path, uri: str) -> None:
+    """Upload an exported model. MLmodel goes last, so that a part of one cannot be loaded."""
+    names = [file.path for file in storage.list_files(folder) if file.path != "MLmodel"]
+    storage.in_parallel(lambda name: storage.upload(folder / name, storage.join(uri, name)), names)
+    storage.upload_whole(folder / "MLmodel", storage.join(uri, "MLmodel"))
 
 
 def write_view(
-    view: DatasetView, file: Path, verbatim: bool, overwrite_schema: bool
+    view: DatasetView, file: str | os.PathLike[str], verbatim: bool, overwrite_schema: bool
 ) -> ExportResult:
     """Write rows to a file, in the format of its extension."""
     from cupola.fileio.write import write_file
 
-    escaped_cells = write_file(view.batches(), file, verbatim, overwrite_schema)
-    return ExportResult(file, view.rows, escaped_cells)
+    target = user_path(file)
+    escaped_cells = write_file(view.batches(), target, verbatim, overwrite_schema)
+    return ExportResult(
+        target if isinstance(target, Path) else target.uri, view.rows, escaped_cells
+    )

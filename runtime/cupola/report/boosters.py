@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MAX_ROWS = 100_000
 _MAX_VALUES = 5_000_000
 _STRETCHES = 25
-_MAX_SPANS = 200
+_MAX_ROW_RANGES = 200
 _CHANGED_SHIFT, _MOVING_SHIFT = 0.25, 0.1
 _CHANGED_MISSING_SHARE = 0.1
 _WORST_FIRST = ("changed", "moving", "stable")
@@ -51,8 +51,8 @@ def load_booster(catalog: Catalog, model: Version) -> BoosterModelAdapter | None
 def measure_drift(catalog: Catalog, model: Version, dataset: Version) -> Drift | str:
     """Return a dataset's drift from a model's training data, or why it cannot be measured."""
     from cupola.ml.evaluation.drift import drift
+    from cupola.spark.table_schema import TableSchema
     from cupola_adapters.input_check import resolve_columns
-    from cupola_adapters.table_schema import TableSchema
 
     booster, view = load_booster(catalog, model), catalog.view(dataset)
     if not booster:
@@ -95,7 +95,11 @@ def _spread_sample(view: DatasetView, rows: int) -> DatasetView:
 
     The first rows of a sorted table would look like drift.
     """
-    stretches = view.divided(max(1, rows // _STRETCHES))
+    stretches = view.split_rows(max(1, rows // _STRETCHES))
     kept = islice(stretches, 0, None, math.ceil(view.rows / rows))
-    spans = view.spans if view.rows <= rows else [span for part in kept for span in part]
-    return replace(view, row_ranges=tuple(spans[:: math.ceil(len(spans) / _MAX_SPANS)]))
+    row_ranges = (
+        view.row_ranges if view.rows <= rows else [row_range for part in kept for row_range in part]
+    )
+    return replace(
+        view, row_ranges=tuple(row_ranges[:: math.ceil(len(row_ranges) / _MAX_ROW_RANGES)])
+    )

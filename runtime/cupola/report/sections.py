@@ -182,7 +182,7 @@ class Sections:
             for read in (read for read in reader.reads if read.alias == alias):
                 number = read.pin or read.last_read
                 try:
-                    model = self._summary.catalog.on(read.branch).version(alias, number)
+                    model = self._summary.catalog.on_branch(read.branch).version(alias, number)
                 except CupolaError as error:
                     section.drift_notes.append(f"Not measured for {reader.alias}: {error}")
                     continue
@@ -193,7 +193,7 @@ class Sections:
 
     def _dataset_for(self, read: Read) -> Version | None:
         if read.branch:
-            return self._summary.catalog.on(read.branch).current(read.alias)
+            return self._summary.catalog.on_branch(read.branch).current(read.alias)
         return self._summary.current(read.alias)
 
 

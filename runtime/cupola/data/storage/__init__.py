@@ -6,7 +6,12 @@ exist raises `FileNotFoundError`. Any other failure of an object store raises `S
 """
 
 from cupola.data.storage.cache import fits_in_cache, local_copy
-from cupola.data.storage.file_systems import StorageError, file_system, s3_settings
+from cupola.data.storage.file_systems import (
+    AccessDeniedError,
+    StorageError,
+    file_system,
+    s3_settings,
+)
 from cupola.data.storage.locations import as_location, is_remote, join, name_of, relative_to
 from cupola.data.storage.operations import (
     ListedFile,
@@ -15,17 +20,21 @@ from cupola.data.storage.operations import (
     delete_tree,
     download,
     exists,
+    file_info,
     in_parallel,
     list_files,
+    list_folder,
     open_input,
     open_output,
     size,
     upload,
+    upload_whole,
 )
 from cupola.data.storage.root import STORAGE_VARIABLE, Storage
 
 __all__ = [
     "STORAGE_VARIABLE",
+    "AccessDeniedError",
     "ListedFile",
     "Storage",
     "StorageError",
@@ -35,12 +44,14 @@ __all__ = [
     "delete_tree",
     "download",
     "exists",
+    "file_info",
     "file_system",
     "fits_in_cache",
     "in_parallel",
     "is_remote",
     "join",
     "list_files",
+    "list_folder",
     "local_copy",
     "name_of",
     "open_input",
@@ -49,4 +60,5 @@ __all__ = [
     "s3_settings",
     "size",
     "upload",
+    "upload_whole",
 ]

@@ -6,9 +6,9 @@ entries that no living process lists are removed, the least recently used first.
 """
 
 import fcntl
+import math
 import os
 import shutil
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TextIO
 from uuid import uuid4
 
-from cupola.core.atomic import atomic_write
+from cupola.core.atomic import sync
 from cupola.core.errors import CupolaError
 from cupola.data.storage.locations import Location, is_remote, name_of
 from cupola.data.storage.operations import download
@@ -25,11 +25,14 @@ LIMIT_VARIABLE = "CUPOLA_CACHE_GB"
 
 _DEFAULT_LIMIT_GB = 10
 _pin_files: dict[tuple[int, Path], TextIO] = {}
-_pinning = threading.Lock()
+_bytes_since_eviction: dict[Path, float] = {}
 
 
 def local_copy(
-    location: Location, cache: Path | None = None, verify: Callable[[Path], None] | None = None
+    location: Location,
+    cache: Path | None = None,
+    verify: Callable[[Path], None] | None = None,
+    key: str | None = None,
 ) -> Path:
     """Return a local path that holds an immutable file for as long as this process lives.
 
@@ -37,15 +40,16 @@ def local_copy(
         location: The file. A local one is returned as it is.
         cache: The cache's folder. The default is in the user's cache folder.
         verify: Raises `CupolaError` if the copy at the path that it is given is damaged.
+        key: Identifies the contents, if the location alone does not.
     """
     if not is_remote(location):
         return Path(location)
     name = name_of(location)
     entry = cached_folder(
-        str(location),
-        lambda folder: download(location, folder / name),
+        key or str(location),
+        lambda folder: download(location, folder / name, durably=False),
         cache,
-        verify and (lambda folder: verify(folder / name)),
+        (lambda folder: verify(folder / name)) if verify else None,
     )
     return entry / name
 
@@ -57,32 +61,38 @@ def cached_folder(
     verify: Callable[[Path], None] | None = None,
 ) -> Path:
     """Return the cache's folder for a key. `fill` writes it if it is missing or fails `verify`."""
-    cache = _created(cache or _user_cache())
-    entry = cache / "entries" / _entry_name(key)
-    _pin(cache, entry.name)
-    with _locked(cache / "locks" / entry.name[:2]):
+    cache, name = _created(cache or _user_cache()), _entry_name(key)
+    entry, draft = cache / "entries" / name, cache / "drafts" / name
+    _pin(cache, name)
+    with _locked(cache / "locks" / name[:2]):
         if entry.exists():
-            with suppress(CupolaError):
+            with suppress(CupolaError, FileNotFoundError):
                 if verify:
                     verify(entry)
                 os.utime(entry)
                 return entry
             _remove(cache, entry)
-        with atomic_write(cache / "drafts" / entry.name / "entry") as draft:
-            draft.mkdir()
-            fill(draft)
-            if verify:
-                verify(draft)
-        (cache / "drafts" / entry.name / "entry").rename(entry)
-        shutil.rmtree(cache / "drafts" / entry.name)
-    _evict(cache)
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        fill(draft)
+        if verify:
+            verify(draft)
+        for each in [*draft.rglob("*"), draft]:
+            sync(each)
+        draft.rename(entry)
+    # Eviction looks at every entry, so it does not follow each small download.
+    added = _bytes_since_eviction.get(cache, math.inf) + _size_of(entry)
+    _bytes_since_eviction[cache] = added
+    if added >= _limit() / 100:
+        _bytes_since_eviction[cache] = 0
+        _evict(cache)
     return entry
 
 
 def fits_in_cache(sizes: Mapping[str, int], cache: Path | None = None) -> bool:
-    """Tell whether files of these locations and sizes fit beside the entries that are in use."""
+    """Tell whether files of these keys and sizes fit beside the entries that are in use."""
     cache = _created(cache or _user_cache())
-    wanted = {_entry_name(location): size for location, size in sizes.items()}
+    wanted = {_entry_name(key): size for key, size in sizes.items()}
     with _locked(cache / "locks" / "eviction"):
         in_use = sum(_size_of(cache / "entries" / name) for name in _pinned(cache) - wanted.keys())
         missing = sum(n for name, n in wanted.items() if not (cache / "entries" / name).exists())
@@ -96,7 +106,9 @@ def _entry_name(key: str) -> str:
 
 
 def _size_of(entry: Path) -> int:
-    return sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+    with suppress(FileNotFoundError):  # Its user may be replacing a damaged entry.
+        return sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+    return 0
 
 
 def _limit() -> float:
@@ -128,7 +140,7 @@ def _created(cache: Path) -> Path:
 
 
 def _pin(cache: Path, name: str) -> None:
-    with _pinning, _locked(cache / "locks" / "eviction"):
+    with _locked(cache / "locks" / "eviction"):
         pins = _pin_files.get((os.getpid(), cache))
         if not pins or not Path(pins.name).exists():
             pins = _pin_files[os.getpid(), cache] = (cache / "pins" / uuid4().hex).open("w")
@@ -154,11 +166,14 @@ def _evict(cache: Path) -> None:
     limit = _limit()
     with _locked(cache / "locks" / "eviction"):
         pinned = _pinned(cache)
-        entries = sorted((cache / "entries").iterdir(), key=lambda entry: entry.stat().st_mtime)
-        sizes = {entry: _size_of(entry) for entry in entries}
+        for draft in (cache / "drafts").iterdir():
+            if draft.name not in pinned:
+                shutil.rmtree(draft, ignore_errors=True)
+        sizes = {entry: _size_of(entry) for entry in (cache / "entries").iterdir()}
         total = sum(sizes.values())
-        for entry in entries:
-            if total > limit and entry.name not in pinned:
+        unused = [entry for entry in sizes if entry.name not in pinned]
+        for entry in sorted(unused, key=lambda entry: entry.stat().st_mtime):
+            if total > limit:
                 _remove(cache, entry)
                 total -= sizes[entry]
 

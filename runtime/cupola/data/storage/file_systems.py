@@ -6,12 +6,14 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
+from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
+from cupola.data.storage import driver_settings
 from cupola.data.storage.locations import Location, is_remote, split_uri
 
 if TYPE_CHECKING:
@@ -24,11 +26,17 @@ _MAX_CONNECT_SECONDS = 5
 _MAX_ATTEMPTS = 4
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _DENIED = re.compile(r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|Token|HTTP status 40[13]|Permission")
+_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_connecting = Lock()
 _NO_BUCKET = re.compile("NO_SUCH_BUCKET|NoSuchBucket")
 
 
 class StorageError(CupolaError):
     """Reports that an object store failed or refused, which says nothing about the data."""
+
+
+class AccessDeniedError(StorageError):
+    """Reports that an object store refused the credentials, or that they lack a right."""
 
 
 class S3Settings(NamedTuple):
@@ -41,14 +49,15 @@ class S3Settings(NamedTuple):
 
 def s3_settings() -> S3Settings:
     """Read the endpoint, the region and the timeout from this process's environment."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    endpoint = endpoint or driver_settings.ENDPOINT
     if endpoint and not re.fullmatch(r"https?://[^@?]+", endpoint):
         raise CupolaError(
             "AWS_ENDPOINT_URL must have the form https://HOST or http://HOST:PORT, with no "
             "credentials in it."
         )
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or None
-    # With no region, the SDK would ask EC2's metadata service for one.
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = region or driver_settings.REGION
     return S3Settings(endpoint, region or (endpoint and "us-east-1"), _timeout())
 
 
@@ -60,7 +69,7 @@ def file_system(location: Location) -> tuple[FileSystem, str]:
         return LocalFileSystem(), os.fspath(location)
     kind, bucket, key = split_uri(str(location))
     keys = tuple(map(os.environ.get, (*_KEY_VARIABLES, "AWS_PROFILE")))
-    with naming_failures(str(location), "reach"):
+    with naming_failures(str(location), "reach"), _connecting:
         system = _connect(kind, bucket, s3_settings(), (os.getpid(), hash(keys)))
     return system, f"{bucket.partition('@')[0]}/{key}".rstrip("/")
 
@@ -108,7 +117,8 @@ def _failure(location: str, action: str, cause: str) -> StorageError:
         problem = f"{store} denied access ({said}). Check the credentials{where} and their rights"
     else:
         problem = f"{store} failed or did not answer ({said}). Check it, and run this again"
-    return StorageError(f"Cannot {action} {location}: {problem}.")
+    error_class = AccessDeniedError if _DENIED.search(cause) else StorageError
+    return error_class(f"Cannot {action} {location}: {problem}.")
 
 
 def _timeout() -> float:
@@ -130,11 +140,28 @@ def _connect(kind: str, bucket: str, s3: S3Settings, _identity: object) -> FileS
     if kind == "abfs":
         return fs.FileSystem.from_uri(f"abfss://{bucket}/")[0]
     scheme, _, host = (s3.endpoint or "https://").partition("://")
-    return fs.S3FileSystem(
-        endpoint_override=host.rstrip("/") or None,
-        scheme=scheme,
-        region=s3.region or fs.resolve_s3_region(bucket),
-        connect_timeout=min(s3.timeout, _MAX_CONNECT_SECONDS),
-        request_timeout=s3.timeout,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_MAX_ATTEMPTS),
-    )
+    with _without_metadata_service() if s3.endpoint else nullcontext():
+        return fs.S3FileSystem(
+            endpoint_override=host.rstrip("/") or None,
+            scheme=scheme,
+            region=s3.region or fs.resolve_s3_region(bucket),
+            connect_timeout=min(s3.timeout, _MAX_CONNECT_SECONDS),
+            request_timeout=s3.timeout,
+            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_MAX_ATTEMPTS),
+        )
+
+
+@contextmanager
+def _without_metadata_service() -> Iterator[None]:
+    """Keep a new client from asking EC2 for its region and credentials, unless the user chose.
+
+    The SDK has no other switch than this variable, which it reads when a client is made.
+    """
+    if _NO_METADATA in os.environ:
+        yield
+        return
+    os.putenv(_NO_METADATA, "true")
+    try:
+        yield
+    finally:
+        os.unsetenv(_NO_METADATA)

@@ -4,9 +4,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar, cast
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from cupola.core.atomic import atomic_write
 from cupola.data.storage.file_systems import (
@@ -72,6 +72,21 @@ def exists(location: Location) -> bool:
     return True
 
 
+def file_info(uri: str) -> ListedFile | None:
+    """Describe the object at a URI, or return None if there is none."""
+    system, path = file_system(uri)
+    with naming_failures(uri, "read"):
+        entry = system.get_file_info(path)
+    return ListedFile(entry.base_name, entry.size, entry.mtime_ns or 0) if entry.is_file else None
+
+
+def list_folder(uri: str) -> tuple[list[str], list[str]]:
+    """Return the names of the folders, and of the objects, directly under a URI."""
+    entries = _listed(uri, recursive=False)
+    folders = sorted(entry.base_name for entry in entries if not entry.is_file)
+    return folders, sorted(entry.base_name for entry in entries if entry.is_file)
+
+
 def list_files(folder: Location) -> list[ListedFile]:
     """List the files in a folder and below it, sorted by path. A missing folder has none."""
     if not is_remote(folder):
@@ -80,18 +95,25 @@ def list_files(folder: Location) -> list[ListedFile]:
             ListedFile(file.relative_to(folder).as_posix(), facts.st_size, facts.st_mtime_ns)
             for file, facts in found.items()
         )
-    from pyarrow.fs import FileSelector
-
-    system, path = file_system(folder)
-    with naming_failures(str(folder), "list"):
-        entries = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
-    if not entries:
-        check_bucket(str(folder))
+    prefix = f"{file_system(folder)[1]}/"
     return sorted(
-        ListedFile(entry.path.removeprefix(f"{path}/"), entry.size, entry.mtime_ns or 0)
-        for entry in entries
+        ListedFile(entry.path.removeprefix(prefix), entry.size, entry.mtime_ns or 0)
+        for entry in _listed(str(folder), recursive=True)
         if entry.is_file
     )
+
+
+def _listed(uri: str, recursive: bool) -> list[Any]:
+    from pyarrow.fs import FileSelector
+
+    system, path = file_system(uri)
+    with naming_failures(uri, "list"):
+        entries = system.get_file_info(
+            FileSelector(path, allow_not_found=True, recursive=recursive)
+        )
+    if not entries:
+        check_bucket(uri)
+    return list(entries)
 
 
 def delete(location: Location) -> None:
@@ -123,6 +145,15 @@ def upload(file: Location, location: Location) -> None:
     check_size(location, sent)
 
 
+def upload_whole(file: Path, uri: str) -> None:
+    """Upload to a name that others read, where all of the file appears or nothing changes.
+
+    Arrow completes an upload that is cut short, so this one runs where Ctrl-C cannot cut it.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(upload, file, uri).result()
+
+
 def copy(source: Location, target: Location) -> None:
     """Copy a file. Within one bucket, the store does it without sending the bytes here."""
     remote = [split_uri(str(each))[:2] for each in (source, target) if is_remote(each)]
@@ -147,19 +178,28 @@ def check_size(location: Location, written: int) -> None:
         )
 
 
-def download(location: Location, file: Path) -> None:
-    """Copy a file to a local path, where it appears whole or not at all."""
-    with open_input(location) as source, atomic_write(file) as draft, draft.open("wb") as target:
-        shutil.copyfileobj(source, target, _COPY_BYTES)
+def download(location: Location, file: Path, durably: bool = True) -> None:
+    """Copy a file to a local path. If `durably`, it appears whole or not at all."""
+    with open_input(location) as source, atomic_write(file) if durably else nullcontext(file) as to:
+        with to.open("wb") as target:
+            shutil.copyfileobj(source, target, _COPY_BYTES)
+        # Each range is a request of its own, so two of them could come from different objects.
+        if isinstance(source, ObjectReader):
+            with ObjectReader(source.name) as now:
+                if now.revision != source.revision:
+                    raise StorageError(f"{location} changed while it was read. Run this again.")
 
 
-def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def in_parallel(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], only_if: bool = True
+) -> list[_Result]:
     """Call a function that waits on a store for each item, several at a time, and keep the order.
 
-    After a failure, the calls that have not started are dropped.
+    After a failure, the calls that have not started are dropped. Without `only_if`, the calls
+    are made one by one, which is quicker for local files.
     """
     waiting = list(items)
-    if len(waiting) < 2:
+    if len(waiting) < 2 or not only_if:
         return list(map(function, waiting))
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         return list(pool.map(function, waiting))

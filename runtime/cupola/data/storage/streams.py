@@ -35,6 +35,11 @@ class ObjectReader(io.RawIOBase):
         self._tail_start = max(0, self.size - _TAIL_BYTES)
         self._tail: bytes | None = None
 
+    @property
+    def revision(self) -> tuple[object, ...]:
+        """Return what changes when the object is replaced, as it was when it was opened."""
+        return self.size, *sorted(self._file.metadata().items())
+
     def readable(self) -> bool:
         """Return True."""
         return True

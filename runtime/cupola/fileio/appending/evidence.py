@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from hashlib import sha256
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cupola.core.errors import CupolaError
+from cupola.fileio.user_paths import UserPath
 
 _MIN_DISTINCT_ROWS = 20
 _MIN_DISTINCT_ROWS_OF_RELATED_FILE = 2
@@ -32,7 +32,7 @@ def inode_of(stat_key: str) -> str:
     return stat_key.split()[1]
 
 
-def older_delta_digests(table: Path) -> Iterator[str]:
+def older_delta_digests(table: UserPath) -> Iterator[str]:
     """Yield the digest that an import with no locations recorded, for each version of the table.
 
     That is the hash of `ascii([name, None, [(log file, its hash), ...]])`, built up here.

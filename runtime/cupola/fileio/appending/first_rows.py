@@ -18,14 +18,14 @@ class FirstRows:
         method = sha256(hasher.method.encode()).hexdigest()[:16]
         known, found = history.first_rows[method], dict[str, str]()
         firsts = {
-            entry.id: spans[0]
+            entry.id: row_ranges[0]
             for entry in history.entries.values()
-            if entry.id not in history.continued and (spans := history.spans(entry))
+            if entry.id not in history.continued and (row_ranges := history.row_ranges(entry))
         }
         unknown = defaultdict[str, dict[str, int]](dict)
-        for id_, span in firsts.items():
+        for id_, row_range in firsts.items():
             if id_ not in known:
-                unknown[span.file][id_] = span.start
+                unknown[row_range.file][id_] = row_range.start
         for file, starts in unknown.items():
             hashes = hasher.hashes_at(file, list(starts.values()))
             found |= {id_: str(hashes[start]) for id_, start in starts.items()}

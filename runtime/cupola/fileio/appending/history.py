@@ -13,6 +13,8 @@ from cupola.catalog.details import ImportRecord, VersionDetails
 from cupola.catalog.records import Version
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import RowRange
+from cupola.data.storage import is_remote
+from cupola.fileio.user_paths import ObjectPath, UserPath, user_path
 
 FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
 """The hash of each entry's first row, by the method of hashing and then the entry's id."""
@@ -39,7 +41,7 @@ class Entry:
     """Describes a file or a Delta table as one import saw it. The fields' names are stored."""
 
     location: str | None
-    """It is relative to the workspace. Older imports have none, and one entry for all rows."""
+    """It is a URI, or relative to the workspace. Older imports have none, and a single entry."""
     digest: str | None = None
     """Covers the file or the table's last commit. It is None if the file changed while read."""
     stat_key: str | None = None
@@ -104,12 +106,16 @@ class ImportHistory:
         self.vacated = {self.entries[id_].location for id_ in self.removed}
         """The locations whose file has been removed or replaced at some time."""
 
-    def location_of(self, path: Path) -> str:
+    def location_of(self, path: UserPath) -> str:
         """Return a path relative to the workspace, which stays true when both move together."""
+        if isinstance(path, ObjectPath):
+            return path.uri
         return os.path.relpath(path, self._root)
 
-    def path_at(self, location: str) -> Path:
+    def path_at(self, location: str) -> UserPath:
         """Return the path of a recorded location."""
+        if is_remote(location):
+            return user_path(location)
         return Path(os.path.normpath(self._root / location))
 
     def version_of(self, entry: Entry) -> Version:
@@ -125,20 +131,20 @@ class ImportHistory:
         """Tell whether an entry has been neither continued by a later one nor removed."""
         return entry.id not in self.continued and entry.id not in self.removed
 
-    def spans(self, entry: Entry) -> list[RowRange]:
+    def row_ranges(self, entry: Entry) -> list[RowRange]:
         """Return where the entry's rows are stored, those that it continues first."""
-        waiting, spans = [entry], []
+        waiting, row_ranges = [entry], []
         while waiting:
             entry = waiting.pop()
             waiting += [self.entries[id_] for id_ in entry.continues]
             if entry.stop > entry.start:
-                spans.append(
+                row_ranges.append(
                     RowRange(self._stored_rows[entry.stored_in].file, entry.start, entry.stop)
                 )
             if entry.older_rows:
                 version_id, start, stop = entry.older_rows
-                spans.append(RowRange(self._stored_rows[version_id].file, start, stop))
-        return spans[::-1]
+                row_ranges.append(RowRange(self._stored_rows[version_id].file, start, stop))
+        return row_ranges[::-1]
 
     def unlocated(self, source: str) -> list[Entry]:
         """Return the older imports that may hold rows of this source, the newest first."""
@@ -155,14 +161,34 @@ class ImportHistory:
         """Return the files that later appends found among the rows of an older import."""
         return self._located[unlocated.stored_in]
 
-    def missing(self, source: Path, present: set[str]) -> list[Entry]:
-        """Return the entries whose files have left this folder, or whose whole source is gone."""
-        exists = cache(lambda location: self.path_at(location).exists())
+    def missing(self, source: UserPath, present: set[str]) -> list[Entry]:
+        """Return the entries whose files have left this folder, or whose whole source is gone.
+
+        To ask about each earlier object would take a request for each, so only those beside
+        the source are looked for, in one listing.
+        """
+
+        @cache
+        def neighbours(folder: ObjectPath) -> set[str]:
+            return {str(folder / name) for names in folder.children() for name in names}
+
+        @cache
+        def exists(location: str) -> bool:
+            if not isinstance(path := self.path_at(location), ObjectPath):
+                return path.exists()
+            if not isinstance(source, ObjectPath) or path == source or path.parent != source.parent:
+                return True
+            # An empty listing was refused, since the source itself is there.
+            return not neighbours(source.parent) or location in neighbours(source.parent)
+
+        def is_in_source(location: str) -> bool:
+            return f"{self.path_at(location)}/".startswith(f"{str(source).rstrip('/')}/")
+
         return [
             entry
             for entry in self.entries.values()
             if entry.location and entry.location not in present and self.is_current(entry)
-            if not exists(entry.source) or self.path_at(entry.location).is_relative_to(source)
+            if is_in_source(entry.location) or not exists(entry.source)
         ]
 
     def _add(self, entry: Entry) -> None:

@@ -1,7 +1,5 @@
 """Imports a file or a folder as it is, each file once."""
 
-import filecmp
-import os
 import shutil
 from collections import defaultdict
 from dataclasses import replace
@@ -13,14 +11,14 @@ from cupola.catalog.formatting import counted
 from cupola.catalog.records import LocatedFile, Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
-from cupola.data.checksums import checksum_of
+from cupola.data.checksums import checksum_of, content_digest
 from cupola.data.schema import Schema
 from cupola.fileio.appending.evidence import identity_of
 from cupola.fileio.appending.history import NothingNew
 from cupola.fileio.digest import is_settled, stat_key
 from cupola.fileio.extensions import partition_folders
-from cupola.fileio.folders import raise_error
 from cupola.fileio.source import Notes
+from cupola.fileio.user_paths import UserPath, download_all, walk
 
 _MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 
@@ -28,7 +26,7 @@ _MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 class RawImport:
     """Stages raw files, comparing each with its stored copy unless it is untouched since then."""
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: UserPath) -> None:
         if not source.exists():
             raise CupolaError(f"There is no file or folder {source}. Check the path.")
         self._source, self.notes = source, Notes()
@@ -43,13 +41,17 @@ class RawImport:
             name: stat_key(file) if name in settled else identity_of(stat_key(file))
             for name, file in files.items()
         }
+        source = self._source
         # `copy_in` refuses a source that holds the workspace.
-        if not current or area.path.is_relative_to(self._source.resolve()):
-            return replace(area.copy_in(self._source), metadata=VersionDetails(stat_keys=keys))
+        if isinstance(source, Path) and (not current or area.path.is_relative_to(source.resolve())):
+            return replace(area.copy_in(source), metadata=VersionDetails(stat_keys=keys))
+        if not current:
+            return _copied(area, files, keys)
         stored, known = {file.path: file for file in catalog.files(current)}, dict[str, str]()
         for version in catalog.transactions(current):
             known.update(version.metadata.stat_keys)
         untouched = {name for name in stored.keys() & settled if known.get(name) == keys[name]}
+        download_all(file for name, file in files.items() if name not in untouched)
         new = {
             name: file
             for name, file in files.items()
@@ -68,28 +70,33 @@ class RawImport:
             raise NothingNew(current)
         if held := len(files) - len(new):
             self.notes.add(f"Left out {counted(held, 'file')} that the dataset holds.")
-        for name, file in new.items():
-            (area.path / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, area.path / name)
         keys = {
             n: key for n, key in keys.items() if n not in untouched and (n in new or n in stored)
         }
-        return replace(
-            area.seal_dataset(Schema(), parts=()), metadata=VersionDetails(stat_keys=keys)
-        )
+        return _copied(area, new, keys)
 
-    def _list_files(self) -> dict[str, Path]:
+    def _list_files(self) -> dict[str, UserPath]:
         """Return the files by their paths in the dataset."""
         if not self._source.is_dir():
             return {self._source.name: self._source}
-        walk = os.walk(self._source, onerror=raise_error, followlinks=True)
-        files = sorted(Path(root, name) for root, _, names in walk for name in names)
+        files = [root / name for root, _, names in walk(self._source) for name in names]
         return {file.relative_to(self._source).as_posix(): file for file in files}
 
 
+def _copied(area: StagingArea, files: dict[str, UserPath], stat_keys: dict[str, str]) -> Staged:
+    if outside := [name for name in files if ".." in name.split("/")]:
+        raise CupolaError(f"A file cannot be stored under the name {outside[0]!r}. Rename it.")
+    download_all(files.values())
+    for name, file in files.items():
+        (area.path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, area.path / name)
+    staged = area.seal_dataset(Schema(), parts=())
+    return replace(staged, metadata=VersionDetails(stat_keys=stat_keys))
+
+
 def _without_renamed(
-    files: dict[str, Path], absent: list[LocatedFile], stat_keys: dict[str, str]
-) -> dict[str, Path]:
+    files: dict[str, UserPath], absent: list[LocatedFile], stat_keys: dict[str, str]
+) -> dict[str, UserPath]:
     """Leave out each file that is a stored one which the source now lacks, under another name."""
     identities = {identity_of(stat_keys[each.path]) for each in absent if each.path in stat_keys}
     sizes, by_checksum = {each.size for each in absent} - {0}, defaultdict(list)
@@ -112,6 +119,10 @@ def _without_renamed(
     return new
 
 
-def _is_same(file: Path, stored: LocatedFile) -> bool:
-    filecmp.clear_cache()  # It would trust an equal size and modification time.
-    return filecmp.cmp(file, stored.location, shallow=False)
+def _is_same(file: UserPath, stored: LocatedFile) -> bool:
+    if file.stat().st_size != stored.size:
+        return False
+    digest = stored.digest if stored.rows is None else None
+    return content_digest(file, is_table=False) == (
+        digest or content_digest(stored.location, is_table=False)
+    )

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cupola.fileio.appending.staged_rows import (
 )
 from cupola.fileio.digest import stat_key
 from cupola.fileio.extensions import is_compressed, partition_folders
+from cupola.fileio.user_paths import UserPath
 
 
 class RewrittenFiles:
@@ -31,21 +32,21 @@ class RewrittenFiles:
     def __init__(
         self,
         rows: StagedRows,
-        ranges: dict[Path, slice],
-        locations: dict[Path, str],
+        ranges: dict[UserPath, slice],
+        locations: dict[UserPath, str],
         history: ImportHistory,
         taken: set[str],
     ) -> None:
         self._rows, self._ranges, self._history = rows, ranges, history
         self._locations, self._taken = locations, taken
         self._files, self._starts = list(ranges), [each.start for each in ranges.values()]
-        self._runs = defaultdict[Path, list[tuple[int, str]]](list)
-        self._older_rows: dict[Path, tuple[int, int, int]] = {}
+        self._runs = defaultdict[UserPath, list[tuple[int, str]]](list)
+        self._older_rows: dict[UserPath, tuple[int, int, int]] = {}
         self._hashes: dict[str, Hashes] = {}
         self.matched: set[str] = set()
         self.removed: set[str] = set()
 
-    def entry_for(self, file: Path) -> Entry:
+    def entry_for(self, file: UserPath) -> Entry:
         """Return the file's entry, with those of its rows that the dataset holds."""
         return Entry(
             self._locations[file],
@@ -53,7 +54,7 @@ class RewrittenFiles:
             continues=[id_ for _, id_ in sorted(self._runs[file])],
         )
 
-    def check_beginning(self, file: Path, index: FirstRows) -> None:
+    def check_beginning(self, file: UserPath, index: FirstRows) -> None:
         """Match the earlier files that the file begins with, one after another."""
         start, stop = self._ranges[file].start, self._ranges[file].stop
         used = set[str]()
@@ -74,7 +75,7 @@ class RewrittenFiles:
             self._rows.is_matched[start:end] = True
             start = end
 
-    def check_partial_beginning(self, file: Path, index: FirstRows) -> None:
+    def check_partial_beginning(self, file: UserPath, index: FirstRows) -> None:
         """Refuse a file that may be a shorter, or a corrected, export of an earlier one."""
         within = self._ranges[file]
         hashes = self._rows.hashes[within]
@@ -82,12 +83,12 @@ class RewrittenFiles:
             shared = common_prefix_length(hashes, self._hashes_of(entry))
             if self._rows.is_matched[within][:shared].all():
                 continue
-            first = self._history.spans(entry)[0]  # What that file had before it grew.
+            first = self._history.row_ranges(entry)[0]  # What that file had before it grew.
             is_whole = shared >= min(len(hashes), first.stop - first.start)
             if is_whole or is_conclusive(hashes[:shared]):
                 raise may_repeat(file, self._history.origin_of(entry))
 
-    def check_changed(self, file: Path, entry: Entry, is_in_folder: bool) -> bool:
+    def check_changed(self, file: UserPath, entry: Entry, is_in_folder: bool) -> bool:
         """Check a file with new contents. Return False if only its name is used again."""
         held, within = self._hashes_of(entry), self._ranges[file]
         if not len(held) or self._match(entry, held, within) or self._match(entry, held):
@@ -113,7 +114,7 @@ class RewrittenFiles:
         held = Rows(self._hashes_of(entry))
         for part in self._history.parts_of(entry):
             held.is_matched[part] = True
-        files, found = self._unmatched_files(), dict[Path, slice]()
+        files, found = self._unmatched_files(), dict[UserPath, slice]()
         for file, hashes in files.items():
             if (start := held.match_run(hashes)) is not None:
                 found[file] = slice(start, start + len(hashes))
@@ -138,7 +139,7 @@ class RewrittenFiles:
 
     def _hashes_of(self, entry: Entry) -> Hashes:
         if entry.id not in self._hashes:
-            self._hashes[entry.id] = self._rows.hashes_of(self._history.spans(entry))
+            self._hashes[entry.id] = self._rows.hashes_of(self._history.row_ranges(entry))
         return self._hashes[entry.id]
 
     def _match(self, entry: Entry, held: Hashes, within: slice = slice(0, None)) -> bool:
@@ -150,7 +151,7 @@ class RewrittenFiles:
         self._accept(file, start, entry)
         return True
 
-    def _accept(self, file: Path, start: int, entry: Entry) -> None:
+    def _accept(self, file: UserPath, start: int, entry: Entry) -> None:
         """Record that the entry's rows are in the file, or refuse if they may be new there."""
         is_used = entry.id in self._taken or entry.id in self.matched
         if is_used or not self._is_repeat(file, entry, start == self._ranges[file].start):
@@ -158,7 +159,7 @@ class RewrittenFiles:
         self._runs[file].append((start, entry.id))
         self.matched.add(entry.id)
 
-    def _is_repeat(self, file: Path, entry: Entry, is_at_beginning: bool) -> bool:
+    def _is_repeat(self, file: UserPath, entry: Entry, is_at_beginning: bool) -> bool:
         location, held = self._locations[file], self._hashes_of(entry)
         if not entry.location:
             return is_conclusive(held, is_related=is_at_beginning)
@@ -176,7 +177,7 @@ class RewrittenFiles:
         is_rotated = entry.stat_key and inode_of(entry.stat_key) == inode_of(stat_key(file))
         return is_conclusive(held, is_related=bool(is_rotated))
 
-    def _unmatched_files(self) -> dict[Path, Hashes]:
+    def _unmatched_files(self) -> dict[UserPath, Hashes]:
         return {
             file: self._rows.hashes[within]
             for file, within in self._ranges.items()
@@ -192,5 +193,5 @@ class RewrittenFiles:
 
 
 def _uncompressed(location: str) -> PurePath:
-    path = Path(location)
+    path = PurePath(location)
     return path.with_suffix("") if is_compressed(path) else path

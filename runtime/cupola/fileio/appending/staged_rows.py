@@ -115,9 +115,9 @@ class RowHasher:
         """Hashes can be compared only where this is the same."""
         self._database = duckdb.connect(config={"threads": 1})
 
-    def hashes_of(self, spans: Sequence[RowRange]) -> Hashes:
+    def hashes_of(self, row_ranges: Sequence[RowRange]) -> Hashes:
         """Return the hash of each row in these ranges."""
-        batches = DatasetView.reader(spans, self.schema)
+        batches = DatasetView.reader(row_ranges, self.schema)
         return np.concatenate([np.zeros(0, np.uint64), *map(self._hash, batches)])
 
     def hashes_at(self, file: str, positions: Sequence[int]) -> dict[int, int]:
@@ -150,15 +150,15 @@ class StagedRows(Rows):
     def __init__(self, area: StagingArea, staged: Staged, hasher: RowHasher) -> None:
         self._area, self._staged, self._schema = area, staged, hasher.schema
         self._view, self.hashes_of = area.view(staged), hasher.hashes_of
-        super().__init__(self.hashes_of(self._view.spans))
+        super().__init__(self.hashes_of(self._view.row_ranges))
 
     def without_matched(self) -> Staged:
         """Write the staged file again, with only the rows that are new."""
         if not self.is_matched.any():
             return self._staged
-        [span] = self._view.spans
-        aside = Path(span.file).rename(Path(span.file).with_suffix(".all"))
-        whole = replace(self._view, row_ranges=(span._replace(file=str(aside)),)).batches()
+        [row_range] = self._view.row_ranges
+        aside = Path(row_range.file).rename(Path(row_range.file).with_suffix(".all"))
+        whole = replace(self._view, row_ranges=(row_range._replace(file=str(aside)),)).batches()
         staged = self._area.write_arrow(
             pa.RecordBatchReader.from_batches(whole.schema, self._unmatched(whole))
         )

@@ -7,7 +7,6 @@ new one has the first row of a known one, to learn whether it was extended, comp
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.formatting import counted
@@ -35,6 +34,7 @@ from cupola.fileio.digest import digests_in_background, is_settled, stat_key
 from cupola.fileio.extensions import partition_folders
 from cupola.fileio.formats.delta import DeltaSnapshot
 from cupola.fileio.read import FileReader
+from cupola.fileio.user_paths import UserPath, download_all
 
 
 def stage_table(
@@ -120,7 +120,7 @@ class _DeltaImport(_Import):
             return staged, []
         rows, held = self._rows_of(staged), []
         for entry in [last] if last else others:
-            hashes = rows.hashes_of(history.spans(entry))
+            hashes = rows.hashes_of(history.row_ranges(entry))
             if rows.match_all(hashes):
                 if not (last or self._is_repeat(entry, hashes)):
                     raise may_repeat(self._reader.path, history.origin_of(entry))
@@ -163,6 +163,7 @@ class _FileImport(_Import):
             if (last.stat_key, last.sheet) == (key, sheet)
         }
         others = [file for file in reader.files if file not in unchanged]
+        download_all(others)
         with digests_in_background(others, sheet) as hashing:
             held = {} if self._adds_all else self._held_files(unchanged | hashing.result(), keys)
             new = [file for file in reader.files if file not in held]
@@ -184,7 +185,9 @@ class _FileImport(_Import):
             entries[file] = replace(entry, sheet=sheet)
         return self._recorded(staged, list(entries.values()))
 
-    def _held_files(self, digests: dict[Path, str], keys: dict[Path, str]) -> dict[Path, Entry]:
+    def _held_files(
+        self, digests: dict[UserPath, str], keys: dict[UserPath, str]
+    ) -> dict[UserPath, Entry]:
         """Find the files that are unchanged or renamed. Other equal files are judged by rows."""
         entries, sheet = self._history.entries.values(), self._reader.options.sheet
         latest = {entry.location: entry for entry in entries if entry.sheet == sheet}
@@ -210,7 +213,9 @@ class _FileImport(_Import):
                 held[file] = same
         return held
 
-    def _stage_new(self, files: list[Path], taken: set[str]) -> tuple[Staged, dict[Path, Entry]]:
+    def _stage_new(
+        self, files: list[UserPath], taken: set[str]
+    ) -> tuple[Staged, dict[UserPath, Entry]]:
         """Stage these files' new rows, and return them with an entry for each file.
 
         `taken` are the entries that other files of this import have matched.
@@ -226,10 +231,10 @@ class _FileImport(_Import):
             gone = history.missing(self._path, set(locations.values()))
             gone = [e for e in [*gone, *history.unlocated(self._source)] if e.id not in taken]
             ranges = dict(zip(files, _ranges(counts), strict=True))
-            index, spans = FirstRows(history, self._hasher), self._area.view(staged).spans
+            index, row_ranges = FirstRows(history, self._hasher), self._area.view(staged).row_ranges
             self._first_rows = index.to_record
             starts = [each.start for each in ranges.values() if each.stop > each.start]
-            if changed or gone or (starts and index.has_any(spans[0].file, starts)):
+            if changed or gone or (starts and index.has_any(row_ranges[0].file, starts)):
                 rows = self._rows_of(staged)
                 rewritten = RewrittenFiles(rows, ranges, locations, history, taken)
                 self._compare(rewritten, files, index, changed, gone, taken)
@@ -244,9 +249,9 @@ class _FileImport(_Import):
     def _compare(
         self,
         rewritten: RewrittenFiles,
-        files: list[Path],
+        files: list[UserPath],
         index: FirstRows,
-        changed: dict[Path, Entry],
+        changed: dict[UserPath, Entry],
         gone: list[Entry],
         taken: set[str],
     ) -> None:

@@ -9,7 +9,6 @@ import io
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
@@ -33,13 +32,14 @@ from cupola.fileio.source import (
     texts,
     untyped,
 )
+from cupola.fileio.user_paths import UserPath
 
 _BLOCK = 1 << 22
 _BLOCK_PER_COLUMN = 1 << 13
 _SAMPLE_CHARACTERS = 20 * MAX_COLUMNS
 
 
-def read_delimited(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+def read_delimited(file: UserPath, options: ReadOptions, notes: Notes) -> FileSource:
     """Find a CSV or TSV file's dialect and header, and return its columns as text."""
     skipped = options.skip_lines or 0
     with open_text(file, options.encoding) as text:
@@ -70,7 +70,7 @@ def read_delimited(file: Path, options: ReadOptions, notes: Notes) -> FileSource
     return FileSource(file, fields, chunks, header.line, dialect.delimiter)
 
 
-def _lines(text: IO[str], file: Path) -> Iterator[str]:
+def _lines(text: IO[str], file: UserPath) -> Iterator[str]:
     return iter(partial(read_line, text, file), "")
 
 
@@ -85,7 +85,7 @@ def _sample(lines: Iterator[str]) -> Sample:
     return Sample(opening, is_whole_file=True)
 
 
-def _value_too_long(file: Path) -> CupolaError:
+def _value_too_long(file: UserPath) -> CupolaError:
     return CupolaError(
         f"{file} has a value of over {MAX_RECORD_SIZE >> 20} MB, or a quote that does not close. "
         "Mend it, or pass --no-quotes if quotes are ordinary characters in this file."
@@ -109,7 +109,7 @@ class _RowParser:
 
     def __init__(
         self,
-        file: Path,
+        file: UserPath,
         dialect: Dialect,
         header: Header,
         widths: set[int],

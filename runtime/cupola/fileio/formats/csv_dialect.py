@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cupola.core.errors import CupolaError
 from cupola.fileio.compression import MAX_RECORD_SIZE
 from cupola.fileio.formats.header import OPENING_ROWS, Row, find_header, usual_width
 from cupola.fileio.options import ReadOptions
+from cupola.fileio.user_paths import UserPath
 
 _DELIMITERS = ",;\t|"
 
@@ -70,7 +70,9 @@ def stated_delimiter(line: str) -> str | None:
     return stated[1] if stated else None
 
 
-def find_dialect(sample: Sample, stated: str | None, options: ReadOptions, file: Path) -> Dialect:
+def find_dialect(
+    sample: Sample, stated: str | None, options: ReadOptions, file: UserPath
+) -> Dialect:
     """Choose the dialect from the options, or the stated delimiter, or else the sample."""
     delimiter = options.delimiter or stated or _delimiter(sample, options, file)
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
@@ -88,7 +90,7 @@ def find_dialect(sample: Sample, stated: str | None, options: ReadOptions, file:
     return spaced if later_names and all(name[:1] == " " for name in later_names) else dialect
 
 
-def _delimiter(sample: Sample, options: ReadOptions, file: Path) -> str:
+def _delimiter(sample: Sample, options: ReadOptions, file: UserPath) -> str:
     fits = {each: _fit(sample, each, options) for each in _DELIMITERS}
     best = max(fits, key=fits.__getitem__)
     # `name;price, net` above `tea;1,5` is a table either way.

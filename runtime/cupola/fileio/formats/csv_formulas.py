@@ -9,7 +9,6 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 
 from cupola.fileio.formats.csv_dialect import Dialect, Sample
 from cupola.fileio.source import ColumnBlock, Notes, texts
+from cupola.fileio.user_paths import UserPath
 
 _FORMULA = r"^'*(?:[\t\r\n]|\s*[=+\-@])"
 _NUMBER = r"^ *[+-]?[\d.]*$"
@@ -41,7 +41,7 @@ class FormulaGuards:
 
     def __init__(
         self,
-        file: Path,
+        file: UserPath,
         names: list[str],
         chunks: Callable[[], Iterator[ColumnBlock]],
         notes: Notes,

@@ -31,6 +31,7 @@ from cupola.fileio.source import (
     texts,
 )
 from cupola.fileio.type_inference.columns import Wanted
+from cupola.fileio.user_paths import UserPath
 
 _BLOCK = 1 << 21
 _ITEMS_PER_FETCH = 1024
@@ -50,12 +51,12 @@ class _Block(NamedTuple):
 
 
 def read_json(
-    files: Sequence[Path], options: ReadOptions, wanted: Mapping[str, Wanted], notes: Notes
+    files: Sequence[UserPath], options: ReadOptions, wanted: Mapping[str, Wanted], notes: Notes
 ) -> list[FileSource]:
     """Read files that share one shape."""
     parser = Parser()
     stored = pa.struct({k: kind for k, kind in wanted.items() if isinstance(kind, pa.DataType)})
-    shape, cached = Shape("", stored), dict[Path, list[_Block]]()
+    shape, cached = Shape("", stored), dict[UserPath, list[_Block]]()
     rows = values = size = width = 0
     for file in files:
         cached[file] = []
@@ -75,7 +76,7 @@ def read_json(
     if keep_spelling := _needs_spelling(shape, options, wanted):
         cached.clear()
 
-    def chunks(file: Path) -> Iterator[ColumnBlock]:
+    def chunks(file: UserPath) -> Iterator[ColumnBlock]:
         step = rows_per_batch(width)
         for level, count, locate in cached.get(file) or _blocks(
             file, options, parser, keep_spelling
@@ -89,7 +90,7 @@ def read_json(
     return [FileSource(file, fields, partial(chunks, file)) for file in files]
 
 
-def _check_size(file: Path, rows: int, width: int, values: int) -> None:
+def _check_size(file: UserPath, rows: int, width: int, values: int) -> None:
     check_width(width, file)
     if rows * width > max(_MAX_SPARSE_CELLS, _MAX_CELLS_PER_VALUE * values):
         raise CupolaError(
@@ -115,7 +116,7 @@ def _from_row(start: int, locate: Locate) -> Locate:
 
 
 def _blocks(
-    file: Path, options: ReadOptions, parser: Parser, keep_spelling: bool
+    file: UserPath, options: ReadOptions, parser: Parser, keep_spelling: bool
 ) -> Iterator[_Block]:
     with open_text(file, options.encoding) as text:
         start = text.read(_BLOCK)
@@ -127,7 +128,7 @@ def _blocks(
             yield _Block(parser.parse(rows, locate, keep_spelling), len(rows), locate)
 
 
-def _lines(block: str, text: IO[str], file: Path) -> Iterator[tuple[pa.Array, Locate]]:
+def _lines(block: str, text: IO[str], file: UserPath) -> Iterator[tuple[pa.Array, Locate]]:
     first = 1
     while block := block + read_line(text, file):
         if "\r" in block:
@@ -140,7 +141,7 @@ def _lines(block: str, text: IO[str], file: Path) -> Iterator[tuple[pa.Array, Lo
 
 
 def _array_items(
-    block: str, text: IO[str], file: Path, parser: Parser
+    block: str, text: IO[str], file: UserPath, parser: Parser
 ) -> Iterator[tuple[pa.Array, Locate]]:
     """DuckDB streams the array from a copy, since it reads only some encodings and archives."""
     import duckdb
@@ -165,7 +166,7 @@ def _array_items(
             raise CupolaError(f"Cannot read {file}: {problem} {remedy}") from error
 
 
-def _joined(batches: pa.RecordBatchReader, file: Path) -> Iterator[tuple[pa.Array, Locate]]:
+def _joined(batches: pa.RecordBatchReader, file: UserPath) -> Iterator[tuple[pa.Array, Locate]]:
     """Join an array's items into blocks of about the size that lines are read in."""
     first = 1
     for batch in batches:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,15 +17,19 @@ from cupola.data.parquet import (
     with_range_index,
 )
 from cupola.fileio.compression import naming_file_on_error, seekable
+from cupola.fileio.extensions import is_compressed
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, at_lines, with_ml_attributes
+from cupola.fileio.user_paths import ObjectPath, UserPath
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
-def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+def read_parquet(file: UserPath, options: ReadOptions, notes: Notes) -> FileSource:
     """Read a Parquet file, with any named pandas index and Spark ML attributes."""
-    with naming_file_on_error(file), open_parquet(seekable(file)) as parquet:
+    is_in_store = isinstance(file, ObjectPath) and not (file.is_downloaded or is_compressed(file))
+    in_place = str(file) if is_in_store else None
+    with naming_file_on_error(file), open_parquet(in_place or seekable(file)) as parquet:
         schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
         spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
         spark_fields = spark_schema.get("fields", ())
@@ -34,7 +37,7 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
         index = pandas_range_index(schema, row_count)
 
     def chunks() -> Iterator[ColumnBlock]:
-        batches = read_columns(seekable(file), 0, row_count, schema.names)
+        batches = read_columns(in_place or seekable(file), 0, row_count, schema.names)
         ordered = (batch.select(schema.names) for batch in batches)
         return numbered_blocks(with_range_index(ordered, index), file)
 
@@ -43,7 +46,7 @@ def read_parquet(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
     return FileSource(file, fields, chunks)
 
 
-def read_arrow(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+def read_arrow(file: UserPath, options: ReadOptions, notes: Notes) -> FileSource:
     """Read Arrow's IPC file format, which is also Feather, or its stream format."""
     with _open_arrow(file) as reader:
         schema = reader.schema
@@ -67,7 +70,7 @@ def _fields(schema: pa.Schema, index: dict[str, range]) -> list[pa.Field]:
 
 
 @contextmanager
-def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
+def _open_arrow(file: UserPath) -> Iterator[pa.RecordBatchReader]:
     with naming_file_on_error(file), pa.input_stream(seekable(file), compression=None) as stream:
         is_stream = stream.read(6) != b"ARROW1"
         stream.seek(0)
@@ -79,7 +82,7 @@ def _open_arrow(file: Path) -> Iterator[pa.RecordBatchReader]:
             yield pa.RecordBatchReader.from_batches(reader.schema, batches)
 
 
-def numbered_blocks(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[ColumnBlock]:
+def numbered_blocks(batches: Iterable[pa.RecordBatch], where: object) -> Iterator[ColumnBlock]:
     """Turn batches into blocks that can name each row by its number in the file."""
     row = 1
     for batch in filter(len, batches):
@@ -87,7 +90,7 @@ def numbered_blocks(batches: Iterable[pa.RecordBatch], where: Path) -> Iterator[
         row += len(batch)
 
 
-def refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: Path | str) -> None:
+def refuse_spark_intervals(spark_fields: Iterable[dict[str, Any]], file: UserPath | str) -> None:
     """Refuse a Spark interval, which Arrow would read as a count of microseconds or months."""
 
     def has_interval(kind: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from python_calamine import (
@@ -29,11 +28,12 @@ from cupola.fileio.source import (
     block_from_rows,
     untyped,
 )
+from cupola.fileio.user_paths import UserPath
 
 _MAX_EXACT = 1e15
 
 
-def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
+def read_workbook(file: UserPath, options: ReadOptions, notes: Notes) -> FileSource:
     """Read the sheet that the options name, or else the only visible one that has cells."""
     with naming_file_on_error(file, CalamineError):
         sheet = _choose_sheet(file, options.sheet, notes)
@@ -88,7 +88,7 @@ def read_workbook(file: Path, options: ReadOptions, notes: Notes) -> FileSource:
     return FileSource(file, fields, chunks, header.line)
 
 
-def _choose_sheet(file: Path, name: str | None, notes: Notes) -> CalamineSheet:
+def _choose_sheet(file: UserPath, name: str | None, notes: Notes) -> CalamineSheet:
     def load(sheet: str) -> CalamineSheet:
         check_extent(file, sheet)
         return book.get_sheet_by_name(sheet, load_merged_cells=False)

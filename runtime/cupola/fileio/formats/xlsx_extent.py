@@ -1,12 +1,12 @@
 """Limits a sheet's extent, since its reader holds every cell of it, filled or not."""
 
 import re
-from pathlib import Path
 from xml.etree.ElementTree import ParseError, fromstring
 from zipfile import ZipFile, is_zipfile
 
 from cupola.core.errors import CupolaError
 from cupola.fileio.compression import naming_file_on_error, seekable
+from cupola.fileio.user_paths import UserPath
 
 _MAX_SPARSE_CELLS = 2_000_000
 _MAX_CELLS_PER_VALUE = 100
@@ -14,7 +14,7 @@ _BLOCK = 1 << 22
 _FILLED_CELL = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]{1,3})(\d{1,10})["'][^>/]*>""")
 
 
-def check_extent(file: Path, sheet: str) -> None:
+def check_extent(file: UserPath, sheet: str) -> None:
     """Refuse a sheet in which a stray cell lies far from the rest.
 
     The cells are counted, since the extent that a sheet states is often wrong or absent.
