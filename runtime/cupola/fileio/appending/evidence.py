@@ -38,7 +38,8 @@ def older_delta_digests(table: UserPath) -> Iterator[str]:
     That is the hash of `ascii([name, None, [(log file, its hash), ...]])`, built up here.
     """
     digest, separator = sha256(f"[{table.name!a}, None, [".encode()), ""
-    for log in sorted((table / "_delta_log").glob("*.json")):
+    logs: list[UserPath] = [*(table / "_delta_log").glob("*.json")]
+    for log in sorted(logs, key=str):
         named = (f"_delta_log/{log.name}", sha256(log.read_bytes()).hexdigest())
         digest.update(f"{separator}{named!a}".encode())
         closed, separator = digest.copy(), ", "
