@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import cupola
-from cupola.cli import build, gc, import_export, inspect, new, promote, report, score
+from cupola.cli import build, gc, import_export, inspect, move, new, promote, report, score
 from cupola.cli.console import errors
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
@@ -67,6 +67,7 @@ _add("Look", {"ls": inspect.list_all, "show": inspect.show, "log": inspect.log})
 _add("Look", {"graph": report.graph, "report": report.report, "ui": report.ui})
 _add("Look", {"profiles": inspect.profiles})
 _add("Manage", {"promote": promote.promote, "rollback": promote.rollback, "gc": gc.gc})
+_add("Manage", {"move": move.move})
 
 
 def run() -> None:

@@ -28,7 +28,13 @@ def build(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, and why.")
     ] = False,
-    master: Annotated[str | None, typer.Option(help="A Spark master URL. Local, if unset.")] = None,
+    master: Annotated[
+        str | None,
+        typer.Option(
+            help="A Spark master URL, or sc://HOST:PORT for Spark Connect. By default, SPARK_REMOTE "
+            "or else local."
+        ),
+    ] = None,
     branch: Branches = None,
     param: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter; repeat it.")

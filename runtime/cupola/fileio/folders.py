@@ -17,8 +17,8 @@ from cupola.fileio.user_paths import UserPath, walk
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
-TABLE_LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
-ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
+_LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def data_files(folder: UserPath, notes: Notes) -> tuple[Format, list[UserPath]]:
@@ -27,10 +27,10 @@ def data_files(folder: UserPath, notes: Notes) -> tuple[Format, list[UserPath]]:
     Raises:
         CupolaError: It has no tables or several formats, or only a log can tell which files count.
     """
-    _refuse_logged(folder.resolve().parents, folder)
+    refuse_logged(folder.resolve().parents, folder)
     by_format: dict[Format | None, list[UserPath]] = {}
     for root, folders, names in walk(folder):
-        _refuse_logged([root], folder)
+        refuse_logged([root], folder)
         folders[:] = sorted(name for name in folders if "=" in name or name[0] not in "._")
         for file in (root / name for name in sorted(names)):
             is_marker = file.name[0] == "_" and suffix_of(file) not in FORMATS
@@ -153,18 +153,20 @@ def _agrees(column: pa.Array, named: pa.Array) -> bool:
     return False
 
 
-def _refuse_logged(places: Sequence[UserPath], folder: UserPath) -> None:
-    for log in (place / name for place in places for name in TABLE_LOGS):
+def refuse_logged(places: Sequence[UserPath], folder: UserPath) -> None:
+    """Refuse to read `folder` as plain files if one of these places has a table's log."""
+    for log in (place / name for place in places for name in _LOGS):
         if log.is_dir():
             raise CupolaError(
                 f"Only {log} can tell which files in {folder} are live. "
                 "Give a Delta table's own folder, or write the table out as plain Parquet."
             )
     for place in places:
-        if any(ICEBERG_METADATA.fullmatch(file.name) for file in place.glob("metadata/*.json*")):
+        if any(_ICEBERG_METADATA.fullmatch(file.name) for file in place.glob("metadata/*.json*")):
             raise CupolaError(
                 f"{place} is an Iceberg table, whose data files also hold deleted rows. "
-                "Write the table out as plain Parquet with Spark or PyIceberg, and import that."
+                "Use `cupola link` with iceberg://CATALOG/NAMESPACE.TABLE, or with its newest "
+                ".metadata.json file."
             )
 
 

@@ -20,10 +20,13 @@ from cupola.data.storage import upload_whole
 from cupola.fileio.extensions import FORMATS, Format, is_delta_table
 from cupola.fileio.formats.csv_formulas import header_line, needs_guard
 from cupola.fileio.formats.delta import deltalake
-from cupola.fileio.formats.delta_export import overwrite_delta, write_delta
+from cupola.fileio.formats.delta_export import (
+    can_write_to,
+    check_writable_path,
+    overwrite_delta,
+    write_delta,
+)
 from cupola.fileio.user_paths import UserPath, user_path
-
-_NOT_IN_URLS = "[]|^"
 
 
 def output_format(target: UserPath | str) -> Format:
@@ -43,11 +46,8 @@ def output_format(target: UserPath | str) -> Format:
         is_empty_folder = isinstance(target, Path) and target.is_dir() and not any(target.iterdir())
         if target.exists() and not (is_delta_table(target) or is_empty_folder):
             raise CupolaError(f"{target} exists, and is not a Delta table. Choose another name.")
-        if isinstance(target, Path) and is_delta_table(target) and not _suits_deltalake(target):
-            raise CupolaError(
-                f"deltalake cannot add to a table whose path has any of {_NOT_IN_URLS}. "
-                f"Move {target}, or write a new table."
-            )
+        if isinstance(target, Path) and is_delta_table(target):
+            check_writable_path(target)
     elif target.is_dir():
         raise CupolaError(f"{target} is a folder. Choose another name.")
     parents = target.parents if isinstance(target, Path) else ()
@@ -101,7 +101,7 @@ def write_file(
             write_parquet(rows, rows.schema, draft)
         elif kind == "jsonl":
             _write_json_lines(rows, draft)
-        elif _suits_deltalake(draft):
+        elif can_write_to(draft):
             write_delta(rows, draft)
         else:
             with TemporaryDirectory(prefix="cupola-") as elsewhere:
@@ -161,11 +161,6 @@ def _write_json_lines(rows: pa.RecordBatchReader, file: Path) -> None:
             table = pa.table({row: batch.to_struct_array()})
             lines = database.from_arrow(table).select(f"to_json({row})").fetchall()
             text.writelines(f"{line}\n" for (line,) in lines)
-
-
-def _suits_deltalake(table: Path) -> bool:
-    """Tell whether deltalake can write to this path. Its writer panics on others."""
-    return set(_NOT_IN_URLS).isdisjoint(str(table.resolve()))
 
 
 def _has_bytes(kind: pa.DataType) -> bool:

@@ -4,12 +4,14 @@ These functions import the user's code, so each needs a process that has not imp
 that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
 """
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from cupola.core.conf import usable_cores
+from cupola.core.redaction import remember_secrets
 from cupola.engine.discovery.repository import NoTransforms, Repository
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.history import record_build
@@ -38,6 +40,8 @@ def build(
 ) -> list[JobResult]:
     """Build what is stale, and return each job's result in the order of the plan."""
     began = time.monotonic()
+    master = master or os.environ.get("SPARK_REMOTE")
+    remember_secrets({"master": master})  # A Connect URL may hold a token.
 
     def record(results: list[JobResult]) -> None:
         if not dry_run:

@@ -10,7 +10,7 @@ from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.results import JobResult
 from cupola.garbage_collection import Garbage, Retention, collect
-from cupola.project import building, files, lifecycle, scoring
+from cupola.project import building, files, lifecycle, moving, scoring
 from cupola.project.listener import BuildListener
 from cupola.project.results import (
     ExportResult,
@@ -20,7 +20,7 @@ from cupola.project.results import (
     RollbackResult,
     ScoreResult,
 )
-from cupola.workspace import Workspace
+from cupola.workspace import Workspace, workspace_folder
 
 T = TypeVar("T")
 
@@ -79,7 +79,8 @@ class Project:
             params: Values for the transforms' parameters.
             force: Whether to rebuild the targets even if they are fresh.
             dry_run: Whether to run nothing, and report the stale jobs as skipped.
-            master: A Spark master URL. Spark is local without one.
+            master: A Spark master URL, or `sc://HOST:PORT` for Spark Connect. The default is
+                SPARK_REMOTE, or else local Spark.
             jobs: The most jobs to run at once. The default is one per core.
             check: Whether to raise, once the other jobs have ended, if a job failed.
             listener: What receives progress. The default writes to the `cupola` logger.
@@ -95,7 +96,7 @@ class Project:
         """
         _check_at_least("jobs", jobs, 1)
         params_as_text = {name: str(value) for name, value in (params or {}).items()}
-        for secrets in (os.environ, params_as_text):
+        for secrets in (os.environ, params_as_text, {"master": master}):
             remember_secrets(secrets)
         results = self._with_user_code(
             building.build,
@@ -138,7 +139,8 @@ class Project:
         """Store a file or folder as a new version of a dataset.
 
         Args:
-            file: A CSV, TSV, Parquet, Arrow, JSON or xlsx file, a folder, or a Delta table.
+            file: A CSV, TSV, Parquet, Arrow, JSON or xlsx file, a folder, or a Delta table,
+                as a path or a URI.
             alias: The dataset's path.
             append: Whether to add what is new to the rows that the dataset has.
             force: Whether to append it all, even what the dataset has already.
@@ -153,7 +155,7 @@ class Project:
             >>> project.import_file("may.csv", "/shop/orders", append=True, text=["zip"]).version
         """
         options = files.read_options(reading)
-        return files.import_file(self.workspace, Path(file), alias, append, force, raw, options)
+        return files.import_file(self.workspace, file, alias, append, force, raw, options)
 
     def export(
         self,
@@ -167,7 +169,7 @@ class Project:
 
         Args:
             alias: An alias, `ALIAS@N` or `MODEL@champion`.
-            file: Where to write. For a dataset, its extension chooses the format.
+            file: The path or URI to write. For a dataset, its extension chooses the format.
             verbatim: Whether CSV and TSV leave text that begins like a formula as it is.
             overwrite_schema: Whether a Delta table may lose its NOT NULL rules and comments.
 
@@ -178,7 +180,7 @@ class Project:
         Example:
             >>> project.export("/shop/scores", "scores.parquet").rows
         """
-        return files.export(self.workspace, alias, Path(file), verbatim, overwrite_schema)
+        return files.export(self.workspace, alias, file, verbatim, overwrite_schema)
 
     def score(
         self,
@@ -281,7 +283,8 @@ class Project:
         """Free the files of killed builds and, given a rule, of old versions.
 
         It spares what a branch, a running build, a champion or pinned model, a kept model's
-        training or MLflow needs. With both rules, a version goes only if both let it.
+        training or MLflow needs. With both rules, a version goes only if both let it. The
+        rules also apply to logs and build records, and an expired model is deleted from MLflow.
 
         Args:
             keep: How many of the newest versions of each dataset and model to keep.
@@ -302,6 +305,35 @@ class Project:
         retention = Retention(keep, older_than)
         pins = self._with_user_code(building.pinned_versions) if retention != Retention() else set()
         return collect(self.workspace, retention, pins, dry_run)
+
+    def move(
+        self,
+        *,
+        storage: str | None = None,
+        catalog_url: str | None = None,
+        take_over: bool = False,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> moving.MoveResult:
+        """Move the workspace's files to other storage, its catalog to PostgreSQL, or both.
+
+        Every file and row is verified, and nothing is deleted. If it is interrupted, call it
+        again. Afterwards, set CUPOLA_STORAGE and CUPOLA_CATALOG_URL to the new places.
+
+        Args:
+            storage: A URI such as `s3://bucket/prefix`, or an absolute path.
+            catalog_url: An empty PostgreSQL database.
+            take_over: Whether this copy of a catalog becomes the owner of its storage.
+            on_wait: What is called if running writers must finish first.
+
+        Raises:
+            ConflictError: Another process is moving the workspace.
+            CupolaError: A new place is in use or cannot be written, or a file is damaged.
+
+        Example:
+            >>> project.move(storage=str(project.repo / ".cupola")).copied_files
+            0
+        """
+        return moving.move(workspace_folder(self.repo), storage, catalog_url, take_over, on_wait)
 
     def _with_user_code(self, operation: Callable[..., T], **options: Any) -> T:
         """Run an operation that imports the repository."""

@@ -45,7 +45,8 @@ class ImportResult:
 class ExportResult:
     """Describes a file or folder that was written outside the workspace."""
 
-    path: Path
+    path: Path | str
+    """A URI is a `str`."""
     rows: int | None
     """This is None for a model."""
     escaped_cells: int = 0

@@ -6,17 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# The build chooses between classic Spark and Connect, and a Connect URL may hold a token.
+_CONNECT_VARIABLES = ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED")
+
 
 def job_environment(workspace: Path) -> dict[str, str]:
     """Return this process's environment with what every job has."""
-    return os.environ | _job_variables(workspace)
+    inherited = {name: v for name, v in os.environ.items() if name not in _CONNECT_VARIABLES}
+    return inherited | _job_variables(workspace)
 
 
 @contextmanager
 def as_in_a_job(workspace: Path) -> Iterator[None]:
     """Let code that is imported in the block see the date and the variables that a job would."""
     variables = _job_variables(workspace)
-    before = {name: os.environ.get(name) for name in variables}
+    before = {name: os.environ.pop(name, None) for name in (*variables, *_CONNECT_VARIABLES)}
     os.environ.update(variables)
     time.tzset()
     try:
