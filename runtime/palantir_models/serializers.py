@@ -5,10 +5,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 from cupola.core.errors import CupolaError
-from cupola.spark.locations import file_uri, without_globs
+from cupola.spark.locations import lent_to_spark, without_globs
+from cupola.spark.session import active_session
 from palantir_models._state import ModelStateReader, ModelStateWriter
 from palantir_models._state_checks import check_pickled, refuse_nested_secrets
 from transforms.api._platform import placeholder
@@ -158,14 +160,20 @@ class SparkMLAutoSerializer(ModelSerializer[Any]):
     def serialize(self, writer: ModelStateWriter, obj: Any) -> None:
         """Save the stage as a pipeline of one stage, which records its class."""
         from pyspark.ml import PipelineModel
+        from pyspark.sql import SparkSession
 
-        PipelineModel([obj]).save(file_uri(f"{writer.mkdir('')}/pipeline"))
+        folder = Path(writer.mkdir(""))
+        with lent_to_spark(SparkSession.active(), folder, "Saving a Spark ML model") as uri:
+            PipelineModel([obj]).save(f"{uri}/pipeline")
 
     def deserialize(self, reader: ModelStateReader) -> Any:
         """Load the stage in the active Spark session."""
         from pyspark.ml import PipelineModel
+        from pyspark.sql import SparkSession
 
-        return PipelineModel.load(without_globs(file_uri(reader.dir("pipeline")))).stages[0]
+        spark, folder = active_session() or SparkSession.builder.getOrCreate(), reader.dir("")
+        with lent_to_spark(spark, Path(folder), "Loading a Spark ML model") as uri:
+            return PipelineModel.load(without_globs(f"{uri}/pipeline")).stages[0]
 
 
 class JsonSerializer(ModelSerializer[Any]):

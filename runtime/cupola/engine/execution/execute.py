@@ -16,6 +16,7 @@ from cupola.engine.io.datasets import InputDataset, OutputDataset
 from cupola.engine.io.lightweight import LightweightInput, LightweightOutput
 from cupola.engine.io.models import PublishableModel
 from cupola.engine.messages import CheckResult, ChecksFailed, JobOutput, JobRequest
+from cupola.spark.locations import SCRATCH_SETTING
 from transforms.api import Param, ParamValueInput, Transform
 
 _MAX_METRICS_FROM_A_ROW = 20
@@ -27,32 +28,45 @@ def execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
 
     `spark` is None for a lightweight transform.
     """
+    if not spark:
+        return _execute(transform, request, None)
+    from cupola.engine.spark_settings import job_settings
+
+    settings = request.session | {SCRATCH_SETTING: request.scratch_location}
+    with job_settings(spark, settings, request.scratch):
+        return _execute(transform, request, spark)
+
+
+def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
     whole = {
         name: request.datasets[name].current
         for name in transform.inputs
         if name in request.datasets
     }
-    checks = _checked(transform.inputs, whole, [])
+    checks = _checked(transform.inputs, whole, [], spark)
     reader: type[InputDataset] = LightweightInput
     writer: type[OutputDataset] = LightweightOutput
     with ExitStack() as stack:
         if spark:
             from cupola.engine.io.spark import SparkInput, SparkOutput
-            from cupola.engine.spark_settings import job_settings
             from cupola.ml.learners.sparkxgb_guard import guarded_fits
 
             reader, writer = SparkInput, SparkOutput
-            stack.enter_context(job_settings(spark, request.session))
             stack.enter_context(guarded_fits(spark))
-            spark.sparkContext.setCheckpointDir(f"file://{request.scratch}/checkpoints")
         job = stack.enter_context(running_job())
         inputs: dict[str, InputDataset] = {
-            name: reader(transform.inputs[name], request.datasets[name], request) for name in whole
+            name: reader(transform.inputs[name], request.datasets[name], request, spark)
+            for name in whole
         }
         models = {name: load_version(*stored) for name, stored in request.models.items()}
         outputs: dict[str, OutputDataset | PublishableModel] = {
             name: writer(
-                param, request.datasets[name], request, request.outputs[name], transform.incremental
+                param,
+                request.datasets[name],
+                request,
+                spark,
+                request.outputs[name],
+                transform.incremental,
             )
             if param.kind == "dataset"
             else PublishableModel(
@@ -72,7 +86,7 @@ def execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
         except JobAborted:
             return JobOutput(dict.fromkeys(outputs), checks=checks)
 
-    notes = tuple(note for audit in job.audits.values() for note in audit.findings())
+    notes = job.findings()
     staged = {name: output.finish() for name, output in outputs.items()}
     is_table = any(hasattr(type(returned), name) for name in ("columns", "to_arrow_table"))
     if is_table and all(new and not new.files for new in staged.values()):
@@ -86,7 +100,9 @@ def execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
         for name, output in outputs.items()
         if staged[name] and isinstance(output, OutputDataset)
     }
-    checks = _checked({name: transform.outputs[name] for name in written}, whole | written, checks)
+    checks = _checked(
+        {name: transform.outputs[name] for name in written}, whole | written, checks, spark
+    )
     metrics = dict(pair for name in outputs for pair in _metrics(staged[name], written.get(name)))
     return JobOutput(
         staged,
@@ -98,19 +114,22 @@ def execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput:
 
 
 def _checked(
-    params: Mapping[str, Param], views: Mapping[str, DatasetView], earlier: list[CheckResult]
+    params: Mapping[str, Param],
+    views: Mapping[str, DatasetView],
+    earlier: list[CheckResult],
+    spark: Any,
 ) -> list[CheckResult]:
     """Run checks on the whole of each dataset, and return their results after the earlier ones."""
     if not any(param.checks for param in params.values()):
         return earlier
     from cupola.engine.checks.evaluator import raise_on_failures, run_checks
 
-    views = {name: view.checked() for name, view in views.items()}
+    views = {name: view.verified() for name, view in views.items()}
     results = [
         result
         for name, param in params.items()
         if param.checks
-        for result in run_checks(param.checks, str(param.alias), name, views)
+        for result in run_checks(param.checks, str(param.alias), name, views, spark)
     ]
     try:
         raise_on_failures(results)
@@ -126,5 +145,5 @@ def _metrics(staged: Staged | None, view: DatasetView | None) -> Iterator[tuple[
     elif view and view.rows == 1 and len(view.schema.types) <= _MAX_METRICS_FROM_A_ROW:
         numbers = [name for name, kind in view.schema.types.items() if kind in _NUMBER_TYPES]
         if numbers:
-            [row] = replace(view.checked(), schema=view.schema.select(numbers)).arrow().to_pylist()
+            [row] = replace(view.verified(), schema=view.schema.select(numbers)).arrow().to_pylist()
             yield from ((name, value) for name, value in row.items() if value is not None)

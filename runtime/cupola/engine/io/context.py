@@ -68,7 +68,7 @@ class Context:
         """
         import duckdb
 
-        scratch = next((data._scratch for data in self._inputs.values()), Path(gettempdir()))
+        scratch = next((data._scratch.folder for data in self._inputs.values()), Path(gettempdir()))
         config: dict[str, Any] = {
             # DuckDB's default is most of the machine, which other jobs and a JVM share.
             "memory_limit": f"{max(_MIN_DUCKDB_BYTES, free_memory() // 2)}B",

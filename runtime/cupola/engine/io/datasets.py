@@ -1,26 +1,32 @@
 """Implements the read and write modes that Spark and lightweight transforms share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
+from uuid import NAMESPACE_URL, UUID, uuid5
 
 import pandas as pd
 import pyarrow as pa
 
 from cupola.catalog.details import VersionDetails
-from cupola.catalog.records import Staged, Transaction
+from cupola.catalog.records import Staged, StoredFile, Transaction
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, listed
 from cupola.core.job_context import current_job
 from cupola.core.redaction import redact
-from cupola.data.dataset_view import DatasetView
+from cupola.data import storage
+from cupola.data.checksums import checksum_of
+from cupola.data.dataset_view import DatasetView, RowRange
+from cupola.data.parquet import open_parquet, write_as_stored
 from cupola.data.schema import Schema
-from cupola.engine.io.files import TABLE_COPY, FileSystem
+from cupola.data.written_files import WrittenFile
+from cupola.engine.io.files import FileSystem, Scratch, own_files
 from cupola.engine.io.output_types import OutputTypes
 from cupola.engine.io.pandas_origins import InputColumn, track_columns
 from cupola.engine.messages import DatasetState, JobRequest
+from cupola.spark.capabilities import capabilities
+from cupola.spark.part_names import is_attempt, part_name
 from transforms.api import Param
 
 _MAX_DESCRIPTION_LENGTH = 800
@@ -33,9 +39,10 @@ class SchemaMismatchError(CupolaError):
 class Dataset:
     """Holds what a transform's dataset inputs and outputs have in common."""
 
-    def __init__(self, param: Param, state: DatasetState, request: JobRequest) -> None:
+    def __init__(self, param: Param, state: DatasetState, request: JobRequest, spark: Any) -> None:
         self.alias = str(param.alias)
-        self._state, self._scratch = state, request.scratch
+        self._state, self._spark = state, spark
+        self._scratch = Scratch(request.scratch, request.scratch_location or str(request.scratch))
         self.rid = param.rid or f"ri.foundry.main.dataset.{uuid5(NAMESPACE_URL, self.alias)}"
         version = None if param.is_output else state.version
         self.branch = version.branch if version else request.branches[0]
@@ -45,6 +52,11 @@ class Dataset:
         self.start_transaction_rid = _transaction_rid(state.current.first_transaction)
         self.end_transaction_rid = _transaction_rid(state.version.folder if state.version else None)
         self._pandas_columns: dict[str | None, list[InputColumn]] = {}
+        self._verified: set[DatasetView] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the session behind when a task's function uses the dataset's files."""
+        return vars(self) | {"_spark": None, "_pandas_columns": {}, "_verified": set()}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.alias}>"
@@ -72,10 +84,23 @@ class Dataset:
         """Return a view of the rows that a read mode selects."""
         raise NotImplementedError
 
+    def current_view(self) -> DatasetView:
+        """Return a view of all the rows for the library's own use, which is not the job's read."""
+        return self.read("current")
+
+    def _verify(self, view: DatasetView) -> DatasetView:
+        """Verify a view's footers, once, since in a bucket each is a request."""
+        if view not in self._verified:
+            self._verified.add(view.verified())
+        return view
+
+    def _file_system(self, view: DatasetView, written: str | None = None) -> FileSystem:
+        return FileSystem(self.alias, view, self._scratch, written, self._spark)
+
     def _pick(self, mode: str, **views: Callable[[], DatasetView]) -> DatasetView:
         if mode not in views:
             raise CupolaError(f"{self.alias} has no read mode {mode!r}. Use {listed(views)}.")
-        return views[mode]().checked()
+        return views[mode]()
 
 
 class InputDataset(Dataset):
@@ -83,20 +108,27 @@ class InputDataset(Dataset):
 
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         """Return the rows added since the last run, or the "previous" or "current" ones."""
+        return self._verify(self._select(mode))
+
+    def current_view(self) -> DatasetView:
+        """Return all the rows, without recording a read mode."""
+        return self._verify(self._state.current)
+
+    def filesystem(self, mode: str | None = None) -> FileSystem:
+        """Return the files that a read mode selects, read-only."""
+        return self._file_system(self._select(mode))
+
+    def _select(self, mode: str | None) -> DatasetView:
         current, previous = self._state.current, self._state.previous
         mode = mode or "added"
         if previous.entries and (job := current_job()):
-            job.read_modes[self.alias].add(mode)
+            job.record_read(self.alias, mode)
         return self._pick(
             mode,
             added=lambda: current.without(previous),
             previous=lambda: previous,
             current=lambda: current,
         )
-
-    def filesystem(self, mode: str | None = None) -> FileSystem:
-        """Return the files that a read mode selects, read-only."""
-        return FileSystem(self.alias, self.read(mode), self._scratch)
 
 
 class OutputDataset(Dataset):
@@ -105,10 +137,19 @@ class OutputDataset(Dataset):
     _checks_schema = True
 
     def __init__(
-        self, param: Param, state: DatasetState, request: JobRequest, area: StagingArea, rules: Any
+        self,
+        param: Param,
+        state: DatasetState,
+        request: JobRequest,
+        spark: Any,
+        area: StagingArea,
+        rules: Any,
     ) -> None:
-        super().__init__(param, state, request)
+        super().__init__(param, state, request, spark)
         self._area = area
+        # On one machine, all is written locally and uploaded at the end.
+        self._folder = area.location if spark and capabilities(spark).is_cluster else str(area.path)
+        self._has_own_files = False
         self._mode = "modify" if request.is_incremental else "replace"
         self._is_strict = bool(rules and rules.strict_append)
         self._kept = state.current
@@ -117,9 +158,15 @@ class OutputDataset(Dataset):
         self._sources = [other.current for other in inputs]
         if request.is_incremental:  # The function may write its previous rows again.
             self._sources.append(state.previous)
-        self._table: Staged | None = None
+        self._table: DatasetView | None = None
+        self._written: dict[str, WrittenFile] = {}
+        """The files that Cupola wrote for the table, by their paths in the dataset."""
         self._is_aborted = False
         self.transaction_rid = _transaction_rid(area.path.name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._has_own_files = True  # A task may write some.
+        return super().__getstate__()
 
     def as_committed(self) -> DatasetView:
         """Return a view of the dataset as it will be after the commit.
@@ -136,6 +183,7 @@ class OutputDataset(Dataset):
             added=self._added,
             current=self.as_committed,
         )
+        self._verify(view)
         if schema is None:
             if mode == "previous" and not self._state.version:
                 raise ValueError(
@@ -143,7 +191,7 @@ class OutputDataset(Dataset):
                 )
             return view
         wanted = Schema.of(schema)
-        if not view.spans:
+        if not view.row_ranges:
             return DatasetView(schema=wanted)
         if self._checks_schema and wanted.plain_types != view.schema.plain_types:
             raise SchemaMismatchError(
@@ -155,14 +203,18 @@ class OutputDataset(Dataset):
     def filesystem(self, mode: str | None = None) -> FileSystem:
         """Return the output's files, which are writable unless the mode is "previous"."""
         if mode == "previous":
-            return FileSystem(self.alias, self._previous.checked(), self._scratch)
+            return self._file_system(self._previous)
         kept = self._pick(
             mode or "current",
             added=DatasetView,
             current=lambda: self._kept if self._adds else DatasetView(),
         )
-        self._area.path.mkdir(parents=True, exist_ok=True)
-        return FileSystem(self.alias, kept, self._scratch, self._area.path)
+        if not storage.is_remote(self._folder):
+            Path(self._folder).mkdir(parents=True, exist_ok=True)
+        self._has_own_files = True
+        # A listing leaves out every file that has a `part_name`, since it may be an attempt's.
+        table = tuple((path, file.location) for path, file in self._written.items())
+        return self._file_system(replace(kept, entries=kept.entries + table), self._folder)
 
     def set_mode(self, mode: str) -> None:
         """Choose whether this run replaces the dataset or adds to it.
@@ -204,16 +256,30 @@ class OutputDataset(Dataset):
                 f"{self.alias} expects a pandas DataFrame; got {type_name(pandas_df)}. "
                 "For a Spark frame, use write_dataframe or @transform_df."
             )
-        self._write_table(lambda area: self._write_rows(pandas_df, area))
+        self._write_rows(pandas_df)
 
     def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
         """Let `write` fill a folder with Parquet files, as the tasks of `score` do."""
 
-        def fill(area: StagingArea) -> Staged:
-            write(area.path)
-            return area.seal_dataset(schema)
+        def fill() -> list[WrittenFile]:
+            draft = self._scratch.folder / part_name("", 0)
+            write(draft)
+            names = enumerate(sorted(draft.iterdir()))
+            moves = {f: storage.join(self._folder, part_name(self._folder, n)) for n, f in names}
+            for file, target in moves.items():
+                storage.upload(file, target)
+            return [WrittenFile(target) for target in moves.values()]
 
-        self._write_table(fill)
+        self._write_table(schema, fill)
+
+    def write_parts(self, schema: Schema, write: Callable[[str], Sequence[WrittenFile]]) -> None:
+        """Let `write` add Parquet files to a location and return them, as `score` does.
+
+        It names them with `part_name`, so that what a failed attempt left is not committed.
+        """
+        if not self._area.is_remote:
+            self._area.path.mkdir(parents=True, exist_ok=True)
+        self._write_table(schema, lambda: write(self._area.location))
 
     def finish(self) -> Staged | None:
         """Stage all that was written, or return None if the output was aborted.
@@ -222,8 +288,7 @@ class OutputDataset(Dataset):
         """
         if self._is_aborted:
             return None
-        table = self._table or Staged("", (), Schema())
-        staged = self._area.seal_dataset(table.schema or Schema(), {f.path for f in table.files})
+        staged = self._seal()
         replaced = {file.path for file in staged.files} & dict(self._kept.entries).keys()
         if self._adds and replaced and (self._is_strict or self._mode == "append"):
             raise CupolaError(
@@ -244,17 +309,24 @@ class OutputDataset(Dataset):
         return self._state.version is not None and self._mode != "replace"
 
     def _added(self) -> DatasetView:
-        if not self._table:
-            return DatasetView(schema=self._state.current.schema)
-        return self._area.view(self._table)
+        return self._table or DatasetView(schema=self._state.current.schema)
 
     def _types(self) -> OutputTypes:
         return OutputTypes(self._sources, self._kept.schema if self._adds else Schema())
 
-    def _write_rows(self, rows: pd.DataFrame | pa.RecordBatchReader, area: StagingArea) -> Staged:
+    def _write_rows(self, rows: pd.DataFrame | pa.RecordBatchReader) -> None:
         types = self._types()
         batches = types.from_pandas(rows).to_reader() if isinstance(rows, pd.DataFrame) else rows
-        return area.write_arrow(batches, types.schema_for(batches.schema))
+        schema = types.schema_for(batches.schema)
+
+        def write() -> list[WrittenFile]:
+            if not storage.is_remote(self._folder):
+                Path(self._folder).mkdir(parents=True, exist_ok=True)
+            file = storage.join(self._folder, part_name(self._folder, 0))
+            write_as_stored(batches, file, schema)
+            return [WrittenFile(file)] if schema.types else []
+
+        self._write_table(schema, write)
 
     def _describe(self, descriptions: Mapping[str, str] | None, typeclasses: Any = None) -> None:
         for name, text in (descriptions or {}).items():
@@ -265,25 +337,58 @@ class OutputDataset(Dataset):
         self.column_descriptions |= descriptions or {}
         self.column_typeclasses |= typeclasses or {}
 
-    def _write_table(self, write: Callable[[StagingArea], Staged], hidden: bool = False) -> None:
-        """Write the rows through a draft folder, since the function may have written files too."""
+    def _write_table(self, schema: Schema, write: Callable[[], Iterable[WrittenFile]]) -> None:
         if self._table:
             raise CupolaError(f"{self.alias} is already written. Union the frames and write once.")
-        draft = StagingArea(self._area.path / TABLE_COPY / uuid4().hex)
-        try:
-            written = write(draft)
-            if self._adds and written.schema:
-                self._kept.schema.extended_by(written.schema)
-            prefix = f"{TABLE_COPY}/" if hidden else ""
-            files = [replace(file, path=prefix + file.path) for file in written.files]
-            for old, new in zip(written.files, files, strict=True):
-                (self._area.path / new.path).parent.mkdir(parents=True, exist_ok=True)
-                (draft.path / old.path).rename(self._area.path / new.path)
-            self._table = replace(written, files=tuple(files))
-        finally:
-            draft.discard()
-            if draft.path.parent.exists() and not any(draft.path.parent.iterdir()):
-                draft.path.parent.rmdir()
+        if self._adds:
+            self._kept.schema.extended_by(schema)
+        self._set_table(schema, write())
+
+    def _set_table(self, schema: Schema, files: Iterable[WrittenFile]) -> None:
+        """Make these Parquet files the rows that the job adds."""
+        self._written = dict(sorted((self._path_of(file), _with_rows(file)) for file in files))
+        self._table = DatasetView(
+            tuple(RowRange(f.location, 0, f.rows or 0) for f in self._written.values()),
+            schema,
+            tuple((path, file.location) for path, file in self._written.items()),
+            sizes={f.location: f.size for f in self._written.values() if f.size is not None},
+            cache=self._area.cache,
+        )
+
+    def _path_of(self, file: WrittenFile) -> str:
+        is_local = not storage.is_remote(file.location)
+        return storage.relative_to(
+            file.location, self._area.path if is_local else self._area.location
+        )
+
+    def _seal(self) -> Staged:
+        """Stage the table's files and the function's own, and none that a failed attempt left."""
+        area, table = self._area, self._table or DatasetView()
+        for file in storage.list_files(area.path):
+            if is_attempt(area.location, file.path) and file.path not in self._written:
+                (area.path / file.path).unlink(missing_ok=True)
+        parts = dict(table.entries)
+        in_place = [self._written[p] for p, at in parts.items() if at.startswith(area.location)]
+        staged = area.seal_dataset(table.schema, parts, in_place)
+        if not storage.is_remote(self._folder):
+            return staged
+        others = {path: file.size or 0 for path, file in self._written.items()}
+        if self._has_own_files:  # Only a listing tells what the function's own tasks wrote.
+            others |= {file.path: file.size for file in own_files(self._folder)}
+
+        def described(path: str) -> StoredFile:
+            checksum = checksum_of(storage.join(self._folder, path), is_table=False)
+            return StoredFile(path, others[path], None, checksum)
+
+        files = [*staged.files, *storage.in_parallel(described, others.keys() - parts.keys())]
+        return replace(staged, files=tuple(sorted(files, key=lambda file: file.path.split("/"))))
+
+
+def _with_rows(file: WrittenFile) -> WrittenFile:
+    if file.rows is not None:
+        return file
+    with open_parquet(file.location) as parquet:
+        return file._replace(rows=parquet.metadata.num_rows)
 
 
 def type_name(value: object) -> str:

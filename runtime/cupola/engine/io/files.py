@@ -2,39 +2,82 @@
 
 from __future__ import annotations
 
-import io
 import re
-import shutil
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cupola.core.conf import scratch_folder
 from cupola.core.errors import CupolaError, did_you_mean
-from cupola.data.checksums import check_intact
-from cupola.data.dataset_view import DatasetView, without_globs
+from cupola.data import storage
+from cupola.data.checksums import damaged, is_intact
+from cupola.data.dataset_view import DatasetView
 from cupola.data.page_checksums import check_pages
+from cupola.data.schema import Schema
+from cupola.engine.io.uploads import open_for_upload
+from cupola.spark.capabilities import capabilities
+from cupola.spark.locations import file_uri, folder_uri, without_globs
+from cupola.spark.part_names import is_attempt
 from transforms.api import FileStatus
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
 TABLE_COPY = "_table"
 """The hidden folder that holds a dataset's rows as Parquet, when its files have another format."""
+
+_STATUS_COLUMNS = pa.schema({"path": pa.string(), "size": pa.int64(), "modified": pa.int64()})
+
+
+class Scratch(NamedTuple):
+    """Names the places for a job's temporary files, which are deleted when it ends."""
+
+    folder: Path
+    location: str
+    """It is in the storage, which every executor reaches."""
+
+    def file(self, name: str) -> Path:
+        """Return a path in the local folder, which is created."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder / name
+
+
+def own_files(folder: str) -> list[storage.ListedFile]:
+    """List the files that a transform's own code has written to an output's folder."""
+    return [
+        file
+        for file in storage.list_files(folder)
+        if not (file.path.startswith(f"{TABLE_COPY}/") or is_attempt(folder, file.path))
+    ]
 
 
 class FileSystem:
     """Lists and opens a dataset's files. It pickles, so Spark tasks can use it."""
 
     def __init__(
-        self, alias: str, view: DatasetView, scratch: Path, written: Path | None = None
+        self,
+        alias: str,
+        view: DatasetView,
+        scratch: Scratch | Path,
+        written: str | Path | None = None,
+        spark: SparkSession | None = None,
     ) -> None:
         """Show a view's files. New files go to `written`; without it, they are read-only."""
-        self._alias, self._view, self._scratch, self._written = alias, view, scratch, written
+        self._alias, self._view, self._spark = alias, view, spark
+        self._scratch = Scratch(scratch, str(scratch)) if isinstance(scratch, Path) else scratch
+        self._written = str(written) if written else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_spark": None}
 
     def ls(
         self, glob: str | None = None, regex: str = ".*", show_hidden: bool = False
@@ -49,7 +92,8 @@ class FileSystem:
         Example:
             paths = [file.path for file in raw.filesystem().ls("**/*.csv")]
         """
-        for path, file in sorted(self._files().items()):
+        new = {file.path: file for file in own_files(self._written)} if self._written else {}
+        for path in sorted(self._stored.keys() | new.keys()):
             parts = path.split("/")
             is_shown = show_hidden or not any(part[0] in "._" for part in parts)
             if (
@@ -57,8 +101,10 @@ class FileSystem:
                 and re.match(regex, path)
                 and (not glob or _matches(parts, glob.split("/")))
             ):
-                facts = Path(file).stat()
-                yield FileStatus(path, facts.st_size, facts.st_mtime_ns // 1_000_000)
+                if file := new.get(path):
+                    yield FileStatus(path, file.size, file.modified_ns // 1_000_000)
+                else:
+                    yield self._status(path)
 
     def files(
         self,
@@ -72,18 +118,17 @@ class FileSystem:
         The largest files are dealt out first, whatever `packing_heuristic` says, so that tasks get
         equal work.
         """
-        from cupola.ml.tables import session
+        if not self._spark:
+            raise CupolaError(
+                "files() needs Spark, which a task or a lightweight transform lacks. Use ls()."
+            )
+        from cupola.spark.reading import file_partitions, frame_of_rows
 
-        spark, found = session(), sorted(self.ls(glob, regex, show_hidden), key=lambda f: -f.size)
-        settings = spark._jsparkSession.sessionState().conf()
-        cost = sum(file.size + settings.filesOpenCostInBytes() for file in found)
-        wanted = max(
-            spark.sparkContext.defaultParallelism, -(-cost // settings.filesMaxPartitionBytes())
-        )
-        count = max(1, min(len(found), wanted))
-        parts = [[tuple(file) for file in found[start::count]] for start in range(count)]
-        rows = spark.sparkContext.parallelize(parts, count).flatMap(iter)
-        return spark.createDataFrame(rows, "path string, size long, modified long")
+        found = sorted(self.ls(glob, regex, show_hidden), key=lambda file: -file.size)
+        wanted = file_partitions(self._spark, [file.size for file in found])
+        count = max(1, min(len(found), max(wanted, capabilities(self._spark).parallelism)))
+        parts = [found[start::count] for start in range(count)]
+        return frame_of_rows(self._spark, parts, Schema.from_arrow(_STATUS_COLUMNS))
 
     def open(self, path: str, mode: str = "r", **options: Any) -> IO[Any]:
         """Open one of the dataset's files.
@@ -105,33 +150,56 @@ class FileSystem:
         if "b" not in mode:
             options.setdefault("encoding", "utf-8")
         if not set(mode) & set("wax+"):
-            new = self._written and self._written / name
-            file = new if new and new.is_file() else self._stored.get(name)
-            if not file:
-                hint = did_you_mean(name, self._files())
-                raise FileNotFoundError(f"{self._alias} has no file {name!r}.{hint}")
-            return io.open(self._checked(file), mode, **options)  # noqa: UP020 - `open` is this method
+            return self._open_to_read(self._find(name), mode, options)
         if not self._written:
             raise CupolaError(f"These files of {self._alias} are read-only. Write to an output.")
-        target = self._written / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if set(mode) & set("ar") and name in self._stored and not target.exists():
-            shutil.copyfile(self._checked(self._stored[name]), target)  # Stored files never change.
-        return target.open(mode, **options)
+        target = storage.join(self._written, name)
+        if "x" in mode and storage.exists(target):
+            raise FileExistsError(f"{self._alias} has a file {name!r} already.")
+        keeps = "r" in mode or ("a" in mode and (name in self._stored or storage.exists(target)))
+        source = self._find(name) if keeps else None
+        if storage.is_remote(target):
+            return open_for_upload(target, mode, options, source and partial(self._fetch, source))
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        if source and source != target:
+            self._fetch(source, Path(target))  # Stored files never change.
+        return Path(target).open(mode, **options)
 
-    @property
+    @cached_property
     def hadoop_path(self) -> str:
         """Return a folder for Spark's readers. For an output, it holds this job's own files."""
-        return without_globs(str(self._written or self.folder))
+        purpose = f"The hadoop_path of {self._alias}"
+        if self._written:
+            return without_globs(folder_uri(self._spark, self._written, purpose))
+        is_cluster = self._spark and capabilities(self._spark).is_cluster
+        if not (is_cluster and storage.is_remote(self._scratch.location)):
+            return without_globs(file_uri(self.folder))
+        # The files may be spread over versions, and their folders may hold others.
+        copies = storage.join(self._scratch.location, uuid4().hex)
+        uri = folder_uri(self._spark, copies, purpose)
+        storage.in_parallel(
+            lambda path: storage.copy(self._stored[path], storage.join(copies, path)), self._stored
+        )
+        return without_globs(uri)
 
     @cached_property
     def folder(self) -> Path:
-        """Return a folder of links to exactly these files, whichever versions wrote them."""
-        folder = self._scratch / uuid4().hex
-        folder.mkdir(parents=True)
-        for path, file in self._files().items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).symlink_to(self._checked(file))
+        """Return a local folder of exactly the stored files, whichever versions wrote them."""
+        folder = self._scratch.file(uuid4().hex)
+        folder.mkdir()
+        sizes = {f: n for f in self._stored.values() if (n := self._view.sizes.get(f)) is not None}
+        is_cached = replace(self._view, sizes=sizes).fits_in_cache()
+
+        def add(path: str) -> None:
+            file, link = self._stored[path], folder / path
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if storage.is_remote(file) and not is_cached:
+                self._fetch(file, link)
+            else:
+                link.symlink_to(self._view.local_copy(file))
+                self._verify(file, link)
+
+        storage.in_parallel(add, self._stored)
         return folder
 
     @cached_property
@@ -148,22 +216,52 @@ class FileSystem:
     def _tables(self) -> set[str]:
         return set(self._view.files)
 
-    def _checked(self, file: str | Path) -> str | Path:
-        """Verify a file the first time that it is asked for."""
-        location = str(file)
-        is_table = location in self._tables
-        check_intact(location, is_table, self._unchecked.get(location))
-        if is_table and location in self._unchecked:
-            check_pages(location, pq.read_metadata(location), checksums=True)
-        self._unchecked.pop(location, None)
-        return file
+    def _status(self, path: str) -> FileStatus:
+        file = self._stored[path]
+        if not storage.is_remote(file):
+            facts = Path(file).stat()
+            return FileStatus(path, facts.st_size, facts.st_mtime_ns // 1_000_000)
+        size = self._view.sizes[file] if file in self._view.sizes else storage.size(file)
+        # A file that has no time on record is one that this job wrote.
+        return FileStatus(path, size, self._view.modified.get(file, time.time_ns() // 1_000_000))
 
-    def _files(self) -> dict[str, str]:
-        if not self._written:
-            return self._stored
-        new = (file for file in self._written.rglob("*") if file.is_file())
-        named = {file.relative_to(self._written).as_posix(): str(file) for file in new}
-        return self._stored | {p: f for p, f in named.items() if not p.startswith(f"{TABLE_COPY}/")}
+    def _find(self, name: str) -> str:
+        """Return the location of a file, where this job's own hides a stored one."""
+        if self._written and storage.exists(new := storage.join(self._written, name)):
+            return new
+        if name in self._stored:
+            return self._stored[name]
+        hint = did_you_mean(name, [file.path for file in self.ls(show_hidden=True)])
+        raise FileNotFoundError(f"{self._alias} has no file {name!r}.{hint}")
+
+    def _open_to_read(self, file: str, mode: str, options: dict[str, Any]) -> IO[Any]:
+        if not storage.is_remote(file):
+            self._verify(file, Path(file))
+            return Path(file).open(mode, **options)
+        # The checksum covers the whole file. The copy has no name once it is open.
+        with TemporaryDirectory(prefix="cupola-", dir=scratch_folder()) as folder:
+            self._fetch(file, copy := Path(folder, storage.name_of(file)))
+            return copy.open(mode, **options)
+
+    def _fetch(self, file: str, copy: Path) -> None:
+        """Make a verified local copy of a file."""
+        try:
+            storage.upload(file, copy)
+        except FileNotFoundError:
+            raise damaged(file) from None
+        self._verify(file, copy)
+
+    def _verify(self, file: str, local: Path) -> None:
+        """Verify a local file the first time that it is asked for, and a copy every time."""
+        if file not in self._unchecked:
+            return
+        is_table = file in self._tables
+        if not is_intact(local, is_table, self._unchecked[file]):
+            raise damaged(file)
+        if is_table:
+            check_pages(str(local), pq.read_metadata(local), checksums=True)
+        if not storage.is_remote(file):
+            self._unchecked.pop(file, None)
 
     def _inside(self, path: str) -> str:
         parts = PurePosixPath(str(path).lstrip("/")).parts

@@ -1,7 +1,6 @@
 """Provides the inputs and outputs of a transform that runs with no Spark."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -9,12 +8,12 @@ from uuid import uuid4
 import pandas as pd
 import pyarrow as pa
 
-from cupola.catalog.records import Staged
-from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
+from cupola.data.parquet import write_as_stored
+from cupola.data.written_files import WrittenFile
 from cupola.engine.io.datasets import Dataset, InputDataset, OutputDataset, type_name
-from cupola.engine.io.files import FileSystem
 from cupola.engine.io.parquet_files import ParquetFiles, find_parquet_files
+from cupola.spark.part_names import is_attempt
 from transforms.api import LightweightTypeError, LightweightValueError
 
 _DUCKDB_BATCH_ROWS = 1 << 13  # Its default of a million rows of long text would fill the memory.
@@ -45,10 +44,10 @@ class _Lightweight(Dataset):
         if not lazy:
             return frame_of(view.arrow())
         empty = frame_of(view.schema.to_arrow().empty_table())
-        if not view.spans:
+        if not view.row_ranges:
             return empty.lazy()
         return polars.scan_parquet(
-            view.files_to_scan(self._scratch),
+            view.files_to_scan(self._scratch.folder),
             schema=empty.schema,
             missing_columns="insert",
             glob=False,
@@ -57,7 +56,7 @@ class _Lightweight(Dataset):
 
     def path(self, mode: str | None = None) -> str:
         """Return a local folder that holds the files which a read mode selects."""
-        return str(FileSystem(self.alias, self.read(mode), self._scratch).folder)
+        return str(self._file_system(self.read(mode)).folder)
 
 
 class LightweightInput(_Lightweight, InputDataset):
@@ -72,8 +71,7 @@ class LightweightOutput(_Lightweight, OutputDataset):
     @property
     def path_for_write_table(self) -> str:
         """Return a path at which to write a Parquet file, to pass to `write_table`."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        return str(self._scratch / f"{self._area.path.name}.parquet")
+        return str(self._scratch.file(f"{self._area.path.name}.parquet"))
 
     path_for_object_store_write_table = path_for_write_table
 
@@ -107,14 +105,14 @@ class LightweightOutput(_Lightweight, OutputDataset):
         if df is None:
             drafted = Path(self.path_for_write_table)
             return self.write_table(drafted) if drafted.exists() else self.put_metadata()
-        return self._write_table(lambda area: self._stream(df, area))
+        return self._write_rows(self._as_rows(df))
 
     write_dataframe = write_pandas = write_table  # type: ignore[assignment]
 
     def put_metadata(self, column_descriptions: Mapping[str, str] | None = None) -> None:
         """Make the Parquet files that were written through `filesystem()` the dataset's rows."""
         self._describe(column_descriptions)
-        if not (files := find_parquet_files(self._area.path)):
+        if not (files := list(filter(self._is_whole, find_parquet_files(self._area.path)))):
             if Path(self.path_for_write_table).exists():
                 return self.write_table(self.path_for_write_table)
             raise LightweightValueError(f"No Parquet file has been written to {self.alias}.")
@@ -122,34 +120,36 @@ class LightweightOutput(_Lightweight, OutputDataset):
         found = ParquetFiles(files, self._area.path, types.known_type)
         schema = types.schema_for(found.schema)
         for file in files:  # Rewritten, so that each has all columns, in types that Spark reads.
-            draft = StagingArea(self._scratch / self._area.path.name)
-            [part] = draft.write_arrow(found.batches([file]), schema).files
-            (draft.path / part.path).replace(file)
-        parts = {file.relative_to(self._area.path).as_posix() for file in files}
-        sealed = self._area.seal_dataset(schema, parts)
-        self._table = replace(sealed, files=tuple(f for f in sealed.files if f.path in parts))
+            draft = self._scratch.file(f"{uuid4().hex}.parquet")
+            write_as_stored(found.batches([file]), draft, schema)
+            draft.replace(file)
+        self._set_table(schema, [WrittenFile(str(file)) for file in files])
         return None
 
-    def _stream(self, table: Any, area: StagingArea) -> Staged:
+    def _is_whole(self, file: Path) -> bool:
+        """Tell whether a file of the output is anything but what a failed write left."""
+        path = file.relative_to(self._area.path).as_posix()
+        return path in self._written or not is_attempt(self._folder, path)
+
+    def _as_rows(self, table: Any) -> pd.DataFrame | pa.RecordBatchReader:
         if hasattr(table, "sink_parquet"):  # A lazy Polars frame need not fit in memory.
-            self._scratch.mkdir(parents=True, exist_ok=True)
-            table.sink_parquet(table := self._scratch / f"{uuid4().hex}.parquet")
+            table.sink_parquet(table := self._scratch.file(f"{uuid4().hex}.parquet"))
         if isinstance(table, str | Path):
             if not (files := find_parquet_files(Path(table))):
                 raise LightweightValueError(f"There is no Parquet file at {table}.")
             found = ParquetFiles(files, Path(table), self._types().known_type)
-            return self._write_rows(found.batches(files), area)
+            return found.batches(files)
         if isinstance(table, pd.DataFrame):
-            return self._write_rows(table, area)
+            return table
         if hasattr(table, "sparkSession") or not hasattr(table, "__arrow_c_stream__"):
             raise LightweightTypeError(
                 f"{self.alias} takes pandas, Polars, Arrow or a DuckDB relation; "
                 f"got {type_name(table)}."
             )
         if hasattr(table, "to_arrow_reader"):
-            return self._write_rows(self._from_duckdb(table), area)
+            return self._from_duckdb(table)
         stream = table.to_arrow() if hasattr(table, "lazy") else table
-        return self._write_rows(pa.RecordBatchReader.from_stream(stream), area)
+        return pa.RecordBatchReader.from_stream(stream)
 
     def _from_duckdb(self, relation: Any) -> pa.RecordBatchReader:
         """Stream a DuckDB relation, restoring a column whose name is empty.

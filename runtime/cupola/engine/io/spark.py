@@ -1,8 +1,7 @@
 """Provides the inputs and outputs of a Spark transform."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -11,14 +10,15 @@ from cupola.catalog.records import Staged
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import Names, as_names
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema, quoted
 from cupola.engine.io.datasets import Dataset, InputDataset, OutputDataset, type_name
-from cupola.ml.tables import session
+from cupola.engine.io.files import TABLE_COPY
+from cupola.spark.reading import is_frame_attribute
 from cupola.spark.repeated_reads import RepeatedReads, repeated_reads
-
-_FOLDER_COLUMN = "cupola_folder_"
-_FORMATS = ("parquet", "csv", "json", "orc", "text")
+from cupola.spark.session import is_spark_frame
+from cupola.spark.writing import FORMATS, write_dataframe
 
 
 class _OnSpark(Dataset):
@@ -45,6 +45,9 @@ class _OnSpark(Dataset):
         """
         return self._reads(self.read(mode, schema)).new_frame()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_reads_by_view": {}}
+
     def __getitem__(self, item: Any) -> Any:
         if isinstance(item, str | int):
             return self._reads(self.read()).column(item)
@@ -62,7 +65,7 @@ class _OnSpark(Dataset):
 
     def _reads(self, view: DatasetView) -> RepeatedReads:
         if view not in self._reads_by_view:
-            self._reads_by_view[view] = repeated_reads(self.alias, view, session())
+            self._reads_by_view[view] = repeated_reads(self.alias, view, self._spark)
         return self._reads_by_view[view]
 
     @cached_property
@@ -77,7 +80,7 @@ class SparkInput(_OnSpark, InputDataset):
     """
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("__") and (hasattr(DataFrame, name) or name in ("_jdf", "_sc")):
+        if is_frame_attribute(name):
             return getattr(self.dataframe(), name)
         return super().__getattr__(name)
 
@@ -117,58 +120,38 @@ class SparkOutput(_OnSpark, OutputDataset):
             out.write_dataframe(flights.dataframe(), partition_cols=["year"])
         """
         frame = df.dataframe() if isinstance(df, SparkInput) else df
-        if not isinstance(frame, DataFrame):
+        if not is_spark_frame(frame):
             raise CupolaError(
                 f"{self.alias} expects a Spark DataFrame; got {type_name(df)}. "
                 "For a pandas frame, use write_pandas or @transform_pandas."
             )
         kind, partitions = (output_format or "parquet").lower(), as_names(partition_cols)
-        if kind not in _FORMATS:
-            raise CupolaError(f"output_format is one of {', '.join(_FORMATS)}; got {kind!r}.")
+        if kind not in FORMATS:
+            raise CupolaError(f"output_format is one of {', '.join(FORMATS)}; got {kind!r}.")
         if bool(bucket_cols) != bool(bucket_count):
             raise CupolaError("Give bucket_cols and bucket_count together.")
         self._describe(column_descriptions, column_typeclasses)
         if bucket_count:
             frame = frame.repartition(bucket_count, *map(quoted, as_names(bucket_cols)))
+        layout, schema = (partitions, as_names(sort_by), options), Schema.from_spark(frame.schema)
         if kind == "parquet":
-            self._write_table(
-                lambda area: write_spark(frame, area, partitions, as_names(sort_by), options)
-            )
+            self._write_table(schema, lambda: write_dataframe(frame, self._folder, *layout))
             return
-        self._write_table(lambda area: write_spark(frame, area, (), as_names(sort_by)), hidden=True)
-        writer = self.dataframe("added").write.options(**(options or {}))
-        writer.save(f"file://{self._area.path}", kind, "append", partitions or None)
-        for litter in [*self._area.path.rglob(".*.crc"), self._area.path / "_SUCCESS"]:
-            litter.unlink(missing_ok=True)
+        copy = storage.join(self._folder, TABLE_COPY)
+        self._write_table(schema, lambda: write_dataframe(frame, copy, (), as_names(sort_by)))
+        try:
+            files = write_dataframe(self.dataframe("added"), self._folder, *layout, kind)
+        except Exception:  # The function may go on, and must not commit half of this.
+            self._table, self._written = None, {}
+            storage.delete_tree(copy)
+            raise
+        self._written |= {self._path_of(file): file for file in files}
 
     def _schema(self) -> Schema:
         return self.as_committed().schema
 
 
-def write_spark(
-    df: DataFrame,
-    area: StagingArea,
-    partition_cols: Sequence[str] = (),
-    sort_by: Sequence[str] = (),
-    options: Mapping[str, Any] | None = None,
-) -> Staged:
-    """Write a DataFrame to a staging area as Parquet, and stage it.
-
-    Partition columns stay in the files too, so that every reader sees one schema.
-    """
-    schema = Schema.from_spark(df.schema)
-    copies = {f"{_FOLDER_COLUMN}{i}": name for i, name in enumerate(partition_cols)}
-    df = df.withColumns({copy: df[quoted(name)] for copy, name in copies.items()}) if copies else df
-    if sort_by:  # Spark would undo an order that did not begin with the folders' columns.
-        df = df.sortWithinPartitions(*copies, *map(quoted, sort_by))
-    df.write.options(**(options or {})).parquet(
-        f"file://{area.path}", partitionBy=list(copies) or None
-    )
-    for folder in sorted(area.path.rglob(f"{_FOLDER_COLUMN}*"), key=_depth, reverse=True):
-        copy, _, value = folder.name.partition("=")
-        folder.rename(folder.with_name(f"{copies[copy].replace('/', '%2F')}={value}"))
-    return area.seal_dataset(schema)
-
-
-def _depth(path: Path) -> int:
-    return len(path.parts)
+def write_spark(df: DataFrame, area: StagingArea) -> Staged:
+    """Write a DataFrame to a staging area as Parquet, and stage it."""
+    written = write_dataframe(df, area.location)
+    return area.seal_dataset(Schema.from_spark(df.schema), written=written)
