@@ -93,7 +93,7 @@ class WorkerRequest:
 
     output: str
     jvm: dict[str, str] | None
-    storage: Path
+    workspace: Path
     environment: dict[str, str]
     """It is as importing the user's code left it, which may be after the process began."""
     environment_before_import: dict[str, str]

@@ -34,7 +34,7 @@ class WorkerHandle:
         `environment` is a job's, as it was before any of the user's code was imported.
         """
         self.jvm: dict[str, str] | None = None
-        self._storage = workspace / "data"
+        self._workspace = workspace
         self._is_preparing = self._is_between_jobs = False
         self._environment = environment
         self._scratch = os.path.realpath(mkdtemp(prefix="cupola-"))
@@ -135,5 +135,5 @@ class WorkerHandle:
         environments = imported, self._environment
         logic = job.logic.planned()
         self._pipe.send(
-            WorkerRequest(job.outputs[0], job.jvm, self._storage, *environments, logic, request)
+            WorkerRequest(job.outputs[0], job.jvm, self._workspace, *environments, logic, request)
         )

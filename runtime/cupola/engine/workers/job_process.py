@@ -58,7 +58,7 @@ def run_job(
     announce_new_secrets()
     surroundings = Surroundings(repository.root.resolve(), request.environment)
     workers = WorkerPool(scratch)
-    recorder = Recorder(surroundings, (f"{request.storage.parent}/", f"{scratch}/"), workers.record)
+    recorder = Recorder(surroundings, (f"{request.workspace}/", f"{scratch}/"), workers.record)
     shared = SharedRecording.of(recorder, repository.source_roots)
     shared.pass_to_spawned_processes()
     if spark:

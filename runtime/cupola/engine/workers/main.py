@@ -176,7 +176,9 @@ class Worker:
             disconnect()
             return run_job(request, self._repository, None, self._scratch)
         is_local = is_one_jvm(request.jvm["spark.master"])
-        spark = open_session(jvm, self._repository.source_roots, request.storage, is_local)
+        spark = open_session(
+            jvm, self._repository.source_roots, request.workspace / "data", is_local
+        )
         before = lasting_state(spark)
         output = run_job(request, self._repository, spark, self._scratch)
         clear_shared_state(spark)
