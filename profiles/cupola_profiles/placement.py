@@ -1,4 +1,4 @@
-"""Turns a job's merged profiles into Spark settings for one machine, or for a cluster."""
+"""Turns a job's merged profiles into Spark settings for one machine, a cluster or Connect."""
 
 import re
 from collections import defaultdict
@@ -8,6 +8,7 @@ from typing import Self
 
 from cupola.core import conf
 from cupola.core.errors import CupolaError
+from cupola.core.redaction import remember_secrets
 from cupola_profiles.catalogue import Resolution
 
 _FOUNDRY_DEFAULTS = {
@@ -33,6 +34,8 @@ _CLUSTER_ONLY = re.compile(
     r"spark\.(\w+\.memoryOverhead|\w+\.resource\..*|dynamicAllocation\..*|cupola\.offHeapPercent"
     r"|speculation|kubernetes\..*|yarn\..*|master)"
 )
+_CONNECT_URL = re.compile(r"sc://(\[[\w:.]+\]|[\w.-]+)(:(?P<port>\d+))?(/(;[\w-]+=[^;=?#\s]*)*)?")
+_MAX_PORT = 65535
 
 
 @dataclass(frozen=True)
@@ -90,22 +93,26 @@ def on_machine(resolution: Resolution, machine: Machine) -> SparkSettings:
     note(too_many, f"is capped to {machine.cores} core(s) here")
 
     jvm = {key: value for key, value in jvm.items() if not _FOLDED_LOCALLY.fullmatch(key)}
-    ignored = defaultdict(list)
-    for key in filter(_CLUSTER_ONLY.fullmatch, list(jvm)):
-        ignored[resolution.set_by[key]].append(key)
-        del jvm[key]
-    notes += [f"{name}: {', '.join(keys)} is not applied locally" for name, keys in ignored.items()]
+    notes += _not_applied(resolution, filter(_CLUSTER_ONLY.fullmatch, jvm), "locally")
+    jvm = {key: value for key, value in jvm.items() if not _CLUSTER_ONLY.fullmatch(key)}
 
     jvm |= {"spark.master": f"local[{slots * task_cpus}]", "spark.driver.memory": f"{heap}m"}
     return SparkSettings(jvm, session, tuple(notes))
 
 
 def on_cluster(resolution: Resolution, master: str) -> SparkSettings:
-    """Return the settings for a cluster, whose own defaults apply where no profile sets a key."""
+    """Return the settings for a cluster, whose own defaults apply where no profile sets a key.
+
+    A Spark Connect server has already started, so it takes only a session's settings.
+    """
     asked = _FOUNDRY_DEFAULTS | resolution.settings
     jvm, session = _split(resolution.settings)
     if "spark.executor.instances" not in resolution.settings:
         del session[conf.SLOTS]
+    if conf.is_connect_url(master):
+        _check_connect_url(master)
+        notes = _not_applied(resolution, jvm, "through Spark Connect, where the server decides")
+        return SparkSettings({"spark.master": master}, session, (*resolution.notes, *notes))
     executors = _number(asked, "spark.executor.instances")
     if executors == 0:
         return on_machine(resolution, Machine.this())
@@ -118,6 +125,23 @@ def on_cluster(resolution: Resolution, master: str) -> SparkSettings:
         jvm["spark.executor.memory"] = f"{total - off_heap}m"
         jvm |= {"spark.memory.offHeap.enabled": "true", "spark.memory.offHeap.size": f"{off_heap}m"}
     return SparkSettings(jvm | {"spark.master": master}, session, resolution.notes)
+
+
+def _check_connect_url(url: str) -> None:
+    remember_secrets({"master": url})
+    if not (parts := _CONNECT_URL.fullmatch(url)) or int(parts["port"] or 0) > _MAX_PORT:
+        # It is not quoted, since a token in a malformed URL may not be recognised.
+        raise CupolaError(
+            "A Spark Connect URL has the form sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN with "
+            "further ;NAME=VALUE pairs. In a value, write = as %3D and ; as %3B."
+        )
+
+
+def _not_applied(resolution: Resolution, keys: Iterable[str], where: str) -> list[str]:
+    by_profile = defaultdict(list)
+    for key in keys:
+        by_profile[resolution.set_by[key]].append(key)
+    return [f"{name}: {', '.join(own)} is not applied {where}" for name, own in by_profile.items()]
 
 
 def _split(settings: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:

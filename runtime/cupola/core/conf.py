@@ -86,6 +86,11 @@ def is_one_jvm(master: str) -> bool:
     return master == "local" or master.startswith("local[")
 
 
+def is_connect_url(master: str) -> bool:
+    """Tell whether a master URL names a Spark Connect server."""
+    return master.startswith("sc://")
+
+
 @cache
 def _cgroups() -> Cgroups:
     return Cgroups.of_process()

@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import sys
 import traceback
 from pathlib import Path
 
@@ -14,10 +15,16 @@ _MAX_LINES = 6
 _MAX_LINE_LENGTH = 400
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
+_SHIPPED_SOURCE = re.compile(r"/cupola-source-\d+\.zip/(.+)")
 _WORKER_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)(.*)", re.M)
 # Where a message stops speaking to the user: a JVM or native trace, or a query plan.
 _NOISE = re.compile(r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});")
 _KILLED = "A process of Spark's was killed, as for lack of memory. Try again, or give it more."
+_CLASSIC_ONLY = (
+    "Spark Connect has no sparkContext, RDDs or JVM objects. Use the DataFrame API here, such as "
+    "mapInPandas, or build this job with a master that is not sc://."
+)
+_SERVER_GONE = "The Spark Connect server stopped answering. Check it, and build again."
 _HINTS = {
     "Expecting data to be a DMatrix": (
         "Booster.predict takes xgboost.DMatrix(df), not a DataFrame. "
@@ -28,6 +35,15 @@ _HINTS = {
     "Python worker exited unexpectedly": _KILLED,
     "ExecutorLostFailure": _KILLED,
     "JAVA_GATEWAY_EXITED": "Spark needs Java 17 or newer. Install it, or set JAVA_HOME.",
+    "JVM_ATTRIBUTE_NOT_SUPPORTED": _CLASSIC_ONLY,
+    "CONTEXT_UNAVAILABLE_FOR_REMOTE_CLIENT": _CLASSIC_ONLY,
+    "sparkContext() is not implemented": _CLASSIC_ONLY,
+    "rdd is not implemented": _CLASSIC_ONLY,
+    "rdd() is not implemented": _CLASSIC_ONLY,
+    "StatusCode.UNAVAILABLE": _SERVER_GONE,
+    "Checkpoint directory has not been set": (
+        "This cluster has no folder for checkpoints that all executors reach. Use localCheckpoint()."
+    ),
 }
 
 
@@ -48,7 +64,7 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
         frames.append((error.filename, error.lineno or 0))
         cause = f"{type(error).__name__}: {error.msg}"
     elif remote := _worker_traceback(str(error)):
-        frames += [(file, int(line)) for file, line in _FRAME.findall(remote[0])]
+        frames += [(_original(file), int(line)) for file, line in _FRAME.findall(remote[0])]
         cause = re.sub(r"^cupola\.core\.errors\.\w+: ", "", remote[1])
     else:
         cause = _cause(error)
@@ -86,6 +102,14 @@ def _hints(message: str, full_error: str = "") -> list[str]:
 def was_cancelled(error: BaseException) -> bool:
     """Tell whether Spark cancelled the job on request. It has no exception class for that."""
     return bool(re.search(r"\bJob \d+ cancelled|OPERATION_CANCELED", _NOISE.split(str(error))[0]))
+
+
+def _original(file: str) -> str:
+    """Return the user's own file, for one that an executor imported from an archive of them."""
+    if not (shipped := _SHIPPED_SOURCE.search(file)):
+        return file
+    candidates = (Path(folder, shipped[1]) for folder in sys.path)
+    return str(next(filter(Path.is_file, candidates), file))
 
 
 def _worker_traceback(message: str) -> tuple[str, str] | None:

@@ -52,7 +52,8 @@ class Jvm:
     ) -> None:
         self._given, self._scratch, self._may_record = settings, scratch, may_record
         self._settings = with_defaults({"spark.sql.warehouse.dir": f"{scratch}/tables", **settings})
-        self._is_local = is_one_jvm(settings["spark.master"])
+        self.is_local = is_one_jvm(settings["spark.master"])
+        self.has_own_warehouse = "spark.sql.warehouse.dir" not in settings
         self._archive: ClassArchive | None = None
 
     @property
@@ -63,7 +64,7 @@ class Jvm:
     def launch(self) -> None:
         """Start the JVM. This mostly waits for Java, so another thread can import meanwhile."""
         options = []
-        if self._is_local and _JAVA_OPTIONS not in self._settings:
+        if self.is_local and _JAVA_OPTIONS not in self._settings:
             os.environ.setdefault("SPARK_HOME", _find_spark_home())  # Else a script asks Python.
             os.environ.setdefault("SPARK_LAUNCHER_OPTS", "-XX:TieredStopAtLevel=1")
             options = [f"-Djava.io.tmpdir={self._scratch}"]

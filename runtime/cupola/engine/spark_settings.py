@@ -9,6 +9,7 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from cupola.core.conf import usable_cores
+from cupola.spark.capabilities import capabilities
 from cupola.spark.locations import file_uri
 from cupola.spark.settings import set_checkpoint_folder, temporary_settings
 
@@ -31,8 +32,7 @@ _AS_SPARK_3 = {
     "spark.sql.legacy.truncateForEmptyRegexSplit": "true",
     "spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled": "true",
 }
-_DEFAULTS = _AS_SPARK_3 | {
-    "spark.app.name": "cupola",
+_SESSION_DEFAULTS = _AS_SPARK_3 | {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Arrow misreads INT96.
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",  # As Arrow, and as Spark 4.
@@ -41,15 +41,19 @@ _DEFAULTS = _AS_SPARK_3 | {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     # With it, an Arrow or pandas UDF fails on Parquet files that have a vector column.
     "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
-    "spark.hadoop.parquet.page.verify-checksum.enabled": "true",
+}
+_HADOOP_DEFAULTS = {"parquet.page.verify-checksum.enabled": "true"}
+_JVM_DEFAULTS = {
+    "spark.app.name": "cupola",
     "spark.ui.showConsoleProgress": "false",
+    **{f"spark.hadoop.{key}": value for key, value in _HADOOP_DEFAULTS.items()},
 }
 
 
 def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
     """Add Cupola's defaults to these settings, and set the environment that Spark needs."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    defaults = dict(_DEFAULTS)
+    defaults = _SESSION_DEFAULTS | _JVM_DEFAULTS
     if settings["spark.master"].startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         defaults |= {
@@ -59,15 +63,22 @@ def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
             "spark.sql.shuffle.partitions": str(4 * usable_cores()),
             "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
+    else:  # Python UDFs get timestamps in their process's zone, which must be the job's.
+        defaults["spark.executorEnv.TZ"] = "UTC"
     return {**defaults, **settings}
+
+
+def with_connect_defaults(settings: Mapping[str, str]) -> dict[str, str]:
+    """Add Cupola's defaults to a Connect session's settings, which also reach Hadoop's readers."""
+    return {**_SESSION_DEFAULTS, **_HADOOP_DEFAULTS, **settings}
 
 
 @contextmanager
 def job_settings(
     spark: SparkSession, settings: Mapping[str, str], scratch: Path | None = None
 ) -> Iterator[None]:
-    """Apply a job's settings for the block, and keep its checkpoints in `scratch`."""
+    """Apply a job's settings for the block, and on one machine keep checkpoints in `scratch`."""
     with temporary_settings(spark, settings):
-        if scratch:
+        if scratch and not capabilities(spark).is_cluster:
             set_checkpoint_folder(spark, file_uri(scratch / "checkpoints"))
         yield

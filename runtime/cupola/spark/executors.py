@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -26,6 +26,7 @@ from pyspark.sql.types import BinaryType
 
 from cupola.core.errors import CupolaError
 from cupola.core.user_modules import OWN_PACKAGES
+from cupola.data.storage import driver_settings, is_remote, s3_settings
 from cupola.spark.capabilities import capabilities
 from cupola.spark.session import is_connect
 from cupola.spark.task_errors import plain_task_errors
@@ -162,7 +163,9 @@ def prepare_executors(spark: SparkSession) -> None:
         _check_libraries(spark)
         homes = [Path(str(spec.origin)).parent for spec in map(find_spec, OWN_PACKAGES) if spec]
         files = [(file, home.parent) for home in homes for file in home.rglob("*.py")]
-        ship_sources(spark, files, _ARCHIVE)
+        store = s3_settings()
+        settings = f"ENDPOINT = {store.endpoint!r}\nREGION = {store.region!r}\n"
+        ship_sources(spark, files, _ARCHIVE, {Path(driver_settings.__file__): settings})
 
 
 def hosts_without(spark: SparkSession, path: str | Path) -> list[str]:
@@ -178,17 +181,24 @@ def hosts_without(spark: SparkSession, path: str | Path) -> list[str]:
 
 def check_visible(spark: SparkSession, path: str | Path) -> None:
     """Refuse a local file or folder that some executor does not have. A URI passes."""
-    if "://" not in str(path) and (hosts := hosts_without(spark, path)):
+    if not is_remote(path) and (hosts := hosts_without(spark, path)):
         raise CupolaError(
             f"The executors on {', '.join(hosts)} cannot see {path}. Mount it at that path on "
-            "every executor, or set CUPOLA_WORKSPACE to a folder that is."
+            "every executor, set CUPOLA_WORKSPACE to a folder that is, or keep the data in a "
+            "bucket with CUPOLA_STORAGE."
         )
 
 
 def ship_sources(
-    spark: SparkSession, files_and_roots: Iterable[tuple[Path, Path]], archive_name: str
+    spark: SparkSession,
+    files_and_roots: Iterable[tuple[Path, Path]],
+    archive_name: str,
+    replaced: Mapping[Path, str] | None = None,
 ) -> None:
-    """Send Python files to the executors, as an archive whose name begins with `cupola`."""
+    """Send Python files to the executors, as an archive whose name begins with `cupola`.
+
+    `replaced` gives other contents for some of the files.
+    """
     entries: dict[Path, Path] = {}
     for file, root in files_and_roots:
         name = file.relative_to(root)
@@ -197,7 +207,10 @@ def ship_sources(
     archive = BytesIO()
     with ZipFile(archive, "w", strict_timestamps=False) as zipped:
         for name, entry in entries.items():
-            zipped.write(entry, name)
+            if replaced and entry in replaced:
+                zipped.writestr(name.as_posix(), replaced[entry])
+            else:
+                zipped.write(entry, name)
     ship_file(spark, archive_name, archive.getvalue())
 
 

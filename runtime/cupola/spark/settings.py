@@ -44,6 +44,17 @@ def all_settings(spark: SparkSession) -> dict[str, str]:
 
 
 def set_checkpoint_folder(spark: SparkSession, uri: str) -> None:
-    """Say where `DataFrame.checkpoint` writes. A Connect server keeps to its own folder."""
-    if not is_connect(spark):
-        spark.sparkContext.setCheckpointDir(uri)
+    """Say where `DataFrame.checkpoint` writes, in classic Spark."""
+    spark.sparkContext.setCheckpointDir(uri)
+
+
+def set_warehouse_folder(spark: SparkSession, uri: str) -> None:
+    """Say where `saveAsTable` writes, in a classic session whose catalog ends with the JVM."""
+    session: Any = spark._jsparkSession
+    # Spark takes this setting only at its start, before any job has a folder.
+    session.sessionState().conf().setConfString("spark.sql.warehouse.dir", uri)
+    jvm: Any = spark._jvm
+    catalog = session.sharedState().externalCatalog()
+    old = catalog.getDatabase("default")
+    location = jvm.org.apache.hadoop.fs.Path(uri).toUri()
+    catalog.alterDatabase(old.copy(old.name(), old.description(), location, old.properties()))

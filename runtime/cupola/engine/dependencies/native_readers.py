@@ -19,6 +19,10 @@ OnPath = Callable[[str, bool], None]
 
 _DUCKDB = "read_\\w+|from_(csv_auto|parquet)|sql|query|from_query|execute"
 _POLARS_WRITERS = "(write|sink)_(csv|parquet|ipc|json|ndjson)"
+_SPARK_READER_AND_WRITER = [
+    "DataFrameReader.load|csv|json|parquet|text|orc|xml|options?",
+    "DataFrameWriter.save|csv|json|parquet|text|orc|xml",
+]
 # For each module, its functions that take a path or SQL; or a class and its methods.
 _FUNCTIONS = {
     "pyarrow": ["memory_map|input_stream"],
@@ -44,11 +48,9 @@ _FUNCTIONS = {
     "lightgbm": ["Booster.__init__"],
     "pyspark": ["SparkContext.textFile|wholeTextFiles|binaryFiles|addFile|addPyFile"],
     "pyspark.ml.util": ["MLReadable.load"],
-    "pyspark.sql": [
-        "DataFrameReader.load|csv|json|parquet|text|orc|xml|options?",
-        "DataFrameWriter.save|csv|json|parquet|text|orc|xml",
-        "SparkSession.sql",
-    ],
+    "pyspark.sql": [*_SPARK_READER_AND_WRITER, "SparkSession.sql"],
+    "pyspark.sql.connect.readwriter": _SPARK_READER_AND_WRITER,
+    "pyspark.sql.connect.session": ["SparkSession.sql|addArtifacts?"],
 }
 _WRITES = re.compile(r"DataFrameWriter|write_|sink_|connect$")
 _TAKES_SQL = {"sql", "query", "from_query", "execute"}

@@ -12,6 +12,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from tempfile import mkdtemp
 
+from cupola.core.conf import is_connect_url
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.engine.discovery.repository import Repository
@@ -19,6 +20,7 @@ from cupola.engine.messages import JobOutput, JobRequest, Signal, WorkerRequest,
 from cupola.engine.planning.plan import Job
 from cupola.engine.workers.build_log import LogWriter
 
+_SECONDS_TO_CANCEL = 8
 _SECONDS_TO_STOP = 20
 _SECONDS_TO_ARCHIVE = 120
 
@@ -117,7 +119,14 @@ class WorkerHandle:
             self.discard()
 
     def kill(self) -> None:
-        """Kill the worker's process group, which includes its JVM. Any thread may call this."""
+        """Kill the worker's process group, which includes its JVM. Any thread may call this.
+
+        A Connect server would go on with a killed job's queries, so the worker first cancels them.
+        """
+        if self.jvm and is_connect_url(self.jvm["spark.master"]) and self._process.stdin:
+            self._process.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_CANCEL)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 

@@ -24,6 +24,7 @@ from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution.execute import execute
 from cupola.engine.messages import JobOutput, WorkerRequest
 from cupola.engine.workers.build_log import announce_new_secrets
+from cupola.spark.session import is_connect
 from transforms.api import Transform
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def run_job(
     recorder = Recorder(surroundings, (f"{request.workspace}/", f"{scratch}/"), workers.record)
     shared = SharedRecording.of(recorder, repository.source_roots)
     shared.pass_to_spawned_processes()
-    if spark:
+    if spark and not is_connect(spark):
         from cupola.spark.gateway import set_task_environment
 
         set_task_environment(spark, workers.environment(shared))

@@ -27,9 +27,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from cupola.core.conf import is_one_jvm
+from cupola.core.conf import is_connect_url
 from cupola.core.errors import CupolaError
-from cupola.core.redaction import redact
+from cupola.core.redaction import redact, remember_secrets
 from cupola.core.user_modules import OWN_PACKAGES, use_source_roots
 from cupola.core.value_digest import user_modules
 from cupola.engine.discovery.repository import Repository
@@ -37,6 +37,7 @@ from cupola.engine.messages import JobOutput, Signal, WorkerRequest, as_job_fail
 
 if TYPE_CHECKING:
     from cupola.engine.jvm import Jvm
+    from cupola.spark.connect import RemoteSession
 
 # Importing these starts nothing that a fork would break, so later jobs inherit them ready.
 _PRELOADED = OWN_PACKAGES | {
@@ -54,13 +55,17 @@ class Worker:
     def __init__(self, pipe: Connection, scratch: Path) -> None:
         self._pipe = pipe
         self._scratch = scratch
-        self._repository: Repository = pipe.recv()
+        self._repository: Repository
+        self._remote: RemoteSession | None = None
+        """The Connect session of the job that is running."""
+        self._job_pid: int | None = None
         self._jvm: Jvm | None = None
         self._to_preload: list[str] = []
         self._send_lock = threading.Lock()
 
     def serve(self) -> None:
         """Answer requests until the build sends None, then stop the JVM."""
+        self._repository = self._pipe.recv()
         if not self._pipe.poll():  # The build is still planning.
             import_module("cupola.engine.jvm")
         while request := self._pipe.recv():
@@ -75,6 +80,18 @@ class Worker:
         """Send a message to the build, from any thread."""
         with self._send_lock:
             self._pipe.send(message)
+
+    def end_when_closed(self, lifeline: int) -> None:
+        """Kill this process group once the build closes its end of standard input, or dies."""
+        os.read(lifeline, 1)
+        try:
+            if self._remote and self._job_pid:
+                with suppress(ProcessLookupError):  # First, or it could start another query.
+                    os.kill(self._job_pid, signal.SIGSTOP)
+                self._remote.close()
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            os.killpg(0, signal.SIGKILL)
 
     def _attempt(self, request: WorkerRequest) -> _Answer:
         with suppress(OSError):
@@ -97,15 +114,19 @@ class Worker:
         os.environ.update(request.environment)
         use_source_roots(self._repository.source_roots)
         self._repository.names  # noqa: B018 - it is read once here, for all jobs
-        if request.jvm and not self._jvm:
+        if _connect_url(request):
+            from cupola.spark.connect import import_client
+
+            remember_secrets({"master": _connect_url(request)})
+            import_client()
+            _import_spark_job_modules()
+        elif request.jvm and not self._jvm:
             from cupola.engine.jvm import Jvm
 
             self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
             with ThreadPoolExecutor(1) as launcher:
                 launch = launcher.submit(self._jvm.launch)
-                import_module("cupola.engine.workers.job_process")
-                import_module("cupola.engine.workers.job_session")
-                import_module("cupola.ml.learners.sparkxgb_guard")
+                _import_spark_job_modules()
                 launch.result()
         import_module("cupola.engine.workers.job_process")
         while self._to_preload:
@@ -114,6 +135,10 @@ class Worker:
         user_modules()  # Each job asks this of every library, and inherits the answers.
 
     def _run_in_fork(self, request: WorkerRequest) -> _Answer:
+        if url := _connect_url(request):
+            from cupola.spark.connect import RemoteSession
+
+            self._remote = RemoteSession(url)
         answers, child_end = Pipe(duplex=False)
         gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
         with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
@@ -121,17 +146,19 @@ class Worker:
         if not pid:
             self._run_job(request, child_end)
         child_end.close()
+        self._job_pid = pid
         with answers, suppress(EOFError):
             # A process that the job started may keep the pipe open after the job is killed.
             while not answers.poll(_POLL_SECONDS):
                 if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
-                    _exit_like_job(ended_job[1])
+                    self._exit_like_job(ended_job[1])
             reply: tuple[_Answer, list[str]] = answers.recv()
             answer, self._to_preload = reply
+            self._remote = self._job_pid = None
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
             return answer
-        return _exit_like_job(os.waitpid(pid, 0)[1])
+        return self._exit_like_job(os.waitpid(pid, 0)[1])
 
     def _run_job(self, request: WorkerRequest, answers: Connection) -> NoReturn:
         status, inherited = 1, set(sys.modules)
@@ -151,38 +178,56 @@ class Worker:
             os._exit(status)
 
     def _output_or_failure(self, request: WorkerRequest) -> _Answer:
-        from cupola.engine.workers.job_process import NeedsAllModules, run_job
+        from cupola.engine.workers.job_process import NeedsAllModules
 
         try:
             with redirect_stdout(_Relay(self)):
-                if not self._jvm:
-                    return run_job(request, self._repository, None, self._scratch)
-                return self._run_beside_jvm(request, self._jvm)
+                return self._run_with_session(request)
         except NeedsAllModules:
             return Signal.NEEDS_ALL_MODULES
         except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    def _run_beside_jvm(self, request: WorkerRequest, jvm: Jvm) -> JobOutput:
-        """Run a job in a worker that has a JVM, with a new session if the job uses Spark.
+    def _run_with_session(self, request: WorkerRequest) -> JobOutput:
+        """Run a job, with a new session if it uses Spark.
 
         Spark starts before the user's code loads, since that code may ask for a session.
         """
         from cupola.engine.workers.job_process import run_job
-        from cupola.engine.workers.job_session import open_session
-        from cupola.spark.gateway import clear_shared_state, disconnect, lasting_state
 
+        assert request.job
         if not request.jvm:
-            disconnect()
+            if self._jvm:
+                from cupola.spark.gateway import disconnect
+
+                disconnect()
             return run_job(request, self._repository, None, self._scratch)
-        is_local = is_one_jvm(request.jvm["spark.master"])
-        spark = open_session(
-            jvm, self._repository.source_roots, request.workspace / "data", is_local
-        )
+
+        from cupola.engine.workers.job_session import open_classic_session, open_connect_session
+        from cupola.spark.gateway import clear_shared_state, lasting_state
+
+        roots = self._repository.source_roots
+        if self._remote:
+            try:
+                spark = open_connect_session(self._remote, request.job, roots)
+                return run_job(request, self._repository, spark, self._scratch)
+            finally:
+                self._remote.close()
+        assert self._jvm
+        spark = open_classic_session(self._jvm, request.job, roots)
         before = lasting_state(spark)
         output = run_job(request, self._repository, spark, self._scratch)
         clear_shared_state(spark)
         return replace(output, has_changed_jvm=lasting_state(spark) not in (before, None))
+
+    def _exit_like_job(self, wait_status: int) -> NoReturn:
+        """End as the job's process did. It may have left half a message in the build's pipe."""
+        if self._remote:
+            self._remote.close()
+        status = os.waitstatus_to_exitcode(wait_status)
+        if status == -signal.SIGKILL:
+            os.killpg(0, signal.SIGKILL)
+        os._exit(status if status >= 0 else 128 - status)
 
     def _failure(self, error: BaseException) -> CupolaError:
         with suppress(OSError):  # The log may be on the disk that is full.
@@ -205,32 +250,26 @@ class _Relay(io.TextIOBase):
         return self._log.fileno()
 
 
-def _exit_like_job(wait_status: int) -> NoReturn:
-    """End as the job's process did. It may have left half a message in the build's pipe."""
-    status = os.waitstatus_to_exitcode(wait_status)
-    if status == -signal.SIGKILL:
-        os.killpg(0, signal.SIGKILL)
-    os._exit(status if status >= 0 else 128 - status)
+def _connect_url(request: WorkerRequest) -> str | None:
+    master = request.jvm["spark.master"] if request.jvm else ""
+    return master if is_connect_url(master) else None
 
 
-def _end_with_the_build(lifeline: int, scratch: Path) -> None:
-    """Kill this process group once the build has gone.
-
-    Standard input closes when the build dies, however it dies.
-    """
-    os.read(lifeline, 1)
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+def _import_spark_job_modules() -> None:
+    import_module("cupola.engine.workers.job_process")
+    import_module("cupola.engine.workers.job_session")
+    import_module("cupola.ml.learners.sparkxgb_guard")
 
 
 if __name__ == "__main__":
     descriptor, folder = int(sys.argv[1]), Path(sys.argv[2])
     os.set_inheritable(descriptor, False)
-    threading.Thread(target=_end_with_the_build, args=[os.dup(0), folder], daemon=True).start()
+    # The build waits for this copy to close, which it does only once exit handlers have run.
+    worker = Worker(Connection(os.dup(descriptor)), folder)
+    threading.Thread(target=worker.end_when_closed, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() fails and does not hang.
     try:
-        # The build waits for this copy to close, which it does only once exit handlers have run.
-        Worker(Connection(os.dup(descriptor)), folder).serve()
+        worker.serve()
         gc.freeze()  # Or Python would spend a fifth of a second looking for garbage as it ends.
     except (EOFError, ConnectionError):
         threading.Event().wait()  # The build is gone, and the other thread ends all of this.

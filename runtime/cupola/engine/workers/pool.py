@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Self
 
-from cupola.core.conf import is_one_jvm, megabytes
+from cupola.core.conf import is_connect_url, is_one_jvm, megabytes
 from cupola.core.errors import CupolaError
 from cupola.engine.discovery.environment import job_environment
 from cupola.engine.discovery.repository import Repository
@@ -87,7 +87,8 @@ class ChildRunner:
             if len(self._busy) < beside:  # One is still on its way here.
                 return False
             worker, heap = self._best_idle(job), 0
-            if job.jvm and not (worker and worker.jvm):
+            starts_jvm = not (worker and worker.jvm)
+            if job.jvm and starts_jvm and not is_connect_url(job.jvm["spark.master"]):
                 others = [other.jvm for other in (*self._busy.values(), *self._idle) if other.jvm]
                 if others and not is_one_jvm(job.jvm["spark.master"]):
                     return False  # Two applications would each get a part of the cluster.
