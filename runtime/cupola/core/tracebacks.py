@@ -42,7 +42,7 @@ _HINTS = {
     "rdd() is not implemented": _CLASSIC_ONLY,
     "StatusCode.UNAVAILABLE": _SERVER_GONE,
     "Checkpoint directory has not been set": (
-        "This cluster has no folder for checkpoints that all executors reach. Use localCheckpoint()."
+        "Spark has no folder for checkpoints that all executors reach. Use localCheckpoint()."
     ),
 }
 

@@ -25,7 +25,7 @@ def import_client() -> Any:
     except ImportError as error:
         raise CupolaError(
             f"Spark Connect needs libraries that are missing here ({first_line(error)}). "
-            'Install them with: pip install "pyspark[connect]"'
+            'Install them with: pip install "cupola[connect]"'
         ) from None
 
 
