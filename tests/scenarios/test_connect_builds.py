@@ -165,4 +165,4 @@ def test_a_missing_grpcio_is_named(shop, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     error = shop.build("/gpu", "--master", f"sc://127.0.0.1:{free_port()}", status=1)["/gpu"]["error"]
     assert "grpcio" in error
-    assert 'pip install "cupola[connect]"' in error
+    assert 'pip install "pyspark[connect]"' in error

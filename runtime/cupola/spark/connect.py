@@ -25,7 +25,7 @@ def import_client() -> Any:
     except ImportError as error:
         raise CupolaError(
             f"Spark Connect needs libraries that are missing here ({first_line(error)}). "
-            'Install them with: pip install "cupola[connect]"'
+            'Install them with: pip install "pyspark[connect]"'
         ) from None
 
 
@@ -34,6 +34,7 @@ class RemoteSession:
 
     def __init__(self, url: str) -> None:
         address, _, parameters = url.partition("/;")
+        self._opened: SparkSession | None = None
         self.address = address.rstrip("/")
         self._url = ";".join(filter(None, [f"{self.address}/", parameters, f"session_id={uuid4()}"]))
 
@@ -43,6 +44,7 @@ class RemoteSession:
         # So that PySpark's functions and `getOrCreate` use this session, and start no JVM.
         os.environ.update(SPARK_CONNECT_MODE_ENABLED="1", SPARK_REMOTE=self.address)
         spark: SparkSession = session_class(self._url)
+        self._opened = spark
         self._check_server(spark.client)
         _limit_retries(spark.client)
         session_class._set_default_and_active_session(spark)
@@ -53,7 +55,8 @@ class RemoteSession:
         """Cancel the session's queries and free it. A server that is not reached does so later."""
         import grpc
 
-        client = import_client()(self._url).client
+        spark = self._opened or import_client()(self._url)
+        client: Any = spark.client
         interrupt = client._interrupt_request("all")
         with suppress(grpc.RpcError):
             _call(client, "Interrupt", interrupt, _SECONDS_TO_CLOSE)
@@ -63,6 +66,7 @@ class RemoteSession:
                     session_id=interrupt.session_id, user_context=interrupt.user_context
                 )
                 _call(client, "ReleaseSession", release, _SECONDS_TO_CLOSE)
+        client.close()
 
     def _check_server(self, client: Any) -> None:
         import grpc

@@ -22,7 +22,7 @@ from cupola.spark.executors import (
     prepare_executors,
     ship_sources,
 )
-from cupola.spark.locations import spark_uri
+from cupola.spark.locations import file_uri
 from cupola.spark.settings import set_checkpoint_folder, set_warehouse_folder
 
 
@@ -63,7 +63,7 @@ def _prepare_cluster(spark: SparkSession, job: JobRequest, source_roots: list[Pa
 
 def _use_shared_scratch(spark: SparkSession, job: JobRequest, jvm: Jvm) -> None:
     """Keep checkpoints and saved tables where all executors see them, or else make them fail."""
-    uri = spark_uri(spark, job.scratch_location)
+    uri = None if storage.is_remote(job.scratch_location) else file_uri(job.scratch)
     if uri:
         set_checkpoint_folder(spark, f"{uri}/checkpoints")
     if jvm.has_own_warehouse and spark.conf.get("spark.sql.catalogImplementation") == "in-memory":
