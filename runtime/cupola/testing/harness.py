@@ -44,6 +44,7 @@ class Harness(Workspace):
         spark: A function that returns the session, called only when a job needs Spark.
         repository: The folder that the transforms' profiles and files are found in.
         branch: The branch to read and write.
+        storage: The URI of a bucket's prefix for the data. By default it is in the folder.
 
     Example:
         >>> workspace.put("/people", pd.DataFrame({"age": [9, 40]}))
@@ -52,9 +53,15 @@ class Harness(Workspace):
     """
 
     def __init__(
-        self, path: Path, spark: Callable[[], SparkSession], repository: Path, branch: str = BRANCH
+        self,
+        path: Path,
+        spark: Callable[[], SparkSession],
+        repository: Path,
+        branch: str = BRANCH,
+        storage: str = "",
     ) -> None:
-        super().__init__(path, branch, catalog_url="")  # Never the team's catalog.
+        # The environment may name the team's catalog and bucket, which a test must never write to.
+        super().__init__(path, branch, catalog_url="", storage=storage)
         self._spark = spark
         self._repository = repository
 
@@ -64,7 +71,7 @@ class Harness(Workspace):
         Example:
             >>> workspace.on("experiment").put("/people", pd.DataFrame({"age": [70]}))
         """
-        return Harness(self.path, self._spark, self._repository, branch)
+        return Harness(self.path, self._spark, self._repository, branch, self.storage_uri)
 
     def put_files(self, alias: str, files: Mapping[str, str | bytes], append: bool = False) -> None:
         """Store files by their paths in the dataset.
