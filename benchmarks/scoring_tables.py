@@ -27,6 +27,7 @@ from common import (
 from cupola import BoosterModelAdapter, score
 from cupola.core.conf import usable_cores
 from cupola.data.dataset_view import DatasetView
+from cupola.spark.capabilities import Capabilities
 
 Scoring = Callable[[DataFrame], DataFrame]
 """Adds the column `probability_1`."""
@@ -107,7 +108,7 @@ def main() -> None:
             score(view, adapter, keep, into=out)
 
         def into_by_spark_tasks(keep: list[str], view: DatasetView) -> None:
-            with patch("cupola.spark.tasks.is_cluster", return_value=True):
+            with patch.object(Capabilities, "is_cluster", True):
                 into(keep, view)
 
         def returned(source: Callable, keep: list[str], view: DatasetView) -> None:

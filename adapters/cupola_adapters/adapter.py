@@ -62,9 +62,9 @@ class BoosterModelAdapter(ModelAdapter):
             model's own predictions.
 
     Example:
-        fitted = xgboost.XGBRegressor().fit(flights[["distance", "hour"]], flights["delay"])
-        adapter = BoosterModelAdapter(fitted)
-        adapter.predict(flights)
+        >>> import xgboost
+        >>> fitted = xgboost.XGBRegressor().fit(customers[["age"]], customers["hours"])
+        >>> scores = BoosterModelAdapter(fitted).predict(customers)
     """
 
     def __init__(
@@ -120,43 +120,77 @@ class BoosterModelAdapter(ModelAdapter):
 
     @classmethod
     def api(cls) -> Api:
-        """Declare one pandas input, `df_in`, and one pandas output, `df_out`."""
+        """Declare one pandas input, `df_in`, and one pandas output, `df_out`.
+
+        Example:
+            >>> inputs, outputs = model.api()
+        """
         return {"df_in": Pandas()}, {"df_out": Pandas()}
 
     @property
     def booster(self) -> Any:
-        """Return the XGBoost or LightGBM `Booster`. Do not change it in place."""
+        """Return the XGBoost or LightGBM `Booster`. Do not change it in place.
+
+        Example:
+            >>> native = model.booster
+        """
         return self.scorer.native.booster
 
     @property
     def features(self) -> list[str]:
-        """Return the feature names in training order."""
+        """Return the feature names in training order.
+
+        Example:
+            >>> feature_columns = customers[model.features]
+        """
         return list(self.scorer.spec.features)
 
     @property
     def categories(self) -> dict[str, list[Any]]:
-        """Return each categorical feature's values in code order."""
+        """Return each categorical feature's values in code order.
+
+        Example:
+            >>> regions = model.categories["region"]
+        """
         return {name: list(values) for name, values in self.scorer.spec.categories.items()}
 
     @property
     def classes(self) -> list[Any]:
-        """Return a classifier's labels in code order. Other models have none."""
+        """Return a classifier's labels in code order. Other models have none.
+
+        Example:
+            >>> names = [f"probability_{label}" for label in model.classes]
+        """
         return list(self.scorer.spec.classes)
 
     @property
     def positive(self) -> Any:
-        """Return the second of two classes, to which `threshold` refers; otherwise None."""
+        """Return the second of two classes, to which `threshold` refers; otherwise None.
+
+        Example:
+            >>> events = customers["churned"] == model.positive
+        """
         classes = self.scorer.spec.classes
         return classes[1] if len(classes) == 2 else None
 
     @property
     def threshold(self) -> float:
-        """Return the probability above which the positive class is predicted."""
+        """Return the probability above which the positive class is predicted.
+
+        Example:
+            >>> model.threshold
+            0.5
+        """
         return self.scorer.spec.threshold
 
     @property
     def has_own_predict(self) -> bool:
-        """Tell whether a subclass overrides `predict`, so that it may differ from the booster."""
+        """Tell whether a subclass overrides `predict`, so that it may differ from the booster.
+
+        Example:
+            >>> model.has_own_predict
+            False
+        """
         return type(self).predict is not BoosterModelAdapter.predict
 
     def with_threshold(self, threshold: float) -> Self:
@@ -164,6 +198,9 @@ class BoosterModelAdapter(ModelAdapter):
 
         Raises:
             CupolaError: The threshold is not between 0 and 1, or there are not two classes.
+
+        Example:
+            >>> cautious = model.with_threshold(0.8)
         """
         check_threshold(threshold, len(self.classes))
         changed = copy(self)
@@ -173,7 +210,13 @@ class BoosterModelAdapter(ModelAdapter):
         return changed
 
     def monitor(self, on_drift: OnDrift, spark: Any = None) -> Monitor:
-        """Return a drift monitor for this model. With `spark`, it counts across tasks."""
+        """Return a drift monitor for this model. With `spark`, it counts across tasks.
+
+        Example:
+            >>> monitor = model.monitor("fail")
+            >>> monitor.findings()
+            []
+        """
         return Monitor(self.features, self.profile, on_drift, spark)
 
     def predict(self, df_in: pd.DataFrame, on_drift: OnDrift = "report") -> pd.DataFrame:
@@ -190,7 +233,7 @@ class BoosterModelAdapter(ModelAdapter):
             CupolaError: A feature is absent or has an unusable type, or drift fails the call.
 
         Example:
-            flights["delay"] = adapter.predict(flights)["prediction"]
+            >>> predicted = model.predict(customers)["prediction"]
         """
         encoded = self._encode(df_in)
         if job := current_job():
@@ -209,24 +252,32 @@ class BoosterModelAdapter(ModelAdapter):
         """Return a vectorised PySpark UDF, whose result is a struct of `predict`'s columns.
 
         Args:
-            on_drift: "report", "fail" or "ignore", as for `predict`.
+            on_drift: "report", "fail" or "ignore", as for `predict`. Through Spark Connect, drift
+                is checked only if the UDF is given the frame itself.
 
         Raises:
             CupolaError: A subclass overrides `predict`, which the UDF would skip.
 
         Example:
-            flights.withColumn("scores", adapter.udf()(*adapter.features))
+            >>> frame = spark.createDataFrame(customers)
+            >>> scored = frame.withColumn("scores", model.udf()(frame))
         """
         from pyspark.sql import SparkSession
 
+        from cupola.spark.session import active_session
         from cupola_adapters.udf import ScoringUdf
 
         if self.has_own_predict:
             raise CupolaError(f"udf would skip {type(self).__name__}.predict. Use cupola.score.")
-        return ScoringUdf(self.scorer, self.monitor(on_drift, SparkSession.active()))
+        spark = active_session() or SparkSession.active()
+        return ScoringUdf(self.scorer, self.monitor(on_drift, spark), spark)
 
     def importance(self) -> pd.Series:
-        """Return each feature's share of the total gain, largest first."""
+        """Return each feature's share of the total gain, largest first.
+
+        Example:
+            >>> top_three = model.importance().head(3)
+        """
         import pandas as pd
 
         gains = self.scorer.native.gains()
@@ -237,6 +288,9 @@ class BoosterModelAdapter(ModelAdapter):
         """Return SHAP values by feature, then `bias`. Each row sums to its margin.
 
         With several classes or targets, the columns are pairs of class and feature.
+
+        Example:
+            >>> effect_of_age = model.explain(customers)["age"]
         """
         import pandas as pd
 
@@ -250,7 +304,11 @@ class BoosterModelAdapter(ModelAdapter):
         return pd.DataFrame(values.reshape(len(df), -1), index=df.index, columns=columns)
 
     def save(self, state_writer: ModelStateWriter) -> None:
-        """Write the booster, its spec, the training record and the feature profiles."""
+        """Write the booster, its spec, the training record and the feature profiles.
+
+        Example:
+            >>> model.save_to("saved")  # It calls save.
+        """
         spec = self.scorer.spec
         with state_writer.open(LEARNERS[spec.learner].model.file_name) as file:
             file.write(self.scorer.model_file)
@@ -263,7 +321,12 @@ class BoosterModelAdapter(ModelAdapter):
 
     @classmethod
     def load(cls, state_reader: ModelStateReader) -> Self:
-        """Make an adapter from what `save` wrote, without calling `__init__`."""
+        """Make an adapter from what `save` wrote, without calling `__init__`.
+
+        Example:
+            >>> model.save_to("saved")
+            >>> loaded = BoosterModelAdapter.load_from("saved")  # It calls load.
+        """
         with state_reader.open(_SPEC_FILE) as file:
             spec = ModelSpec.from_json(file.read())
         adapter = cls.__new__(cls)
@@ -276,13 +339,22 @@ class BoosterModelAdapter(ModelAdapter):
         return adapter
 
     def check_reloaded(self, reloaded: Self) -> None:
-        """Raise if the reloaded copy lacks an attribute or scores differently."""
+        """Raise if the reloaded copy lacks an attribute or scores differently.
+
+        Example:
+            >>> model.save_to("saved")
+            >>> model.check_reloaded(BoosterModelAdapter.load_from("saved"))
+        """
         if lost := vars(self).keys() - {*vars(reloaded), "stored_version"}:
             raise CupolaError(f"Saving would lose {listed(lost)}. Extend save() and load() for it.")
         check_stored(self.scorer, reloaded.scorer)
 
     def run_record(self) -> RunRecord:
-        """Return the training record, with the learner, objective, rounds and features."""
+        """Return the training record, with the learner, objective, rounds and features.
+
+        Example:
+            >>> learner = model.run_record().params["learner"]
+        """
         spec = self.scorer.spec
         params = {
             "learner": spec.learner,

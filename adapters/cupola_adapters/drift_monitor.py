@@ -1,15 +1,18 @@
 """Counts nulls and unseen categories while scoring, and judges them against training."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from cupola.core.errors import CupolaError, listed
 from cupola.core.job_context import current_job
 from cupola.spark.counters import Accumulator
-from cupola_adapters.encoder import Encoded
+from cupola_adapters.encoder import Encoded, FeatureEncoder
+from cupola_adapters.spec import ModelSpec
+from cupola.spark.tables import Table
 from cupola_adapters.profile import FeatureProfile
 
 OnDrift = Literal["report", "fail", "ignore"]
@@ -19,6 +22,11 @@ _SHARE_LEFT_OF_A_LOST_FEATURE = 0.1
 _MIN_ROWS_FOR_A_LOSS = 100  # A small batch may well be all of one new shop.
 _MAX_RISE_IN_MISSING = 0.1
 _MAX_FINDINGS = 10
+_NOT_WATCHED = (
+    "Through Spark Connect, a udf that is given columns cannot count nulls and unseen categories, "
+    "so its rows are not checked for drift. Give it the frame, as in adapter.udf()(frame), or use "
+    "score."
+)
 
 
 class Monitor:
@@ -31,11 +39,17 @@ class Monitor:
         on_drift: OnDrift,
         spark: Any = None,
     ) -> None:
-        if on_drift not in ("report", "fail", "ignore"):
-            raise CupolaError(f"on_drift= is 'report', 'fail' or 'ignore'; got {on_drift!r}.")
+        check_on_drift(on_drift)
         self._features, self._on_drift = features, on_drift
         self._missing_in_training = {name: each.missing for name, each in profile.items()}
         self._accumulator = Accumulator(spark)
+        self._has_unwatched_rows = False
+        self._uncounted: list[Callable[[], Counter[Any]]] = []
+
+    @property
+    def counts_tasks(self) -> bool:
+        """Tell whether what Spark's tasks observe reaches this monitor on the driver."""
+        return self._accumulator.counts_tasks
 
     def report_to_job(self) -> None:
         """Have the running job, if there is one, collect this monitor's findings."""
@@ -44,17 +58,43 @@ class Monitor:
 
     def observe(self, encoded: Encoded) -> None:
         """Add a batch's missing and unseen values to the counts."""
-        self._accumulator.add(count_missing(self._features, encoded))
+        self.add(count_missing(self._features, encoded))
+
+    def add(self, counts: Counter[Any]) -> None:
+        """Add what `count_missing` has returned."""
+        self._accumulator.add(counts)
+
+    def observe_table(self, table: Table, read: Sequence[str], spec: ModelSpec) -> None:
+        """Count a table in a pass of its own, for tasks whose counts cannot reach the driver.
+
+        A job does so at once, before it writes anything. Otherwise the pass waits to be needed.
+        """
+        self._uncounted.append(lambda: count_missing_in_table(table, read, spec))
+        if current_job() and self._on_drift != "ignore":
+            self._counts()
+
+    def skip_rows(self) -> None:
+        """Note that some rows are scored where nothing can count them."""
+        if self._on_drift == "fail":
+            raise CupolaError(_NOT_WATCHED)
+        self._has_unwatched_rows = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_uncounted": []}  # A Spark frame cannot go to a task.
 
     @property
     def unseen(self) -> dict[str, int]:
         """Return the number of values in no known category, for each feature that had any."""
-        counts = self._accumulator.counts
+        if self._has_unwatched_rows:
+            raise CupolaError(_NOT_WATCHED)
+        counts = self._counts()
         return {name: n for name in self._features if (n := counts["unseen", name])}
 
     def findings(self) -> list[str]:
         """Judge all the rows that were observed so far."""
-        return self.judge(self._accumulator.counts)
+        if self._on_drift == "ignore":
+            return []
+        return self.judge(self._counts()) + ([_NOT_WATCHED] if self._has_unwatched_rows else [])
 
     def judge(self, counts: Counter[Any]) -> list[str]:
         """Return warnings about these counts, or raise if they should stop scoring."""
@@ -86,6 +126,12 @@ class Monitor:
             if counts["missing", name] / rows - self._missing_in_training.get(name, 0) > allowed
         ]
 
+    def _counts(self) -> Counter[Any]:
+        while self._uncounted:
+            self.add(self._uncounted[0]())
+            del self._uncounted[0]
+        return self._accumulator.counts
+
     def _is_lost(self, name: str, counts: Counter[Any]) -> bool:
         rows, usual = counts["rows"], self._missing_in_training.get(name)
         if usual is None or usual >= _MAX_MISSING_IF_WATCHED or rows < _MIN_ROWS_FOR_A_LOSS:
@@ -104,6 +150,12 @@ class Monitor:
         return f"{name!r}: {now}{before}"
 
 
+def check_on_drift(on_drift: str) -> None:
+    """Refuse a value of `on_drift=` that is not one of its choices."""
+    if on_drift not in ("report", "fail", "ignore"):
+        raise CupolaError(f"on_drift= is 'report', 'fail' or 'ignore'; got {on_drift!r}.")
+
+
 def count_missing(features: Sequence[str], encoded: Encoded) -> Counter[Any]:
     """Count the rows, and for each feature the missing values and the unseen ones among them."""
     counts: Counter[Any] = Counter({("unseen", name): n for name, n in encoded.unseen.items()})
@@ -111,3 +163,13 @@ def count_missing(features: Sequence[str], encoded: Encoded) -> Counter[Any]:
         counts["missing", name] = int(np.count_nonzero(np.isnan(column)))
     counts["rows"] = encoded.rows
     return counts
+
+
+def count_missing_in_table(table: Table, read: Sequence[str], spec: ModelSpec) -> Counter[Any]:
+    """Do what `count_missing` does for a whole table, whose columns `read` are the model's."""
+    encoder, features = FeatureEncoder(spec), spec.features
+
+    def count(batch: pa.RecordBatch) -> Counter[Any]:
+        return count_missing(features, encoder.encode_arrow({name: batch[name] for name in read}))
+
+    return table.aggregate(read, count, Counter.__add__, len(features), if_empty=Counter())

@@ -1,12 +1,15 @@
 """Scores a booster as a Spark column expression."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -15,7 +18,9 @@ from pyspark.sql.types import TimestampType
 from cupola.core.errors import CupolaError
 from cupola.data.schema import Schema, quoted
 from cupola.spark.executors import prepare_executors
-from cupola.spark.session import session_zone
+from cupola.spark.session import is_spark_frame, session_zone
+from cupola.spark.arrow import sendable
+from cupola.spark.tables import table_of_frame
 from cupola.spark.table_schema import SPARK_METADATA_KEY, TableSchema
 from cupola_adapters.drift_monitor import Monitor
 from cupola_adapters.encoder import from_pandas_column, not_numbers
@@ -35,12 +40,13 @@ class ScoringUdf:
     Call it with the feature columns, in any order, for a struct column of predictions.
     """
 
-    def __init__(self, scorer: Scorer, monitor: Monitor) -> None:
-        spark = SparkSession.active()
+    def __init__(self, scorer: Scorer, monitor: Monitor, spark: SparkSession) -> None:
         prepare_executors(spark)
         if _HAS_ARROW_UDFS:
             # With it, Spark fails on any UDF over Parquet files from which a vector is read.
-            spark.conf.set(_COLUMNAR_INPUT, "false")
+            with suppress(AnalysisException):  # Managed platforms hide most settings.
+                spark.conf.set(_COLUMNAR_INPUT, "false")
+        self._spark = spark
         self._scorer, self._spec, self.monitor = scorer, scorer.spec, monitor
         monitor.report_to_job()
 
@@ -51,9 +57,14 @@ class ScoringUdf:
         the model needs.
         """
         spec, given = self._spec, columns or self._spec.inputs
-        if isinstance(given[0], DataFrame):
-            table = TableSchema.of(Schema.from_spark(given[0].schema))
-            return self.of_resolved(resolve_columns(spec, table))
+        if is_spark_frame(given[0]):
+            table = table_of_frame(given[0])
+            read = resolve_columns(spec, table.table_schema)
+            if not self.monitor.counts_tasks:
+                self.monitor.observe_table(table, read, spec)
+            return self.of_resolved(read)
+        if not self.monitor.counts_tasks:
+            self.monitor.skip_rows()
         check = _TaskCheck(spec, session_zone())
         names = [column for column in given if isinstance(column, str)]
         if len(names) < len(given):
@@ -95,7 +106,7 @@ class ScoringUdf:
             matrix = numbers.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(plain))
             return score(dict(zip(plain, matrix.T, strict=True)) | _fields(*others))
 
-        precision = "float" if spec.learner == "xgboost" else "double"
+        precision = "float" if spec.dtype == np.float32 else "double"
         values = ", ".join(
             f"try_cast(try_cast({quoted(n)} AS double) AS {precision})" for n in plain
         )
@@ -140,7 +151,7 @@ class ScoringUdf:
             monitor.observe(encoded)
             return pa.StructArray.from_arrays(outputs, scorer.outputs.names)
 
-        return score
+        return sendable(self._spark, score)
 
     def _udf(self, function: Any) -> Callable[..., Column]:
         make = getattr(F, "arrow_udf" if _HAS_ARROW_UDFS else "pandas_udf")

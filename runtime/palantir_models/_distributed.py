@@ -57,7 +57,7 @@ class DistributedInferenceWrapper:
         returns, _ = inference.probe(table)
         schema = returns.to_arrow()
 
-        def apply(batch: pa.RecordBatch) -> pa.RecordBatch:
+        def apply(batch: pa.RecordBatch, counts: object) -> pa.RecordBatch:
             result = inference.run(batch)
             inference.refuse_other_columns(result, schema.names)
             return pa.record_batch(to_columns(result, schema), schema=schema)
@@ -65,4 +65,4 @@ class DistributedInferenceWrapper:
         function = BatchFunction(table.schema, returns, apply, self._max_rows)
         if self._partitions != "auto":
             table = SparkTable(spark_df.repartition(self._partitions))
-        return function.over_table(table, spark_df.sparkSession)
+        return table.apply(function, spark_df.sparkSession)

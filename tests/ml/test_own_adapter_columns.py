@@ -72,7 +72,7 @@ def scored(workspace, tmp_path):
 @pytest.fixture(autouse=True)
 def no_active_session(monkeypatch):
     """Let `into=` score in this process, whether or not an earlier test has started Spark."""
-    monkeypatch.setattr("cupola.spark.tasks.SparkSession.getActiveSession", lambda: None)
+    monkeypatch.setattr("cupola.spark.tables.active_session", lambda: None)
 
 
 @pytest.mark.parametrize("large", [10, LATE])

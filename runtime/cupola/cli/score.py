@@ -21,8 +21,8 @@ from cupola.fileio.options import ReadOptions
 @with_reading_flags
 def score(
     model: Annotated[str, typer.Argument(help="A model's alias, ALIAS@N, or a saved folder.")],
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset, file or folder.")],
-    target: Annotated[str, typer.Argument(metavar="OUTPUT", help="An alias, or a file name.")],
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A dataset, path or URI.")],
+    target: Annotated[str, typer.Argument(metavar="OUTPUT", help="An alias, file or URI.")],
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to carry along; repeat it. All, if unset.")
     ] = None,

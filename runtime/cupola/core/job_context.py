@@ -28,7 +28,6 @@ class RunningJob:
         """Whether the job's rows say which model version scored them."""
         self._read_modes: dict[str, set[str]] = defaultdict(set)
         self._audits: dict[object, Audit] = {}
-        self.read_modes, self.audits = self._read_modes, self._audits
         self._lock = Lock()
 
     def record_read(self, alias: str, mode: str) -> None:

@@ -19,8 +19,8 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 from cupola.data.pandas_conversion import column_to_arrow
 from cupola.data.schema import Schema, quoted
+from cupola_adapters.arrays import Floats, Hashes
 from cupola_adapters.encoder import family, to_numbers
-from cupola_adapters.native.base import Floats
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -115,9 +115,9 @@ def _words(values: pa.Array) -> pa.Array:
     return values.cast(pa.int64(), safe=False)
 
 
-def _xxhash64(words: Floats, seeds: Any) -> Floats:
-    def rotated(value: Floats, bits: int) -> Floats:
-        turned: Floats = (value << np.uint64(bits)) | (value >> np.uint64(64 - bits))
+def _xxhash64(words: Hashes, seeds: Any) -> Hashes:
+    def rotated(value: Hashes, bits: int) -> Hashes:
+        turned: Hashes = (value << np.uint64(bits)) | (value >> np.uint64(64 - bits))
         return turned
 
     one, two, three, four, five = _PRIMES

@@ -167,6 +167,12 @@ class _SparkRows:
 
     def __init__(self, table: Table, data: Any) -> None:
         self._frame: Any = table.repeatable_dataframe(session())
+        if self._frame is None:
+            self._frame = table.dataframe(session())
+            log.warning(
+                "This Spark session cannot checkpoint, so each part computes the frame anew. If "
+                "its rows or keys can differ from run to run, write it to a dataset first."
+            )
         self._index = None
         if is_pandas_on_spark(data):
             self._index = [name for name in self._frame.columns if name not in data.columns]

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
-from cupola.core.job_context import current_job, running_job
+from cupola.core.job_context import current_job
 from cupola.data.dataset_view import DatasetView
 from cupola.data.pandas_conversion import from_pandas, series_to_arrow
 from cupola.data.parquet import rows_per_batch, write_as_stored
@@ -160,9 +160,6 @@ def whole_table(data: Any, description: str = "The data", may_be_partial: bool =
 
     A table of only the added rows is refused unless `may_be_partial`.
     """
-    if hasattr(type(data), "filesystem") and not hasattr(type(data), "current_view"):
-        with running_job():
-            data = data.read("current")
     is_input = hasattr(type(data), "current_view")
     table = as_table(data.current_view() if is_input else data, keep_index=False)
     table.description = description

@@ -3,8 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -13,13 +14,15 @@ from cupola.catalog.catalog import check_kind
 from cupola.catalog.records import JobRecord, Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema
+from cupola.data.written_files import WrittenFile
 from cupola.engine.dependencies.fingerprint import VERSION
 from cupola.fileio.extensions import is_compressed, is_delta_table
 from cupola.fileio.options import ReadOptions
 from cupola.project.files import write_view
-from cupola.project.results import ScoreResult
+from cupola.project.results import ExportResult, ScoreResult
 from cupola.workspace import Workspace
 
 _RID = re.compile(r"ri\.[\w-]+\.[\w-]*\.dataset\.")
@@ -45,9 +48,11 @@ def score(
 
     started = time.monotonic()
     notes: list[str] = []
-    written_as = None
-    if _is_file(workspace, target, exists=is_delta_table(Path(target))):
-        written_as = output_format(Path(target))
+    written_as = folder = None
+    if storage.is_remote(target) and not _has_extension(target) and not is_delta_table(str(target)):
+        folder = storage.as_location(target)
+    elif _is_file(workspace, target, is_delta_table):
+        written_as = output_format(os.fspath(target))
     else:
         target = workspace.names.path_of(str(target))
         if existing := workspace.catalog.current(target):
@@ -64,36 +69,40 @@ def score(
         adapter = workspace.model(inputs[-1].alias, inputs[-1].number)
 
     with TemporaryDirectory(prefix="cupola-") as scratch:
-        if _is_file(workspace, source, exists=Path(source).exists()):
-            view, notes = _read_file(Path(source), Path(scratch) / "input", adapter, reading)
+        if _is_file(workspace, source, os.path.exists):
+            view, notes = _read_file(os.fspath(source), Path(scratch) / "input", adapter, reading)
             if on_notes:
                 on_notes(notes)
         elif reading != ReadOptions():
             raise CupolaError(f"{source} is a dataset. Leave out the flags for reading a file.")
         else:
             inputs.append(workspace.find_version(str(source), "dataset"))
-            view = workspace.catalog.view(inputs[-1]).checked()
+            view = workspace.catalog.view(inputs[-1]).verified()
+
+        score_into = partial(
+            scoring.score,
+            view,
+            adapter,
+            keep,
+            explain=explain,
+            version_column=version_column,
+            on_drift=on_drift,
+        )
 
         def write(area: StagingArea) -> Staged:
-            destination = _Staging(area)
-            scoring.score(
-                view,
-                adapter,
-                keep,
-                destination,
-                explain=explain,
-                version_column=version_column,
-                on_drift=on_drift,
-            )
+            score_into(destination := _Staging(area))
             return destination.staged
 
+        if folder:
+            score_into(folder)
+            return ScoreResult(None, ExportResult(folder, view.rows), notes)
         if written_as:
             kept = view.schema.select(
                 name for name in view.schema.types if name in (keep or [name])
             )
             check_writable(kept.to_arrow(), written_as)
             area = StagingArea(Path(scratch) / "output")
-            file = write_view(area.view(write(area)), Path(target), verbatim, overwrite_schema)
+            file = write_view(area.view(write(area)), target, verbatim, overwrite_schema)
             return ScoreResult(None, file, notes)
 
         def job() -> JobRecord:
@@ -113,28 +122,32 @@ class _Staging:
     def __init__(self, area: StagingArea) -> None:
         self._area = area
 
-    def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
+    def write_parts(self, schema: Schema, write: Callable[[str], Sequence[WrittenFile]]) -> None:
         """Have the Parquet files written, and seal them."""
-        write(self._area.path)
-        self.staged = self._area.seal_dataset(schema)
+        self.staged = self._area.seal_dataset(schema, written=write(self._area.location))
 
 
-def _is_file(workspace: Workspace, name: str | os.PathLike[str], exists: bool) -> bool:
+def _is_file(
+    workspace: Workspace, name: str | os.PathLike[str], exists: Callable[[str], bool]
+) -> bool:
     """Tell a file from a dataset.
 
-    A name on disk or with an extension is a file, unless it is a RID or a known alias.
+    A URI is a file. So is a name on disk or with an extension, unless it is a RID or a known alias.
     """
-    if not isinstance(name, str):
+    if not isinstance(name, str) or storage.is_remote(name):
         return True
     names = [name, name.rpartition("@")[0]]
     is_mapped = any(workspace.names.path_of(each) != each for each in names)
     is_alias = is_mapped or _RID.match(name) or workspace.catalog.heads(names)
-    has_extension = Path(name).suffix[1:].isalpha() or is_compressed(Path(name))
-    return (exists or has_extension) and not is_alias
+    return (exists(name) or _has_extension(name)) and not is_alias
+
+
+def _has_extension(name: str | os.PathLike[str]) -> bool:
+    return Path(name).suffix[1:].isalpha() or is_compressed(Path(name))
 
 
 def _read_file(
-    file: Path, scratch: Path, adapter: Any, options: ReadOptions
+    file: str, scratch: Path, adapter: Any, options: ReadOptions
 ) -> tuple[DatasetView, list[str]]:
     """Return a file's rows, typed as the model wants them, and the notes on reading it."""
     from cupola.fileio.read import FileReader

@@ -1,7 +1,7 @@
-"""Converts between Spark frames and Arrow batches, in the same way on Spark 3.5 and 4."""
+"""Converts between Spark frames and Arrow batches, on Spark 3.5 and 4, classic and Connect."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -10,9 +10,26 @@ from pyspark.sql.types import StructType
 
 from cupola.data.parquet import conform
 from cupola.data.schema import Schema, quoted
+from cupola.spark.broadcast import broadcast
 from cupola.spark.objects import unpack
+from cupola.spark.session import is_connect
 
+T = TypeVar("T")
+R = TypeVar("R")
 Batches = Iterable[pa.RecordBatch]
+
+_IS_SPARK_4 = hasattr(DataFrame, "toArrow")
+
+
+def sendable(spark: SparkSession, function: Callable[[T], R]) -> Callable[[T], R]:
+    """Return a function for a task to call, however large a model it holds.
+
+    Classic Spark broadcasts a large closure itself. Connect puts it in a message of limited size.
+    """
+    if not is_connect(spark):
+        return function
+    sent = broadcast(spark, function)
+    return lambda argument: sent.value(argument)
 
 
 def map_batches(
@@ -23,8 +40,9 @@ def map_batches(
 ) -> DataFrame:
     """Run `mapInArrow` on these columns, even those with a dot, which it cannot itself resolve."""
     plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
+    sent = sendable(frame.sparkSession, function)
     return plain.mapInArrow(
-        lambda batches: function(batch.rename_columns(list(names)) for batch in batches), returns
+        lambda batches: sent(batch.rename_columns(list(names)) for batch in batches), returns
     )
 
 
@@ -32,7 +50,14 @@ def to_arrow(frame: DataFrame, names: Sequence[str]) -> pa.Table:
     """Collect these columns of a Spark frame into an Arrow table on the driver."""
     chosen: Any = frame.select(list(map(quoted, names)))
     schema = Schema.from_spark(chosen.schema).to_arrow()
-    return pa.Table.from_batches([conform(b, schema) for b in chosen._collect_as_arrow()], schema)
+    if not is_connect(frame.sparkSession):
+        batches = chosen._collect_as_arrow()
+    elif _IS_SPARK_4:
+        batches = chosen.toArrow().to_batches()
+    else:
+        client = chosen.sparkSession.client
+        batches = client.to_table(chosen._plan.to_proto(client))[0].to_batches()
+    return pa.Table.from_batches([conform(batch, schema) for batch in batches], schema)
 
 
 def collect_objects(frame: DataFrame) -> list[tuple[int, Any]]:
@@ -44,12 +69,12 @@ def collect_objects(frame: DataFrame) -> list[tuple[int, Any]]:
 def from_arrow(spark: SparkSession, table: pa.Table, schema: Schema) -> DataFrame:
     """Make a Spark frame from an Arrow table, cast to `schema`."""
     table = table.cast(schema.to_arrow())
-    if hasattr(DataFrame, "toArrow"):
+    if _IS_SPARK_4:
         return spark.createDataFrame(table)
-    shipped = spark.sparkContext.broadcast(table)
+    sent = broadcast(spark, table)
 
-    def send(one_row: Batches) -> Iterator[pa.RecordBatch]:
+    def read(one_row: Batches) -> Iterator[pa.RecordBatch]:
         for _ in one_row:
-            yield from shipped.value.to_batches(10_000)
+            yield from sent.value.to_batches(10_000)
 
-    return spark.range(1, numPartitions=1).mapInArrow(send, schema.to_spark())
+    return spark.range(1, numPartitions=1).mapInArrow(read, schema.to_spark())

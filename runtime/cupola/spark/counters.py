@@ -4,6 +4,8 @@ from collections import Counter
 from threading import Lock
 from typing import Any
 
+from cupola.spark.session import is_connect
+
 _lock = Lock()
 
 
@@ -19,10 +21,15 @@ class _Sums:
 
 
 class Accumulator:
-    """Adds up counters: in a Spark accumulator if it is given a session, or else locally."""
+    """Adds up counters: in a Spark accumulator if it is given a classic session, or else locally.
+
+    Attributes:
+        counts_tasks: Whether what a task adds reaches the driver. Connect has no accumulators.
+    """
 
     def __init__(self, spark: Any = None) -> None:
-        self._accumulator = spark and spark.sparkContext.accumulator(Counter(), _Sums())
+        self.counts_tasks = spark is not None and not is_connect(spark)
+        self._accumulator = self.counts_tasks and spark.sparkContext.accumulator(Counter(), _Sums())
         self._counts: Counter[Any] = Counter()
 
     def add(self, counts: Counter[Any]) -> None:

@@ -7,26 +7,32 @@ files themselves, and only other tables go through `mapInArrow`. PySpark is impo
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from itertools import chain
 from math import isqrt
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
-from cupola.data.parquet import rebatched, rows_per_batch
+from cupola.data.parquet import conform, rebatched, rows_per_batch
 from cupola.data.schema import Schema
+from cupola.spark.capabilities import capabilities
 from cupola.spark.objects import OBJECT_SCHEMA, pack, unpack
-from cupola.spark.session import active_session
+from cupola.spark.session import active_session, is_connect
 from cupola.spark.table_schema import TableSchema
 from cupola.spark.task_errors import plain_task_errors
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+    from cupola.spark.tasks import BatchFunction, OnRows, Written
 
 T = TypeVar("T")
 Batches = Iterable[pa.RecordBatch]
@@ -101,6 +107,24 @@ class Table(ABC):
         prepare_executors(spark)
         return map_batches(self.dataframe(spark), names, function, returns.to_spark())
 
+    def apply(
+        self,
+        function: BatchFunction,
+        spark: SparkSession,
+        on_counts: Callable[[Counter[Any]], None] | None = None,
+    ) -> DataFrame:
+        """Return a lazy frame of a function's results. Tasks call `on_counts` for each batch."""
+        over = partial(function.over, on_counts=on_counts)
+        return self.map_batches(list(function.reads.types), over, function.returns, spark)
+
+    def write(self, function: BatchFunction, location: str, on_rows: OnRows) -> Written | None:
+        """Write a function's results as Parquet files in `location`, with no return to the JVM.
+
+        Returns:
+            What was written, or None if Spark should write the frame that `apply` returns.
+        """
+        return None
+
     def map_objects(
         self,
         names: Sequence[str],
@@ -119,11 +143,13 @@ class Table(ABC):
         measure: Callable[[pa.RecordBatch], T],
         add: Callable[[T, T], T],
         width: int = 0,
+        if_empty: T | None = None,
     ) -> T:
         """Return the sum of `measure` over the batches. A sum's size must be bounded.
 
         Args:
             width: The values that `measure` holds for each row, if they are more than the columns.
+            if_empty: The sum of no rows. Without it, an empty table is refused.
         """
         names = list(dict.fromkeys(names))
         rows = rows_per_batch(max(width, len(names)))
@@ -136,12 +162,14 @@ class Table(ABC):
             found = _sum_of_tasks(sums, add)
         else:
             found = of_batches(self.batches(names))
-        if not found:
+        if found:
+            return found[0]
+        if if_empty is None:
             raise CupolaError("The data has no rows. Check the input.")
-        return found[0]
+        return if_empty
 
-    def repeatable_dataframe(self, spark: SparkSession) -> DataFrame:
-        """Return a DataFrame that has the same rows each time that it is computed."""
+    def repeatable_dataframe(self, spark: SparkSession) -> DataFrame | None:
+        """Return a DataFrame that has the same rows each time, or None if Spark forbids that."""
         return self.dataframe(spark)
 
     @contextmanager
@@ -177,7 +205,7 @@ class DatasetTable(Table):
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Stream these columns from the files."""
-        yield from DatasetView.reader(self.view.spans, self.schema.select(names).to_arrow())
+        yield from self.view.reader(self.view.row_ranges, self.schema.select(names).to_arrow())
 
     def dataframe(self, spark: SparkSession) -> DataFrame:
         """Have Spark read the files."""
@@ -191,12 +219,39 @@ class DatasetTable(Table):
         spark: SparkSession,
     ) -> DataFrame:
         """Apply `function` in tasks that read the files themselves."""
+        from cupola.spark.executors import check_visible
         from cupola.spark.tasks import map_view
 
+        if self._local_file:
+            check_visible(spark, self._local_file)
         return map_view(self.view, self.schema.select(names), function, returns, spark)
 
+    def write(self, function: BatchFunction, location: str, on_rows: OnRows) -> Written:
+        """Read and write the files directly. The names sort in the order of the rows."""
+        from cupola.spark.tasks import write_in_tasks, write_in_threads
+
+        function.reads.check_readable_without_spark()
+        spark = active_session()
+        # On one machine, threads spare the start of Python workers and of Spark tasks.
+        if (
+            spark
+            and (capabilities(spark).is_cluster or not function.runs_in_threads)
+            and self._is_read_by_tasks(spark)
+            and _tasks_reach(spark, location)
+        ):
+            return write_in_tasks(self.view, function, location, spark)
+        return write_in_threads(self.view, function, location, on_rows)
+
     def _session_for_a_pass(self) -> SparkSession | None:
-        return active_session() if self.rows > _MAX_ROWS_ON_THE_DRIVER else None
+        spark = active_session() if self.rows > _MAX_ROWS_ON_THE_DRIVER else None
+        return spark if spark and self._is_read_by_tasks(spark) else None
+
+    def _is_read_by_tasks(self, spark: SparkSession) -> bool:
+        return not self._local_file or _tasks_reach(spark, self._local_file)
+
+    @cached_property
+    def _local_file(self) -> str | None:
+        return next((file for file in self.view.files if not storage.is_remote(file)), None)
 
 
 class SparkTable(Table):
@@ -226,9 +281,39 @@ class SparkTable(Table):
         """Return the frame itself."""
         return self.frame
 
-    def repeatable_dataframe(self, spark: SparkSession) -> DataFrame:
+    def write(self, function: BatchFunction, location: str, on_rows: OnRows) -> Written | None:
+        """Through Connect, have the tasks write, so that they can return their counts as rows.
+
+        Classic Spark counts with accumulators, and is faster if it keeps the other columns itself.
+        """
+        from cupola.spark.arrow import collect_objects
+        from cupola.spark.tasks import Written
+
+        spark, reads = self.frame.sparkSession, function.reads
+        if not is_connect(spark) or reads.without_spark_only_columns().types != reads.types:
+            return None
+        if not _tasks_reach(spark, location):
+            return None
+
+        def write(batches: Batches) -> Iterator[tuple[int, Written]]:
+            filled = (conform(batch, reads.to_arrow()) for batch in batches if len(batch))
+            if first := next(filled, None):
+                number = _task_number()
+                yield number, function.write(chain([first], filled), location, number)
+
+        with plain_task_errors():
+            parts = collect_objects(self.map_objects(list(reads.types), write, spark))
+        # With no rows, one empty file gives the folder its columns.
+        return Written.joined([part for _, part in parts] or [function.write([], location, 0)])
+
+    def repeatable_dataframe(self, spark: SparkSession) -> DataFrame | None:
         """Checkpoint the frame, since a sample or a limit may give other rows each time."""
-        return self.frame.localCheckpoint(eager=False)
+        from pyspark.errors import PySparkNotImplementedError
+
+        if capabilities(spark).allows_caching:
+            with suppress(PySparkNotImplementedError):  # Connect has checkpoints since Spark 4.
+                return self.frame.localCheckpoint(eager=False)
+        return None
 
     def _session_for_a_pass(self) -> SparkSession | None:
         return self.frame.sparkSession
@@ -246,11 +331,25 @@ def _summed(values: Iterable[T], add: Callable[[T, T], T]) -> list[T]:
     return [reduce(add, rest, first) for first in rest]
 
 
+def _tasks_reach(spark: SparkSession, location: str) -> bool:
+    """Tell whether tasks can open a location. A classic cluster must, and is refused otherwise."""
+    from cupola.spark.executors import check_visible, hosts_without
+
+    if is_connect(spark):
+        return storage.is_remote(location) or not hosts_without(spark, location)
+    check_visible(spark, location)
+    return True
+
+
 def _by_task(values: list[T]) -> list[tuple[int, T]]:
+    return [(_task_number(), value) for value in values]
+
+
+def _task_number() -> int:
     from pyspark import TaskContext
 
     task = TaskContext.get()
-    return [(task.partitionId() if task else 0, value) for value in values]
+    return task.partitionId() if task else 0
 
 
 def _sum_of_tasks(sums: DataFrame, add: Callable[[T, T], T]) -> list[T]:
@@ -258,8 +357,7 @@ def _sum_of_tasks(sums: DataFrame, add: Callable[[T, T], T]) -> list[T]:
 
     The order is fixed, so floating-point sums are the same in every run.
     """
-    from cupola.spark.arrow import collect_objects
-    from cupola.spark.capabilities import capabilities
+    from cupola.spark.arrow import collect_objects, map_batches
 
     def added(batches: Batches) -> Iterator[pa.RecordBatch]:
         return pack(_by_task(_summed((each for _, each in unpack(batches)), add)))
@@ -267,5 +365,5 @@ def _sum_of_tasks(sums: DataFrame, add: Callable[[T, T], T]) -> list[T]:
     adders = isqrt(capabilities(sums.sparkSession).parallelism)
     ordered = sums.repartition(adders, "key").sortWithinPartitions("key")
     with plain_task_errors():
-        found = collect_objects(ordered.mapInArrow(added, OBJECT_SCHEMA.to_spark()))
+        found = collect_objects(map_batches(ordered, sums.columns, added, OBJECT_SCHEMA.to_spark()))
     return _summed((each for _, each in found), add)

@@ -1,31 +1,49 @@
-"""Applies a function to every Arrow batch of a table, in parallel.
+"""Applies a function to every Arrow batch of a dataset, in Spark's tasks or the driver's threads."""
 
-Crossing from the JVM to Python costs more than scoring does. So where the table is a dataset,
-tasks read its Parquet files themselves; any other frame goes through `mapInArrow`.
-"""
-
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
-from uuid import uuid4
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from cupola.core.conf import keep_to_one_thread, usable_cores
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.parquet import rebatched, rows_per_batch, write_parquet
 from cupola.data.schema import Schema
-from cupola.spark.executors import check_visible, is_cluster, prepare_executors
-from cupola.spark.tables import Table
+from cupola.data.written_files import WrittenFile
+from cupola.spark.arrow import Batches, sendable
+from cupola.spark.capabilities import capabilities
+from cupola.spark.executors import check_visible, prepare_executors, run_tasks
+from cupola.spark.reading import frame_of_parts
+from cupola.spark.writing import part_name
 
 _MIN_ROWS_PER_TASK = 20_000
 _MAX_ROWS_PER_TASK = 4_000_000
+_MAX_FILES_AHEAD = 8
+_MAX_ROWS_AHEAD = 100_000
 
-T = TypeVar("T")
+OnRows = Callable[[int], None]
+
+
+class Written(NamedTuple):
+    """Holds the files that a function's results went to, and what it counted in their rows."""
+
+    files: list[WrittenFile]
+    counts: Counter[Any]
+
+    @staticmethod
+    def joined(parts: Iterable["Written"]) -> "Written":
+        """Combine the results of several tasks."""
+        whole = Written([], Counter())
+        for part in parts:
+            whole.files.extend(part.files)
+            whole.counts.update(part.counts)
+        return whole
 
 
 @dataclass(frozen=True)
@@ -34,99 +52,122 @@ class BatchFunction:
 
     reads: Schema
     returns: Schema
-    apply: Callable[[pa.RecordBatch], pa.RecordBatch]
+    apply: Callable[[pa.RecordBatch, Counter[Any]], pa.RecordBatch]
+    """It may add to the counter that it is given."""
     max_rows: int | None = None
     runs_in_threads: bool = False
     """Whether it is thread-safe, and does its work without holding the GIL."""
 
-    def over(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def over(
+        self, batches: Batches, on_counts: Callable[[Counter[Any]], None] | None = None
+    ) -> Iterator[pa.RecordBatch]:
         """Apply the function to these batches, resized to suit it."""
-        size = self.max_rows or rows_per_batch(len(self.reads.types))
-        return map(self.apply, rebatched(batches, size))
+        for batch in rebatched(batches, self.max_rows or rows_per_batch(len(self.reads.types))):
+            counts: Counter[Any] = Counter()
+            result = self.apply(batch, counts)
+            if on_counts:
+                on_counts(counts)
+            yield result
 
-    def over_table(self, table: Table, spark: SparkSession) -> DataFrame:
-        """Return a lazy frame of the function's results."""
-        return table.map_batches(list(self.reads.types), self.over, self.returns, spark)
-
-    def over_spans(self, spans: Sequence[RowRange]) -> Iterator[pa.RecordBatch]:
-        """Apply the function to these row ranges of Parquet files."""
-        return self.over(DatasetView.reader(spans, self.reads.to_arrow()))
+    def write(self, batches: Batches, location: str, number: int) -> Written:
+        """Write the results for these batches to one file. Files sort by their `number`."""
+        counts: Counter[Any] = Counter()
+        file = storage.join(location, part_name(location, number))
+        results = self.over(batches, counts.update)
+        return Written([write_parquet(results, self.returns.to_arrow(), file)], counts)
 
 
 def map_view(
     view: DatasetView,
     reads: Schema,
-    function: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+    function: Callable[[Batches], Iterator[pa.RecordBatch]],
     returns: Schema,
     spark: SparkSession,
 ) -> DataFrame:
-    """Apply a function to a dataset, in Spark tasks that read its files themselves."""
+    """Return a lazy frame of what `function` yields, in tasks that read the files themselves."""
     reads.check_readable_without_spark()
-    parts, schema = parts_for_tasks(view, spark), reads.to_arrow()
-
-    def read(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number in [number for batch in numbers for number in batch["id"].to_pylist()]:
-            yield from function(DatasetView.reader(parts[number], schema))
-
-    tasks = spark.range(len(parts), numPartitions=max(1, len(parts)))
-    return tasks.mapInArrow(read, returns.to_spark())
+    parts, schema = _parts_for_tasks(view, spark), reads.to_arrow()
+    read = sendable(spark, lambda part: function(read_ahead(part, schema)))
+    return frame_of_parts(spark, view, parts, read, returns.to_spark())
 
 
-def flat_map_view(
-    view: DatasetView,
-    names: Sequence[str],
-    function: Callable[[Iterable[pa.RecordBatch]], Iterable[T]],
-    spark: SparkSession,
-) -> "RDD[T]":
-    """Return an RDD of the objects that `function` yields. Each task calls it once, on `names`."""
-    parts, schema = parts_for_tasks(view, spark), view.schema.select(names).to_arrow()
-    tasks = spark.sparkContext.parallelize(parts, max(1, len(parts)))
-    return tasks.flatMap(lambda part: function(DatasetView.reader(part, schema)))
+def write_in_tasks(
+    view: DatasetView, function: BatchFunction, location: str, spark: SparkSession
+) -> Written:
+    """Have Spark's tasks read a dataset, and write the function's results to `location`."""
+    schema = function.reads.to_arrow()
+
+    def write(task: tuple[int, list[RowRange]]) -> Written:
+        return function.write(read_ahead(task[1], schema), location, task[0])
+
+    tasks = enumerate(_parts_for_tasks(view, spark) or [[]])
+    return Written.joined(run_tasks(spark, sendable(spark, write), tasks))
 
 
-def write_view(view: DatasetView, function: BatchFunction, folder: Path) -> None:
-    """Apply a function to a dataset, and write the results to Parquet files in `folder`.
+def write_in_threads(
+    view: DatasetView, function: BatchFunction, location: str, on_rows: OnRows
+) -> Written:
+    """Do what `write_in_tasks` does in this process, and report the rows as they are read."""
+    schema = function.reads.to_arrow()
 
-    The files' names sort in the order of the rows. It needs no Spark session.
+    def read(part: list[RowRange]) -> Iterator[pa.RecordBatch]:
+        for batch in read_ahead(part, schema):
+            yield batch
+            on_rows(len(batch))
+
+    def write(task: tuple[int, list[RowRange]]) -> Written:
+        return function.write(read(task[1]), location, task[0])
+
+    threads = usable_cores() if function.runs_in_threads else 1
+    pool = ThreadPoolExecutor(threads, initializer=keep_to_one_thread)
+    try:
+        return Written.joined(pool.map(write, enumerate(_parts(view, threads) or [[]])))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(row_ranges: Sequence[RowRange], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Stream these rows. In an object store, the next files are opened while one is being used.
+
+    Opening takes several requests in a row, during which a core would otherwise be idle.
     """
-    function.reads.check_readable_without_spark()
-    folder.mkdir(parents=True, exist_ok=True)
+    if not any(storage.is_remote(each.file) for each in row_ranges):
+        yield from DatasetView.reader(row_ranges, schema)
+        return
 
-    def write(task: tuple[int, list[RowRange]]) -> str:
-        name = f"part-{task[0]:05}-{uuid4().hex}.parquet"
-        write_parquet(function.over_spans(task[1]), function.returns.to_arrow(), folder / name)
-        return name
+    def opened(row_range: RowRange) -> Batches:
+        batches = iter(DatasetView.reader([row_range], schema))
+        return chain(list(islice(batches, 1)), batches)
 
-    spark = SparkSession.getActiveSession()
-    # On one machine, threads spare the start of Python workers and of Spark tasks.
-    if spark and not (function.runs_in_threads and not is_cluster(spark)):
-        tasks = list(enumerate(parts_for_tasks(view, spark) or [[]]))
-        check_visible(spark, folder)
-        written = spark.sparkContext.parallelize(tasks, len(tasks)).map(write).collect()
-    else:
-        threads = usable_cores() if function.runs_in_threads else 1
-        written = _in_threads(write, list(enumerate(_parts(view, threads) or [[]])), threads)
-    for left_by_a_failed_attempt in {file.name for file in folder.iterdir()} - set(written):
-        (folder / left_by_a_failed_attempt).unlink()
+    ahead: deque[tuple[int, Future[Batches]]] = deque()
+    with ThreadPoolExecutor(_MAX_FILES_AHEAD) as pool:
+        for each in row_ranges:
+            ahead.append((each.stop - each.start, pool.submit(opened, each)))
+            while (
+                len(ahead) > _MAX_FILES_AHEAD
+                or sum(rows for rows, _ in islice(ahead, 1, None)) > _MAX_ROWS_AHEAD
+            ):
+                yield from ahead.popleft()[1].result()
+        while ahead:
+            yield from ahead.popleft()[1].result()
 
 
-def parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[RowRange]]:
+def _parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[RowRange]]:
     """Split a dataset into a part for each task, once the executors are ready to read it."""
     prepare_executors(spark)
-    for file in view.files[:1]:
-        check_visible(spark, file)
-    return _parts(view, spark.sparkContext.defaultParallelism)
+    return _parts(view, capabilities(spark).parallelism)
 
 
 def _parts(view: DatasetView, slots: int) -> list[list[RowRange]]:
     """Split a dataset into equal parts that fill the slots in whole waves."""
     waves = max(1, -(-view.rows // (slots * _MAX_ROWS_PER_TASK)))
-    return list(view.divided(max(_MIN_ROWS_PER_TASK, -(-view.rows // (slots * waves)))))
+    return list(view.split_rows(max(_MIN_ROWS_PER_TASK, -(-view.rows // (slots * waves)))))
 
 
-def _in_threads(work: Callable[[T], str], tasks: Sequence[T], threads: int) -> list[str]:
-    pool = ThreadPoolExecutor(threads, initializer=keep_to_one_thread)
-    try:
-        return list(pool.map(work, tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def flat_map_view(view: DatasetView, names: Sequence[str], function: Any, spark: Any) -> Any:
+    """Return an RDD of the objects that `function` yields. Each task calls it once, on `names`."""
+    for file in view.files[:1]:
+        check_visible(spark, file)
+    parts, schema = _parts_for_tasks(view, spark), view.schema.select(names).to_arrow()
+    tasks = spark.sparkContext.parallelize(parts, max(1, len(parts)))
+    return tasks.flatMap(lambda part: function(DatasetView.reader(part, schema)))

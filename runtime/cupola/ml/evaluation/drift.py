@@ -7,9 +7,9 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError
 from cupola.ml.evaluation.defaults import booster_of
 from cupola.ml.tables import TableLike, whole_table
-from cupola_adapters.input_check import resolve_columns
 from cupola_adapters import BoosterModelAdapter
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
+from cupola_adapters.input_check import resolve_columns
 
 
 def drift(data: TableLike, model: BoosterModelAdapter) -> pd.DataFrame:

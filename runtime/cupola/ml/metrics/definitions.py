@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from cupola.core.record import Direction as Direction
 from cupola.ml.metrics import terms
 from cupola.ml.metrics.histograms import Histograms, ratio
 from cupola.ml.metrics.scored import Scored
 from cupola.ml.metrics.sums import Sums, probability_bins, time_bins
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 
-Direction = Literal["minimize", "maximize"]
 Term = Callable[..., Floats]
 """Takes scored rows and any argument of the metric, and gives a value for each row or query."""
 

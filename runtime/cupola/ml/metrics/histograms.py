@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Ints
 
 MAX_BINS = 1 << 20
 """The most bins in all, shared equally among the histograms."""
@@ -28,19 +28,19 @@ class Histograms:
     are added.
     """
 
-    keys: Floats
+    keys: Ints
     """The keys rise. Their high bits are the histogram's number, and the low ones the bin."""
     sums: tuple[Floats, ...]
     """For each key: the weight, the weighted outcome, and any further sums."""
-    doublings: Floats
+    doublings: Ints
     """For each histogram, how often its bins were widened."""
 
     @classmethod
     def of(
         cls,
         count: int,
-        numbers: Floats,
-        bins: Floats,
+        numbers: Ints,
+        bins: Ints,
         terms: Sequence[Floats | float],
         max_bins: int = MAX_BINS_EACH,
     ) -> Histograms:
@@ -64,11 +64,11 @@ class Histograms:
         return len(self.doublings)
 
     @cached_property
-    def numbers(self) -> Floats:
+    def numbers(self) -> Ints:
         """Return the histogram of each key."""
         return self.keys >> _BIN_BITS
 
-    def renumbered(self, count: int, new_numbers: Floats) -> Histograms:
+    def renumbered(self, count: int, new_numbers: Ints) -> Histograms:
         """Move each histogram to its new number, merging those that meet. At -1 it is dropped."""
         if np.array_equal(new_numbers, np.arange(count)):
             return self
@@ -122,9 +122,9 @@ class Histograms:
     @classmethod
     def _merged(
         cls,
-        keys: Floats,
+        keys: Ints,
         sums: Sequence[Floats | float],
-        doublings: Floats,
+        doublings: Ints,
         is_in_runs: bool = True,
         max_bins: int = MAX_BINS_EACH,
     ) -> Histograms:
@@ -153,7 +153,7 @@ def ratio(above: Floats, below: Floats, otherwise: float = np.nan) -> Floats:
     return found
 
 
-def _widened(keys: Floats, doublings: Floats) -> tuple[Floats, Floats]:
+def _widened(keys: Ints, doublings: Ints) -> tuple[Ints, Ints]:
     """Return the distinct bins of sorted keys at these widths, and where each starts."""
     if doublings.any():
         masks = -1 << doublings
@@ -164,7 +164,7 @@ def _widened(keys: Floats, doublings: Floats) -> tuple[Floats, Floats]:
     return keys[starts], starts
 
 
-def _doublings_to_fit(keys: Floats, count: int, max_bins: int) -> Floats:
+def _doublings_to_fit(keys: Ints, count: int, max_bins: int) -> Ints:
     """Return the fewest doublings that leave each histogram no more than `max_bins`."""
     doublings = np.zeros(count, np.int64)
     edges = np.searchsorted(keys, np.arange(count + 1) << _BIN_BITS)

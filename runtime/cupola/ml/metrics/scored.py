@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Segments:
     """Records the segments that a batch's rows, or its queries, fall in."""
 
     names: tuple[Hashable, ...]
-    of_row: Floats
+    of_row: Ints
     """Positions in `names`."""
 
 
@@ -29,7 +29,7 @@ class Scored:
     predicted: Floats
     """Has the shape (outputs, rows). Two classes may have one output, the second's probability."""
     weight: Floats | None = None
-    group_sizes: Floats | None = None
+    group_sizes: Ints | None = None
     """For a ranking, the rows of each query in turn."""
     segments: Segments | None = None
     threshold: float = 0.5
@@ -49,7 +49,7 @@ class Scored:
         return error
 
     @cached_property
-    def codes(self) -> Floats:
+    def codes(self) -> Ints:
         """Return a classifier's labels as integer positions in its classes."""
         return self.label.astype(np.intp)
 
@@ -59,7 +59,7 @@ class Scored:
         return max(2, len(self.predicted))
 
     @property
-    def winners(self) -> Floats:
+    def winners(self) -> Ints:
         """Return the class that the model predicts for each row."""
         if self.classes == 2 and (len(self.predicted) == 1 or self.threshold != 0.5):
             return np.asarray(self.predicted[-1] > self.threshold, np.intp)
@@ -78,7 +78,7 @@ class Scored:
             return np.bincount(self.segments.of_row, values, len(self.segments.names))
         return np.array([values.sum(dtype=np.float64)])
 
-    def total_by_class(self, codes: Floats, values: Floats | None) -> Floats:
+    def total_by_class(self, codes: Ints, values: Floats | None) -> Floats:
         """Sum values, or count rows, with a row for each segment and a column for each class."""
         count = len(self.segment_names)
         cells = self.segments.of_row * self.classes + codes if self.segments else codes

@@ -11,7 +11,7 @@ from cupola.core.errors import CupolaError
 from cupola.ml.metrics.histograms import Histograms
 from cupola.ml.metrics.scored import Scored
 from cupola.ml.metrics.terms import EPSILON, float_order
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Ints, Mask
 
 MAX_SEGMENTS = 1000
 _STEPS_PER_LOGIT = 1 << 25
@@ -76,7 +76,7 @@ class Sums:
             self.segment_bins and self.segment_bins.of_other_class(),
         )
 
-    def _joined(self, segments: slice | Floats, bins: Histograms | None) -> Sums:
+    def _joined(self, segments: slice | Mask, bins: Histograms | None) -> Sums:
         totals = {k: each[segments].sum(axis=0, keepdims=True) for k, each in self.totals.items()}
         return Sums(((),), totals, bins)
 
@@ -156,11 +156,11 @@ def residual_bins(rows: Scored) -> Histograms:
     [predicted] = rows.predicted
     terms = np.ones(len(predicted)), rows.label, predicted
     coarse = float_order(predicted - rows.centre) >> 15
-    return Histograms.of(1, np.zeros(1), coarse, [rows.weighted(term) for term in terms])
+    return Histograms.of(1, np.zeros(1, np.int64), coarse, [rows.weighted(term) for term in terms])
 
 
 def _bins(
-    rows: Scored, fine: Floats, terms: Sequence[Floats | float], max_bins: int
+    rows: Scored, fine: Ints, terms: Sequence[Floats | float], max_bins: int
 ) -> tuple[Histograms, Histograms | None]:
     """Return a histogram for each row of `fine`, and with segments, one for each of those too."""
     curves = np.arange(len(fine))[:, None]

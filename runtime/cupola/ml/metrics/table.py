@@ -15,7 +15,7 @@ from cupola.ml.metrics.definitions import DEFINITIONS, SPELLINGS, Definition, Di
 from cupola.ml.metrics.histograms import MAX_BINS_EACH, ratio
 from cupola.ml.metrics.scored import Scored
 from cupola.ml.metrics.sums import Sums, counts, decisions
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats
 
 _RISING_IN_LIBRARIES = re.compile(r"(auc\w*|map|ndcg|pre|ams)(@.*|-)?")
 _RENAMED = {"roc_auc": "auc", "log_loss": "logloss"}

@@ -4,7 +4,7 @@ import numpy as np
 
 from cupola.ml.metrics.histograms import ratio
 from cupola.ml.metrics.scored import Scored
-from cupola_adapters.native.base import Floats
+from cupola_adapters.arrays import Floats, Ints, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -93,7 +93,7 @@ def average_precision_of_queries(rows: Scored, depth: float) -> Floats:
     return ratio(ranking.by_query(precision * chance), possible, otherwise=1)
 
 
-def float_order(values: Floats) -> Floats:
+def float_order(values: Floats) -> Ints:
     """Return signed 32-bit integers that rise as the values do."""
     bits = (values.astype(np.float32) + np.float32(0)).view(np.int32)  # Adding 0 turns -0 into 0.
     return np.asarray(bits ^ ((bits >> 31) & np.int32(0x7FFFFFFF)))
@@ -114,15 +114,15 @@ class _Ranking:
         self._tie_of = np.append(False, keys[1:] != keys[:-1]).cumsum()
         self._tie_sizes = np.bincount(self._tie_of)
 
-    def ties(self) -> tuple[Floats, Floats]:
+    def ties(self) -> tuple[Ints, Ints]:
         """Return, for each place, where its tie starts and how many rows it has."""
         sizes = self._tie_sizes
         return (sizes.cumsum() - sizes)[self._tie_of], sizes[self._tie_of]
 
-    def mean_of_tie(self, values: Floats) -> Floats:
+    def mean_of_tie(self, values: Floats | Mask) -> Floats:
         return np.asarray((np.bincount(self._tie_of, values) / self._tie_sizes)[self._tie_of])
 
-    def by_query(self, values: Floats) -> Floats:
+    def by_query(self, values: Floats | Mask) -> Floats:
         return np.add.reduceat(values, self._query_starts, dtype=np.float64)
 
     def best_first(self, values: Floats) -> Floats:
