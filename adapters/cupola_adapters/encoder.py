@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError
 from cupola.core.terminal import printable
+from cupola.spark.table_schema import TableSchema
 from cupola_adapters import vectors
 from cupola_adapters.arrays import Floats
 from cupola_adapters.input_check import resolve_columns, vector_among
 from cupola_adapters.spec import ModelSpec
-from cupola_adapters.table_schema import TableSchema
 
 if TYPE_CHECKING:
     import pandas as pd

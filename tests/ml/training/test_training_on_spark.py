@@ -23,7 +23,7 @@ from cupola import CupolaError, score, train, tune
 from cupola.core.conf import PORTS_OPEN, usable_cores
 from cupola.core.tracebacks import was_cancelled
 from cupola.engine.spark_settings import job_settings
-from cupola.ml.training.distributed.coordinator import run_coordinator
+from cupola.ml.training.distributed.coordinator import run_coordinator_on_driver
 from cupola.ml.training.distributed.handshakes import MAX_STRANGERS
 from cupola.ml.training.placement import Resources
 from cupola_adapters.native.xgboost_model import why_no_gpu
@@ -288,8 +288,6 @@ def test_on_a_cluster_a_large_table_gets_the_workers_that_the_profiles_allow(
 
 @pytest.mark.parametrize("sent", [b"", b"\0\0", b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2no"])
 def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch, sent):
-    def own_listeners():
-        return {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 
     def visit(address):
         for _ in range(2 * MAX_STRANGERS):
@@ -297,20 +295,21 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch
 
     @contextmanager
     def visited_before_the_workers(*arguments):
-        with run_coordinator(*arguments) as address:
+        with run_coordinator_on_driver(*arguments) as address:
             visit((address.host, address.port))
             yield address
 
     def visit_the_tracker_too(done, _):
         if done == 1 and len(sent) != 2:  # It waits some seconds for the rest of a message.
-            assert len(own_listeners() - before) == 2
-            for address in own_listeners() - before:
+            assert len(listeners() - before) == 2
+            for address in listeners() - before:
                 visit(address)
 
     monkeypatch.setattr(
-        "cupola.ml.training.distributed.shuffle.run_coordinator", visited_before_the_workers
+        "cupola.ml.training.distributed.shuffle.run_coordinator_on_driver",
+        visited_before_the_workers,
     )
-    before = own_listeners()
+    before = listeners()
     with ExitStack() as strangers:
         assert auc(fit(rounds=5, on_round=visit_the_tracker_too)) > 0.8
 

@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
@@ -229,13 +229,8 @@ class Learner(ABC):
     def rounds_of(self, booster: Any, rounds: int) -> Any:
         """Return a copy of a finished booster's first rounds."""
 
-    @contextmanager
-    def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
-        """Run the driver's side of a distributed fit, and yield what `join_cluster` needs."""
-        yield None
-
     @abstractmethod
-    def join_cluster(self, tracker_args: Any, peers: Peers) -> AbstractContextManager[Params]:
+    def join_cluster(self, peers: Peers, workers: int) -> AbstractContextManager[Params]:
         """Connect this worker to the others, and yield the parameters that this takes."""
 
 

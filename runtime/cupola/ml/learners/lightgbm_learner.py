@@ -258,7 +258,7 @@ class LightGBM(Learner):
         return _first_rounds(booster, rounds)
 
     @contextmanager
-    def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
+    def join_cluster(self, peers: Peers, workers: int) -> Iterator[Params]:
         """Exchange addresses with the peers, and yield LightGBM's network parameters."""
         from lightgbm.basic import _LIB  # type: ignore[attr-defined]
 
@@ -270,7 +270,7 @@ class LightGBM(Learner):
                 "tree_learner": "data",
                 "pre_partition": True,
                 "machines": ",".join(machines),
-                "num_machines": len(machines),
+                "num_machines": workers,
                 "local_listen_port": port,
             }
         finally:

@@ -7,7 +7,9 @@ from typing import Any
 from pyspark.ml import Estimator
 from pyspark.sql import SparkSession
 
+from cupola.core.errors import CupolaError
 from cupola.ml.resources import check_fit, slots_reserved
+from cupola.spark.session import is_connect
 
 
 @contextmanager
@@ -29,6 +31,7 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         # Once this is imported, a fit notes its vector and its settings on the booster.
         import cupola_adapters  # noqa: F401
 
+        _check_runs_through_connect(spark)
         settings = {param.name: v for param, v in estimator.extractParamMap(params).items()}
         on_gpu = str(settings["device"]).startswith(("gpu", "cuda"))
         check_fit(spark, settings["num_workers"], on_gpu)
@@ -40,3 +43,15 @@ def guarded_fits(spark: SparkSession) -> Iterator[None]:
         yield
     finally:
         Estimator.fit = plain_fit  # type: ignore[method-assign]
+
+
+def _check_runs_through_connect(spark: SparkSession) -> None:
+    import xgboost
+
+    from cupola_adapters.native.versions import parse_version
+
+    if is_connect(spark) and parse_version(xgboost.__version__) < (3, 3):
+        raise CupolaError(
+            "SparkXGB estimators run through Spark Connect only from XGBoost 3.3, and this is "
+            f"XGBoost {xgboost.__version__}. Upgrade it, or use cupola.train."
+        )

@@ -8,7 +8,7 @@ import socket
 import struct
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -46,6 +46,7 @@ _UNSUPPORTED = {"booster": "gblinear", "objective": "survival:aft"}
 _HIST_UPDATER = "grow_quantile_histmaker"
 _SECONDS_HELD_BACK = 8 * 3600
 _SECONDS_TO_FINISH_A_MESSAGE = 5
+_SECONDS_FOR_WORKERS_TO_LEAVE = 30
 
 
 class XGBoost(Learner):
@@ -227,34 +228,20 @@ class XGBoost(Learner):
         return kept
 
     @contextmanager
-    def start_tracker(self, workers: int, host: str) -> Iterator[Any]:
-        """Run XGBoost's tracker for the block, and yield its arguments for the workers."""
-        from xgboost.core import XGBoostError
-        from xgboost.tracker import RabitTracker
-
-        tracker = RabitTracker(n_workers=workers, host_ip=host, sortby="task")
-        tracker.start()
-        try:
-            tracker_args = tracker.worker_args()
-            _ignore_silent_callers(int(tracker_args["dmlc_tracker_port"]))
-            yield tracker_args
-            tracker.wait_for(5)
-        finally:
-            with suppress(XGBoostError):  # It raises after a worker was lost.
-                tracker.free()
-
-    @contextmanager
-    def join_cluster(self, tracker_args: Any, peers: Peers) -> Iterator[Params]:
-        """Join XGBoost's collective for the block, once all workers are ready."""
+    def join_cluster(self, peers: Peers, workers: int) -> Iterator[Params]:
+        """Join XGBoost's collective for the block. Rank 0 runs its tracker."""
         from xgboost import config_context
         from xgboost.collective import CommunicatorContext
 
         peers.gather(None)  # Reading a shard can take longer than the tracker waits.
-        with (
-            config_context(verbosity=0),
-            CommunicatorContext(**tracker_args, dmlc_task_id=f"{peers.rank:05}"),
-        ):
-            yield {}
+        with nullcontext() if peers.rank else _run_tracker(workers, peers.host) as own:
+            tracker_args = peers.gather(own)[0]
+            with (
+                config_context(verbosity=0),
+                CommunicatorContext(**tracker_args, dmlc_task_id=f"{peers.rank:05}"),
+            ):
+                yield {}
+                peers.gather(None)  # The tracker must not be left waiting for a slow worker.
 
 
 class _Trainer:
@@ -334,6 +321,24 @@ class _Trainer:
 def _reason(error: Exception) -> str:
     """Return XGBoost's message without its time, source file and stack trace."""
     return re.sub(r"\[[\d:]+\] \S+ ", "", str(error).partition("Stack trace")[0]).strip()
+
+
+@contextmanager
+def _run_tracker(workers: int, host: str) -> Iterator[Any]:
+    """Run XGBoost's tracker for the block, and yield its arguments for the workers."""
+    from xgboost.core import XGBoostError
+    from xgboost.tracker import RabitTracker
+
+    tracker = RabitTracker(n_workers=workers, host_ip=host, sortby="task")
+    tracker.start()
+    try:
+        tracker_args = tracker.worker_args()
+        _ignore_silent_callers(int(tracker_args["dmlc_tracker_port"]))
+        yield tracker_args
+        tracker.wait_for(_SECONDS_FOR_WORKERS_TO_LEAVE)
+    finally:
+        with suppress(XGBoostError):  # It raises after a worker was lost.
+            tracker.free()
 
 
 def _ignore_silent_callers(port: int) -> None:

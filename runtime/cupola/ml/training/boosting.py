@@ -25,7 +25,7 @@ from cupola.ml.training.params import FitParams
 from cupola.ml.training.round_metrics import Measurer, curve_name
 from cupola.ml.training.task import Problem
 
-Connect = Callable[[int], AbstractContextManager[Params]]
+Connect = Callable[[], AbstractContextManager[Params]]
 _CENTRED_ROWS = 100
 
 
@@ -84,28 +84,21 @@ class FitTask:
     worker_resources: WorkerResources
     schedule: EvalSchedule
 
-    @property
-    def fits(self) -> int:
-        """Return the number of fits: two if a refit follows the validated one."""
-        return 2 if self.refit and self.holdout else 1
-
     def run(
         self,
         chunks: Iterable[Chunk],
         channel: Channel,
-        connect: Connect = lambda fit: nullcontext({}),
+        connect: Connect = lambda: nullcontext({}),
     ) -> tuple[Any, History]:
         """Fit, and refit if asked. Return the booster and its history.
 
         `connect` joins the workers for each fit in turn.
         """
         shard = Shard(chunks, self.problem, self.fit_params.learner.info.dtype)
-        booster, history = self._fit(
-            self.fit_params, shard.table(self.holdout), channel, connect(0)
-        )
-        if self.fits == 2 and not history.was_cut_short:
+        booster, history = self._fit(self.fit_params, shard.table(self.holdout), channel, connect())
+        if self.refit and self.holdout and not history.was_cut_short:
             again = replace(self.fit_params, rounds=history.rounds, early_stopping=None)
-            refitted, second = self._fit(again, shard.table(None), channel, connect(1))
+            refitted, second = self._fit(again, shard.table(None), channel, connect())
             if not second.was_cut_short:  # Otherwise the history would describe another model.
                 booster, history = refitted, history.refitted_as(second)
         return booster, history
@@ -152,7 +145,8 @@ def boost(
             if (period := periods[part]) and (is_last or done % period == 0):
                 is_scored = bool(schedule.scored_every and done % schedule.scored_every == 0)
                 figures |= measurer.after_round(part, fit_params.metrics_of(part, is_scored))
-        metrics, must_stop = channel.report(Report(done, figures))
+        is_late = fit_params.deadline.seconds_left < 0
+        metrics, must_stop = channel.report(Report(done, figures, is_late))
         history.note(done, metrics)
 
         if not fit_params.early_stopping:

@@ -1,4 +1,4 @@
-"""Defines how a fit's workers exchange values with each other and with the driver."""
+"""Defines how a fit's workers exchange values with each other, through a coordinator."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from cupola.ml.learners.base import Peers
 from cupola.ml.metrics import Metric
 from cupola.ml.metrics.sums import Sums
 
+UNREACHABLE = "This session's tasks cannot connect to this process"
+"""Begins a note on what is therefore left out."""
+
 OnRound = Callable[[int, dict[str, float]], object]
 """Gets the rounds done and the latest metrics. A true result ends the fit there."""
 
@@ -20,15 +23,17 @@ Figures = dict[str, tuple[Metric, Sums]]
 
 @dataclass(frozen=True)
 class Report:
-    """Carries one worker's metric sums to the driver."""
+    """Carries one worker's metric sums to the coordinator."""
 
     done: int | None
     """The rounds done, or None where the figures are not those of a new round."""
     figures: Figures
+    is_late: bool = False
+    """Whether the fit's deadline has passed for this worker, which stops all of them."""
 
 
 class Channel(Peers, Protocol):
-    """Connects a worker to its peers and to the driver."""
+    """Connects a worker to its peers and to the coordinator."""
 
     def report(self, report: Report) -> tuple[dict[str, float], bool]:
         """Send this worker's sums. Return the metrics over all workers, and whether to stop."""
@@ -59,4 +64,5 @@ def answer(reports: list[Report], on_round: OnRound | None) -> tuple[dict[str, f
         first, *others = (report.figures[name][1] for report in reports if name in report.figures)
         metrics[name] = metric.value(sum(others, first))
     done = reports[0].done
-    return metrics, bool(on_round and done and on_round(done, metrics))
+    is_stopped = bool(on_round and done and on_round(done, metrics))
+    return metrics, is_stopped or any(report.is_late for report in reports)

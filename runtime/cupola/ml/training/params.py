@@ -13,6 +13,7 @@ from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import as_names
 from cupola.ml.learners.base import Learner, Params, ParamsRefusedError, Part, Task
 from cupola.ml.metrics import Metric, Target, library_metric
+from cupola.ml.training.deadline import Deadline
 from cupola.ml.training.task import Problem, family_of
 from cupola_adapters.learners import LEARNERS
 
@@ -32,6 +33,7 @@ _KEYWORDS = {
     "callbacks": "Pass on_round= or early_stopping=.",
     "feature_types": "Pass categorical=.",
 }
+_NO_DEADLINE = Deadline()
 _ROUNDS = 100
 _ROUNDS_WITH_EARLY_STOPPING = 1000
 
@@ -55,6 +57,8 @@ class FitParams:
     threshold: float = 0.5
     init_booster: Any = None
     """A booster to go on from."""
+    deadline: Deadline = _NO_DEADLINE
+    """The fit ends with the round in which this passes."""
     notes: tuple[str, ...] = ()
 
     @classmethod

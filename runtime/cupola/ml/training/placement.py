@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from cupola.ml.learners.base import Learner, WorkerResources
 from cupola.ml.training.data.statistics import TableStatistics
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.task import Problem
+from cupola.spark.capabilities import capabilities
 from cupola_adapters.learners import LEARNERS
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ class Placement:
     workers: int
     worker_resources: WorkerResources
     on_driver: bool
+    reports_to_driver: bool
+    """Whether the driver hears of each round as it ends, and so can show it and stop the fit."""
 
     def __str__(self) -> str:
         where = "the driver" if self.on_driver else f"{self.workers} worker(s)"
@@ -54,7 +58,6 @@ class Resources:
             raise CupolaError(f"memory= is a size such as '512m' or '6g'; got {memory!r}.")
         self.spark, self.on_gpu, self._asked = spark, on_gpu, workers
         self.is_cluster = False
-        self._why_alone: str | None = None
         if spark:
             self._inspect(spark)
         elif on_gpu:
@@ -71,12 +74,30 @@ class Resources:
         workers = self._asked or 1
         resources.check_fit(spark, workers, self.on_gpu, in_barrier=workers > 1)
         self.is_cluster = is_cluster(spark)
-        if not self.is_cluster:
-            return
-        if not resources.has_open_ports(spark):
-            self._why_alone = "ports are not open. Add the profile KUBERNETES_OPEN_PORTS_ALL"
-        elif resources.has_dynamic_allocation(spark):
-            self._why_alone = "allocation is dynamic. Add the profile DYNAMIC_ALLOCATION_DISABLED"
+
+    @cached_property
+    def why_alone(self) -> str | None:
+        """Return why a cluster can give a fit only one worker, if that is so."""
+        if not self.spark or not self.is_cluster:
+            return None
+        from cupola.ml.resources import has_dynamic_allocation, has_open_ports
+
+        if not has_open_ports(self.spark):
+            return "ports are not open. Add the profile KUBERNETES_OPEN_PORTS_ALL to use more"
+        if has_dynamic_allocation(self.spark):
+            return "allocation is dynamic. Add the profile DYNAMIC_ALLOCATION_DISABLED to use more"
+        if not capabilities(self.spark).allows_barrier:
+            return "this session does not allow barrier stages"
+        return None
+
+    @property
+    def tasks_reach_driver(self) -> bool:
+        """Tell whether a fit's tasks may connect to this process."""
+        if not self.spark or not self.is_cluster:
+            return True
+        from cupola.ml.resources import has_open_ports
+
+        return capabilities(self.spark).tasks_reach_driver and has_open_ports(self.spark)
 
     def suits_driver(self, values: int) -> bool:
         """Tell whether a table of this many values is best trained on the driver."""
@@ -90,7 +111,7 @@ class Resources:
         if self._asked:
             return self._asked
         # Workers await each other on all interfaces, and on one machine threads do as well.
-        if not self.spark or not self.is_cluster or self._why_alone:
+        if not self.spark or not self.is_cluster or self.why_alone:
             return 1
         from cupola.ml.resources import useful_slots
 
@@ -119,8 +140,8 @@ class Resources:
             wanted = 1
         if (workers := min(wanted, _max_workers(problem, stats))) < wanted:
             notes.append(f"Training on {workers} worker(s): too few rows differ to fill {wanted}.")
-        if self._why_alone and not self._asked and not on_driver:
-            notes.append(f"Training on one worker, since {self._why_alone} to use more.")
+        if not self._asked and not on_driver and self.why_alone:
+            notes.append(f"Training on one worker, since {self.why_alone}.")
         margins = max(1, len(problem.classes)) if problem.task == "multiclass" else 1
         on_disk = self.needs_disk(
             learner, stats.rows, width, 0 if on_driver else workers, stats.has_missing, margins
@@ -131,7 +152,7 @@ class Resources:
         worker_resources = WorkerResources(
             self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk
         )
-        return Placement(workers, worker_resources, on_driver)
+        return Placement(workers, worker_resources, on_driver, on_driver or self.tasks_reach_driver)
 
     def needs_disk(
         self,
@@ -181,8 +202,10 @@ class Resources:
             granted = task_slots(self.spark) * task_cpus(self.spark)
             return max(1, min(granted, conf.usable_cores()) // workers)
         if on_driver:
-            cores = self.spark.sparkContext.getConf().get("spark.driver.cores", "1")
-            return min(int(cores), conf.usable_cores())
+            session = capabilities(self.spark)
+            if session.is_connect:  # Spark's driver is another machine.
+                return conf.usable_cores()
+            return min(int(session.setting("spark.driver.cores", "1")), conf.usable_cores())
         return task_cpus(self.spark)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from numbers import Real
@@ -13,8 +14,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.core.names import Names
-from cupola.ml.sources import Source
-from cupola.ml.tables import TableLike, active_session, session
+from cupola.ml.tables import TableLike, session, whole_table
 from cupola.ml.training.boosting import FitTask, History
 from cupola.ml.training.channel import LocalChannel, OnRound
 from cupola.ml.training.data.chunks import Chunk
@@ -25,6 +25,8 @@ from cupola.ml.training.data.statistics import MAX_CATEGORIES, ChunkReader, Tabl
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.placement import Placement, Resources
 from cupola.ml.training.task import Problem, check_task, infer_problem
+from cupola.spark.session import active_session
+from cupola.spark.tables import Table
 from cupola_adapters.spec import ModelSpec, check_threshold
 
 if TYPE_CHECKING:
@@ -95,7 +97,8 @@ class Prepared:
     def on_driver(self) -> list[Chunk]:
         """Return the chunks, collecting them from Spark on the first call if they are there."""
         if not isinstance(self.rows, list):
-            self.rows = self.rows.collect()
+            shuffled, self.rows = self.rows, self.rows.collect()
+            shuffled.release()
         return self.rows
 
     def place(self, fit_params: FitParams, notes: list[str]) -> Placement:
@@ -109,16 +112,17 @@ class Prepared:
         """Run a fit where it was placed, and return the booster and its history."""
         if isinstance(self.rows, list) or placement.on_driver:
             return work.run(self.on_driver(), LocalChannel(on_round))
-        return self.rows.fit(work, placement.workers, on_round)
+        return self.rows.fit(work, placement, on_round)
 
 
+@contextmanager
 def prepare(
     data: TableLike,
     options: DataOptions,
     all_fit_params: Sequence[FitParams],
     init_spec: ModelSpec | None = None,
-) -> Prepared:
-    """Read a table once, and infer the problem that it poses.
+) -> Iterator[Prepared]:
+    """Read a table once, and yield it with the problem that it poses, cached for the block.
 
     Everything that the schema and the session can refuse is refused before rows are read.
     """
@@ -126,22 +130,22 @@ def prepare(
     holdout = None
     if validation is not None or options.time:
         holdout = Holdout.of(validation, by_time=bool(options.time))
-    sources = [Source(data, may_be_partial=bool(init_spec))]
+    tables = [whole_table(data, may_be_partial=bool(init_spec))]
     if not isinstance(validation, Real | str | date | timedelta | None):
-        sources.append(Source(validation, "The validation data", may_be_partial=True))
+        tables.append(whole_table(validation, "The validation data", may_be_partial=True))
     for role, name in roles.items():
-        sources[0].require(f"{role}=", [name])
-    is_timed = options.time and pa.types.is_temporal(sources[0].type_of(options.time))
+        tables[0].require(f"{role}=", [name])
+    is_timed = options.time and pa.types.is_temporal(tables[0].type_of(options.time))
     if isinstance(validation, date | timedelta) and not is_timed:
         raise CupolaError(f"{options.time!r} holds no dates, so give validation= as a fraction.")
     if init_spec:
-        columns = columns_of(init_spec, sources[0], roles)
+        columns = columns_of(init_spec, tables[0], roles)
     else:
         columns = choose_columns(
-            sources[0], roles, options.features, options.exclude, options.categorical
+            tables[0], roles, options.features, options.exclude, options.categorical
         )
-    columns_in = {sources[0]: columns} | {
-        other: validation_columns(columns, other, sources[0]) for other in sources[1:]
+    columns_in = {tables[0]: columns} | {
+        other: validation_columns(columns, other, tables[0]) for other in tables[1:]
     }
     task = options.task
     check_task(task, roles)
@@ -153,43 +157,38 @@ def prepare(
     spark = session() if (options.workers or 1) != 1 else active_session()
     resources = Resources(spark, options.workers, on_gpu, options.memory)
     dtype = np.result_type(*(fit_params.learner.info.dtype for fit_params in all_fit_params)).type
-    inputs = {
-        s: ChunkReader(columns_in[s], all_fit_params[0].seed, dtype, s is not sources[0])
-        for s in sources
-    }
-    rows, stats = _read(inputs, resources, all_fit_params[0])
-
+    seed, learners = all_fit_params[0].seed, [each.learner.info for each in all_fit_params]
+    inputs = {t: ChunkReader(columns_in[t], seed, dtype, t is not tables[0]) for t in tables}
     notes = columns.all_notes
-    problem = infer_problem(
-        columns, stats, task, options.positive, options.max_categories, init_spec, notes
-    )
-    check_threshold(options.threshold, len(problem.classes))
-    problem = replace(problem, threshold=options.threshold)
-    assert stats.sample
-    if holdout == Holdout() and not options.time and stats.held_out in (0, stats.rows):
-        part = "training" if stats.held_out else "validation"
-        raise CupolaError(f"validation= leaves no labelled rows for {part}. Check it.")
-    learners = [fit_params.learner.info for fit_params in all_fit_params]
-    feature_warnings = list(find_feature_warnings(problem, stats.sample, learners))
-    return Prepared(
-        problem, stats, holdout and holdout.settled(stats), resources, rows, notes, feature_warnings
-    )
+    with _read(inputs, resources, all_fit_params[0], notes) as (rows, stats):
+        problem = infer_problem(
+            columns, stats, task, options.positive, options.max_categories, init_spec, notes
+        )
+        check_threshold(options.threshold, len(problem.classes))
+        problem = replace(problem, threshold=options.threshold)
+        assert stats.sample
+        if holdout == Holdout() and not options.time and stats.held_out in (0, stats.rows):
+            part = "training" if stats.held_out else "validation"
+            raise CupolaError(f"validation= leaves no labelled rows for {part}. Check it.")
+        warnings = list(find_feature_warnings(problem, stats.sample, learners))
+        holdout = holdout and holdout.settled(stats)
+        yield Prepared(problem, stats, holdout, resources, rows, notes, warnings)
 
 
+@contextmanager
 def _read(
-    inputs: dict[Source, ChunkReader], resources: Resources, fit_params: FitParams
-) -> tuple[list[Chunk] | Shuffled, TableStatistics]:
+    inputs: dict[Table, ChunkReader], resources: Resources, fit_params: FitParams, notes: list[str]
+) -> Iterator[tuple[list[Chunk] | Shuffled, TableStatistics]]:
     width = len(next(iter(inputs.values())).columns.features)
-    sizes = [source.rows for source in inputs]
+    sizes = [table.rows for table in inputs]
     rows = None if None in sizes else sum(filter(None, sizes))
-    is_on_driver_already = not any(source.schema for source in inputs)
+    is_on_driver_already = all(table.is_in_memory for table in inputs)
     if rows is not None and resources.suits_driver(0 if is_on_driver_already else rows * width):
         resources.needs_disk(fit_params.learner, rows, width, workers=0)
         stats = TableStatistics()
-        batches = [
-            (reader, source.batches(reader.columns.read)) for source, reader in inputs.items()
-        ]
-        return [chunk for reader, read in batches for chunk in reader.chunks(read, stats)], stats
+        batches = [(reader, table.batches(reader.columns.read)) for table, reader in inputs.items()]
+        yield [chunk for reader, read in batches for chunk in reader.chunks(read, stats)], stats
+        return
 
     from cupola.ml.training.distributed.shuffle import Shuffled
 
@@ -197,4 +196,8 @@ def _read(
     if rows:
         resources.needs_disk(fit_params.learner, rows, width, workers)
     shuffled = Shuffled(session(), inputs, workers)
-    return shuffled, shuffled.stats
+    notes += shuffled.notes
+    try:
+        yield shuffled, shuffled.stats
+    finally:
+        shuffled.release()

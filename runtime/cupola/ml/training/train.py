@@ -11,8 +11,8 @@ from cupola.ml.learners import find_learner
 from cupola.ml.metrics import Direction, find_metric
 from cupola.ml.progress import Progress
 from cupola.ml.tables import TableLike
-from cupola.ml.training.boosting import CURVES, EvalSchedule, FitTask
-from cupola.ml.training.channel import OnRound
+from cupola.ml.training.boosting import CURVES, EvalSchedule, FitTask, History
+from cupola.ml.training.channel import UNREACHABLE, OnRound
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.record import describe_data, in_words, record_of, record_of_fit
@@ -87,6 +87,7 @@ def train(
         seed: Seeds the learner and the choice of validation rows; 0 by default.
         experiment: Outside a build, the MLflow experiment to log to.
         on_round: Called on the driver with the rounds done and the metrics; true stops the fit.
+            It is not called if the workers cannot reach the driver, as through Spark Connect.
         verbose: Whether to log decisions and progress. Warnings about features always are.
 
     Returns:
@@ -125,19 +126,18 @@ def train(
         label, features, exclude, categorical, max_categories, task, weight, offset, group,
         validation, time, workers, memory, threshold, positive,
     )  # fmt: skip
-    prepared = prepare(data, options, [fit_params], init_spec)
-    # A function is only reported here, so its direction does not matter.
-    direction: Direction | None = "minimize" if callable(metric) else None
-    measure = (
-        find_metric(metric, fit_params.target(prepared.problem), direction) if metric else None
-    )
-    if verbose:
-        log.info(f"Training {describe_data(prepared)}.", *prepared.notes)
-    log.warning(*prepared.feature_warnings)
-    fit_params = fit_params.for_problem(prepared.problem, measure)
-    with RunLogger(experiment, "train") as run:
-        adapter = fit(prepared, fit_params, refit, on_round, verbose)
-        run.log(adapter.run_record())
+    with prepare(data, options, [fit_params], init_spec) as prepared:
+        # A function is only reported here, so its direction does not matter.
+        direction: Direction | None = "minimize" if callable(metric) else None
+        target = fit_params.target(prepared.problem)
+        measure = find_metric(metric, target, direction) if metric else None
+        if verbose:
+            log.info(f"Training {describe_data(prepared)}.", *prepared.notes)
+        log.warning(*prepared.feature_warnings)
+        fit_params = fit_params.for_problem(prepared.problem, measure)
+        with RunLogger(experiment, "train") as run:
+            adapter, _ = fit(prepared, fit_params, refit, on_round, verbose)
+            run.log(adapter.run_record())
     return adapter
 
 
@@ -148,12 +148,17 @@ def fit(
     on_round: OnRound | None,
     verbose: bool,
     schedule: EvalSchedule = CURVES,
-) -> BoosterModelAdapter:
-    """Fit a booster on prepared data, and return its adapter with the record of the fit."""
+) -> tuple[BoosterModelAdapter, History]:
+    """Fit a booster on prepared data. Return its adapter, which holds the record, and history."""
     notes = list(fit_params.notes)
     placement = data.place(fit_params, notes)
     if verbose:
         log.info(*notes, f"Running {fit_params.learner.info.name} on {placement}.")
+        if not placement.reports_to_driver:
+            log.info(f"{UNREACHABLE}, so progress is not shown.")
+    if on_round and not placement.reports_to_driver:
+        notes.append(f"{UNREACHABLE}, so on_round= is not called, and cannot stop the fit.")
+        log.warning(notes[-1])
     work = FitTask(
         data.problem, fit_params, data.holdout, refit, placement.worker_resources, schedule
     )
@@ -181,7 +186,7 @@ def fit(
         again = ", then refitted on all rows" if of_refit else ""
         figures = in_words(adapter.training.last_metrics)
         log.info(f"Kept {history.rounds} round(s){again}{figures and ': '}{figures}.", *of_refit)
-    return adapter
+    return adapter, history
 
 
 def _inherited(model: BoosterModelAdapter, fit_params: FitParams) -> dict[str, Any]:

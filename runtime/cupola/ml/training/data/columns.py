@@ -11,8 +11,8 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.names import Names, as_names
 from cupola.core.terminal import printable
-from cupola.ml.sources import Source
 from cupola.ml.training.data.vector_assembly import is_assembly
+from cupola.spark.tables import Table
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family
 from cupola_adapters.input_check import resolve_vector
@@ -87,33 +87,33 @@ class Columns:
 
 
 def choose_columns(
-    source: Source, roles: Mapping[str, str], features: Names, exclude: Names, categorical: Names
+    table: Table, roles: Mapping[str, str], features: Names, exclude: Names, categorical: Names
 ) -> Columns:
     """Choose the features and their kinds, from the user's keywords and the schema."""
     # A pandas frame's columns may be named by numbers.
     given, excluded, coded = ([*map(str, as_names(n))] for n in (features, exclude, categorical))
     for keyword, names in {"features": given, "exclude": excluded, "categorical": coded}.items():
-        source.require(f"{keyword}=", names)
+        table.require(f"{keyword}=", names)
     if roles["label"] in given:
         raise CupolaError(f"features= includes the label, {roles['label']!r}. Take it out.")
     if repeated := [name for name, count in Counter(given).items() if count > 1]:
         raise CupolaError(f"features= repeats {listed(repeated)}. Name each column once.")
 
-    free = given or [name for name in source.names if name not in roles.values()]
+    free = given or [name for name in table.names if name not in roles.values()]
     unwanted = set(excluded)
-    kinds = {name: _kind(source.type_of(name)) for name in free if name not in unwanted}
+    kinds = {name: _kind(table.type_of(name)) for name in free if name not in unwanted}
     vector = next((name for name, kind in kinds.items() if kind == "vector"), None)
     if not given and not coded and kinds.get(vectors.COLUMN) == "vector":
         usable = [name for name, kind in kinds.items() if kind and name != vectors.COLUMN]
-        return _of_vector(source, roles, vectors.COLUMN, usable)
+        return _of_vector(table, roles, vectors.COLUMN, usable)
     if vector and len(kinds) == 1 and not coded:
-        return _of_vector(source, roles, vector, [])
+        return _of_vector(table, roles, vector, [])
 
     unusable = [name for name, kind in kinds.items() if kind in ("vector", None)]
     is_wanted = given or kinds.get(vectors.COLUMN) == "vector" or coded[:1] == unusable
     if unusable and (is_wanted or len(unusable) == len(kinds)):
         raise CupolaError(
-            f"Column {unusable[0]!r} is {printable(str(source.type_of(unusable[0])))}. "
+            f"Column {unusable[0]!r} is {printable(str(table.type_of(unusable[0])))}. "
             "A feature is a number, text, boolean or time; a vector must be the only one, with no "
             "categorical=."
         )
@@ -131,11 +131,11 @@ def choose_columns(
         times=tuple(name for name, kind in kinds.items() if kind == "time"),
         notes=(left_out,) if unusable else (),
         named=frozenset([*given, *coded]),
-        training_input=_training_input(source, tuple(kinds)),
+        training_input=_training_input(table, tuple(kinds)),
     )
 
 
-def columns_of(init_spec: ModelSpec, source: Source, roles: Mapping[str, str]) -> Columns:
+def columns_of(init_spec: ModelSpec, table: Table, roles: Mapping[str, str]) -> Columns:
     """Return the columns for continuing a model, whose features are read as they were."""
     if init_spec.missing is not None:
         raise CupolaError(f"Cannot continue a model for which {init_spec.missing} means missing.")
@@ -149,49 +149,55 @@ def columns_of(init_spec: ModelSpec, source: Source, roles: Mapping[str, str]) -
         init_spec.times,
         training_input=trained,
     )
-    return _as_held_by(source, columns)
+    return _as_held_by(table, columns)
 
 
-def validation_columns(columns: Columns, source: Source, training: Source) -> Columns:
+def validation_columns(columns: Columns, table: Table, training: Table) -> Columns:
     """Check validation data as a table to score is checked, and return how to read it."""
-    source.require("training", list(columns.roles.values()))
-    found = _as_held_by(source, columns)
-    source.check_like(
-        training, found.read if found.vector == columns.vector else [*columns.roles.values()]
-    )
+    table.require("training", list(columns.roles.values()))
+    found = _as_held_by(table, columns)
+    for name in found.read if found.vector == columns.vector else columns.roles.values():
+        held, expected = _family(table.type_of(name)), _family(training.type_of(name))
+        if held != expected and "null" not in (held, expected):
+            raise CupolaError(
+                f"{table.description} holds {held} in {name!r}, and the training data {expected}. "
+                "Convert one of them."
+            )
     return found
 
 
-def _as_held_by(source: Source, columns: Columns) -> Columns:
+def _as_held_by(table: Table, columns: Columns) -> Columns:
     try:
-        vector = resolve_vector(columns.features, columns.training_input, source.table_schema)
+        vector = resolve_vector(columns.features, columns.training_input, table.table_schema)
     except CupolaError as error:
-        raise CupolaError(f"{source.what} does not suit the model. {error}") from None
+        raise CupolaError(f"{table.description} does not suit the model. {error}") from None
     if vector and (columns.categorical or columns.training_input.time_kinds):  # Not plain numbers.
-        source.require("training", columns.features)
+        table.require("training", columns.features)
         vector = None
     return replace(columns, vector=vector)
 
 
-def _training_input(source: Source, features: tuple[str, ...]) -> TrainingInput:
-    table = source.table_schema
-    labels = {name: vectors.labels_in(table.columns[name]) for name in features}
+def _training_input(table: Table, features: tuple[str, ...]) -> TrainingInput:
+    schema = table.table_schema
+    labels = {name: vectors.labels_in(schema.columns[name]) for name in features}
     return TrainingInput(
         slot_names=features,
         labels={name: digest for name, digest in labels.items() if digest},
         time_kinds={
-            name: time_kind(table, name, is_pandas=not source.schema)
+            name: time_kind(schema, name, is_pandas=table.is_in_memory)
             for name in features
-            if source.holds_times(name)
+            if _family(table.type_of(name)) == "times"
         },
     )
 
 
 def _of_vector(
-    source: Source, roles: Mapping[str, str], vector: str, usable: Collection[str]
+    table: Table, roles: Mapping[str, str], vector: str, usable: Collection[str]
 ) -> Columns:
-    metadata = source.table_schema.columns[vector]
-    width = metadata.get("ml_attr", {}).get("num_attrs") or vectors.width_of(source.first(vector))
+    metadata = table.table_schema.columns[vector]
+    width = metadata.get("ml_attr", {}).get("num_attrs") or vectors.width_of(
+        table.head(1, [vector])[vector].combine_chunks()
+    )
     _check_width(width)
     slots = vectors.slots_in(metadata)
     names = vectors.feature_names(vector, slots, width)
@@ -200,7 +206,7 @@ def _of_vector(
         raise CupolaError(f"The vector holds the label, {roles['label']!r}. Assemble it without.")
     trained = TrainingInput(vector, by_name=False)
     if slots:
-        by_name = slots.are_named and is_assembly(source, vector, names)
+        by_name = slots.are_named and is_assembly(table, vector, names)
         trained = TrainingInput(vector, by_name, slots.names, slots.labels_by(names))
     beside = tuple(name for name in usable if name not in held)
     return Columns(roles, names, vector=vector, training_input=trained, beside_vector=beside)
@@ -224,3 +230,10 @@ def _kind(kind: pa.DataType) -> str | None:
     if vectors.is_vector(kind):
         return "vector"
     return "number" if family(kind) in ("numbers", "bool", "null") else None
+
+
+def _family(kind: pa.DataType) -> str:
+    if vectors.is_vector(kind):
+        return "vectors"
+    plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "times" if pa.types.is_temporal(plain) else family(plain)

@@ -82,7 +82,7 @@ class TableStatistics:
             held_out=extras["held_out"].true_count,
             has_missing=bool(np.isnan(chunk.matrix.min()))
             or any(c.null_count for c in extras.values()),
-            fingerprint=int((chunk["row_key"] >> chunk["held_out"].astype(np.uint64)).sum()),
+            fingerprint=fingerprint_of(chunk),
             counts={
                 name: _counted(extras[name], _limit(name))
                 for name in counted
@@ -110,6 +110,11 @@ class ChunkReader:
             if len(chunk):
                 stats.add(chunk)
                 yield chunk.as_type(self.dtype)
+
+
+def fingerprint_of(chunk: Chunk) -> int:
+    """Return a digest of a chunk's rows. Those of several chunks add up, modulo 2**64."""
+    return int((chunk["row_key"] >> chunk["held_out"].astype(np.uint64)).sum())
 
 
 def _limit(name: str) -> int:

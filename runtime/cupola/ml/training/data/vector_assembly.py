@@ -6,26 +6,25 @@ from operator import and_
 import numpy as np
 import pyarrow as pa
 
-from cupola.ml.aggregate import add_up
-from cupola.ml.sources import Source
+from cupola.spark.tables import SparkTable, Table
 from cupola.spark.task_errors import plain_task_errors
 from cupola_adapters import vectors
 from cupola_adapters.encoder import family, to_numbers
 from cupola_adapters.spark_fits import holds_columns
 
 
-def is_assembly(source: Source, vector: str, names: Sequence[str]) -> bool:
+def is_assembly(table: Table, vector: str, names: Sequence[str]) -> bool:
     """Tell whether the vector's slots equal the named columns.
 
     Every row is compared, since a stage may keep the slots' names and change a few values.
     """
-    if source.rows is None:
+    if isinstance(table, SparkTable):
         with plain_task_errors():
-            return bool(holds_columns(source.table, vector, names))
-    columns = source.table_schema.columns
-    if not source.rows or vectors.is_recoded(columns[vector], columns):
+            return bool(holds_columns(table.frame, vector, names))
+    columns = table.table_schema.columns
+    if not table.rows or vectors.is_recoded(columns[vector], columns):
         return False
-    if not all(n in columns and family(source.type_of(n)) in ("numbers", "bool") for n in names):
+    if not all(n in columns and family(table.type_of(n)) in ("numbers", "bool") for n in names):
         return False
 
     def is_equal(batch: pa.RecordBatch) -> bool:
@@ -35,4 +34,4 @@ def is_assembly(source: Source, vector: str, names: Sequence[str]) -> bool:
             for name, slot in zip(names, slots, strict=True)
         )
 
-    return bool(add_up(source, [vector, *names], is_equal, and_))
+    return bool(table.aggregate([vector, *names], is_equal, and_))

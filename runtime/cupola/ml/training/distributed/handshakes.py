@@ -1,4 +1,4 @@
-"""Admits to the driver's socket only the workers that know the fit's key."""
+"""Admits to the coordinator's socket only the workers that know the fit's key."""
 
 from __future__ import annotations
 

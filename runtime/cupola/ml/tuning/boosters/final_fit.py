@@ -8,8 +8,8 @@ from typing import Any
 
 from cupola.ml import log
 from cupola.ml.learners import find_learner
-from cupola.ml.training.boosting import EvalSchedule
-from cupola.ml.training.channel import OnRound
+from cupola.ml.training.boosting import EvalSchedule, History
+from cupola.ml.training.deadline import Deadline
 from cupola.ml.training.record import record_of
 from cupola.ml.training.train import fit
 from cupola.ml.tuning.boosters.trial_plan import TrialPlan
@@ -78,13 +78,13 @@ class FinalFit:
         """
         own: Callable[[], BoosterModelAdapter] | None = best.result.model
         if own is None:
-            adapter = self._final_fit(best, None)
+            adapter, _ = self._final_fit(best, Deadline())
             if self._is_late():
                 _note(adapter, "The final fit ran past time_budget, as there was no other model.")
             return adapter
         if self.refit and not self._is_late():
-            adapter = self._final_fit(best, lambda *_: self._is_late())
-            if adapter.scorer.spec.rounds == best.result.found["rounds"] or not self._is_late():
+            adapter, history = self._final_fit(best, Deadline(self.end + _SECONDS_OF_GRACE))
+            if not history.was_cut_short:
                 return adapter
         adapter = own()
         adapter.training = record_of(adapter, self.plan.data, adapter.training)
@@ -92,19 +92,22 @@ class FinalFit:
             _note(adapter, "The time ran out for the final fit. The winning trial's model is kept.")
         return adapter
 
-    def _final_fit(self, best: TrialRecord, on_round: OnRound | None) -> BoosterModelAdapter:
+    def _final_fit(
+        self, best: TrialRecord, deadline: Deadline
+    ) -> tuple[BoosterModelAdapter, History]:
         data = self.plan.data
         fit_params = replace(self.settings, fixed={}).fit_params(self.params(best))
+        fit_params = replace(fit_params, deadline=deadline)
         if not (self.refit or self.plan.folds):
-            return fit(data, fit_params, False, on_round, False, EvalSchedule())
-        adapter = fit(
-            replace(data, holdout=None), fit_params, False, on_round, False, EvalSchedule()
+            return fit(data, fit_params, False, None, False, EvalSchedule())
+        adapter, history = fit(
+            replace(data, holdout=None), fit_params, False, None, False, EvalSchedule()
         )
         adapter.training.notes.append(
             f"best_{self.settings.metric.name} is the winning trial's, on "
             f"{self.plan.judged_on}. This model was then trained on all the rows."
         )
-        return adapter
+        return adapter, history
 
     def _is_late(self) -> bool:
         return time.monotonic() > self.end + _SECONDS_OF_GRACE

@@ -1,13 +1,17 @@
 """Decides which rows validate a booster's trials, and where those trials run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.ml import log
 from cupola.ml.learners.base import WorkerResources
 from cupola.ml.tables import session
 from cupola.ml.training.data.holdout import Holdout
 from cupola.ml.training.params import FitParams
+from cupola.ml.training.placement import Resources
 from cupola.ml.training.preparation import DataOptions, Prepared, prepare
 from cupola.ml.training.train import DEFAULT_VALIDATION
 from cupola.ml.tuning.boosters.fits import Fit, WholeTable, across_workers
@@ -55,6 +59,7 @@ class TrialPlan:
         return (self.data.values + 20 * self.data.stats.rows) * trees * len(self.holdouts)
 
 
+@contextmanager
 def plan_trials(
     table: Any,
     reading: dict[str, Any],
@@ -62,7 +67,7 @@ def plan_trials(
     folds: int | None,
     where: Where | None,
     concurrency: int | None,
-) -> TrialPlan:
+) -> Iterator[TrialPlan]:
     """Read the table once, and choose the validation rows and where trials run."""
     known = [field.name for field in fields(DataOptions)]
     if unknown := [name for name in reading if name not in known]:
@@ -78,14 +83,21 @@ def plan_trials(
     if options.validation is None:
         options = replace(options, validation=DEFAULT_VALIDATION)
     if where == "distributed" and not options.workers:
-        from cupola.ml.resources import has_open_ports, useful_slots
-        from cupola.spark.executors import is_cluster
+        from cupola.ml.resources import useful_slots
 
-        spark = session()
-        may_spread = is_cluster(spark) and has_open_ports(spark)
-        options = replace(options, workers=useful_slots(spark) if may_spread else 1)
+        resources = Resources(session(), None, False, None)
+        if resources.why_alone:
+            log.info(f"Training each trial on one worker, since {resources.why_alone}.")
+        may_spread = resources.is_cluster and not resources.why_alone
+        options = replace(options, workers=useful_slots(session()) if may_spread else 1)
 
-    data = prepare(table, options, all_fit_params)
+    with prepare(table, options, all_fit_params) as data:
+        yield _plan(data, folds, may_fold, where, concurrency)
+
+
+def _plan(
+    data: Prepared, folds: int | None, may_fold: bool, where: Where | None, concurrency: int | None
+) -> TrialPlan:
     assert data.holdout
     is_large = data.values > _MAX_VALUES_FOR_ONE_TASK and not isinstance(data.rows, list)
     if where == "distributed" or (is_large and not where and not folds):

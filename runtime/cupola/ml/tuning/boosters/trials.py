@@ -14,6 +14,7 @@ from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import Params
 from cupola.ml.metrics import Metric
 from cupola.ml.training.boosting import EvalSchedule
+from cupola.ml.training.deadline import Deadline
 from cupola.ml.training.params import FitParams, canonical
 from cupola.ml.training.record import record_of_fit
 from cupola.ml.training.round_metrics import curve_name
@@ -69,13 +70,13 @@ class BoosterTrials:
         self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
         """Yield a result for each request, sharing fits among them where that is possible."""
-        deadline = time.monotonic() + requests[0].seconds
+        deadline = requests[0].deadline
         can_share = not should_prune and not self.gives_up_early
         for _, group in groupby(requests, _all_but_rounds if can_share else id):
             yield from self._fit_for(list(group), should_prune, deadline)
 
     def _fit_for(
-        self, requests: list[TrialRequest], should_prune: ShouldPrune | None, deadline: float
+        self, requests: list[TrialRequest], should_prune: ShouldPrune | None, deadline: Deadline
     ) -> Iterator[TrialResult]:
         """Run one fit for trials that differ only in their rounds, if that gives their scores."""
         started = time.time()
@@ -85,11 +86,11 @@ class BoosterTrials:
             has_dropout = longest.learner.has_dropout(longest.params)
             if len(requests) > 1 and (longest.early_stopping or has_dropout):
                 raise ValueError("These trials need a fit each.")
-            pruner = _EarlyPruner(requests[0], longest, deadline, should_prune, self.gives_up_early)
+            pruner = _EarlyPruner(requests[0], longest, should_prune, self.gives_up_early)
             every = _ROUNDS_BETWEEN_LOOKS if should_prune or self.gives_up_early else None
             scored_at = {fit_params.rounds for fit_params in all_fit_params}
             schedule = EvalSchedule(every, None, scored_at, every if should_prune else None)
-            booster, history = self.fit(longest, schedule, pruner)
+            booster, history = self.fit(replace(longest, deadline=deadline), schedule, pruner)
         except Exception as error:
             if len(requests) == 1:
                 yield failure(requests[0].number, error, started)
@@ -135,11 +136,10 @@ def _all_but_rounds(request: TrialRequest) -> Params:
 
 @dataclass
 class _EarlyPruner:
-    """Ends a fit that is out of time, or that cannot win."""
+    """Ends a fit that cannot win."""
 
     request: TrialRequest
     fit_params: FitParams
-    deadline: float
     should_prune: ShouldPrune | None
     gives_up_early: bool
     has_pruned: bool = False
@@ -155,7 +155,7 @@ class _EarlyPruner:
                 sign = -1 if watched.direction == "maximize" else 1
                 self._losses.append(sign * metrics[curve_name("validation", watched)])
                 self.has_pruned = self._cannot_catch_up(done, sign)
-        return self.has_pruned or time.monotonic() > self.deadline
+        return self.has_pruned
 
     def _cannot_catch_up(self, done: int, sign: int) -> bool:
         """Tell whether the remaining rounds are unlikely to beat the best trial.

@@ -1,14 +1,11 @@
 """Finds the best settings for a booster with `tune`, and trains the model that they give."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
-
-import cloudpickle
 
 from cupola.core.errors import CupolaError
 from cupola.core.names import as_names
@@ -18,6 +15,8 @@ from cupola.ml.learners import find_learner
 from cupola.ml.learners.base import COMMON, Learner, Params
 from cupola.ml.metrics import Direction
 from cupola.ml.tables import TableLike, session
+from cupola.ml.training.channel import UNREACHABLE
+from cupola.ml.training.deadline import Deadline
 from cupola.ml.training.params import FitParams
 from cupola.ml.training.record import describe_data
 from cupola.ml.training.task import family_of
@@ -124,15 +123,16 @@ def tune(
         space = {"learner": learners, **space}
     proposer = None if space is None else proposer_for(space, options)
 
-    with tracked_search(options, "tune") as (run, results):
+    with tracked_search(options, "tune") as (run, results), ExitStack() as stack:
         all_fit_params = [FitParams.read(find_learner(name), fixed) for name in learners]
         outline = outline_of(space, learners[0])
         known = read_fit_params(learners[0], fixed, constants_in(outline))
         is_open = not (reading.get("task") or reading.get("group"))
         if is_open and _predicts_quantities(known.learner, outline.get("objective", [])):
             reading["task"] = "regression"  # A few whole numbers would be taken for classes.
-        plan = plan_trials(
-            data, reading | {"label": label}, all_fit_params, folds, where, concurrency
+        reading["label"] = label
+        plan = stack.enter_context(
+            plan_trials(data, reading, all_fit_params, folds, where, concurrency)
         )
         prepared, problem = plan.data, plan.data.problem
         trial_metric = TrialMetric.of(metric, direction, known, problem)
@@ -180,10 +180,13 @@ def _search(
     gives_up_early = (
         options.pruner is None and proposer.is_adaptive and is_watched and not is_automl
     )
+    is_remote = plan.where == "distributed" and not isinstance(data.rows, list)
+    if is_remote and (options.pruner or gives_up_early) and not data.resources.tasks_reach_driver:
+        log.warning(f"{UNREACHABLE}, so trials that run across the workers are not pruned.")
     evaluate: Evaluator = BoosterTrials(settings, plan.fit, options.log_models, gives_up_early)
     with ExitStack() as stack:
         if plan.where == "executors":
-            evaluate = stack.enter_context(in_tasks(session(), cloudpickle.dumps(evaluate)))
+            evaluate = stack.enter_context(in_tasks(session(), evaluate, options))
         study = stack.enter_context(open_study(options, signature, OPENINGS if is_automl else 10))
         trial_log = TrialLog(study, settings.metric.name, proposer.params_of)
         run_trials(
@@ -257,7 +260,7 @@ def _rounds_in(space: Space | None) -> int:
 
 
 def _baseline(trials: BoosterTrials, untuned: Params) -> float:
-    [result] = trials([TrialRequest(0, untuned, math.inf, None)], None)
+    [result] = trials([TrialRequest(0, untuned, Deadline(), None)], None)
     if result.score is None:
         raise CupolaError(f"The baseline failed: {result.error}")
     return result.score

@@ -34,6 +34,7 @@ from cupola.core.value_digest import (
     is_user_module,
 )
 from cupola.data.dataset_view import DatasetView
+from cupola.spark.session import is_spark_frame
 from palantir_models import ModelAdapter
 
 # These differ from one process to the next, while the search stays the same.
@@ -121,7 +122,7 @@ class _Digest(ValueDigest):
             return [arguments, value.co_exceptiontable, repr(_steps(value)), _constants(value)]
         if kind in (property, cached_property):
             return [value.fget if kind is property else value.func]
-        if view := DatasetView.behind(value):
+        if view := DatasetView.of_input(value):
             files = [view.checksums.get(file) or path_digest(file) for file in view.files]
             return [view.schema.json, files, [span[1:] for span in view.spans]]
         if library == "pyspark":
@@ -141,10 +142,10 @@ class _Digest(ValueDigest):
     def _held_by_spark(self, value: Any) -> list[object]:
         from pyspark import Broadcast
         from pyspark.ml.param import Params
-        from pyspark.sql import Column, DataFrame
+        from pyspark.sql import Column
         from pyspark.sql import functions as F
 
-        if isinstance(value, DataFrame):
+        if is_spark_frame(value):
             if id(value) not in self._spark_frames:
                 row_hash = F.xxhash64(F.to_json(F.struct("*"))).cast("decimal(38, 0)")
                 self._spark_frames[id(value)] = value, value.select(F.sum(row_hash)).collect()[0][0]

@@ -5,25 +5,29 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING
-from uuid import uuid4
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.ml.progress import Progress
+from cupola.ml.training.deadline import Deadline
 from cupola.ml.tuning.search.messages import Evaluator, TrialRequest, TrialResult, failure
 from cupola.ml.tuning.search.samplers import explaining_optuna_errors
 from cupola.ml.tuning.search.spaces import Proposer
 from cupola.ml.tuning.search.trial_log import Proposal, TrialLog, TrialRecord
+from cupola.spark.session import is_connect
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from cupola.spark.executors import CancelScope
+
 _SECONDS_TO_WIND_UP = 0.5
+_SECONDS_FOR_A_FIRST_REMOTE_RESULT = 2
 _FAILURES_THAT_END_A_SEARCH = 20
 
 
@@ -49,10 +53,14 @@ class Loop:
     _arrived: dict[int, TrialResult] = field(default_factory=dict)
     _inbox: SimpleQueue[TrialResult | None] = field(default_factory=SimpleQueue)
     _busy: int = 0
-    _job_group: str = field(default_factory=lambda: f"cupola-search-{uuid4().hex}")
+    _scope: CancelScope | None = None
 
     def run(self) -> None:
         """Run the search to its end, and raise if no trial completed."""
+        if self.spark:
+            from cupola.spark.executors import cancel_scope
+
+            self._scope = cancel_scope(self.spark, "Search")
         with Progress("trial", self.proposer.total, self.verbose) as self._progress:
             try:
                 self._search()
@@ -85,11 +93,8 @@ class Loop:
         while len(batch) < self.batch_size and (proposal := self._draw()):
             self.trial_log.begin(proposal)
             self._pending[proposal.trial.number] = proposal
-            batch.append(
-                TrialRequest(
-                    proposal.trial.number, proposal.params, min(proposal.seconds, seconds), best
-                )
-            )
+            deadline = Deadline(time.monotonic() + min(proposal.seconds, seconds))
+            batch.append(TrialRequest(proposal.trial.number, proposal.params, deadline, best))
         return batch
 
     def _draw(self) -> Proposal | None:
@@ -109,11 +114,10 @@ class Loop:
     def _work(self, batch: list[TrialRequest]) -> None:
         started, waiting = time.time(), {request.number for request in batch}
         try:
-            if self.spark:
-                self.spark.sparkContext.setJobGroup(self._job_group, "Search", True)
-            for result in self.evaluate(batch, self._should_prune if self.prunes else None):
-                waiting.discard(result.number)
-                self._inbox.put(_redacted(result))
+            with self._scope.entered() if self._scope else nullcontext():
+                for result in self.evaluate(batch, self._should_prune if self.prunes else None):
+                    waiting.discard(result.number)
+                    self._inbox.put(_redacted(result))
         except BaseException as error:
             for number in waiting:
                 self._inbox.put(_redacted(failure(number, error, started)))
@@ -143,15 +147,13 @@ class Loop:
 
     def _cancel(self) -> None:
         """Give running trials a moment to hand in, and then cancel this search's Spark jobs."""
-        last_moment = time.monotonic() + _SECONDS_TO_WIND_UP
+        is_slow_to_hand_in = self.spark and is_connect(self.spark) and not self.trial_log.best
+        wait = _SECONDS_FOR_A_FIRST_REMOTE_RESULT if is_slow_to_hand_in else _SECONDS_TO_WIND_UP
+        last_moment = time.monotonic() + wait
         while self._busy and (seconds := last_moment - time.monotonic()) > 0:
             self._receive(seconds, is_late=True)
-        if self._busy and self.spark:
-            context = self.spark.sparkContext._jsc.sc()
-            is_spark_4 = not self.spark.version.startswith("3.")
-            (context.cancelJobGroupAndFutureJobs if is_spark_4 else context.cancelJobGroup)(
-                self._job_group
-            )
+        if self._busy and self._scope:
+            self._scope.cancel()
 
     def _tell(self, result: TrialResult) -> None:
         proposal = self._pending.pop(result.number)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from cupola.core.errors import CupolaError
 from cupola.core.record import TrialState
 from cupola.core.tracebacks import describe_failure
+from cupola.ml.training.deadline import Deadline
 
 ShouldPrune = Callable[[int, int, float], bool]
 """Takes a trial's number, a step and its value at that step, and tells whether to stop it."""
@@ -17,11 +18,11 @@ ShouldPrune = Callable[[int, int, float], bool]
 
 @dataclass(frozen=True)
 class TrialRequest:
-    """Asks for one trial, with its settings and the seconds that it may take."""
+    """Asks for one trial, with its settings and when it must end."""
 
     number: int
     params: dict[str, Any]
-    seconds: float
+    deadline: Deadline
     best: "TrialResult | None"
     """The best so far, without its model."""
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import pickle
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from cupola.core.errors import CupolaError
 from cupola.core.tracebacks import was_cancelled
-from cupola.ml.training.channel import Report
-from cupola.ml.training.distributed.coordinator import Address, WorkerChannel, run_coordinator
+from cupola.ml import log
+from cupola.ml.training.channel import UNREACHABLE, Report
+from cupola.ml.training.distributed.coordinator import (
+    Address,
+    WorkerChannel,
+    run_coordinator_on_driver,
+)
 from cupola.ml.tuning.search.messages import (
     Evaluator,
     ShouldPrune,
@@ -22,22 +27,30 @@ from cupola.ml.tuning.search.messages import (
     TrialResult,
     failure,
 )
+from cupola.ml.tuning.search.options import SearchOptions
+from cupola.spark.capabilities import capabilities
+from cupola.spark.session import is_spark_frame
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from cupola.spark.broadcast import Broadcast
+
 
 @contextmanager
-def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
-    """Yield an evaluator that runs the pickled one in a Spark task for each batch.
+def in_tasks(
+    spark: SparkSession, evaluator: Evaluator, options: SearchOptions
+) -> Iterator[Evaluator]:
+    """Yield an evaluator that runs this one in a Spark task for each batch.
 
     The evaluator and its data reach each executor once, and a worker keeps it between tasks.
     """
-    from cupola.spark.executors import prepare_executors
+    from cupola.spark.broadcast import broadcasting
+    from cupola.spark.executors import run_tasks
 
-    prepare_executors(spark)
-    context = spark.sparkContext
-    shipped: Any = context.broadcast(_Unpickled(pickled))
+    can_prune = capabilities(spark).tasks_reach_driver
+    if options.pruner and not can_prune:
+        log.warning(f"{UNREACHABLE}, so pruner= is not applied. To prune, pass where='driver'.")
 
     def evaluate(
         requests: list[TrialRequest], should_prune: ShouldPrune | None
@@ -48,27 +61,28 @@ def in_tasks(spark: SparkSession, pickled: bytes) -> Iterator[Evaluator]:
 
         started = time.time()
         try:
-            with run_coordinator(spark, 1, on_report) if should_prune else nullcontext() as address:
-                task = context.parallelize([requests], 1)
-                [result] = task.map(lambda batch: _in_task(shipped.value, batch, address)).collect()
+            with ExitStack() as stack:
+                address = None
+                if should_prune and can_prune:
+                    address = stack.enter_context(run_coordinator_on_driver(spark, 1, on_report))
+                [results] = run_tasks(spark, partial(_in_task, sent, address), [requests])
         except Exception as error:
             if len(requests) == 1 or was_cancelled(error):
                 yield from (failure(request.number, error, started) for request in requests)
                 return
-            for (
-                request
-            ) in requests:  # A trial that kills its worker must not take the others along.
+            # A trial that kills its worker must not take the others along.
+            for request in requests:
                 yield from evaluate([request], should_prune)
         else:
-            yield from pickle.loads(result)
+            yield from results
 
-    try:
+    with broadcasting(spark, evaluator) as sent:
         yield evaluate
-    finally:
-        shipped.destroy()
 
 
-def _in_task(evaluator: Evaluator, requests: list[TrialRequest], address: Address | None) -> bytes:
+def _in_task(
+    sent: Broadcast[Evaluator], address: Address | None, requests: list[TrialRequest]
+) -> list[TrialResult]:
     with ExitStack() as stack:
         channel = address and stack.enter_context(closing(WorkerChannel(address, 0)))
 
@@ -77,9 +91,7 @@ def _in_task(evaluator: Evaluator, requests: list[TrialRequest], address: Addres
             # The coordinator ignores a report of no rounds, and steps may start at 0.
             return bool(channel and channel.report(Report(step + 1, figures))[1])
 
-        return bytes(
-            cloudpickle.dumps(list(evaluator(requests, should_prune if channel else None)))
-        )
+        return list(sent.value(requests, should_prune if channel else None))
 
 
 class _Score:
@@ -90,25 +102,16 @@ class _Score:
         return score
 
 
-class _Unpickled:
-    """Carries a closure through a broadcast, whose plain pickle could not."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self._pickled,)
-
-
-def pickled_for_tasks(evaluator: Evaluator, function: Any) -> bytes:
-    """Pickle an evaluator, or raise naming what its function uses that only the driver has."""
+def check_runs_in_tasks(evaluator: Evaluator, function: Any) -> None:
+    """Raise, naming it, if an evaluator's function uses something that only the driver has."""
     used: dict[str, Any] = {}
     if inspect.isfunction(function):
         variables = inspect.getclosurevars(function)
         used = {**variables.globals, **variables.nonlocals}
     try:
         if not (culprits := [name for name, value in used.items() if _needs_spark(value)]):
-            return bytes(cloudpickle.dumps(evaluator))
+            cloudpickle.dumps(evaluator)
+            return
     except Exception:
         culprits = [name for name, value in used.items() if not _pickles(value)]
     what = "something"
@@ -121,7 +124,8 @@ def pickled_for_tasks(evaluator: Evaluator, function: Any) -> bytes:
 def _needs_spark(value: Any) -> bool:
     """Tell whether a value needs the session. Estimators pickle, yet cannot fit in a task."""
     home = getattr(value, "__module__", None) or getattr(value, "__name__", "")
-    return str(home).startswith(("xgboost.spark", "pyspark.ml", "pyspark.sql.session"))
+    homes = ("xgboost.spark", "pyspark.ml", "pyspark.sql.session", "pyspark.sql.connect.session")
+    return str(home).startswith(homes) or is_spark_frame(value)
 
 
 def _pickles(value: Any) -> bool:

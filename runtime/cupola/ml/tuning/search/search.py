@@ -12,7 +12,7 @@ from optuna import TrialPruned
 
 from cupola.core.errors import CupolaError, listed
 from cupola.ml.metrics import Direction, direction_for
-from cupola.ml.tables import active_session, session
+from cupola.ml.tables import session
 from cupola.ml.tuning.search.messages import (
     Evaluator,
     ShouldPrune,
@@ -23,11 +23,12 @@ from cupola.ml.tuning.search.messages import (
 from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.results import SearchResult
 from cupola.ml.tuning.search.run import run_trials, tracked_search
-from cupola.ml.tuning.search.runners import in_tasks, pickled_for_tasks
+from cupola.ml.tuning.search.runners import check_runs_in_tasks, in_tasks
 from cupola.ml.tuning.search.signatures import search_signature
 from cupola.ml.tuning.search.spaces import Space, proposer_for
 from cupola.ml.tuning.search.study import open_study
 from cupola.ml.tuning.search.trial_log import TrialLog
+from cupola.spark.session import active_session
 from palantir_models import ModelAdapter
 
 
@@ -65,10 +66,10 @@ def search(
         batch_size: Trials for each Spark task.
         where: On executors if there is a session, unless the objective itself needs Spark.
         sampler: Any of Optuna's; TPE by default. Grid and brute-force samplers need no `trials`.
-        pruner: Any of Optuna's.
+        pruner: Any of Optuna's. Through Spark Connect, it prunes only trials on the driver.
         seed: With no time budget, the same seed and concurrency give the same trials.
-        storage: A file that keeps the trials. The same search goes on from there, and
-            another is refused.
+        storage: A file that keeps the trials, by its path or its URI in a bucket. The same search
+            goes on from there, and another is refused.
         experiment: The MLflow experiment to log to; otherwise the active run's, if there is one.
         log_models: Log each trial's model too.
         verbose: Whether to log where trials run, their progress and the result.
@@ -113,7 +114,7 @@ def _placed(
         from cupola.ml.resources import useful_slots
 
         try:
-            pickled = pickled_for_tasks(evaluator, evaluator.function)
+            check_runs_in_tasks(evaluator, evaluator.function)
         except CupolaError as error:
             if where:
                 raise CupolaError(
@@ -123,7 +124,7 @@ def _placed(
         else:
             at_once = options.concurrency or useful_slots(spark)
             options.report(f"Running trials as Spark tasks, {at_once} at once.")
-            return stack.enter_context(in_tasks(spark, pickled)), at_once
+            return stack.enter_context(in_tasks(spark, evaluator, options)), at_once
     if spark:
         from cupola.ml.learners.sparkxgb_guard import guarded_fits
 
@@ -143,10 +144,9 @@ class _Objective:
     def __call__(
         self, requests: list[TrialRequest], should_prune: ShouldPrune | None
     ) -> Iterator[TrialResult]:
-        deadline = time.monotonic() + requests[0].seconds
         for request in requests:
             started = time.time()
-            if time.monotonic() > deadline:
+            if requests[0].deadline.seconds_left < 0:
                 yield TrialResult(request.number, "cancelled")
                 continue
             try:
