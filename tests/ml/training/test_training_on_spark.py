@@ -301,8 +301,9 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch
 
     def visit_the_tracker_too(done, _):
         if done == 1 and len(sent) != 2:  # It waits some seconds for the rest of a message.
-            assert len(listeners() - before) == 2
-            for address in listeners() - before:
+            ours = {address for address in listeners() - before if address.ip == "127.0.0.1"}
+            assert len(ours) == 2
+            for address in ours:
                 visit(address)
 
     monkeypatch.setattr(

@@ -196,16 +196,13 @@ class Resources:
     def _threads(self, workers: int, on_driver: bool) -> int:
         if not self.spark:
             return conf.task_threads()
-        from cupola.ml.resources import task_cpus, task_slots
+        from cupola.ml.resources import driver_cores, task_cpus, task_slots
 
         if not self.is_cluster:
             granted = task_slots(self.spark) * task_cpus(self.spark)
             return max(1, min(granted, conf.usable_cores()) // workers)
         if on_driver:
-            session = capabilities(self.spark)
-            if session.is_connect:  # Spark's driver is another machine.
-                return conf.usable_cores()
-            return min(int(session.setting("spark.driver.cores", "1")), conf.usable_cores())
+            return min(driver_cores(self.spark), conf.usable_cores())
         return task_cpus(self.spark)
 
 

@@ -80,7 +80,7 @@ class Shuffled:
             address = None
             if placement.reports_to_driver:
                 address = stack.enter_context(run_coordinator_on_driver(spark, workers, on_round))
-            worker = Worker(work, workers, address, capabilities(spark).master)
+            worker = Worker(work, workers, address, capabilities(spark).is_one_machine)
             stage = self._shards(workers).mapInArrow(
                 worker.run, OBJECT_SCHEMA.to_spark(), barrier=workers > 1
             )

@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 
-from cupola.core.conf import is_one_jvm
 from cupola.ml.learners.base import Params
 from cupola.ml.training.boosting import FitTask, History
 from cupola.ml.training.channel import LocalChannel
@@ -30,7 +29,7 @@ class Worker:
     workers: int
     coordinator: Address | None
     """Where the driver runs the coordinator. If it cannot be reached, rank 0 runs it."""
-    master: str
+    is_one_machine: bool
 
     def run(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Yield the fingerprint of this worker's rows and, on rank 0, the booster and history."""
@@ -79,6 +78,6 @@ class Worker:
             own = None
             if rank == 0:
                 executor = context.getTaskInfos()[0].address.rpartition(":")[0].strip("[]")
-                host = "127.0.0.1" if is_one_jvm(self.master) else executor
+                host = "127.0.0.1" if self.is_one_machine else executor
                 own = astuple(stack.enter_context(run_coordinator(host, host, self.workers, None)))
             yield Address(*json.loads(context.allGather(json.dumps(own))[0]))

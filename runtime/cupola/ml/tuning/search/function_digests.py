@@ -33,6 +33,7 @@ from cupola.core.value_digest import (
     is_user_function,
     is_user_module,
 )
+from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.spark.session import is_spark_frame
 from palantir_models import ModelAdapter
@@ -123,8 +124,8 @@ class _Digest(ValueDigest):
         if kind in (property, cached_property):
             return [value.fget if kind is property else value.func]
         if view := DatasetView.of_input(value):
-            files = [view.checksums.get(file) or path_digest(file) for file in view.files]
-            return [view.schema.json, files, [span[1:] for span in view.spans]]
+            files = [_file_digest(view, file) for file in view.files]
+            return [view.schema.json, files, [rows[1:] for rows in view.row_ranges]]
         if library == "pyspark":
             return self._held_by_spark(value)
         if library == "xgboost" and hasattr(value, "get_data"):
@@ -156,6 +157,15 @@ class _Digest(ValueDigest):
         if isinstance(value, Broadcast):
             return [value.value]
         return [repr(value) if isinstance(value, Column) else type(value)]
+
+
+def _file_digest(view: DatasetView, file: str) -> object:
+    """Identify a dataset's file. One in a bucket is not downloaded for that."""
+    if checksum := view.checksums.get(file):
+        return checksum
+    if storage.is_remote(file):
+        return [file, view.sizes.get(file), view.modified.get(file)]
+    return path_digest(file)
 
 
 def _as_pickled(value: Any) -> list[object]:
