@@ -287,7 +287,9 @@ def test_on_a_cluster_a_large_table_gets_the_workers_that_the_profiles_allow(
 
 
 @pytest.mark.parametrize("sent", [b"", b"\0\0", b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2no"])
-def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch, sent):
+def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(
+    spark_session, monkeypatch, sent
+):
 
     def visit(address):
         for _ in range(2 * MAX_STRANGERS):
@@ -310,6 +312,7 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(monkeypatch
         "cupola.ml.training.distributed.shuffle.run_coordinator_on_driver",
         visited_before_the_workers,
     )
+    spark_session.range(1).mapInArrow(iter, "id long").collect()  # Spark's daemon listens too.
     before = listeners()
     with ExitStack() as strangers:
         assert auc(fit(rounds=5, on_round=visit_the_tracker_too)) > 0.8

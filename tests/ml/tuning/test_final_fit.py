@@ -6,6 +6,8 @@ import pytest
 from sklearn.metrics import mean_absolute_error
 
 from cupola import evaluate, train, tune
+from cupola.ml.training.deadline import Deadline
+from cupola.ml.tuning.boosters import final_fit
 from cupola.ml.tuning.boosters.final_fit import FinalFit
 from support import ABC, noisy_rows
 
@@ -16,6 +18,7 @@ SPACE = {"max_depth": [1, 3], "rounds": [7, 12]}
 def run_out_of_time(monkeypatch, after_looks):
     looks = itertools.count()
     monkeypatch.setattr(FinalFit, "_is_late", lambda _: next(looks) >= after_looks)
+    monkeypatch.setattr(final_fit, "Deadline", lambda *end: Deadline(0) if end else Deadline())
 
 
 def rounds_of(result):
