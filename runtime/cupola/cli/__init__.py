@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import cupola
-from cupola.cli import build, gc, import_export, inspect, move, new, promote, report, score
+from cupola.cli import build, gc, import_export, inspect, link, move, new, promote, report, score
 from cupola.cli.console import errors
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
@@ -61,6 +61,8 @@ _add(
         "import": import_export.import_file,
         "export": import_export.export_file,
         "score": score.score,
+        "link": link.link,
+        "unlink": link.unlink,
     },
 )
 _add("Look", {"ls": inspect.list_all, "show": inspect.show, "log": inspect.log})

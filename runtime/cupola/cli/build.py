@@ -31,8 +31,8 @@ def build(
     master: Annotated[
         str | None,
         typer.Option(
-            help="A Spark master URL, or sc://HOST:PORT for Spark Connect. By default, SPARK_REMOTE "
-            "or else local."
+            help="A Spark master URL, or sc://HOST:PORT for Spark Connect. By default, "
+            "SPARK_REMOTE or else local."
         ),
     ] = None,
     branch: Branches = None,
@@ -77,13 +77,15 @@ def check(
     """Validate the repository's graph, inputs and profiles, and run nothing."""
     plan = CommandProject(repo, branch).check(targets or ())
     if json:
-        print_json({"jobs": list(map(vars, plan.jobs))})
+        print_json({"jobs": list(map(vars, plan.jobs)), "moved": plan.moved})
         return
     rows = [(", ".join(job.outputs), job.transform, ", ".join(job.inputs)) for job in plan.jobs]
     print_table(["outputs", "transform", "inputs"], rows)
     for job in plan.jobs:
         for note in job.notes:
             output.print(f"{job.transform}: {note}", style="yellow")
+    for alias, change in plan.moved.items():
+        output.print(f"{alias}: {change}")
     if plan.unselected and not targets:
         output.print(f"Built only on request: {', '.join(plan.unselected)}")
     output.print(f"{len(plan.jobs)} transform(s), no problems.", style="green")

@@ -7,18 +7,22 @@ that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from cupola.core.conf import usable_cores
+from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
 from cupola.engine.discovery.repository import NoTransforms, Repository
+from cupola.engine.execution import linked_tables
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.history import record_build
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.runner import Runner
 from cupola.engine.planning.plan import Job, Placement, aliases_of, plan_repository
 from cupola.engine.workers.pool import ChildRunner
+from cupola.links.settings import Link
 from cupola.mlflow_sync import try_to_sync_mlflow
 from cupola.project.listener import BuildListener
 from cupola.project.results import PlannedJob, PlanResult
@@ -50,7 +54,8 @@ def build(
     with ChildRunner(Repository(repo), workspace, listener.printed, listener.archiving) as runner:
         if not dry_run:
             runner.start_early()
-        planned, _ = _plan(repo, workspace, targets, master, params)
+        links = linked_tables.links_of(Repository(repo), workspace)
+        planned, _ = _plan(repo, workspace, targets, master, params, links)
         results = run_jobs(
             workspace,
             planned,
@@ -60,6 +65,8 @@ def build(
             max_concurrent_jobs=jobs or usable_cores(),
             began=began,
             on_end=record,
+            linked_inputs=linked_tables.links_read_by(planned, links),
+            published=linked_tables.links_published_by(workspace, planned, links, bool(targets)),
         )
         runner.finish()
         if not dry_run:
@@ -80,12 +87,23 @@ def run_jobs(
     max_concurrent_jobs: int = 1,
     began: float | None = None,
     on_end: Callable[[list[JobResult]], None] = lambda results: None,
+    linked_inputs: Sequence[Link] = (),
+    published: Sequence[Link] = (),
 ) -> list[JobResult]:
     """Bring planned jobs up to date with a runner, and return their results in the plan's order.
 
-    With no runner it is a dry run. `on_end` gets the results so far, even after an interrupt.
+    With no runner it is a dry run. `on_end` gets the jobs' results so far, even after an interrupt.
+    Linked inputs are recorded first and outputs are published last, each with a result of its own.
     """
-    listener.planned(len(planned))
+
+    def reported(result: JobResult) -> JobResult:
+        listener.finished(result)
+        return result
+
+    listener.planned(len(linked_inputs) + len(planned) + len(published))
+    before = [
+        reported(linked_tables.refresh_input(workspace, link, not runner)) for link in linked_inputs
+    ]
     run = Build(
         workspace,
         runner,
@@ -94,6 +112,7 @@ def run_jobs(
         on_start=lambda job, reason: listener.started(job.outputs, reason),
         on_wait=listener.waiting,
         began=began or time.monotonic(),
+        unbuilt=linked_tables.not_current(before),
     )
     results: list[JobResult] = []
     try:
@@ -103,17 +122,35 @@ def run_jobs(
     finally:
         on_end(results)
     positions = {job.outputs[0]: position for position, job in enumerate(planned)}
-    return sorted(results, key=lambda result: positions.get(result.outputs[0], 0))
+    results.sort(key=lambda result: positions.get(result.outputs[0], 0))
+    after = [
+        reported(linked_tables.publish_output(workspace, link, not runner)) for link in published
+    ]
+    return [*before, *results, *after]
 
 
 def check(repo: Path, workspace: Workspace, *, targets: Sequence[str]) -> PlanResult:
     """Plan the targets, which validates them, and run nothing."""
-    jobs, unselected = _plan(repo, workspace, targets, None, {})
+    links = linked_tables.links_of(Repository(repo), workspace)
+    jobs, unselected = _plan(repo, workspace, targets, None, {}, links)
+    inputs = linked_tables.links_read_by(jobs, links)
+    tables = [linked_tables.refresh_input(workspace, link, dry_run=True) for link in inputs]
+    if problems := [f"{table.outputs[0]}: {table.error}" for table in tables if table.error]:
+        raise CupolaError("\n".join(problems))
+    moved = {table.outputs[0]: table.reason for table in tables if table.status == "skipped"}
     planned = []
     for job in jobs:
         notes = [*job.settings.notes, *job.transform.notes, job.transform.unavailable]
         planned.append(PlannedJob(job.name, job.inputs, job.outputs, list(filter(None, notes))))
-    return PlanResult(planned, unselected)
+    return PlanResult(planned, unselected, moved)
+
+
+def writer_of(repo: Path, _workspace: Workspace, *, alias: str) -> str | None:
+    """Return the name of the transform that writes an alias, if one does."""
+    with suppress(NoTransforms):
+        transforms = Repository(repo).transforms()
+        return next((each.name for each in transforms if alias in aliases_of(each.outputs)), None)
+    return None
 
 
 def pinned_versions(repo: Path, _workspace: Workspace) -> set[tuple[str, int]]:
@@ -135,11 +172,15 @@ def _plan(
     targets: Sequence[str],
     master: str | None,
     params: Mapping[str, str],
+    links: Mapping[str, Link],
 ) -> tuple[list[Job], list[str]]:
     """Return the jobs, and the outputs that are not among them."""
     placement: Placement = partial(on_machine, machine=Machine.this())
     if master:
         placement = partial(on_cluster, master=master)
-    jobs, transforms = plan_repository(Repository(repo), targets, workspace, placement, params)
+    linked = [alias for alias, link in links.items() if not link.publish]
+    jobs, transforms = plan_repository(
+        Repository(repo), targets, workspace, placement, params, linked=linked
+    )
     planned = {job.transform for job in jobs}
     return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -10,11 +11,13 @@ from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.results import JobResult
 from cupola.garbage_collection import Garbage, Retention, collect
-from cupola.project import building, files, lifecycle, moving, scoring
+from cupola.links.settings import Link, new_link
+from cupola.project import building, files, lifecycle, linking, moving, scoring
 from cupola.project.listener import BuildListener
 from cupola.project.results import (
     ExportResult,
     ImportResult,
+    LinkResult,
     PlanResult,
     PromotionResult,
     RollbackResult,
@@ -73,6 +76,9 @@ class Project:
         listener: BuildListener | None = None,
     ) -> list[JobResult]:
         """Build what is stale, and return each job's result, upstream first.
+
+        Each linked input and each published table has a result too, whose `transform` is "link"
+        or "publish".
 
         Args:
             targets: Outputs, transform names or globs. With none, everything is built.
@@ -155,6 +161,7 @@ class Project:
             >>> project.import_file("may.csv", "/shop/orders", append=True, text=["zip"]).version
         """
         options = files.read_options(reading)
+        linking.check_not_linked(self.repo, self.workspace, alias)
         return files.import_file(self.workspace, file, alias, append, force, raw, options)
 
     def export(
@@ -180,7 +187,69 @@ class Project:
         Example:
             >>> project.export("/shop/scores", "scores.parquet").rows
         """
+        linking.refresh_if_linked(self.repo, self.workspace, alias)
         return files.export(self.workspace, alias, file, verbatim, overwrite_schema)
+
+    def link(
+        self,
+        alias: str,
+        uri: str | os.PathLike[str],
+        *,
+        publish: bool = False,
+        overwrite: bool = False,
+    ) -> LinkResult:
+        """Read a dataset from an outside table, with no copy, or publish a dataset to one.
+
+        The table's version is recorded, or the dataset is published, now and by each build.
+
+        Args:
+            alias: The dataset's path. Any link that it has is replaced.
+            uri: A Delta table, a Parquet file or folder, or an Iceberg metadata file, as a path or
+                a URI; or `iceberg://CATALOG/NAMESPACE.TABLE`.
+            publish: Whether the dataset is copied to the table, which is then Delta or Iceberg.
+            overwrite: Whether publishing may replace rows and columns that others wrote.
+
+        Raises:
+            NotFoundError: There is no table to read.
+            CupolaError: The table cannot be read, or holds someone else's rows.
+
+        Example:
+            >>> orders.to_parquet("lake.parquet")
+            >>> project.link("/shop/lake", "lake.parquet").version.rows == len(orders)
+            True
+        """
+        workspace = self.workspace
+        link = new_link(workspace, alias, os.fspath(uri), publish, overwrite)
+        find_writer = partial(self._with_user_code, building.writer_of, alias=link.alias)
+        return linking.add(self.repo, workspace, link, find_writer)
+
+    def links(self) -> list[Link]:
+        """Return the links of the workspace and of `cupola.toml`, sorted by alias.
+
+        Example:
+            >>> [(link.alias, link.uri) for link in project.links()]
+        """
+        return list(linking.links(self.repo, self.workspace).values())
+
+    def unlink(self, alias: str) -> Link:
+        """Stop following or publishing to a table, and return the link that was removed.
+
+        The table is not changed, and the dataset stays at its present version.
+
+        Args:
+            alias: The dataset's path.
+
+        Raises:
+            NotFoundError: It is not linked.
+            CupolaError: The link is in `cupola.toml`.
+
+        Example:
+            >>> orders.to_parquet("old.parquet")
+            >>> linked = project.link("/shop/old", "old.parquet")
+            >>> project.unlink("/shop/old").alias
+            '/shop/old'
+        """
+        return linking.remove(self.repo, self.workspace, alias)
 
     def score(
         self,
@@ -220,6 +289,8 @@ class Project:
             >>> project.score("/shop/model@champion", "new.csv", "/shop/scores", keep=["id"])
         """
         _check_at_least("explain", explain, 0)
+        linking.check_not_linked(self.repo, self.workspace, target)
+        linking.refresh_if_linked(self.repo, self.workspace, source)
         return scoring.score(
             self.workspace,
             os.fspath(model),
@@ -260,6 +331,7 @@ class Project:
         Example:
             >>> project.promote("/shop/model", if_better="auc", on="/shop/holdout").is_promoted
         """
+        linking.refresh_if_linked(self.repo, self.workspace, on)
         return lifecycle.promote(self.workspace, model, if_better, on, label, positive)
 
     def rollback(self, alias: str, to: int) -> RollbackResult:
@@ -275,6 +347,7 @@ class Project:
         Example:
             >>> project.rollback("/shop/orders", to=3).stale
         """
+        linking.check_not_linked(self.repo, self.workspace, alias)
         return lifecycle.rollback(self.workspace, alias, to)
 
     def gc(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cupola.catalog.records import Version
+from cupola.links.settings import Link
 
 if TYPE_CHECKING:
     from cupola.ml.evaluation.evaluate import Comparison
@@ -29,6 +30,20 @@ class PlanResult:
     jobs: list[PlannedJob]
     unselected: list[str]
     """These outputs are in the repository, but no job of the plan writes them."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """Says, by alias, how each linked table changed since its version was last recorded."""
+
+
+@dataclass(frozen=True)
+class LinkResult:
+    """Describes a link that was just made."""
+
+    link: Link
+    version: Version | None
+    """This is the dataset's version, which an output that was never built lacks."""
+    change: str | None
+    """This says what was recorded or published, and is None if nothing had to be."""
+    notes: list[str]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.core.errors import CupolaError, did_you_mean
@@ -27,7 +28,8 @@ from transforms.api._transform import declared_transforms
 
 _ENTRY_POINT = re.compile(r"transforms\.pipelines.*?=\s*([\w.]+)\s*:\s*(\w+)", re.DOTALL)
 _IMPORTS_THE_API = re.compile(rb"^(\xef\xbb\xbf)?\s*(from|import)\s+transforms\b", re.MULTILINE)
-_SETTINGS = ("exclude", "libraries")
+_LISTS = ("exclude", "libraries")
+_SETTINGS = (*_LISTS, "links")
 
 
 class NoTransforms(CupolaError):
@@ -55,6 +57,11 @@ class Repository:
     def names(self) -> Shrinkwrap:
         """Return the repository's mapping between datasets' paths and their RIDs."""
         return Shrinkwrap(self.root)
+
+    @property
+    def declared_links(self) -> dict[str, Any]:
+        """Return the `links` table of `cupola.toml`, as it is written."""
+        return dict(self._settings["links"])
 
     def transforms(self) -> list[Transform]:
         """Import the user's code, in the repository as current folder, and list its transforms.
@@ -116,7 +123,7 @@ class Repository:
         return [folder for folder in folders if any(folder.rglob("*.py"))] or [self.root]
 
     @cached_property
-    def _settings(self) -> dict[str, list[str]]:
+    def _settings(self) -> dict[str, Any]:
         file = self.root / "cupola.toml"
         try:
             given = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
@@ -125,7 +132,10 @@ class Repository:
         for key, values in given.items():
             if key not in _SETTINGS:
                 raise CupolaError(f"{file} has no setting {key!r}.{did_you_mean(key, _SETTINGS)}")
-            if not isinstance(values, list) or not all(isinstance(v, str) for v in values):
+            if key == "links" and not isinstance(values, dict):
+                raise CupolaError(f'{file}: write links under [links], as "/shop/orders" = "URI".')
+            is_texts = isinstance(values, list) and all(isinstance(v, str) for v in values)
+            if key in _LISTS and not is_texts:
                 raise CupolaError(f'{file}: {key} is a list of texts, such as ["a", "b"].')
         return {key: given.get(key, []) for key in _SETTINGS}
 

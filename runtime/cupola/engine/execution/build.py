@@ -27,8 +27,9 @@ class Build:
     on_start: Callable[[Job, str], None] = lambda job, reason: None
     on_wait: Callable[[str], None] = lambda alias: None
     began: float = field(default_factory=time.monotonic)
+    unbuilt: set[str] = field(default_factory=set)
+    """Holds the aliases that failed or were skipped, whose readers are skipped in turn."""
     _catalog: Catalog = field(init=False)
-    _unbuilt: set[str] = field(default_factory=set)
     _interrupted: Event = field(default_factory=Event)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[JobResult]:
@@ -58,7 +59,7 @@ class Build:
     def _without_running(self, job: Job) -> JobResult | None:
         """Return the result of a job that need not or cannot run, or None if it must run."""
         job_run = JobRun(job, self.workspace, self._catalog, self.force)
-        if blocked := [alias for alias in job.essential_inputs if alias in self._unbuilt]:
+        if blocked := [alias for alias in job.essential_inputs if alias in self.unbuilt]:
             state = "was not built" if self.runner else "is stale"
             result = job_run.result("skipped", f"its input {blocked[0]} {state}")
         elif (result := job_run.without_running()).status == "skipped" and self.runner:
@@ -75,5 +76,5 @@ class Build:
 
     def _track_unbuilt(self, result: JobResult) -> JobResult:
         if result.status in ("failed", "skipped"):
-            self._unbuilt.update(result.outputs)
+            self.unbuilt.update(result.outputs)
         return result

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -73,6 +73,7 @@ def plan_repository(
     placement: Placement,
     parameters: Mapping[str, object],
     needs_inputs: bool = True,
+    linked: Collection[str] = (),
 ) -> tuple[list[Job], list[Transform]]:
     """Import a repository and plan its targets. Return the jobs, and all of its transforms."""
     for secrets in (os.environ, parameters):
@@ -83,7 +84,14 @@ def plan_repository(
             surroundings = Surroundings(repository.root, job_environment(workspace.path))
             fingerprinter = Fingerprinter(surroundings)
             jobs = plan(
-                transforms, targets, workspace, placement, fingerprinter, parameters, needs_inputs
+                transforms,
+                targets,
+                workspace,
+                placement,
+                fingerprinter,
+                parameters,
+                needs_inputs,
+                linked,
             )
     return jobs, transforms
 
@@ -96,8 +104,12 @@ def plan(
     fingerprinter: Fingerprinter,
     parameters: Mapping[str, object],
     needs_inputs: bool = True,
+    linked: Collection[str] = (),
 ) -> list[Job]:
-    """Return the jobs for the targets and for all that is upstream of them, upstream first."""
+    """Return the jobs for the targets and for all that is upstream of them, upstream first.
+
+    The `linked` aliases are read from outside tables, and need have no version yet.
+    """
     heads = workspace.catalog.heads()
     # What needs Foundry is left out once its outputs have been imported.
     transforms = [
@@ -116,7 +128,13 @@ def plan(
     runnable = [transform for transform in selected if not transform.unavailable]
     problems = [problem for transform in runnable for problem in _own_problems(transform)]
     if needs_inputs:
-        problems += _input_problems(runnable, writers, heads, workspace.catalog)
+        problems += _input_problems(runnable, writers, heads, workspace.catalog, linked)
+        problems += [
+            f"{writers[alias].name} writes {alias}, which is linked as an input. Link it with "
+            "--publish, or unlink it."
+            for alias in linked
+            if alias in writers
+        ]
     declared = {name for transform in selected for name in transform.parameters}
     problems += [
         f"No transform in this build has a parameter {name!r}.{did_you_mean(name, declared)}"
@@ -180,10 +198,12 @@ def _input_problems(
     writers: Mapping[str, Transform],
     heads: Mapping[str, Head],
     catalog: Catalog,
+    linked: Collection[str],
 ) -> Iterator[str]:
     kinds: dict[str, Kind] = {
         str(param.alias): param.kind for t in writers.values() for param in t.outputs.values()
     }
+    kinds |= dict.fromkeys(linked, "dataset")
     kinds |= {alias: head.kind for alias, head in heads.items()}
     for transform in selected:
         for param in [*transform.inputs.values(), *transform.outputs.values()]:

@@ -59,7 +59,12 @@ def run_job(
     announce_new_secrets()
     surroundings = Surroundings(repository.root.resolve(), request.environment)
     workers = WorkerPool(scratch)
-    recorder = Recorder(surroundings, (f"{request.workspace}/", f"{scratch}/"), workers.record)
+    ignored = [f"{request.workspace}/", f"{scratch}/"]
+    for state in request.job.datasets.values():  # A linked table is an input, wherever it lies.
+        files = [f for f in (*state.current.files, *state.previous.files) if f.startswith("/")]
+        if files and state.version and state.version.is_read_in_place:
+            ignored.append(f"{os.path.commonpath(files)}/")
+    recorder = Recorder(surroundings, tuple(ignored), workers.record)
     shared = SharedRecording.of(recorder, repository.source_roots)
     shared.pass_to_spawned_processes()
     if spark and not is_connect(spark):
