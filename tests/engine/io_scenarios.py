@@ -19,6 +19,7 @@ from pyspark.sql import functions as F
 
 from cupola import CupolaError
 from cupola.data import storage
+from cupola.spark.session import is_connect
 from cupola.spark.writing import write_dataframe
 from cupola.testing.harness import Harness
 from random_tables import contents, random_table, random_types
@@ -111,7 +112,12 @@ def columns_of_any_read_fit_any_other(workspace, spark):
             a.join(hidden, F.col("boss") == F.col("k")).select(x["`a.b`"]).collect()
         if hasattr(a.id, "outer"):
             staff = b.where(b.boss == a.id.outer())
-            assert rows_of(a.where(staff.exists()).select("id")) == [(1,)]
+            bosses = a.where(staff.exists()).select("id")
+            if is_connect(spark):  # Connect itself refuses it. Moving `a.id` would give no rows.
+                with pytest.raises(AnalysisException):
+                    bosses.collect()
+            else:
+                assert rows_of(bosses) == [(1,)]
         out.write_dataframe(a)
 
     workspace.build(job)
@@ -148,7 +154,10 @@ def tasks_write_what_spark_writes(workspace, spark):
         on_disk = str(workspace.path / f"layout-{number}")
         ours, sparks = written_by(rows, in_bucket, **layout), written_by(rows, on_disk, **layout)
         if "kind" in layout.get("partition_cols", ()):  # Null and "" share a folder.
-            ours, sparks = ([(*file[:2], sorted(file[2], key=str)) for file in files] for files in (ours, sparks))
+            ours, sparks = (
+                [(*file[:2], sorted(file[2], key=str)) for file in files]
+                for files in (ours, sparks)
+            )
         assert ours == sparks, layout
 
 

@@ -169,11 +169,11 @@ def _text_files(
         return [F.coalesce(columns[0], F.lit(""))], ".txt", partial(_write_lines, header)
     if kind == "csv" and not all(isinstance(field.dataType, AtomicType) for field in fields):
         raise CupolaError("The csv format takes no arrays, maps or structs. Cast them to text.")
-    spell = F.to_csv if kind == "csv" else F.to_json
+    spell = partial(F.to_csv if kind == "csv" else F.to_json, options=dict(options) or None)
     if options.get("header", "").lower() == "true":
-        names = spell(F.struct([F.lit(field.name) for field in fields]), dict(options))
+        names = spell(F.struct([F.lit(field.name) for field in fields]))
         header = f"{frame.sparkSession.range(1).select(names).collect()[0][0]}\n".encode()
-    return [spell(F.struct(columns), dict(options))], f".{kind}", partial(_write_lines, header)
+    return [spell(F.struct(columns))], f".{kind}", partial(_write_lines, header)
 
 
 def _write_lines(header: bytes, batches: Batches, file: str) -> WrittenFile:

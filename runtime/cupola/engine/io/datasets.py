@@ -258,20 +258,6 @@ class OutputDataset(Dataset):
             )
         self._write_rows(pandas_df)
 
-    def write_files(self, schema: Schema, write: Callable[[Path], None]) -> None:
-        """Let `write` fill a folder with Parquet files, as the tasks of `score` do."""
-
-        def fill() -> list[WrittenFile]:
-            draft = self._scratch.folder / part_name("", 0)
-            write(draft)
-            names = enumerate(sorted(draft.iterdir()))
-            moves = {f: storage.join(self._folder, part_name(self._folder, n)) for n, f in names}
-            for file, target in moves.items():
-                storage.upload(file, target)
-            return [WrittenFile(target) for target in moves.values()]
-
-        self._write_table(schema, fill)
-
     def write_parts(self, schema: Schema, write: Callable[[str], Sequence[WrittenFile]]) -> None:
         """Let `write` add Parquet files to a location and return them, as `score` does.
 

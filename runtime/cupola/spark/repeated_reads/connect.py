@@ -45,7 +45,8 @@ class ConnectReads(RepeatedReads):
         moves = {}
         for reads, column in sources:
             source, found = int(column._plan_id or 0), [p for p in plans if p in reads._reads]
-            if (target := reads._read_to_move_to(source, found, column.name())) is not None:
+            name = column.name().strip("`")
+            if (target := reads._read_to_move_to(source, found, name)) is not None:
                 moves[source] = target
         return partial(_with_plans, moves=moves) if moves else None
 
