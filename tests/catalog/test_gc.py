@@ -132,3 +132,21 @@ def test_the_command_spares_what_the_code_pins_and_stops_if_it_cannot_tell(repo)
     assert "Would free" in repo.cupola("gc", "--keep", 1, "--dry-run").stdout
     assert json.loads(repo.cupola("gc", "--keep", 1, "--json").stdout)["expired"] == ["/model@2"]
     assert "expired" in repo.cupola("log").stdout.splitlines()[2]
+
+
+def test_the_rules_also_free_logs_and_build_records(workspace):
+    workspace.put("/rows", numbers(1))
+    ended, day = 2**22 + 1, 86_400
+    ages = {f"a-{ended}.log": 9, f"b-{os.getpid()}.log": 8, f"c-{ended}.log": 1, "notes.txt": 9}
+    files = {workspace.folder("logs") / name: days for name, days in ages.items()}
+    files |= {workspace.folder("builds") / f"{days}.json": days for days in (7, 2, 1)}
+    for file, days in files.items():
+        file.write_text("12345")
+        os.utime(file, (time.time() - days * day,) * 2)
+    assert collect(workspace, Retention(), (), dry_run=False).size == 0
+    rule = Retention(1, timedelta(days=3))
+    planned = collect(workspace, rule, (), dry_run=True)
+    assert collect(workspace, rule, (), dry_run=False) == planned
+    gone = [file for file in files if not file.exists()]
+    assert ([*planned.logs, *planned.build_records], planned.size) == (gone, 10)
+    assert [file.name for file in gone] == [f"a-{ended}.log", "7.json"]
