@@ -4,6 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+from cupola.data.storage import list_files
+
 JOBS = """
     import palantir_models as pm
     import pandas as pd
@@ -85,4 +87,9 @@ def check_gc_leaves_only_versions(repo):
     json.loads(repo.cupola("gc", "--json").stdout)
     workspace = repo.workspace
     named = {version.folder for version in workspace.catalog.history()}
-    assert {folder.name for folder in (workspace.path / "data").iterdir()} == named
+    if workspace.catalog.storage.is_remote:
+        stored = {file.path.split("/")[0] for file in list_files(workspace.catalog.storage.root)}
+        assert list(workspace.path.glob("staging/*")) == []
+    else:
+        stored = {folder.name for folder in (workspace.path / "data").iterdir()}
+    assert stored == named

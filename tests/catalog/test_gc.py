@@ -1,15 +1,19 @@
 import json
+import os
 import random
+import time
 from datetime import timedelta
 
 import pandas as pd
 import pyarrow as pa
 import pytest
+from mlflow import MlflowClient
 
 from cupola import CupolaError, train
 from cupola.catalog import promotion
-from cupola.garbage_collection import Retention, collect
+from cupola.garbage_collection import Garbage, Retention, collect
 from cupola.mlflow_sync import sync_models
+from cupola.tracking.store import TrackingStore
 from palantir_models.transforms import ModelOutput
 from support import ABC, noisy_rows
 from transforms.api import Input, Output, incremental, transform
@@ -53,7 +57,28 @@ def test_models_that_matter_keep_their_files_and_training_data(workspace):
     promotion.promote(workspace.catalog, workspace.catalog.version("/model", 1), None)
     assert expire(workspace) == []  # MLflow has none of them yet.
     sync_models(workspace)
-    assert expire(workspace, pins={("/model", 2)}) == ["/rows@3", "/model@3"]
+    pins, client = (
+        {("/model", 2)},
+        MlflowClient(*[TrackingStore.for_workspace(workspace.path).uri] * 2),
+    )
+
+    def in_mlflow():
+        copies = list((workspace.path / "mlflow").rglob("MLmodel"))
+        return sorted(int(each.version) for each in client.search_model_versions()), len(copies)
+
+    planned = collect(workspace, NEWEST, pins, dry_run=True)
+    assert (planned.mlflow_models, in_mlflow()) == (["models:/model/3"], ([1, 2, 3, 4], 4))
+    # What someone has given an alias in MLflow stays there, until the alias goes.
+    client.set_registered_model_alias("model", "live", "3")
+    assert expire(workspace, pins=pins) == ["/rows@3", "/model@3"]
+    assert in_mlflow() == ([1, 2, 3, 4], 4)
+    client.delete_registered_model_alias("model", "live")
+    freed = collect(workspace, NEWEST, pins, dry_run=False)
+    assert (freed.mlflow_models, freed.mlflow_problem) == (["models:/model/3"], None)
+    assert 0 < freed.size < planned.size
+    sync_models(workspace)
+    assert in_mlflow() == ([1, 2, 4], 3)
+    assert collect(workspace, NEWEST, pins, dry_run=False) == Garbage()
     assert [workspace.model("/model", n).features for n in ("champion", 2, 4)] == [ABC] * 3
     assert len(workspace.dataset("/rows", 1).arrow()) == 300
 

@@ -27,7 +27,7 @@ def kind_of(path):
 
 
 def in_data(path):
-    return f"{os.sep}.cupola{os.sep}data" in str(path)
+    return re.search(r"/\.cupola/(data|staging)", str(path))
 
 
 def on_event(event, arguments):
@@ -41,6 +41,18 @@ def traced_fsync(descriptor, fsync=os.fsync):
     fsync(descriptor)
     if in_data(path := os.readlink(f"/proc/self/fd/{descriptor}")):  # noqa: PTH115
         step(f"sync {kind_of(path)}\t{path}")
+
+
+def watch_uploads():
+    """Arrow's own code sends the bytes, so these steps are taken from the calls around it."""
+    from cupola.data.storage.streams import ObjectWriter
+
+    def finish(writer, finish=ObjectWriter.finish):
+        step(f"upload {kind_of(writer.name)}")
+        finish(writer)
+        step(f"uploaded {kind_of(writer.name)}")
+
+    ObjectWriter.finish = finish
 
 
 def watch_databases():
@@ -66,5 +78,7 @@ def watch_databases():
 
 if os.getpid() == BUILD:
     watch_databases()
+if os.environ.get("CUPOLA_STORAGE"):
+    watch_uploads()
 os.fsync = traced_fsync
 sys.addaudithook(on_event)

@@ -1,6 +1,7 @@
 """Real builds, ended with SIGKILL. Run with -s --kills=200 to see the counts that the docs give."""
 
 import random
+import re
 import subprocess
 import sys
 import time
@@ -54,12 +55,15 @@ def test_files_are_durable_before_the_commit_that_names_them(repo):
         assert before >= {*files, *folders}
 
 
-def test_a_kill_at_each_step(repo, either_catalog):
+def test_a_kill_at_each_step(repo, either_catalog, request):
+    if either_catalog == "postgresql":
+        request.getfixturevalue("bucket_workspace")
     finish(write_repository(repo), 0)
     steps = list(dict.fromkeys(name for name, _ in steps_of_a_build(repo, 1)))
     assert {"write model.json", "after commit of MLflow model_version_tags"} <= set(steps)
-    if either_catalog == "postgresql":  # The others do not involve it.
-        steps = [step for step in steps if "catalog" in step]
+    if either_catalog == "postgresql":  # The others involve neither it nor the bucket.
+        steps = [step for step in steps if re.search(r"catalog|upload.*(parquet|model)", step)]
+        assert "uploaded model.json" in steps
     outcomes = Counter()
     for stamp, step in enumerate(steps, start=2):
         kill_at(repo, step, stamp)
@@ -128,3 +132,8 @@ def test_kills_at_random_moments(new_repo, pytestconfig):
         outcomes = list(threads.map(soak, repos, [kills for _, kills in plans], range(4)))
     print(f"\nlightweight: {outcomes[0] + outcomes[1]}, on Spark: {outcomes[2] + outcomes[3]}")
     assert sum(outcomes, Counter()).keys() == {"old", "new"}
+
+
+def test_kills_at_random_moments_on_a_bucket(repo, bucket_workspace, pytestconfig):
+    kills = max(1, pytestconfig.getoption("kills") // 10)
+    print(f"\non a bucket: {soak(write_repository(repo), kills, seed=4)}")

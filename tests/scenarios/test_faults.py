@@ -2,11 +2,13 @@
 
 import io
 import os
+import signal
 import socket
 import subprocess
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pandas as pd
@@ -15,12 +17,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cupola import CupolaError, score, train
+from cupola import CupolaError, Project, score, train
 from cupola.catalog.commit import commit
 from cupola.data.checksums import footer_start
 from palantir_models.transforms import ModelInput
 from postgres import PASSWORD
-from stamped import check_mlflow, stamps, write_repository
+from stamped import check_gc_leaves_only_versions, check_mlflow, stamps, write_repository
 from support import ABC, free_port, noisy_rows
 from transforms.api import Input, Output, incremental, transform, transform_df
 
@@ -152,6 +154,62 @@ def test_a_catalog_server_that_goes_away_before_the_commit(repo, postgres, monke
     assert stamps(repo.workspace) == (0, 0)
     repo.build("--param", "stamp=1")
     assert stamps(repo.workspace) == (1, 1)
+
+
+@pytest.mark.slow
+def test_a_paused_build_whose_lease_expires_commits_nothing(repo, bucket_workspace, store_proxy):
+    paused, workspace = Event(), write_repository(repo).workspace
+
+    def pause_at_the_first_table(method, path):
+        if method != "HEAD" and ".parquet" in path and not paused.is_set():
+            with (
+                workspace.catalog.database.writing()
+            ):  # So that it is not stopped in mid-heartbeat.
+                build.send_signal(signal.SIGSTOP)
+                os.waitid(os.P_PID, build.pid, os.WSTOPPED)
+            paused.set()
+
+    store_proxy.fail("stall", after=pause_at_the_first_table)
+    settings = {"CUPOLA_LEASE_SECONDS": "1", "MLFLOW_TRACKING_URI": "none://"}
+    with repo.start("build", "--json", "--param", "stamp=1", **settings) as build:
+        try:
+            assert paused.wait(120)
+            repo.build("--param", "stamp=2", MLFLOW_TRACKING_URI="none://")
+            assert Project(repo.root).gc().aborted
+        finally:
+            build.send_signal(signal.SIGCONT)
+        said = build.communicate()[0]
+    assert build.returncode == 1
+    assert "its lease expired" in said
+    assert '"is_retryable": true' in said
+    assert stamps(workspace) == (2, 2)
+    check_gc_leaves_only_versions(repo)
+
+
+@pytest.mark.slow
+def test_a_store_that_vanishes_while_a_build_writes(
+    repo, bucket_workspace, store_proxy, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none://")
+    write_repository(repo).build()
+    tables = set()
+
+    def at_the_second_table(method, path):
+        if method in ("PUT", "POST") and ".parquet" in path:
+            tables.add(path.partition("?")[0])
+        return len(tables) == 2
+
+    store_proxy.fail("vanish", after=at_the_second_table)
+    error = repo.build("--param", "stamp=1", status=1)["/left"]["error"]
+    assert f"Cannot write {bucket_workspace}" in error
+    assert "failed or did not answer" in error
+    assert is_short(error)
+    store_proxy.recover()
+    assert stamps(repo.workspace) == (0, 0)
+    assert Project(repo.root).gc().size > 0
+    repo.build("--param", "stamp=1")
+    assert stamps(repo.workspace) == (1, 1)
+    check_gc_leaves_only_versions(repo)
 
 
 def test_a_commit_whose_reply_is_lost_keeps_its_files(workspace, monkeypatch):

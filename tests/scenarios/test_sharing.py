@@ -10,7 +10,7 @@ from cupola import CupolaError, Workspace
 from cupola.catalog import promotion
 from cupola.tracking.store import TrackingStore
 from postgres import PASSWORD
-from stamped import check_mlflow, stamp_of, stamps, write_repository
+from stamped import check_gc_leaves_only_versions, check_mlflow, stamp_of, stamps, write_repository
 from support import run_python
 
 APPENDS = 10
@@ -35,7 +35,9 @@ READER = """
 
 
 @pytest.mark.slow
-def test_eight_processes_from_first_use(repo, either_catalog, tmp_path):
+def test_eight_processes_from_first_use(repo, either_catalog, tmp_path, request):
+    if either_catalog == "postgresql":
+        request.getfixturevalue("bucket_workspace")
     write_repository(repo)
 
     def build(number):
@@ -65,6 +67,7 @@ def test_eight_processes_from_first_use(repo, either_catalog, tmp_path):
     assert sorted(made) == [10 * number + turn for number in range(3) for turn in range(3)]
     assert stamps(workspace) == (made[-1], made[-1])
     check_mlflow(workspace)
+    check_gc_leaves_only_versions(repo)
     print(f"\n{either_catalog}: {len(workspace.catalog.history())} versions, {reads} reads")
 
 

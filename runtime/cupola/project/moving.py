@@ -129,22 +129,25 @@ def _switch(source: Database, target: Database | None, lease: Lease, prefix: str
     with source.writing() as connection:
         source.allow_idling(connection)
         lease.check(connection)  # Then no writer has added a file since they were listed.
-        catalog_id = _identity(connection).id
         if not target:
             if isinstance(source, ServerDatabase):
-                source.mark_folder(catalog_id)
+                source.mark_folder(_identity(connection).id)
             connection.execute(identity.update().values(storage=prefix))
             return 0
         connection.execute(leases.delete().filter_by(id=lease.id))
         attempt = uuid4().hex  # It tells this target from one that an earlier move gave up on.
-        with target.writing() as new:
-            target.allow_idling(new)
-            _check_is_unused(target, new, catalog_id)
-            rows = copying.copy_rows(connection, new)
-            arriving = f"{ARRIVING} {attempt}"
-            new.execute(identity.update().values(id=catalog_id, storage=prefix, move=arriving))
+        rows = _fill_new_catalog(connection, target, prefix, f"{ARRIVING} {attempt}")
         connection.execute(identity.update().values(move=f"{LEFT} {attempt}"))
     return rows
+
+
+def _fill_new_catalog(old: Connection, target: Database, prefix: str | None, state: str) -> int:
+    catalog_id = _identity(old).id
+    with target.writing() as connection:
+        target.allow_idling(connection)
+        _check_is_unused(target, connection, catalog_id)
+        connection.execute(identity.update().values(id=catalog_id, storage=prefix, move=state))
+        return copying.copy_rows(old, connection)
 
 
 def _open_new_catalog(target: ServerDatabase) -> None:

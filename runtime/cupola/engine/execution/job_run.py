@@ -20,7 +20,8 @@ from cupola.core.tracebacks import describe_error
 from cupola.data.dataset_view import DatasetView
 from cupola.engine.dependencies.fingerprint import VERSION
 from cupola.engine.execution.results import JobResult, Status
-from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed, Runner
+from cupola.engine.execution.runner import Runner
+from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed
 from cupola.engine.planning.incremental import (
     WRITTEN_OUTSIDE,
     IncrementalPlan,
@@ -81,7 +82,9 @@ class JobRun:
             if transform.unavailable:
                 raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
             inputs = {
-                name: catalog.on_branch(param.branch).version(str(param.alias), param.version, param.kind)
+                name: catalog.on_branch(param.branch).version(
+                    str(param.alias), param.version, param.kind
+                )
                 for name, param in transform.inputs.items()
             }
             heads = catalog.heads(job.outputs)
