@@ -18,7 +18,7 @@ from cupola.data.schema import Schema
 from cupola.data.written_files import WrittenFile
 from cupola.spark.arrow import Batches, sendable
 from cupola.spark.capabilities import capabilities
-from cupola.spark.executors import check_visible, prepare_executors, run_tasks
+from cupola.spark.executors import prepare_executors, run_tasks
 from cupola.spark.reading import frame_of_parts
 from cupola.spark.writing import part_name
 
@@ -162,12 +162,3 @@ def _parts(view: DatasetView, slots: int) -> list[list[RowRange]]:
     """Split a dataset into equal parts that fill the slots in whole waves."""
     waves = max(1, -(-view.rows // (slots * _MAX_ROWS_PER_TASK)))
     return list(view.split_rows(max(_MIN_ROWS_PER_TASK, -(-view.rows // (slots * waves)))))
-
-
-def flat_map_view(view: DatasetView, names: Sequence[str], function: Any, spark: Any) -> Any:
-    """Return an RDD of the objects that `function` yields. Each task calls it once, on `names`."""
-    for file in view.files[:1]:
-        check_visible(spark, file)
-    parts, schema = _parts_for_tasks(view, spark), view.schema.select(names).to_arrow()
-    tasks = spark.sparkContext.parallelize(parts, max(1, len(parts)))
-    return tasks.flatMap(lambda part: function(DatasetView.reader(part, schema)))
