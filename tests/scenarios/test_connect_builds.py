@@ -110,7 +110,8 @@ def test_values_are_those_of_a_classic_session(shop, built):
     assert "cupola-packages.zip/cupola/__init__.py eu-west-3" in row.pop("home")
     assert row == {"grade": 11, "hour": 9, "lenient": None, "zone": "UTC", "partitions": "3"}
     [note] = built["/values"]["notes"]
-    assert note.startswith("EXECUTOR_MEMORY_LARGE: spark.executor.memory is not applied through")
+    assert note.startswith("EXECUTOR_MEMORY_LARGE: spark.executor.memory, ")
+    assert "is not applied through Spark Connect" in note
 
 
 @pytest.mark.parametrize(

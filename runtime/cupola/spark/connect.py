@@ -57,6 +57,8 @@ class RemoteSession:
 
         spark = self._opened or import_client()(self._url)
         client: Any = spark.client
+        if client.is_closed:  # The job stopped it.
+            return
         interrupt = client._interrupt_request("all")
         with suppress(grpc.RpcError):
             _call(client, "Interrupt", interrupt, _SECONDS_TO_CLOSE)
