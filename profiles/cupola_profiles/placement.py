@@ -132,8 +132,8 @@ def _check_connect_url(url: str) -> None:
     if not (parts := _CONNECT_URL.fullmatch(url)) or int(parts["port"] or 0) > _MAX_PORT:
         # It is not quoted, since a token in a malformed URL may not be recognised.
         raise CupolaError(
-            "A Spark Connect URL has the form sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN with "
-            "further ;NAME=VALUE pairs. In a value, write = as %3D and ; as %3B."
+            "A Spark Connect URL has the form sc://HOST:PORT, and may end in /;NAME=VALUE;... "
+            "to give a token or other options. In a value, write = as %3D and ; as %3B."
         )
 
 

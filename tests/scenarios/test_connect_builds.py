@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ RULES = """
         return 1 // (number - 7) if number >= 7 else number + {bonus}
 """
 JOBS = """
+    import os
     from datetime import datetime
 
     from pyspark.sql import SparkSession, functions as F
@@ -40,6 +42,7 @@ JOBS = """
         return spark.createDataFrame([(1, datetime(2024, 6, 1, 9))], "n int, at timestamp").select(
             F.udf(grade, "int")("n").alias("grade"),
             F.udf(home)().alias("home"),
+            F.udf(lambda: os.getppid(), "int")().alias("daemon"),
             F.udf(lambda at: at.hour, "int")("at").alias("hour"),
             F.expr("cast('x' as int)").alias("lenient"),
             F.expr("current_timezone()").alias("zone"),
@@ -50,6 +53,12 @@ JOBS = """
     @transform_df(Output("/task_error"))
     def task_error(ctx):
         return ctx.spark_session.range(7, 8).select(F.udf(grade, "int")("id").alias("grade"))
+
+
+    @transform_df(Output("/typo"))
+    def typo(ctx):
+        rows = ctx.spark_session.range(1).select("idd")
+        return rows.limit(1)
 
 
     @transform_df(Output("/context"))
@@ -108,6 +117,8 @@ def built(shop, connect_server):
 def test_values_are_those_of_a_classic_session(shop, built):
     [row] = shop.workspace.dataset("/values").arrow().to_pylist()
     assert "cupola-packages.zip/cupola/__init__.py eu-west-3" in row.pop("home")
+    with suppress(psutil.NoSuchProcess):  # The session's Python processes end with it.
+        psutil.Process(row.pop("daemon")).wait(timeout=15)
     assert row == {"grade": 11, "hour": 9, "lenient": None, "zone": "UTC", "partitions": "3"}
     [note] = built["/values"]["notes"]
     assert note.startswith("EXECUTOR_MEMORY_LARGE: spark.executor.memory, ")
@@ -118,6 +129,7 @@ def test_values_are_those_of_a_classic_session(shop, built):
     ("output", "said"),
     [
         ("/task_error", ["src/shop/rules.py:3\n    return 1 //", "\nZeroDivisionError: integer"]),
+        ("/typo", ['range(1).select("idd")\nAnalysisException: ', "Did you mean"]),
         ("/context", ["src/shop/jobs.py:", "Spark Connect has no sparkContext"]),
         ("/gpu", ["ask for a GPU, and the Spark Connect server gives its tasks none"]),
         ("/refused", ["does not accept spark.sql.codegen.cache.maxEntries=7"]),
@@ -164,6 +176,8 @@ def test_a_server_that_is_not_there_is_named_at_once(shop):
 def test_a_missing_grpcio_is_named(shop, tmp_path, monkeypatch):
     (tmp_path / "grpc.py").write_text("raise ModuleNotFoundError(\"No module named 'grpc'\")")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    error = shop.build("/gpu", "--master", f"sc://127.0.0.1:{free_port()}", status=1)["/gpu"]["error"]
+    error = shop.build("/gpu", "--master", f"sc://127.0.0.1:{free_port()}", status=1)["/gpu"][
+        "error"
+    ]
     assert "grpcio" in error
     assert 'pip install "pyspark[connect]"' in error

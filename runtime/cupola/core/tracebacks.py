@@ -10,6 +10,10 @@ from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.core.user_modules import is_user_file
 
+Frame = tuple[str, int]
+"""A file and a line number."""
+
+_ORIGIN = "cupola_origin"
 _MAX_FRAMES = 3
 _MAX_LINES = 6
 _MAX_LINE_LENGTH = 400
@@ -18,7 +22,10 @@ _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _SHIPPED_SOURCE = re.compile(r"/cupola-source-\d+\.zip/(.+)")
 _WORKER_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)(.*)", re.M)
 # Where a message stops speaking to the user: a JVM or native trace, or a query plan.
-_NOISE = re.compile(r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});")
+_NOISE = re.compile(
+    r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});|\n SQLSTATE"
+)
+_CANCELLED = re.compile(r"\bJob \d+ cancelled|OPERATION_CANCELED")
 _KILLED = "A process of Spark's was killed, as for lack of memory. Try again, or give it more."
 _CLASSIC_ONLY = (
     "Spark Connect has no sparkContext, RDDs or JVM objects. Use the DataFrame API here, such as "
@@ -40,7 +47,6 @@ _HINTS = {
     "sparkContext() is not implemented": _CLASSIC_ONLY,
     "rdd is not implemented": _CLASSIC_ONLY,
     "rdd() is not implemented": _CLASSIC_ONLY,
-    "StatusCode.UNAVAILABLE": _SERVER_GONE,
     "Checkpoint directory has not been set": (
         "Spark has no folder for checkpoints that all executors reach. Use localCheckpoint()."
     ),
@@ -60,6 +66,8 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     frames = [
         (frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)
     ]
+    if origin := getattr(error, _ORIGIN, None):
+        frames = [origin]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
         cause = f"{type(error).__name__}: {error.msg}"
@@ -88,6 +96,11 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
     return redact(text)
 
 
+def set_origin(error: BaseException, frame: Frame) -> None:
+    """Have `describe_failure` show the line that caused an error which was raised later."""
+    setattr(error, _ORIGIN, frame)
+
+
 def _hints(message: str, full_error: str = "") -> list[str]:
     """Return the advice for each known symptom, unless the message already gives it.
 
@@ -101,7 +114,8 @@ def _hints(message: str, full_error: str = "") -> list[str]:
 
 def was_cancelled(error: BaseException) -> bool:
     """Tell whether Spark cancelled the job on request. It has no exception class for that."""
-    return bool(re.search(r"\bJob \d+ cancelled|OPERATION_CANCELED", _NOISE.split(str(error))[0]))
+    causes = re.findall(r"^Caused by: org\.apache\.spark\.SparkException: .*", str(error), re.M)
+    return any(map(_CANCELLED.search, [_NOISE.split(str(error))[0], *causes[:1]]))
 
 
 def _original(file: str) -> str:
@@ -121,6 +135,8 @@ def _worker_traceback(message: str) -> tuple[str, str] | None:
 def _cause(error: BaseException) -> str:
     if isinstance(error, CupolaError):
         return str(error)
+    if "StatusCode.UNAVAILABLE" in str(error):
+        return _SERVER_GONE
     if java := getattr(error, "java_exception", None):
         # The outer exceptions only say that a job, a stage or a task failed.
         causes = re.findall(r"^(?:Caused by)?: (.*)", str(error), re.MULTILINE)

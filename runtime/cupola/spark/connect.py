@@ -1,9 +1,12 @@
 """Opens and ends a Spark Connect session, and fails quickly when the server cannot be used."""
 
 import os
+import signal
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
+from threading import Thread, Timer
 from typing import Any
 from uuid import uuid4
 
@@ -11,6 +14,7 @@ from pyspark.sql import SparkSession
 
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import first_line
+from cupola.spark.executors import on_executors
 
 _SECONDS_TO_CONNECT = 20
 _SECONDS_TO_CLOSE = 3
@@ -36,7 +40,9 @@ class RemoteSession:
         address, _, parameters = url.partition("/;")
         self._opened: SparkSession | None = None
         self.address = address.rstrip("/")
-        self._url = ";".join(filter(None, [f"{self.address}/", parameters, f"session_id={uuid4()}"]))
+        self._url = ";".join(
+            filter(None, [f"{self.address}/", parameters, f"session_id={uuid4()}"])
+        )
 
     def open(self, settings: Mapping[str, str]) -> SparkSession:
         """Connect, apply the settings, and make the session this process's active one."""
@@ -62,6 +68,8 @@ class RemoteSession:
         interrupt = client._interrupt_request("all")
         with suppress(grpc.RpcError):
             _call(client, "Interrupt", interrupt, _SECONDS_TO_CLOSE)
+            if self._opened:
+                _end_python_daemons(self._opened)
             proto = import_module("pyspark.sql.connect.proto")
             if hasattr(proto, "ReleaseSessionRequest"):  # Spark 3.5 only lets a session expire.
                 release = proto.ReleaseSessionRequest(
@@ -118,6 +126,30 @@ class RemoteSession:
 def _call(client: Any, method: str, request: Any, seconds: float) -> None:
     """Send one request, with a deadline and none of the client's retries."""
     getattr(client._stub, method)(request, metadata=client._builder.metadata(), timeout=seconds)
+
+
+def _end_python_daemons(spark: SparkSession) -> None:
+    """End the Python daemons of this session, which executors would keep until they stop."""
+
+    def end_own_daemon() -> None:
+        main = sys.modules["__main__"].__spec__
+        is_forked_by_daemon = (
+            main and main.name == "pyspark.daemon" and os.getpgid(0) == os.getppid()
+        )
+        # Spark starts a daemon for each value of this, and a session has a value of its own.
+        if (
+            is_forked_by_daemon
+            and os.environ.get("SPARK_JOB_ARTIFACT_UUID", "default") != "default"
+        ):
+            Timer(_SECONDS_TO_CLOSE, os.kill, [os.getppid(), signal.SIGTERM]).start()
+
+    def ask() -> None:
+        with suppress(Exception):  # The job's own result is the one to report.
+            on_executors(spark, end_own_daemon)
+
+    asking = Thread(target=ask, daemon=True)
+    asking.start()
+    asking.join(_SECONDS_TO_CLOSE)  # Other users' tasks may hold all the slots.
 
 
 def _limit_retries(client: Any) -> None:

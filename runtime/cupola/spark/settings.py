@@ -45,7 +45,12 @@ def all_settings(spark: SparkSession) -> dict[str, str]:
 
 def set_checkpoint_folder(spark: SparkSession, uri: str) -> None:
     """Say where `DataFrame.checkpoint` writes, in classic Spark."""
-    spark.sparkContext.setCheckpointDir(uri)
+    context: Any = spark.sparkContext
+    if not uri.startswith("file:"):  # Checkpoints do not see a session's settings for a store.
+        for key, value in all_settings(spark).items():
+            if key.startswith("fs."):
+                context._jsc.hadoopConfiguration().set(key, value)
+    context.setCheckpointDir(uri)
 
 
 def set_warehouse_folder(spark: SparkSession, uri: str) -> None:

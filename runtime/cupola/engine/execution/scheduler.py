@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from cupola.engine.execution.results import JobResult
-from cupola.engine.messages import Runner
+from cupola.engine.execution.runner import Runner
 from cupola.engine.planning.plan import Job
 
 _POLL_SECONDS = 0.1

@@ -1,7 +1,6 @@
 """Gives a job's process a Spark session of its own, in the worker's JVM or through Connect."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -23,7 +22,7 @@ from cupola.spark.executors import (
     prepare_executors,
     ship_sources,
 )
-from cupola.spark.locations import folder_uri
+from cupola.spark.locations import spark_uri
 from cupola.spark.settings import set_checkpoint_folder, set_warehouse_folder
 
 
@@ -64,12 +63,10 @@ def _prepare_cluster(spark: SparkSession, job: JobRequest, source_roots: list[Pa
 
 def _use_shared_scratch(spark: SparkSession, job: JobRequest, jvm: Jvm) -> None:
     """Keep checkpoints and saved tables where all executors see them, or else make them fail."""
-    uri = job.scratch_location
-    with suppress(CupolaError):  # Most jobs need neither, and so no connector.
-        uri = folder_uri(spark, job.scratch_location, "A checkpoint")
+    if uri := spark_uri(spark, job.scratch_location):
         set_checkpoint_folder(spark, f"{uri}/checkpoints")
     if jvm.has_own_warehouse and spark.conf.get("spark.sql.catalogImplementation") == "in-memory":
-        set_warehouse_folder(spark, f"{uri}/tables")
+        set_warehouse_folder(spark, f"{uri or job.scratch_location}/tables")
 
 
 def _check_what_the_server_fixes(spark: SparkSession, needs_gpu: bool) -> None:

@@ -205,12 +205,14 @@ class Worker:
 
         from cupola.engine.workers.job_session import open_classic_session, open_connect_session
         from cupola.spark.gateway import clear_shared_state, lasting_state
+        from cupola.spark.plan_origins import locating_analysis_errors
 
         roots = self._repository.source_roots
         if self._remote:
             try:
                 spark = open_connect_session(self._remote, request.job, roots)
-                return run_job(request, self._repository, spark, self._scratch)
+                with locating_analysis_errors(spark):
+                    return run_job(request, self._repository, spark, self._scratch)
             finally:
                 self._remote.close()
         assert self._jvm
