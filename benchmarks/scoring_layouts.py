@@ -34,7 +34,7 @@ def main() -> None:
     usual = wide_table(4_000_000)
     layouts = {
         "4M rows in 8 files": usual,
-        "40M rows in 80 files": DatasetView(usual.spans * 10, usual.schema),
+        "40M rows in 80 files": DatasetView(usual.row_ranges * 10, usual.schema),
         "4M rows in one row group": wide_table(4_000_000, files=1, group=4_000_000),
         "4M rows in 4,000 files": wide_table(4_000_000, files=4000),
     }

@@ -107,7 +107,9 @@ def test_sealing_takes_local_files_and_those_that_tasks_name(area):
     (area.path / "notes.txt").write_text("hello")
     schema = Schema.from_arrow(ROWS.schema)
 
-    assert [file.path for file in area.seal_dataset(schema, written=[direct]).files] == ["b.parquet"]
+    assert [file.path for file in area.seal_dataset(schema, written=[direct]).files] == [
+        "b.parquet"
+    ]
     staged = area.seal_dataset(schema, {"a.parquet"}, [direct])
     area.release()
     assert [(file.path, file.rows) for file in staged.files] == [

@@ -84,10 +84,11 @@ def test_wrong_credentials_or_bucket_never_look_like_missing_or_damaged_files(
         storage.exists,
         storage.list_files,
         storage.delete_tree,
-        lambda file: storage.upload(tmp_path / "file", file),
         lambda file: is_intact(file, True, 1),
         lambda file: list(read_rows(file, 0, 1, pa.schema({"n": pa.int64()}))),
     ]
+    if setting:  # SeaweedFS makes a bucket when it is written to.
+        actions.append(lambda file: storage.upload(tmp_path / "file", file))
     for action in actions:
         with pytest.raises(StorageError, match=problem) as raised:
             action(file)

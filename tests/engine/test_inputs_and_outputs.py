@@ -77,7 +77,7 @@ def test_files_are_listed_and_opened_on_the_driver_and_on_executors(workspace):
     workspace.build(parse)
     assert sorted(workspace.dataset("/out").pandas()["n"]) == [1, 2, 3]
     assert list(dict(workspace.dataset("/copies").entries)) == ["a [1].csv", "b.csv", "deep/c.csv"]
-    assert len(list(workspace.catalog.storage.iterdir())) == 4
+    assert len(list((workspace.path / "data").iterdir())) == 4
 
 
 def test_write_options(workspace):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import CTE, ColumnElement, Connection, func, literal, or_, select
 
@@ -44,10 +44,6 @@ class Catalog:
     branches: tuple[str, ...] = (BRANCH,)
     """Commits go to the first. Reads take the first that has the dataset."""
 
-    def __post_init__(self) -> None:
-        if isinstance(root := cast("object", self.storage), Path):
-            object.__setattr__(self, "storage", Storage(str(root), root.parent))
-
     def on_branch(self, branch: str | None) -> "Catalog":
         """Return the catalog of that branch alone, or this catalog if no branch is named."""
         return Catalog(self.database, self.storage, (branch,)) if branch else self
@@ -68,8 +64,6 @@ class Catalog:
         with self.database.reading() as connection:
             query = select(heads).order_by(heads.c.resource_id, heads.c.branch)
             return [list(row) for row in connection.execute(query)]
-
-    on, pointers = on_branch, head_rows
 
     def current(self, alias: str) -> Version | None:
         """Return the current version of a dataset or model, or None if it has none."""

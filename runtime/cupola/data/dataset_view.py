@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -144,11 +143,6 @@ class DatasetView:
             modified={copies.get(file, file): time for file, time in self.modified.items()},
         )
 
-    @property
-    def spans(self) -> tuple[RowRange, ...]:
-        """Return `row_ranges`."""
-        return self.row_ranges
-
     def without(self, earlier: DatasetView) -> DatasetView:
         """Return a view of only the files that were added since an earlier version."""
         seen = {file for _, file in earlier.entries}
@@ -263,8 +257,6 @@ class DatasetView:
         if part:
             yield part
 
-    behind, checked, divided = of_input, verified, split_rows
-
     @staticmethod
     def reader(row_ranges: Sequence[RowRange], schema: pa.Schema) -> pa.RecordBatchReader:
         """Stream these row ranges in the columns and types of `schema`."""
@@ -341,11 +333,3 @@ class _ArrowStream:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.view.batches().__arrow_c_stream__(requested_schema)
-
-
-def without_globs(path: str) -> str:
-    """Return a path as a URI with its wildcard characters escaped.
-
-    Spark reads every path as a pattern, and a folder may well be called `work [old]`.
-    """
-    return "file://" + re.sub(r"([\\*?\[\]{}])", r"\\\1", path)

@@ -13,6 +13,7 @@ from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema
+from cupola.data.storage import in_parallel
 from cupola.fileio.compression import format_of
 from cupola.fileio.extensions import Format, is_compressed, is_delta_table
 from cupola.fileio.folders import concatenate_files, data_files
@@ -91,16 +92,21 @@ class FileReader:
     def view(self, scratch: StagingArea, wanted: Mapping[str, Wanted]) -> DatasetView:
         """Return a view of rows that are not to be committed, staged in `scratch` if need be.
 
-        A Parquet file that needs no change is read in place.
+        Parquet files that need no change are read in place.
         """
-        path, source = self.path, self._open(self.files, self.delta, wanted)
-        is_plain = path.is_file() and not is_compressed(path) and self.options == ReadOptions()
+        source = self._open(self.files, self.delta, wanted)
+        is_plain = not any(map(is_compressed, self.files)) and self.options == ReadOptions()
         if is_plain and self._format == "parquet" and not self._unnamed:
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
-                in_place = DatasetView.of_files([path if isinstance(path, Path) else path.uri])
-                if len(in_place.schema.types) == len(source.fields):  # Else pandas kept an index.
-                    schema = in_place.schema.with_ml_attributes(self._ml_attributes)
-                    return replace(in_place, schema=schema)
+                places = [file if isinstance(file, Path) else file.uri for file in self.files]
+                views = in_parallel(lambda place: DatasetView.of_files([place]), places)
+                schema = views[0].schema
+                # A partition folder or pandas' index adds a field.
+                if len(schema.types) == len(source.fields) and all(
+                    v.schema == schema for v in views
+                ):
+                    rows = tuple(view.row_ranges[0] for view in views)
+                    return DatasetView(rows, schema.with_ml_attributes(self._ml_attributes))
         return scratch.view(self._write(scratch, source, wanted))
 
     def _write(self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted]) -> Staged:

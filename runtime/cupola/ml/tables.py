@@ -139,7 +139,7 @@ def as_table(data: Any, keep_index: bool = True) -> Table:
         return data
     if isinstance(data, pd.DataFrame):
         return PandasTable(data)
-    if view := DatasetView.behind(data):
+    if view := DatasetView.of_input(data):
         return DatasetTable(view)
     if is_pandas_on_spark(data):
         named = keep_index and all(

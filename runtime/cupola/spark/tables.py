@@ -321,7 +321,7 @@ class SparkTable(Table):
 
 def table_of_frame(frame: DataFrame) -> Table:
     """Wrap a Spark DataFrame, as a dataset if it is exactly one."""
-    view = DatasetView.behind(frame)
+    view = DatasetView.of_input(frame)
     return DatasetTable(view) if view else SparkTable(frame)
 
 

@@ -96,9 +96,9 @@ def check_bucket(location: str) -> None:
     try:
         is_missing = system.get_file_info(path.partition("/")[0]).type == FileType.NotFound
     except OSError as error:
-        if _DENIED.search(str(error)):  # A policy may grant one prefix, and not the bucket.
-            return
-        raise _failure(location, "reach", str(error)) from None
+        if isinstance(failure := _failure(location, "reach", str(error)), AccessDeniedError):
+            return  # A policy may grant one prefix, and not the bucket.
+        raise failure from None
     if is_missing:
         raise _failure(location, "reach", "NoSuchBucket")
 
@@ -110,14 +110,14 @@ def _failure(location: str, action: str, cause: str) -> StorageError:
     for secret in filter(None, map(os.environ.get, _KEY_VARIABLES)):
         cause = re.sub(rf"(?<![\w/-]){re.escape(secret)}(?![\w/-])", "***", cause)
     said = redact(re.sub(r"(?s)^When .*?: (?=AWS Error)", "", cause)).strip().rstrip(".")
-    if _NO_BUCKET.search(cause):
+    if _NO_BUCKET.search(said):
         problem = f"{store} has no bucket {bucket!r}. Create it, or correct the URI"
-    elif _DENIED.search(cause):
+    elif _DENIED.search(said):
         where = " in AWS_ACCESS_KEY_ID or AWS_PROFILE," if kind == "s3" else ""
         problem = f"{store} denied access ({said}). Check the credentials{where} and their rights"
     else:
         problem = f"{store} failed or did not answer ({said}). Check it, and run this again"
-    error_class = AccessDeniedError if _DENIED.search(cause) else StorageError
+    error_class = AccessDeniedError if _DENIED.search(said) else StorageError
     return error_class(f"Cannot {action} {location}: {problem}.")
 
 
@@ -133,13 +133,15 @@ def _connect(kind: str, bucket: str, s3: S3Settings, _identity: object) -> FileS
     """Make a client. `_identity` keeps one from outliving a fork or a change of credentials."""
     from datetime import timedelta
 
-    from pyarrow import fs
+    from pyarrow import cpp_version_info, fs
 
     if kind == "gs":
         return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=s3.timeout * _MAX_ATTEMPTS))
     if kind == "abfs":
         return fs.FileSystem.from_uri(f"abfss://{bucket}/")[0]
     scheme, _, host = (s3.endpoint or "https://").partition("://")
+    # It writes a small object in one request instead of three.
+    newer = {"allow_delayed_open": True} if cpp_version_info.major >= 26 else {}
     with _without_metadata_service() if s3.endpoint else nullcontext():
         return fs.S3FileSystem(
             endpoint_override=host.rstrip("/") or None,
@@ -148,6 +150,7 @@ def _connect(kind: str, bucket: str, s3: S3Settings, _identity: object) -> FileS
             connect_timeout=min(s3.timeout, _MAX_CONNECT_SECONDS),
             request_timeout=s3.timeout,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_MAX_ATTEMPTS),
+            **newer,
         )
 
 

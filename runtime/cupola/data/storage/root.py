@@ -1,6 +1,5 @@
 """Says where one workspace keeps its versions' files."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,10 +34,3 @@ class Storage:
     def staging_path(self, folder: str) -> Path:
         """Return the local folder in which a new version's files are written."""
         return self.workspace / "staging" / folder if self.is_remote else Path(self.root, folder)
-
-    def __truediv__(self, name: str) -> Path:
-        return Path(self.root, name)
-
-    def iterdir(self) -> Iterator[Path]:
-        """List a local root's folders."""
-        return Path(self.root).iterdir()

@@ -214,7 +214,7 @@ def _input_problems(
                     "for a version. Use a number from `cupola log`, or 'champion'."
                 )
             elif param.branch and param.branch != catalog.branches[0]:
-                if alias not in writers and not catalog.on(param.branch).current(alias):
+                if alias not in writers and not catalog.on_branch(param.branch).current(alias):
                     yield f"{transform.name} reads {alias}, which {param.branch} lacks."
             elif alias not in kinds:
                 remedy = f'Import it: cupola import FILE "{alias}"'
