@@ -46,7 +46,7 @@ def test_columns_of_any_call_fit_the_frame_of_any_other(in_job):
             x.where(y.id > 1)
         with pytest.raises(AttributeError, match="Did you mean 'boss'"):
             _ = x.bos
-        assert DatasetView.of_input(second).rows == DatasetView.behind(x).rows == 3
+        assert DatasetView.of_input(second).rows == DatasetView.of_input(x).rows == 3
         assert DatasetView.of_input(chosen) is None
         out.write_dataframe(paid)
         assert rows(out.dataframe().where(out.pay > 20).select(out["id"])) == [(3,)]

@@ -137,7 +137,8 @@ def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Select by name and cast. A column that the batch lacks is null."""
-    if batch.schema == schema:
+    # A struct of the right type may still hold nulls in a required field.
+    if batch.schema == schema and not any(map(pa.types.is_struct, schema.types)):
         return batch
     present = dict(zip(batch.schema.names, batch.columns, strict=True))
     columns = [
