@@ -11,7 +11,8 @@ from mlflow import MlflowClient
 
 from cupola import CupolaError, train
 from cupola.catalog import promotion
-from cupola.garbage_collection import Garbage, Retention, collect
+from cupola.catalog.retention import Retention
+from cupola.garbage_collection import Garbage, collect
 from cupola.mlflow_sync import sync_models
 from cupola.tracking.store import TrackingStore
 from palantir_models.transforms import ModelOutput

@@ -14,7 +14,8 @@ from cupola import ConflictError, CupolaError, Project, Workspace
 from cupola.catalog import tables
 from cupola.catalog.leases import read_leases
 from cupola.catalog.process_identity import this_process
-from cupola.garbage_collection import Retention, collect
+from cupola.catalog.retention import Retention
+from cupola.garbage_collection import collect
 from transforms.api import Output, transform
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

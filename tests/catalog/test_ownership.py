@@ -6,8 +6,9 @@ import pyarrow as pa
 import pytest
 
 from cupola import CupolaError, Workspace
+from cupola.catalog.retention import Retention
 from cupola.data import storage
-from cupola.garbage_collection import Retention, collect
+from cupola.garbage_collection import collect
 from cupola.project.moving import move
 
 

@@ -13,7 +13,8 @@ import pytest
 
 from cupola import ConflictError, CupolaError, Workspace
 from cupola.catalog import copying, promotion
-from cupola.garbage_collection import Retention, collect
+from cupola.catalog.retention import Retention
+from cupola.garbage_collection import collect
 from cupola.project.moving import move
 from postgres import PASSWORD
 

@@ -13,7 +13,8 @@ from pandas.testing import assert_frame_equal
 
 from cupola import CupolaError, Workspace, register, search, train, tune
 from cupola.catalog import promotion
-from cupola.garbage_collection import Retention, collect
+from cupola.catalog.retention import Retention
+from cupola.garbage_collection import collect
 from cupola.mlflow_sync import sync_models, try_to_sync_mlflow
 from cupola.tracking.export import export_model
 from palantir_models.transforms import ModelOutput

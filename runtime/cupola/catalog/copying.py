@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
+from io import RawIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Table, func, select
 
@@ -127,4 +128,4 @@ def _rows_digest(batches: Iterable[list[dict[str, Any]]]) -> int:
 
 def _file_digest(location: str) -> bytes:
     with storage.open_input(location) as stream:
-        return file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+        return file_digest(cast("RawIOBase", stream), "sha256").digest()

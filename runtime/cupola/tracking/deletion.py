@@ -53,7 +53,8 @@ def find_copy(runs: Runs, identity: str, experiment_name: str) -> ModelCopy:
         raise CupolaError("Unity Catalog cannot search by tag, so delete its versions there")
     client, tagged = runs.client, f"tags.`{IDENTITY_TAG}` = '{identity}'"
     # A search leaves out the aliases.
-    ours = [client.get_model_version(v.name, v.version) for v in search_versions(runs, tagged)]
+    found = search_versions(runs, tagged)
+    ours: list[Any] = [client.get_model_version(each.name, each.version) for each in found]
     experiments = {client.get_run(version.run_id).info.experiment_id for version in ours}
     if usual := client.get_experiment_by_name(experiment_name):
         experiments.add(usual.experiment_id)
