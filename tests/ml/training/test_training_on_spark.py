@@ -312,7 +312,8 @@ def test_strangers_at_the_drivers_socket_neither_hang_nor_fail_a_fit(
         "cupola.ml.training.distributed.shuffle.run_coordinator_on_driver",
         visited_before_the_workers,
     )
-    spark_session.range(1).mapInArrow(iter, "id long").collect()  # Spark's daemon listens too.
+    # This starts the daemon of the Python workers, which listens too.
+    spark_session.range(1).mapInArrow(lambda rows: rows, "id long").collect()
     before = listeners()
     with ExitStack() as strangers:
         assert auc(fit(rounds=5, on_round=visit_the_tracker_too)) > 0.8

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 OPTIONS = {"features": ABC, "workers": 2, "early_stopping": 3, "rounds": 200, "refit": True}
 CLIENT = """
 import logging, os, pickle, sys, threading, time
-import optuna, psutil, pytest
+import optuna, psutil, pyarrow, pytest
 from pyspark import TaskContext
 from pyspark.sql import SparkSession, functions as F
 import cupola.ml.training.placement
@@ -32,7 +32,8 @@ sys.addaudithook(lambda event, args: event == "socket.bind" and listening.append
 
 def watch_native_sockets():
     while not time.sleep(0.2):
-        listening.extend(c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN")
+        sockets = psutil.Process().net_connections()
+        listening.extend(each.laddr for each in sockets if each.status == "LISTEN")
 
 def noted(text):
     return any(text in message for message in messages)
@@ -42,7 +43,7 @@ def running_trials(folder):
 
 rows = noisy_rows(4000)
 workspace = Workspace("workspace")
-workspace.write("/rows", rows)
+workspace.write("/rows", pyarrow.table(rows).to_reader())
 dataset = workspace.dataset("/rows")
 spark = SparkSession.builder.remote(url).getOrCreate()
 try:
@@ -58,7 +59,8 @@ try:
             yield batch
 
     rounds = []
-    for learner, data in (("xgboost", frame.mapInArrow(counted, frame.schema)), ("lightgbm", dataset)):
+    inputs = {"xgboost": frame.mapInArrow(counted, frame.schema), "lightgbm": dataset}
+    for learner, data in inputs.items():
         model = train(data, "binary", learner=learner, on_round=rounds.append, **options)
         assert model.training.params["workers"] == "2"
         assert "on_round= is not called" in " ".join(model.training.notes) and not rounds
