@@ -7,6 +7,7 @@ import random
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pyarrow as pa
@@ -14,14 +15,18 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark import TaskContext
 from pyspark.errors import AnalysisException
+from pyspark.ml.feature import StringIndexer
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
+import palantir_models as pm
 from cupola import CupolaError
 from cupola.data import storage
-from cupola.spark.session import is_connect
 from cupola.spark.writing import write_dataframe
 from cupola.testing.harness import Harness
+from palantir_models.serializers import SparkMLAutoSerializer
+from palantir_models.transforms import ModelInput, ModelOutput
 from random_tables import contents, random_table, random_types
 from transforms.api import Input, Output, incremental, transform
 
@@ -51,8 +56,6 @@ def values_and_types_survive(workspace, spark):
 
 
 def vectors_and_intervals_survive(workspace, spark):
-    from pyspark.ml.linalg import Vectors
-
     row = Vectors.sparse(3, [1], [2.0]), timedelta(hours=36)
     frame = spark.createDataFrame([row, (None, None)], ["v", "span"])
     workspace.put("/vectors", frame.withMetadata("v", {"note": "kept"}).coalesce(1))
@@ -110,14 +113,9 @@ def columns_of_any_read_fit_any_other(workspace, spark):
         hidden = b.select(b.id.alias("k"), "`a.b`").localCheckpoint()
         with pytest.raises((AnalysisException, CupolaError)):
             a.join(hidden, F.col("boss") == F.col("k")).select(x["`a.b`"]).collect()
-        if hasattr(a.id, "outer"):
-            staff = b.where(b.boss == a.id.outer())
-            bosses = a.where(staff.exists()).select("id")
-            if is_connect(spark):  # Connect itself refuses it. Moving `a.id` would give no rows.
-                with pytest.raises(AnalysisException):
-                    bosses.collect()
-            else:
-                assert rows_of(bosses) == [(1,)]
+        if hasattr(a.id, "outer"):  # Moved to `b`, the column would give no rows and no error.
+            with pytest.raises(AnalysisException):
+                a.where(b.where(b.boss == a.id.outer()).exists()).collect()
         out.write_dataframe(a)
 
     workspace.build(job)
@@ -137,7 +135,8 @@ def written_by(frame, location, **layout):
 
 def tasks_write_what_spark_writes(workspace, spark):
     frame = spark.sql("""
-        SELECT id, id % 3 / 2 AS `x.y`, date'2024-01-02' AS day, timestamp'2024-01-02 03:04:05' AS at,
+        SELECT id, id % 3 / 2 AS `x.y`, date'2024-01-02' AS day,
+            timestamp'2024-01-02 03:04:05' AS at,
             element_at(array('a/b: 5%', '', null, 'é "q", ;', ' pad '), int(id % 5) + 1) AS kind
         FROM range(0, 40, 1, 2)""")
     by_id = {"sort_by": ["id"]}
@@ -198,10 +197,68 @@ def what_needs_a_connector_is_refused_by_name(workspace, spark):
     assert workspace.dataset("/refused").entries == ()
 
 
+class Indexing(pm.ModelAdapter):
+    @pm.auto_serialize(stage=SparkMLAutoSerializer())
+    def __init__(self, stage):
+        self.stage = stage
+
+    @classmethod
+    def api(cls):
+        return {"df_in": pm.Spark()}, {"df_out": pm.Spark()}
+
+    def predict(self, df_in):
+        return self.stage.transform(df_in)
+
+
+def spark_ml_models_are_stored(workspace, spark):
+    workspace.put("/words", pa.table({"word": ["b", "a", "b"]}))
+
+    @transform(words=Input("/words"), model=ModelOutput("/indexer"))
+    def fit(words, model):
+        model.publish(Indexing(StringIndexer(inputCol="word", outputCol="n").fit(words)))
+
+    @transform(words=Input("/words"), model=ModelInput("/indexer"), out=Output("/indexed"))
+    def index(words, model, out):
+        model.transform_write(words, out)
+
+    workspace.build([fit, index])
+    assert workspace.dataset("/indexed").pandas()["n"].tolist() == [0, 1, 0]
+
+
+def spark_itself_opens_the_files(workspace, spark):
+    workspace.put_files("/lines", {"a [1].csv": "1", "b.csv": "0"})
+    workspace.put_files("/lines", {"b.csv": "2", "c %41.csv": "3"}, append=True)
+    outputs = {name: Output(f"/{name}") for name in ("own", "orc", "spans")}
+
+    @transform(raw=Input("/lines"), **outputs)
+    def job(raw, own, orc, spans):
+        frame = spark.read.csv(f"{raw.filesystem().hadoop_path}/*.csv", "n long").coalesce(1)
+        assert rows_of(frame) == [(1,), (2,), (3,)]
+        frame.write.json(f"{own.filesystem().hadoop_path}/json".replace("\\", ""))
+        orc.write_dataframe(frame, output_format="orc")
+        years = frame.selectExpr("n", "string(n) || ' %' AS k", "make_ym_interval(int(n)) AS span")
+        spans.write_dataframe(years, partition_cols=["k"])
+
+    workspace.build(job)
+    for name, suffix in {"own": ".json", "orc": ".orc"}.items():
+        assert any(path.endswith(suffix) for path, _ in workspace.dataset(f"/{name}").entries)
+    spans = workspace.dataset("/spans")
+    assert [path.split("/")[0] for path, _ in spans.entries] == [f"k={n} %25" for n in "123"]
+    years = spans.dataframe(spark).selectExpr("extract(year FROM span)")
+    assert rows_of(years) == [(1,), (2,), (3,)]
+
+
+def a_connector_carries_spark_ml_models(workspace, spark):
+    with patch("cupola.spark.executors.hosts_without", return_value=["far"]):
+        spark_ml_models_are_stored(workspace, spark)
+    assert workspace.dataset("/words").dataframe(spark).inputFiles()[0].startswith("s3a://")
+
+
 if __name__ == "__main__":
     url, folder, bucket, *names = sys.argv[1:]
     session = SparkSession.builder.remote(url).getOrCreate()
     session.conf.set("spark.sql.session.timeZone", "UTC")
+    session.conf.set("spark.sql.shuffle.partitions", 2)
     session.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
     try:
         harness = Harness(Path(folder), lambda: session, Path(folder), storage=bucket)
