@@ -3,13 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import io_scenarios as scenarios
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import io_scenarios as scenarios
 from connect_server import spark_connect_server
 from cupola import CupolaError
 from cupola.data import storage
@@ -36,12 +35,9 @@ def spark(spark_session, object_store, monkeypatch):
 
 
 def through_connect(object_store, bucket, folder, *names, **settings):
-    tests = str(Path(__file__).parents[1])
     with spark_connect_server("local[2,2]", settings, **object_store.environment) as url:
         command = [sys.executable, scenarios.__file__, url, folder, bucket, *names]
-        path = os.pathsep.join(filter(None, [tests, os.environ.get("PYTHONPATH")]))
-        env = os.environ | {"PYTHONPATH": path}
-        done = subprocess.run(command, capture_output=True, text=True, env=env)
+        done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -122,7 +118,8 @@ def test_a_lightweight_transform_reads_and_writes_a_bucket(remote):
     remote.build(convert)
     for name in names:
         view = remote.dataset(f"/{name}")
-        assert view.is_remote and view.arrow().equals(rows), name
+        assert view.is_remote
+        assert view.arrow().equals(rows), name
 
 
 def test_a_damaged_file_in_a_bucket_is_refused(remote):
