@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Self
 
 from cupola.catalog.records import Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import ChecksFailedError, CupolaError
 from cupola.core.tracebacks import describe_failure
 from cupola.data.dataset_view import DatasetView
-
-if TYPE_CHECKING:
-    from cupola.engine.planning.plan import Job
 
 
 @dataclass(frozen=True)
@@ -140,18 +137,3 @@ def ended(process: str, status: int) -> CupolaError:
         f"{process} {'was killed' if was_killed else f'ended with status {status}'}. If memory "
         "ran out, use a smaller memory profile or less data; otherwise see the log."
     )
-
-
-class Runner(Protocol):
-    """Runs jobs for a build, in this process or in others."""
-
-    def run(self, job: "Job", request: JobRequest) -> JobOutput:
-        """Run a job and return its staged outputs, or raise a `CupolaError` that says why not."""
-
-    def has_room_for(self, job: "Job", beside: int) -> bool:
-        """Tell whether it is faster to start the job now, beside so many others."""
-        return False
-
-    def stop(self) -> None:
-        """End every running job, from another thread."""
-        return
