@@ -67,7 +67,7 @@ class DeltaSource(SourceTable):
         """List the files of later commits, if each of those only appended or compacted."""
         if (since := self._number_of(earlier)) is None:
             return None
-        with self._snapshot.added_since(since) as added:
+        with self._snapshot.added_since(since, to_read=False) as added:
             return [self._file(add) for add in _adds_of(added)] if added else None
 
     def read(self, schema: Schema, files: Sequence[LinkedFile]) -> Iterator[pa.RecordBatch]:

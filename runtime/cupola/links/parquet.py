@@ -34,10 +34,11 @@ class ParquetSource(SourceTable):
     A file may be written again under its name, so each is also known by its time of change.
     """
 
-    format, table_id = "parquet", ""
+    format = "parquet"
 
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
+        self.table_id = uri  # Which folders hold partition values depends on it.
         self._files = _settled_files(uri)
         if not self._files:
             raise NotFoundError(

@@ -8,11 +8,13 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -135,8 +137,11 @@ class DeltaSnapshot:
         return list(map(json.loads, filter(bytes.strip, commit.splitlines())))
 
     @contextmanager
-    def added_since(self, version: int) -> Iterator[DeltaSnapshot | None]:
-        """Give the rows that later commits added, or None if they may also have removed some."""
+    def added_since(self, version: int, to_read: bool = True) -> Iterator[DeltaSnapshot | None]:
+        """Give the rows that later commits added, or None if they may also have removed some.
+
+        Without `to_read`, the result can only list its files.
+        """
         with self.naming_errors():
             added = self._added_files(version)
         if added is None:
@@ -144,6 +149,8 @@ class DeltaSnapshot:
             return
         # The library scans only whole tables, so it gets a log that names just these files.
         with TemporaryDirectory(prefix="cupola-") as folder:
+            if to_read and storage.is_remote(self.path):  # A local log cannot name a bucket's file.
+                added = storage.in_parallel(partial(self._downloaded, Path(folder)), added)
             actions = [*self._definition(), *({"add": add} for add in added)]
             log = Path(_commit_file(folder, 0))
             log.parent.mkdir()
@@ -182,6 +189,11 @@ class DeltaSnapshot:
                 added.append(add | {"path": self._uri_of(add["path"])})
         locations = [self.location_of(add["path"]) for add in added]
         return added if all(storage.in_parallel(storage.exists, locations)) else None
+
+    def _downloaded(self, folder: Path, add: dict[str, Any]) -> dict[str, Any]:
+        copy = folder / f"{uuid4().hex}.parquet"
+        storage.download(self.location_of(add["path"]), copy, durably=False)
+        return add | {"path": copy.as_uri()}
 
     def _uri_of(self, logged_path: str) -> str:
         if urlsplit(logged_path).scheme:
