@@ -276,10 +276,10 @@ class DatasetView:
 
     def _cache_key(self, file: str) -> str:
         """Identify a file's contents. One that is not ours may be replaced under its name."""
-        if file in self.checksums:
-            return file
         if file in self.sizes and file in self.modified:
             return f"{file} {self.sizes[file]} {self.modified[file]}"
+        if file in self.checksums:
+            return file
         return f"{file} {storage.file_info(file)}"
 
     def _local_copy(self, file: str, is_table: bool) -> Path:

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from cupola.catalog.retention import Retention
 from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.results import JobResult
-from cupola.garbage_collection import Garbage, Retention, collect
+from cupola.garbage_collection import Garbage, collect
 from cupola.links.settings import Link, new_link
 from cupola.project import building, files, lifecycle, linking, moving, scoring
 from cupola.project.listener import BuildListener
