@@ -120,9 +120,11 @@ class Capabilities:
         """Tell whether the session runs barrier stages, whose tasks all start together."""
         if self.has_dynamic_allocation:
             return False
-        return not self.is_connect or _succeeds(
-            lambda: self._one_row().mapInArrow(iter, "id long", barrier=True).collect()
-        )
+
+        def probe() -> None:
+            self._one_row().mapInArrow(lambda batches: batches, "id long", barrier=True).collect()
+
+        return not self.is_connect or _succeeds(probe)
 
     @cached_property
     def allows_caching(self) -> bool:
