@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from cupola import Project
+from cupola import Project, Workspace
 from cupola.data import storage
 from cupola.fileio.formats.delta import storage_options
 from cupola.links.inputs import refresh
@@ -102,7 +102,8 @@ def test_a_table_inside_the_repository_is_an_input_and_no_file_dependency(repo):
     assert "one.parquet" not in json.dumps(catalog.job(catalog.version("/out").job_id).fingerprint)
 
 
-def test_tables_in_a_bucket_and_a_rest_catalog(workspace, object_store, bucket, monkeypatch):
+def test_tables_in_a_bucket_and_a_rest_catalog(tmp_path, object_store, bucket, monkeypatch):
+    workspace = Workspace(tmp_path / "workspace", storage=f"{bucket}/workspace")
     dice, properties = random.Random(0), object_store.new_iceberg_catalog()
     catalog = iceberg_catalog(properties, monkeypatch)
     mapped = Delta(f"{bucket}/mapped", dice, **{"delta.columnMapping.mode": "name"})
@@ -114,7 +115,7 @@ def test_tables_in_a_bucket_and_a_rest_catalog(workspace, object_store, bucket, 
             table.append()
 
     for n in (1, 2):
-        workspace.append("/out", pa.table({"n": [n]}))
+        workspace.write("/out", pa.table({"n": [n]}).to_reader(), "APPEND")
         for uri in (f"{bucket}/out", "iceberg://lake/shop.out"):
             assert publish(workspace, Link("/out", uri, publish=True)).endswith("1 row")
     assert published(f"{bucket}/out") == [{"n": 1}, {"n": 2}]

@@ -282,3 +282,11 @@ def test_links_come_from_the_workspace_and_from_the_settings_file(project, tmp_p
     settings.write_text('[links]\n"/b" = { uri = "out", publsh = true }')
     with pytest.raises(CupolaError, match="Did you mean 'publish'"):
         project.links()
+
+
+def test_a_table_and_its_link_are_kept_in_either_catalog(either_catalog, project, tmp_path):
+    for day in (1, 2):
+        saved(tmp_path / "events" / f"day={day}" / "a.parquet", x=[day])
+        version = project.link("/in", tmp_path / "events").version
+    assert (version.transaction, len(project.links())) == ("APPEND", 1)
+    assert rows_of(project) == [{"day": 1, "x": 1}, {"day": 2, "x": 2}]

@@ -184,7 +184,9 @@ def _recorded(read: Read, summary: CatalogSummary, why_unknown: str) -> Node:
         )
         return Node(alias, "unknown", why_unknown, version, job.transform, reads)
     if version:
-        return Node(alias, "imported", "it was written outside a build", version)
+        link = version.metadata.link
+        why = f"it is linked to {link['uri']}" if link else "it was written outside a build"
+        return Node(alias, "imported", why, version)
     if read.branch and (version := summary.catalog.on_branch(read.branch).current(alias)):
         state: State = "unknown" if version.job_id else "imported"
         return Node(alias, state, f"it is read from the branch {read.branch}", version)
