@@ -284,7 +284,7 @@ def test_a_column_description_is_stored_without_its_password(workspace):
 def test_a_wide_table_is_not_opened_once_for_each_column(workspace, monkeypatch):
     opened, open_parquet = [], parquet.open_parquet
     monkeypatch.setattr(
-        parquet, "open_parquet", lambda file: opened.append(file) or open_parquet(file)
+        parquet, "open_parquet", lambda *args: opened.append(args) or open_parquet(*args)
     )
     workspace.put("/rows", pa.table({f"c{i}": [i, None] for i in range(200)}))
     workspace.build(copies("pandas"))

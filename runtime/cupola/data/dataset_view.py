@@ -98,10 +98,14 @@ class DatasetView:
     def verified(self) -> Self:
         """Verify each file's footer and return this view, or raise `CupolaError`.
 
-        A damaged footer can read as fewer rows, or as a column of nulls, with no error.
+        A damaged footer can read as fewer rows, or as a column of nulls, with no error. An object
+        in the cache was verified when it was downloaded, and costs no request.
         """
 
         def verify(part: RowRange) -> None:
+            key = self._cache_key(part.file)
+            if storage.is_remote(part.file) and storage.is_cached(key, self.cache):
+                return
             check_intact(part.file, True, self.checksums[part.file])
             if self.checksums[part.file] is None:
                 self._check_footer_with_no_checksum(part.file, part.stop)

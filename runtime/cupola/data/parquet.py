@@ -24,7 +24,8 @@ _MAX_ROWS_PER_BATCH = 1 << 17
 MAX_BYTES_PER_BATCH = 1 << 26
 _SAMPLE_ROWS = 64
 _READ_BUFFER = 1 << 18
-_MAX_PREFETCHED_BYTES = 96 << 20
+_MAX_PREFETCHED_BYTES = 144 << 20
+_REMOTE_BUFFERS = 64 << 20
 
 
 def rows_per_batch(columns: int) -> int:
@@ -32,12 +33,12 @@ def rows_per_batch(columns: int) -> int:
     return max(1024, min(_MAX_ROWS_PER_BATCH, _VALUES_PER_BATCH // max(1, columns)))
 
 
-def open_parquet(file: Location | ObjectReader) -> pq.ParquetFile:
+def open_parquet(file: Location | ObjectReader, buffer_size: int = _READ_BUFFER) -> pq.ParquetFile:
     """Open a Parquet file for streaming, with its page checksums verified on reading."""
     # A buffer streams a huge row group. INT96 timestamps would overflow as nanoseconds.
     return pq.ParquetFile(
         ObjectReader(file) if isinstance(file, str) and storage.is_remote(file) else file,
-        buffer_size=_READ_BUFFER,
+        buffer_size=buffer_size,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
@@ -105,7 +106,11 @@ def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator
     """Read a range of rows, of those of these columns that the file has, in the file's types."""
     try:
         remote = ObjectReader(file) if storage.is_remote(file) else None
-        with remote or nullcontext(), open_parquet(remote or file) as parquet:
+        # In a row group that is too large to prefetch, each filling of a buffer is a request.
+        buffer = (
+            max(_READ_BUFFER, _REMOTE_BUFFERS // max(8, len(names))) if remote else _READ_BUFFER
+        )
+        with remote or nullcontext(), open_parquet(remote or file, buffer) as parquet:
             footer, end, sampled_row_bytes = parquet.metadata.metadata, 0, None
             for group in range(parquet.num_row_groups):
                 group_metadata = parquet.metadata.row_group(group)

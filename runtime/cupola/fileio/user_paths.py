@@ -38,6 +38,11 @@ class ObjectPath:
     uri: str
     _source: _Source = field(compare=False, repr=False)
 
+    @classmethod
+    def at(cls, location: str) -> ObjectPath:
+        """Return the path of a URI, which makes no request yet."""
+        return cls(location, _Source(location))
+
     def __str__(self) -> str:
         return self.uri
 
@@ -133,9 +138,7 @@ def user_path(given: str | os.PathLike[str]) -> UserPath:
     if not storage.is_remote(given):
         return Path(given)
     location = storage.as_location(given)
-    return (
-        ObjectPath(location, _Source(location)) if storage.is_remote(location) else Path(location)
-    )
+    return ObjectPath.at(location) if storage.is_remote(location) else Path(location)
 
 
 def walk(folder: UserPath) -> Iterator[tuple[UserPath, list[str], list[str]]]:
@@ -202,7 +205,9 @@ class _Source:
 
     @cached_property
     def _own(self) -> storage.ListedFile | None:
-        return storage.file_info(self._root)
+        found = storage.file_info(self._root)
+        is_marker = found and not found.size and storage.list_files(self._root)
+        return None if is_marker else found  # Some tools mark a folder with an empty object.
 
     @cached_property
     def _objects(self) -> dict[str, ObjectStat]:

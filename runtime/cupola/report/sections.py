@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cupola.catalog.records import CHAMPION, JobRecord, Version
 from cupola.core.errors import CupolaError
+from cupola.data.storage import StorageError
 from cupola.report.boosters import Drift, load_booster, measure_drift
 from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.lineage import Lineage, Node, Read
@@ -68,6 +69,8 @@ class Section:
         """
         try:
             yield
+        except StorageError:  # It would cost every part, and a stalled store a minute for each.
+            raise
         except Exception as error:
             kind = "" if isinstance(error, CupolaError) else f"{type(error).__name__}: "
             self.problems.append((f"Cannot show {what}.", f"{kind}{error}"))

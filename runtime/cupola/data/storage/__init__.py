@@ -5,7 +5,7 @@ never percent-encoded, so all that follows the bucket is the object's name. A fi
 exist raises `FileNotFoundError`. Any other failure of an object store raises `StorageError`.
 """
 
-from cupola.data.storage.cache import fits_in_cache, local_copy
+from cupola.data.storage.cache import fits_in_cache, is_cached, local_copy
 from cupola.data.storage.file_systems import (
     AccessDeniedError,
     StorageError,
@@ -48,6 +48,7 @@ __all__ = [
     "file_system",
     "fits_in_cache",
     "in_parallel",
+    "is_cached",
     "is_remote",
     "join",
     "list_files",

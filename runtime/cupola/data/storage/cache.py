@@ -89,6 +89,11 @@ def cached_folder(
     return entry
 
 
+def is_cached(key: str, cache: Path | None = None) -> bool:
+    """Tell whether the cache has an entry for a key or a location, at this moment."""
+    return ((cache or _user_cache()) / "entries" / _entry_name(key)).exists()
+
+
 def fits_in_cache(sizes: Mapping[str, int], cache: Path | None = None) -> bool:
     """Tell whether files of these keys and sizes fit beside the entries that are in use."""
     cache = _created(cache or _user_cache())
@@ -133,9 +138,10 @@ def _locked(file: Path) -> Iterator[None]:
 
 
 def _created(cache: Path) -> Path:
-    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     for folder in ("entries", "drafts", "locks", "pins"):
-        (cache / folder).mkdir(exist_ok=True)
+        (cache / folder).mkdir(parents=True, exist_ok=True)
+    if not (cache / ".gitignore").exists():  # A read may be the first thing to make the workspace.
+        (cache / ".gitignore").write_text("*\n")
     return cache
 
 

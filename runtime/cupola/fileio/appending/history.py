@@ -14,7 +14,7 @@ from cupola.catalog.records import Version
 from cupola.core.errors import CupolaError
 from cupola.data.dataset_view import RowRange
 from cupola.data.storage import is_remote
-from cupola.fileio.user_paths import ObjectPath, UserPath, user_path
+from cupola.fileio.user_paths import ObjectPath, UserPath
 
 FirstRowHashes: TypeAlias = dict[str, dict[str, str]]
 """The hash of each entry's first row, by the method of hashing and then the entry's id."""
@@ -115,7 +115,7 @@ class ImportHistory:
     def path_at(self, location: str) -> UserPath:
         """Return the path of a recorded location."""
         if is_remote(location):
-            return user_path(location)
+            return ObjectPath.at(location)
         return Path(os.path.normpath(self._root / location))
 
     def version_of(self, entry: Entry) -> Version:
