@@ -49,6 +49,10 @@ class Scan:
         """Stream the rows."""
         return (batch.rename_columns(list(self.names)) for batch in self.view.batches())
 
+    def cached(self) -> "Scan":
+        """Return a scan of the local cache's copies, if they fit, so that none is fetched twice."""
+        return replace(self, view=self.view.on_local_disk()) if self.view.fits_in_cache() else self
+
     def of_split(self, split: Sequence[RowRange]) -> "Scan":
         """Return a scan of only these rows."""
         return replace(self, view=replace(self.view, row_ranges=tuple(split)))

@@ -92,6 +92,8 @@ class Compiler:
     def __init__(self, database: Database, argument: str, views: Mapping[str, DatasetView]) -> None:
         self._database, self._views = database, views
         self.table = Table(views[argument], "column")
+        self.looked_up: set[str] = set()
+        """The arguments of the other datasets whose files the SQL reads."""
         self._now = time.time()
         self._aggregates: dict[str, Aggregate] = {}
         self._aggregate_names: dict[Aggregate, str] = {}
@@ -256,6 +258,7 @@ class Compiler:
         own, key = comparable(value, other, for_equality=True)
         can_shuffle = value.type == other.type or not pa.types.is_nested(value.type)
         self._lookups[lookup] = Lookup(table.scan(key), own, key, can_shuffle)
+        self.looked_up.add(argument)
         is_known = f"({own} IN (SELECT {key} FROM {lookup})) IS TRUE"
         return Condition(f"{value.sql} IS NULL OR {is_known}", (value,))
 

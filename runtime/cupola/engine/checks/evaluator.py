@@ -32,8 +32,8 @@ def run_checks(
 ) -> list[CheckResult]:
     """Run a dataset's checks, and return a result for each, with evidence if it failed.
 
-    `views` has the dataset under `argument`, and any others that the checks refer to. With a
-    cluster's session, the executors read whatever is large.
+    `views` has the dataset, already verified, under `argument`, and any others that the checks
+    refer to. With a cluster's session, the executors read whatever is large.
     """
     executors = None
     if spark:
@@ -49,7 +49,8 @@ def run_checks(
                 if executors and executors.should_run(query):
                     answers[query.sql] = executors.run(query, database)
                 else:
-                    answers[query.sql] = database.run(query)
+                    local = {name: scan.cached().batches for name, scan in query.scans.items()}
+                    answers[query.sql] = database.run(query, local)
             return answers[query.sql]
 
         compiler = Compiler(database, argument, views)
@@ -57,6 +58,8 @@ def run_checks(
         for check in checks:
             with _naming_check_on_error(check, CupolaError):
                 conditions.append(compiler.condition(check.expectation))
+        for other in sorted(compiler.looked_up):
+            views[other].verified()
 
         measurements = Measurements(database, compiler, run)
         verdicts: Sequence[bool | None] = [None] * len(checks)
