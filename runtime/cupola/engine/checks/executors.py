@@ -10,7 +10,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,6 +37,7 @@ from cupola.spark.capabilities import capabilities
 from cupola.spark.executors import (
     cancel_scope,
     hosts_without,
+    is_cluster,
     on_executors,
     prepare_executors,
     run_tasks,
@@ -63,7 +64,6 @@ class Executors:
     description: str
     max_rows_on_driver: int
     _can_read: dict[str, bool] = field(default_factory=dict)
-    _have_duckdb: bool | None = None
 
     @classmethod
     def of(cls, spark: SparkSession, description: str) -> "Executors | None":
@@ -83,7 +83,8 @@ class Executors:
     def should_run(self, query: Query) -> bool:
         """Tell whether the query is worth running in tasks, and they have what it needs."""
         scans = query.scans.values()
-        return any(map(self._is_large, scans)) and all(map(self._can_scan, scans))
+        is_large = any(map(self._is_large, scans))
+        return is_large and all(map(self._can_scan, scans)) and self._have_duckdb
 
     def run(self, query: Query, database: Database) -> pa.Table:
         """Return the rows that the query gives on each split, together."""
@@ -102,10 +103,6 @@ class Executors:
         return scan.view.rows > self.max_rows_on_driver
 
     def _can_scan(self, scan: Scan) -> bool:
-        if self._have_duckdb is None:
-            self._have_duckdb = self._probe_duckdb()
-        if not self._have_duckdb:
-            return False
         file = next((file for file in scan.view.files if not storage.is_remote(file)), None)
         if file and file not in self._can_read:
             self._can_read[file] = not hosts_without(self.spark, file)
@@ -113,20 +110,19 @@ class Executors:
                 self._explain_staying(f"cannot read {file}")
         return not file or self._can_read[file]
 
-    def _probe_duckdb(self) -> bool:
+    @cached_property
+    def _have_duckdb(self) -> bool:
+        # It is nested, so that it is pickled whole for executors that do not have Cupola yet.
         def installed() -> str | None:
-            """Nested, so that it is pickled whole for executors that lack this module's imports."""
             try:
                 return version("duckdb")
             except PackageNotFoundError:
                 return None
 
-        if not capabilities(self.spark).is_cluster:
-            return True
-        if set(on_executors(self.spark, installed)) == {installed()}:
-            return True
-        self._explain_staying(f"lack DuckDB {installed()}")
-        return False
+        if is_cluster(self.spark) and set(on_executors(self.spark, installed)) != {installed()}:
+            self._explain_staying(f"lack DuckDB {installed()}")
+            return False
+        return True
 
     def _explain_staying(self, cause: str) -> None:
         message = f"{self.description} run on the driver, since the executors {cause}."
