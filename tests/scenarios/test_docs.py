@@ -1,4 +1,4 @@
-"""The manual's examples run as written, and its links lead somewhere."""
+"""The manual's examples run, with shorter searches, and its links lead somewhere."""
 
 import ast
 import inspect
@@ -26,7 +26,7 @@ from transforms.api import Transform
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Tests of their own run these pages, commands and all.
-RUN_ELSEWHERE = ("README.md", "getting-started.md", "lifecycle.md")
+RUN_ELSEWHERE = ("README.md", "getting-started.md", "lifecycle.md", "team.md")
 
 
 def examples(page):
@@ -43,7 +43,6 @@ def what_the_pages_assume(workspace, spark):
         workspace.put(alias, rows)
     for alias in ("/census/model", "/flights/model"):
         workspace.put(alias, train(rows, "churned", features=["age", "hours"], rounds=2))
-    sync_models(workspace)
     coded = np.c_[rows["age"], rows["city"] == "Oslo"]
     booster = xgboost.train({}, xgboost.DMatrix(coded, rows["price"]), 2)
     frames = {"pandas_frame": rows, "spark_frame": workspace.dataset("/people").dataframe(spark)}
@@ -58,8 +57,12 @@ def test_a_pages_examples_run(page, workspace, spark_session, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     Path(".cupola").symlink_to(workspace.path)
     request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
-    (tmp_path / "page.py").write_text("\n".join(examples(page)))
-    defined = runpy.run_path("page.py", what_the_pages_assume(workspace, spark_session), "__main__")
+    code = re.sub(r"\b(trials|time_budget)=\d+", r"\1=4", "\n".join(examples(page)))
+    (tmp_path / "page.py").write_text(code)
+    assumed = what_the_pages_assume(workspace, spark_session)
+    if "models:/" in code:  # Making MLflow's database takes seconds.
+        sync_models(workspace)
+    defined = runpy.run_path("page.py", assumed, "__main__")
     transforms = [value for value in defined.values() if isinstance(value, Transform)]
     assert [result.status for result in workspace.build(transforms)] == ["built"] * len(transforms)
     for name in (name for name in defined if name.startswith("test_") and callable(defined[name])):
