@@ -51,6 +51,25 @@ def test_a_cluster_gets_sizes_uncapped():
     assert not any("gpu" in key for key in locally("EXECUTOR_GPU_ENABLED").jvm)
 
 
+def test_through_connect_each_setting_is_the_sessions_or_is_reported():
+    registry, url = ProfileRegistry(), "sc://[::1]:15002/;use_ssl=true;user_id=a%3D"
+    for name in registry.profiles:
+        resolution = registry.resolve([name])
+        settings = on_cluster(resolution, url)
+        assert settings.jvm == {"spark.master": url}
+        for key in resolution.settings.keys() - settings.session.keys():
+            assert any(note.startswith(f"{name}: ") and key in note for note in settings.notes)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["sc://", "sc://host:port", "sc://host:70000", "sc://host;token=a", "sc://host/;token=a="],
+)
+def test_a_malformed_connect_url_is_refused(url):
+    with pytest.raises(CupolaError, match="has the form sc://HOST:PORT"):
+        on_cluster(ProfileRegistry().resolve([]), url)
+
+
 def test_every_profile_takes_effect_or_is_reported(spark_session):
     plain = locally()
     already_so = {"DYNAMIC_ALLOCATION_DISABLED", "NUM_EXECUTORS_2", "EXECUTOR_CORES_SMALL"}

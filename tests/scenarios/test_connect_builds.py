@@ -18,10 +18,34 @@ RULES = """
     def grade(number):
         return 1 // (number - 7) if number >= 7 else number + {bonus}
 """
+MODEL = """
+    import palantir_models as pm
+    from palantir_models.transforms import ModelOutput
+    from transforms.api import lightweight, transform
+
+    from shop.rules import grade
+
+
+    class Grader(pm.ModelAdapter):
+        @classmethod
+        def api(cls):
+            return {"df": pm.Pandas()}, {"out": pm.Pandas()}
+
+        def predict(self, df):
+            return df.map(grade)
+
+
+    @lightweight
+    @transform(model=ModelOutput("/model"))
+    def publish(model):
+        model.publish(Grader())
+"""
 JOBS = """
     import os
     from datetime import datetime
 
+    import pandas as pd
+    from palantir_models.transforms import ModelInput
     from pyspark.sql import SparkSession, functions as F
     from transforms.api import Input, Output, configure, transform_df
 
@@ -29,8 +53,11 @@ JOBS = """
 
 
     @configure(profile=["OWN", "EXECUTOR_MEMORY_LARGE"])
-    @transform_df(Output("/values"))
-    def values(ctx):
+    @transform_df(Output("/values"), model=ModelInput("/model", model_version=1))
+    def values(ctx, model):
+        def graded_by_model(number):
+            return int(model.predict(pd.DataFrame({"n": [number]}))["n"][0])
+
         def home():
             import cupola
             from cupola.data.storage import driver_settings
@@ -41,6 +68,7 @@ JOBS = """
         assert spark is ctx.spark_session
         return spark.createDataFrame([(1, datetime(2024, 6, 1, 9))], "n int, at timestamp").select(
             F.udf(grade, "int")("n").alias("grade"),
+            F.udf(graded_by_model, "int")("n").alias("by_model"),
             F.udf(home)().alias("home"),
             F.udf(lambda: os.getppid(), "int")().alias("daemon"),
             F.udf(lambda at: at.hour, "int")("at").alias("hour"),
@@ -105,6 +133,8 @@ def shop(new_repo):
     repo.write("profiles/own.toml", PROFILES)
     repo.write("src/shop/rules.py", RULES.format(bonus=10))
     repo.write("src/shop/jobs.py", JOBS)
+    repo.write("src/shop/model.py", MODEL)
+    repo.build("/model")
     return repo
 
 
@@ -119,6 +149,7 @@ def test_values_are_those_of_a_classic_session(shop, built):
     assert "cupola-packages.zip/cupola/__init__.py eu-west-3" in row.pop("home")
     with suppress(psutil.NoSuchProcess):  # The session's Python processes end with it.
         psutil.Process(row.pop("daemon")).wait(timeout=15)
+    assert row.pop("by_model") == 11
     assert row == {"grade": 11, "hour": 9, "lenient": None, "zone": "UTC", "partitions": "3"}
     [note] = built["/values"]["notes"]
     assert note.startswith("EXECUTOR_MEMORY_LARGE: spark.executor.memory, ")
@@ -151,7 +182,9 @@ def test_the_token_is_stored_nowhere(shop, built):
 def test_edited_code_is_never_stale_on_the_server(shop, built, connect_server):
     shop.write("src/shop/rules.py", RULES.format(bonus=20))
     shop.build("/values", SPARK_REMOTE=connect_server, **NO_JAVA)
-    assert shop.workspace.dataset("/values").pandas()["grade"].tolist() == [21]
+    [row] = shop.workspace.dataset("/values").arrow().to_pylist()
+    assert (row["grade"], row["by_model"]) == (21, 11)  # The pinned model keeps its own code.
+    assert shop.build("/values", **NO_JAVA)["/values"]["status"] == "fresh"
 
 
 def test_ctrl_c_ends_the_task_on_the_server(shop, connect_server):

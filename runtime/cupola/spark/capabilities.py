@@ -7,6 +7,7 @@ is needed, and once unless the fact can change.
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -94,10 +95,10 @@ class Capabilities:
     def task_slots(self) -> int:
         """Return how many tasks can run at once, on the executors that are up.
 
-        A Connect server tells only its parallelism, so the slots are worked out from that.
+        A Connect server does not tell this, so it is worked out from the server's cores.
         """
         if self.is_connect:
-            return max(1, self.parallelism // self.task_cpus)
+            return max(1, self._remote_cores() // self.task_cpus)
         context = self._spark.sparkContext._jsc.sc()
         profile = context.resourceProfileManager().defaultResourceProfile()
         return int(context.maxNumConcurrentTasks(profile))
@@ -130,6 +131,17 @@ class Capabilities:
     def allows_caching(self) -> bool:
         """Tell whether frames may be cached, which serverless platforms forbid."""
         return not self.is_connect or _succeeds(lambda: self._one_row().persist().unpersist())
+
+    def _remote_cores(self) -> int:
+        if local := re.match(r"local\[(\d+)", self.master):
+            return int(local[1])
+        overrides = ("spark.default.parallelism", "spark.sql.leafNodeDefaultParallelism")
+        if not any(map(self.setting, overrides)):
+            return self.parallelism
+        # The parallelism then says nothing of the cores, so go by what the server asked for.
+        executors = int(self.setting("spark.executor.instances", "1"))
+        asked = executors * int(self.setting("spark.executor.cores", "1"))
+        return int(self.setting("spark.cores.max", str(asked)))
 
     def _one_row(self) -> Any:
         return self._spark.range(1, numPartitions=1)

@@ -138,8 +138,12 @@ class CancelScope:
     def _cancel_running(self) -> None:
         if is_connect(self._spark):
             self._spark.interruptTag(self._name)
-        else:
-            self._spark.sparkContext.cancelJobGroup(self._name)
+            return
+        context = self._spark.sparkContext
+        jobs = context.statusTracker()
+        # Spark logs a warning when asked to cancel a group that has no running job.
+        if set(jobs.getJobIdsForGroup(self._name)) & set(jobs.getActiveJobsIds()):
+            context.cancelJobGroup(self._name)
 
     def _cancel_latecomers(self) -> None:
         with suppress(Exception):  # The session may end first, and its jobs with it.
@@ -229,10 +233,8 @@ def ship_file(spark: SparkSession, name: str, contents: bytes) -> None:
         if is_connect(spark):
             spark.addArtifacts(str(file), pyfile=is_code, file=not is_code)
             _artifacts[spark].add(name)
-        elif is_code:
-            spark.sparkContext.addPyFile(str(file))
         else:
-            spark.sparkContext.addFile(str(file))
+            spark.sparkContext.addPyFile(str(file))
         sys.path[:] = path  # Spark puts the archive first, and the driver has the originals.
 
 
