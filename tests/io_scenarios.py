@@ -197,6 +197,16 @@ def what_needs_a_connector_is_refused_by_name(workspace, spark):
     assert workspace.dataset("/refused").entries == ()
 
 
+def a_file_left_open_fails_the_job(workspace, spark):
+    @transform(out=Output("/unclosed"))
+    def job(out):
+        (file := out.filesystem().open("a.txt", "w")).write("a")
+        return file
+
+    with pytest.raises(CupolaError, match=r"a\.txt was never closed"):
+        workspace.build(job)
+
+
 class Indexing(pm.ModelAdapter):
     @pm.auto_serialize(stage=SparkMLAutoSerializer())
     def __init__(self, stage):

@@ -70,6 +70,7 @@ def test_transforms_run_through_connect_with_no_connector(object_store, bucket, 
         "columns_of_any_read_fit_any_other",
         "tasks_write_what_spark_writes",
         "a_failed_attempt_doubles_no_row",
+        "a_file_left_open_fails_the_job",
         "what_needs_a_connector_is_refused_by_name",
     )
 

@@ -89,8 +89,7 @@ def write_in_tasks(
 ) -> list[WrittenFile]:
     """Write each partition of a frame as files of its own, and return them."""
     spark, settings = frame.sparkSession, _as_text(options)
-    folders = frame.select(list(map(quoted, partition_cols))).schema if partition_cols else []
-    for field in folders:
+    for field in frame.select(list(map(quoted, partition_cols))).schema:
         if not isinstance(field.dataType, AtomicType):
             raise CupolaError(
                 f"Cannot partition by {field.name!r}, which is a {field.dataType.simpleString()}. "

@@ -41,7 +41,7 @@ def read_dataframe(view: DatasetView, spark: SparkSession) -> DataFrame:
         return spark.createDataFrame([], view.schema.to_spark())
     _check_server_sees(view, spark)
     uris = None
-    if len({part.constants for part in view.row_ranges}) <= _MAX_UNIONS:
+    if _suits_native_reader(view):
         uris = spark_uris(spark, view.files) or _cached_uris(view, spark)
     frame = _read_natively(view, spark, uris) if uris else _read_in_tasks(view, spark)
     vars(frame)["_cupola_view"] = view
@@ -103,6 +103,12 @@ def frame_of_parts(
 
     numbers = spark.range(start, start + step * len(parts), numPartitions=max(1, len(parts)))
     return numbers.where(f"id % {step} = 0").mapInArrow(read_parts, schema)
+
+
+def _suits_native_reader(view: DatasetView) -> bool:
+    """Tell whether a few reads cover the files. Spark would skip one whose name looks hidden."""
+    is_hidden = any(storage.name_of(file).startswith(("_", ".")) for file in view.files)
+    return not is_hidden and len({part.constants for part in view.row_ranges}) <= _MAX_UNIONS
 
 
 def _check_server_sees(view: DatasetView, spark: SparkSession) -> None:

@@ -24,6 +24,7 @@ from cupola.data.written_files import WrittenFile
 from cupola.engine.io.files import FileSystem, Scratch, own_files
 from cupola.engine.io.output_types import OutputTypes
 from cupola.engine.io.pandas_origins import InputColumn, track_columns
+from cupola.engine.io.uploads import check_uploaded
 from cupola.engine.messages import DatasetState, JobRequest
 from cupola.spark.capabilities import capabilities
 from cupola.spark.part_names import is_attempt, part_name
@@ -358,6 +359,7 @@ class OutputDataset(Dataset):
         staged = area.seal_dataset(table.schema, parts, in_place)
         if not storage.is_remote(self._folder):
             return staged
+        check_uploaded(self._folder)
         others = {path: file.size or 0 for path, file in self._written.items()}
         if self._has_own_files:  # Only a listing tells what the function's own tasks wrote.
             others |= {file.path: file.size for file in own_files(self._folder)}

@@ -159,7 +159,8 @@ class FileSystem:
         keeps = "r" in mode or ("a" in mode and (name in self._stored or storage.exists(target)))
         source = self._find(name) if keeps else None
         if storage.is_remote(target):
-            return open_for_upload(target, mode, options, source and partial(self._fetch, source))
+            fill = partial(self._fetch, source) if source else None
+            return open_for_upload(target, mode, options, fill)
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         if source and source != target:
             self._fetch(source, Path(target))  # Stored files never change.

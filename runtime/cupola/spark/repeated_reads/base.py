@@ -96,7 +96,7 @@ def _moving_columns(method: Callable[..., Any], kind: type[RepeatedReads]) -> Ca
         # An input may be the other side of a join, and must be read before the condition moves.
         args = tuple(map(_as_frame_if_input, args))
         kwargs = {name: _as_frame_if_input(value) for name, value in kwargs.items()}
-        frame = self._df if isinstance(self, kind.grouped_class) else self
+        frame = self if is_spark_frame(self) else self._df
         frames = list(filter(is_spark_frame, (frame, *args, *kwargs.values())))
         datasets = [reads for reads in _read_more_than_once if isinstance(reads, kind)]
         columns = list(_columns_in((args, kwargs), kind.column_class))
