@@ -124,7 +124,8 @@ def _checked(
         return earlier
     from cupola.engine.checks.evaluator import raise_on_failures, run_checks
 
-    views = {name: view.verified() for name, view in views.items()}
+    checked = {name for name, param in params.items() if param.checks}
+    views = {name: view.verified() if name in checked else view for name, view in views.items()}
     results = [
         result
         for name, param in params.items()
