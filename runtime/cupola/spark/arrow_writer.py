@@ -108,7 +108,9 @@ def write_in_tasks(
 
     def write(batches: Batches) -> Iterator[pa.RecordBatch]:
         serial = count()
-        for (number, *values), run in groupby(_runs(batches, key_count), itemgetter(0)):
+        for (number, *values), run in groupby(
+            _runs(map(_repaired, batches), key_count), itemgetter(0)
+        ):
             folder = storage.join(location, *map(_folder_name, names, values))
             for _, pieces in groupby(_numbered(map(itemgetter(1), run), max_rows), itemgetter(0)):
                 name = part_name(location, number, suffix, next(serial))
@@ -181,6 +183,11 @@ def _write_lines(header: bytes, batches: Batches, file: str) -> WrittenFile:
         for batch in batches:
             stream.write("".join(f"{line}\n" for line in batch[0].to_pylist()).encode())
         return WrittenFile(file, size=stream.tell())
+
+
+def _repaired(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Copy nested columns. Spark 3 sends empty inner lists with no offsets, which crashes Arrow."""
+    return pa.concat_batches([batch]) if any(map(pa.types.is_nested, batch.schema.types)) else batch
 
 
 def _runs(batches: Batches, key_count: int) -> Iterator[tuple[tuple[Any, ...], pa.RecordBatch]]:
