@@ -47,6 +47,9 @@ _HINTS = {
     "sparkContext() is not implemented": _CLASSIC_ONLY,
     "rdd is not implemented": _CLASSIC_ONLY,
     "rdd() is not implemented": _CLASSIC_ONLY,
+    "No FileSystem for scheme": (
+        "Spark has no connector for that store. Add one to the cluster, such as hadoop-aws for S3."
+    ),
     "Checkpoint directory has not been set": (
         "Spark has no folder for checkpoints that all executors reach. Use localCheckpoint()."
     ),
