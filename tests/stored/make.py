@@ -5,8 +5,10 @@ Run it once when a format changes. The archives that exist are never made again.
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -125,6 +127,8 @@ def make(archive):
         cupola("build")
         for litter in ("mlflow", "logs", "locks", "cache", "../__pycache__"):
             shutil.rmtree(folder / ".cupola" / litter, ignore_errors=True)
+        with closing(sqlite3.connect(folder / ".cupola/catalog.db")) as catalog:
+            catalog.execute("VACUUM")  # The pages of released leases hold this machine's name.
         shutil.make_archive(archive.removesuffix(".zip"), "zip", folder)
 
 

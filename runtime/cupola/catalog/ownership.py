@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from cupola.catalog.database import Database
 from cupola.catalog.tables import identity
-from cupola.core.atomic import write_durably
+from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
 from cupola.data import storage
 
@@ -103,6 +103,8 @@ def write_marker(prefix: str, marker: Marker) -> None:
             stream.write(text.encode())
     else:
         write_durably(Path(location), text)
+        Path(prefix, "data").mkdir(exist_ok=True)
+        sync(Path(prefix))
 
 
 def _marker_location(prefix: str) -> str:
