@@ -328,12 +328,14 @@ def test_no_flipped_bit_in_a_page_misleads_polars_or_the_scanner_of_duckdb(works
 def test_a_damaged_footer_is_found_by_samples_previous_files_and_format_1(workspace):
     @incremental()
     @transform.using(rows=Input("/rows"), out=Output("/out"))
-    def lists_its_files(rows, out):
-        out.filesystem("previous")
+    def opens_its_files(rows, out):
+        files = out.filesystem("previous")
+        for file in files.ls():
+            files.open(file.path, "rb").close()
         out.write_table(rows.arrow())
 
     workspace.put("/rows", pd.DataFrame({"amount": [1.5]}))
-    workspace.build(lists_its_files)
+    workspace.build(opens_its_files)
     view = workspace.dataset("/out")
     with_no_checksums = replace(view, checksums=dict.fromkeys(view.files))
     assert with_no_checksums.verified().rows == 1
@@ -342,7 +344,7 @@ def test_a_damaged_footer_is_found_by_samples_previous_files_and_format_1(worksp
     for read in (
         lambda: view.head(1),
         with_no_checksums.verified,
-        lambda: workspace.build(lists_its_files),
+        lambda: workspace.build(opens_its_files),
     ):
         with pytest.raises(CupolaError, match=file.name):
             read()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from cupola import CupolaError, Workspace
+from cupola import CupolaError, Project, Workspace
 from cupola.catalog import promotion
 from cupola.tracking.store import TrackingStore
 from postgres import PASSWORD
@@ -49,7 +49,7 @@ def test_eight_processes_from_first_use(repo, either_catalog, tmp_path, request)
         for turn in range(APPENDS):
             rows = repo.write(f"../{number}-{turn}.csv", f"id\n{100 * number + turn}\n")
             repo.cupola("import", rows, "/log", "--append")
-            repo.cupola("gc")
+            Project(repo.root).gc()
 
     with ThreadPoolExecutor(8) as threads:
         done = tmp_path / "done"

@@ -41,7 +41,8 @@ def test_a_stored_workspace_opens_whole_and_goes_on(repo, archive):
     repo.cupola("import", repo.write("../more.csv", "n,note\n3,three\n"), "/log", "--append")
     jobs = repo.build(MLFLOW_TRACKING_URI="none://")
     assert jobs.pop("/copy")["mode"] == "incremental run"
-    assert [job["status"] for job in jobs.values()] == ["fresh"] * 4
+    others = 4 if archive in ARCHIVES[:2] else 7
+    assert [job["status"] for job in jobs.values()] == ["fresh"] * others
     assert workspace.dataset("/copy").pandas()["n"].tolist() == [1, 2, 3]
 
 
