@@ -14,6 +14,7 @@ from functools import cached_property, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,7 @@ _ROWS_HASHED_AT_ONCE = 1 << 20
 _BUCKETS_PER_TASK = 8  # Spark hashes the buckets onto tasks, so one each would be uneven.
 _MAX_CHUNK_BYTES = 1 << 14  # Spark hands a task 10,000 chunks at once.
 
-Outcome = pa.Table | QueryError
+Outcome: TypeAlias = pa.Table | QueryError
 """A task returns the error of its query, since another attempt would fail in the same way."""
 
 
