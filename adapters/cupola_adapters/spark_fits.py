@@ -84,7 +84,7 @@ def holds_columns(frame: DataFrame, vector: str, names: Sequence[str]) -> bool |
         logging.disable(logging.ERROR)  # PySpark logs an absent column as well as raising.
         try:
             differing = frame.where(~slots.eqNullSafe(F.expr(f"array({values})")))
-            _ = differing.schema  # Connect resolves the columns only now.
+            differing.isLocal()  # Connect resolves the columns only when it is asked something.
         except AnalysisException:
             return None
         finally:

@@ -19,6 +19,7 @@ R = TypeVar("R")
 Batches = Iterable[pa.RecordBatch]
 
 _IS_SPARK_4 = hasattr(DataFrame, "toArrow")
+_SPARK_SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
 
 
 def sendable(spark: SparkSession, function: Callable[[T], R]) -> Callable[[T], R]:
@@ -44,6 +45,11 @@ def map_batches(
     return plain.mapInArrow(
         lambda batches: sent(batch.rename_columns(list(names)) for batch in batches), returns
     )
+
+
+def with_spark_types(schema: Schema) -> pa.Schema:
+    """Return the Arrow schema of a Parquet file in which Spark will recognise vectors."""
+    return schema.to_arrow().with_metadata({_SPARK_SCHEMA_KEY: schema.json})
 
 
 def to_arrow(frame: DataFrame, names: Sequence[str]) -> pa.Table:

@@ -287,10 +287,11 @@ class SparkTable(Table):
         Classic Spark counts with accumulators, and is faster if it keeps the other columns itself.
         """
         from cupola.spark.arrow import collect_objects
+        from cupola.spark.arrow_writer import column_without_arrow_type
         from cupola.spark.tasks import Written
 
         spark, reads = self.frame.sparkSession, function.reads
-        if not is_connect(spark) or reads.without_spark_only_columns().types != reads.types:
+        if not is_connect(spark) or column_without_arrow_type(reads):
             return None
         if not _tasks_reach(spark, location):
             return None

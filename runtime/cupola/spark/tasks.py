@@ -1,4 +1,4 @@
-"""Applies a function to every Arrow batch of a dataset, in Spark's tasks or the driver's threads."""
+"""Applies a function to every Arrow batch of a dataset, in Spark's tasks or in threads."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.parquet import rebatched, rows_per_batch, write_parquet
 from cupola.data.schema import Schema
 from cupola.data.written_files import WrittenFile
-from cupola.spark.arrow import Batches, sendable
+from cupola.spark.arrow import Batches, sendable, with_spark_types
 from cupola.spark.capabilities import capabilities
 from cupola.spark.executors import prepare_executors, run_tasks
 from cupola.spark.reading import frame_of_parts
@@ -74,7 +74,7 @@ class BatchFunction:
         counts: Counter[Any] = Counter()
         file = storage.join(location, part_name(location, number))
         results = self.over(batches, counts.update)
-        return Written([write_parquet(results, self.returns.to_arrow(), file)], counts)
+        return Written([write_parquet(results, with_spark_types(self.returns), file)], counts)
 
 
 def map_view(
@@ -87,8 +87,11 @@ def map_view(
     """Return a lazy frame of what `function` yields, in tasks that read the files themselves."""
     reads.check_readable_without_spark()
     parts, schema = _parts_for_tasks(view, spark), reads.to_arrow()
-    read = sendable(spark, lambda part: function(read_ahead(part, schema)))
-    return frame_of_parts(spark, view, parts, read, returns.to_spark())
+
+    def read(part: Sequence[RowRange]) -> Batches:
+        return function(read_ahead(part, schema))
+
+    return frame_of_parts(spark, view, parts, sendable(spark, read), returns.to_spark())
 
 
 def write_in_tasks(

@@ -88,7 +88,7 @@ class Histograms:
         """Sum values, of which there is one for each key, by histogram."""
         if self.count == 1:
             return np.array([values.sum()])
-        return np.bincount(self.numbers, values, self.count)
+        return sum_by(self.numbers, values, self.count)
 
     def from_the_top(self, values: Floats) -> Floats:
         """Return each bin's value plus those of the higher bins of its histogram."""
@@ -139,10 +139,15 @@ class Histograms:
         bin_of = np.empty(len(order), np.intp)
         bin_of[order] = np.repeat(np.arange(len(keys)), sizes)
         summed = tuple(
-            sizes * each if isinstance(each, float) else np.bincount(bin_of, each, len(keys))
+            sizes * each if isinstance(each, float) else sum_by(bin_of, each, len(keys))
             for each in sums
         )
         return cls(keys, summed, doublings)
+
+
+def sum_by(positions: Ints, values: Floats | Ints | None, count: int) -> Floats:
+    """Sum the values at each of `count` positions. With no values, count the positions."""
+    return np.bincount(positions, values, count).astype(np.float64, copy=False)
 
 
 def ratio(above: Floats, below: Floats, otherwise: float = np.nan) -> Floats:

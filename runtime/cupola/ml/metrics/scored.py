@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cupola.ml.metrics.histograms import sum_by
 from cupola_adapters.arrays import Floats, Ints
 
 
@@ -75,11 +76,11 @@ class Scored:
             values = values[0] if len(values) == 1 else values.mean(axis=0)
         values = self.weighted(values)
         if self.segments:
-            return np.bincount(self.segments.of_row, values, len(self.segments.names))
+            return sum_by(self.segments.of_row, values, len(self.segments.names))
         return np.array([values.sum(dtype=np.float64)])
 
     def total_by_class(self, codes: Ints, values: Floats | None) -> Floats:
         """Sum values, or count rows, with a row for each segment and a column for each class."""
         count = len(self.segment_names)
         cells = self.segments.of_row * self.classes + codes if self.segments else codes
-        return np.bincount(cells, values, count * self.classes).reshape(count, self.classes)
+        return sum_by(cells, values, count * self.classes).reshape(count, self.classes)

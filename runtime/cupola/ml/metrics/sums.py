@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cupola.core.errors import CupolaError
-from cupola.ml.metrics.histograms import Histograms
+from cupola.ml.metrics.histograms import Histograms, sum_by
 from cupola.ml.metrics.scored import Scored
 from cupola.ml.metrics.terms import EPSILON, float_order
 from cupola_adapters.arrays import Floats, Ints, Mask
@@ -86,7 +86,7 @@ class Sums:
             return self
         position_of = {name: position for position, name in enumerate(segments)}
         positions = np.array([position_of[name] for name in self.segments])
-        totals = {}
+        totals: dict[str, Floats] = {}
         for name, total in self.totals.items():
             totals[name] = np.zeros((len(segments), *total.shape[1:]))
             totals[name][positions] = total
@@ -108,8 +108,8 @@ def counts(rows: Scored) -> dict[str, Floats]:
     if rows.segments:
         of_row, count = rows.segments.of_row, len(rows.segments.names)
         return {
-            "rows": np.bincount(of_row, sizes, count),
-            "weight": np.bincount(of_row, rows.weight, count),
+            "rows": sum_by(of_row, sizes, count),
+            "weight": sum_by(of_row, rows.weight, count),
         }
     units = len(rows.label if sizes is None else sizes)
     weight = units if rows.weight is None else rows.weight.sum()
