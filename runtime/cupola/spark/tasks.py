@@ -24,8 +24,8 @@ from cupola.spark.writing import part_name
 
 _MIN_ROWS_PER_TASK = 20_000
 _MAX_ROWS_PER_TASK = 4_000_000
-_MAX_FILES_AHEAD = 8
-_MAX_ROWS_AHEAD = 100_000
+_MAX_FILES_AHEAD = 4
+_MAX_ROWS_AHEAD = 50_000
 
 OnRows = Callable[[int], None]
 
@@ -142,17 +142,22 @@ def read_ahead(row_ranges: Sequence[RowRange], schema: pa.Schema) -> Iterator[pa
         batches = iter(DatasetView.reader([row_range], schema))
         return chain(list(islice(batches, 1)), batches)
 
-    ahead: deque[tuple[int, Future[Batches]]] = deque()
+    waiting, unread_rows = deque(row_ranges), 0
+    ahead: deque[Future[Batches]] = deque()
+
+    def open_more() -> None:
+        nonlocal unread_rows
+        while waiting and len(ahead) < _MAX_FILES_AHEAD and unread_rows < _MAX_ROWS_AHEAD:
+            unread_rows += waiting[0].stop - waiting[0].start
+            ahead.append(pool.submit(opened, waiting.popleft()))
+
     with ThreadPoolExecutor(_MAX_FILES_AHEAD) as pool:
-        for each in row_ranges:
-            ahead.append((each.stop - each.start, pool.submit(opened, each)))
-            while (
-                len(ahead) > _MAX_FILES_AHEAD
-                or sum(rows for rows, _ in islice(ahead, 1, None)) > _MAX_ROWS_AHEAD
-            ):
-                yield from ahead.popleft()[1].result()
-        while ahead:
-            yield from ahead.popleft()[1].result()
+        while waiting or ahead:
+            open_more()
+            for batch in ahead.popleft().result():
+                unread_rows -= len(batch)
+                open_more()
+                yield batch
 
 
 def _parts_for_tasks(view: DatasetView, spark: SparkSession) -> list[list[RowRange]]:
