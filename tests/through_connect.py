@@ -18,6 +18,7 @@ from cupola import CupolaError, compare, drift, evaluate, score, split
 from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.testing.harness import Harness
+from cupola_adapters.spark_fits import holds_columns
 from palantir_models.transforms import DistributedInferenceWrapper, ModelInput
 from transforms.api import Input, Output, transform
 
@@ -119,6 +120,12 @@ def files_that_the_server_cannot_see_are_scored_here(spark, view, model):
         score(view, model)
 
 
+def a_vector_is_compared_only_with_columns_that_exist(spark, view, model):
+    frame = spark.range(2).selectExpr("id", "array(id) AS vector")
+    assert holds_columns(frame, "vector", ["id"])
+    assert holds_columns(frame, "vector", ["absent"]) is None
+
+
 def an_empty_frame_gives_a_file_with_the_columns(spark, view, model):
     score(view.dataframe(spark).limit(0), model, "id", into="empty")
     assert list(pd.read_parquet("empty")) == ["id", "prediction", "probability_0", "probability_1"]
@@ -129,6 +136,7 @@ CASES = [
     a_udf_counts_only_if_it_has_the_frame,
     a_model_larger_than_a_message_arrives,
     files_that_the_server_cannot_see_are_scored_here,
+    a_vector_is_compared_only_with_columns_that_exist,
     an_empty_frame_gives_a_file_with_the_columns,
 ]
 

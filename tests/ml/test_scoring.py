@@ -109,9 +109,13 @@ def test_pandas_pandas_on_spark_and_vector_input(spark_session, model):
         score(assembled(frame, ["b", "a", "c"]).drop(*ABC), model)
 
 
-def test_a_stored_vector_column_is_read_and_carried_directly(workspace, spark_session, model):
+def test_a_stored_vector_column_is_read_and_carried_directly(
+    workspace, spark_session, model, tmp_path
+):
     workspace.put("/rows", assembled(spark_session.createDataFrame(ROWS)).select("id", "features"))
     scored = score(workspace.dataset("/rows"), model).orderBy("id").collect()
+    score(workspace.dataset("/rows"), model, into=tmp_path / "out")
+    assert spark_session.read.parquet(str(tmp_path / "out")).dtypes[1] == ("features", "vector")
     assert_allclose([row.features.toArray() for row in scored], ROWS[ABC])
     assert [row.probability_yes for row in scored] == model.predict(ROWS)[
         "probability_yes"
