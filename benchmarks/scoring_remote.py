@@ -215,7 +215,7 @@ def main() -> None:
             print_timings(found, bool(options.jars))
             print_heading(["Rows", "Files", "Requests", "Peak memory", "Of a Connect client"])
             for times in (1, 10):
-                view = replace(bucket.table, row_ranges=bucket.table.row_ranges[:2] * times)
+                view = replace(bucket.table, row_ranges=bucket.table.row_ranges[:1] * times)
                 proxy.requests.clear()
                 alone = in_new_process(
                     peak_megabytes, view, bucket.new_folder(), proxy.endpoint, None

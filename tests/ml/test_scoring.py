@@ -237,3 +237,10 @@ def test_the_command_scores_datasets_and_files_with_no_java(repo, tmp_path):
     assert pd.read_csv(tmp_path / "out.csv", dtype={"id": str})["id"].tolist() == ["007", "008"]
     assert "/model@1" in repo.cupola("log", "/scored").stdout
     assert "Cannot tell the format" in run("/model", rows, tmp_path / "x.xlsx", status=1).stderr
+
+
+def test_a_frame_whose_inner_lists_are_all_empty_is_carried(spark_session, model):
+    frame = spark_session.createDataFrame(ROWS[:2]).selectExpr(
+        "*", "CAST(array() AS array<array<string>>) AS nested"
+    )
+    assert [row.nested for row in score(frame, model, explain=1).collect()] == [[], []]

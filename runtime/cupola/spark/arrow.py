@@ -43,8 +43,18 @@ def map_batches(
     plain = frame.select([F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(names)])
     sent = sendable(frame.sparkSession, function)
     return plain.mapInArrow(
-        lambda batches: sent(batch.rename_columns(list(names)) for batch in batches), returns
+        lambda batches: sent(repaired(batch).rename_columns(list(names)) for batch in batches),
+        returns,
     )
+
+
+def repaired(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Copy a nested batch from the JVM, since Spark 3.5 sends empty inner lists with no offsets.
+
+    PyArrow crashes on those.
+    """
+    is_nested = any(map(pa.types.is_nested, batch.schema.types))
+    return pa.concat_batches([batch]) if is_nested and not _IS_SPARK_4 else batch
 
 
 def with_spark_types(schema: Schema) -> pa.Schema:
@@ -63,7 +73,7 @@ def to_arrow(frame: DataFrame, names: Sequence[str]) -> pa.Table:
     else:
         client = chosen.sparkSession.client
         batches = client.to_table(chosen._plan.to_proto(client))[0].to_batches()
-    return pa.Table.from_batches([conform(batch, schema) for batch in batches], schema)
+    return pa.Table.from_batches([conform(repaired(b), schema) for b in batches], schema)
 
 
 def collect_objects(frame: DataFrame) -> list[tuple[int, Any]]:
