@@ -5,14 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
-from numpy.typing import NDArray
-
-from cupola_adapters.arrays import Ints
+from cupola_adapters.arrays import Floats, Ints
 from cupola_adapters.kernel.forest import Forest
 from cupola_adapters.native.pandas_categories import PandasCategories
 from cupola_adapters.spec import ModelSpec, Objective
-
-Floats = NDArray[Any]
 
 
 class LibraryPredictions(NamedTuple):

@@ -42,7 +42,7 @@ class Measurer:
         ]
         figures = self.by_library(part)
         if computed_here:
-            # What reaches the driver each round should not grow with the number of workers.
+            # What reaches the coordinator each round should not grow with the number of workers.
             max_bins = max(_MIN_BINS_OF_A_WORKER, MAX_BINS_EACH // self.workers)
             figures |= self.at(self.checkpoint([part]), part, computed_here, max_bins)
         return figures
