@@ -10,10 +10,10 @@ import pyarrow as pa
 from cupola.core.errors import CupolaError, listed
 from cupola.core.job_context import current_job
 from cupola.spark.counters import Accumulator
-from cupola_adapters.encoder import Encoded, FeatureEncoder
-from cupola_adapters.spec import ModelSpec
 from cupola.spark.tables import Table
+from cupola_adapters.encoder import Encoded, FeatureEncoder
 from cupola_adapters.profile import FeatureProfile
+from cupola_adapters.spec import ModelSpec
 
 OnDrift = Literal["report", "fail", "ignore"]
 

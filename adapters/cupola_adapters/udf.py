@@ -16,12 +16,12 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import TimestampType
 
 from cupola.core.errors import CupolaError
-from cupola.data.schema import Schema, quoted
+from cupola.data.schema import quoted
+from cupola.spark.arrow import sendable
 from cupola.spark.executors import prepare_executors
 from cupola.spark.session import is_spark_frame, session_zone
-from cupola.spark.arrow import sendable
-from cupola.spark.tables import table_of_frame
 from cupola.spark.table_schema import SPARK_METADATA_KEY, TableSchema
+from cupola.spark.tables import table_of_frame
 from cupola_adapters.drift_monitor import Monitor
 from cupola_adapters.encoder import from_pandas_column, not_numbers
 from cupola_adapters.input_check import resolve_columns, vector_among

@@ -18,9 +18,7 @@ from palantir_models._batch_inference import (
 class RowScorer:
     """Gives the kept columns, as the adapter returns them if it does, and then the new ones."""
 
-    def __init__(
-        self, adapter: ModelAdapter, table: Table, kept: list[str]
-    ) -> None:
+    def __init__(self, adapter: ModelAdapter, table: Table, kept: list[str]) -> None:
         self._inference = PandasInference(adapter, {})
         returned, repeated = self._inference.probe(table)
         added = [name for name in returned.types if name not in {*kept, *repeated}]

@@ -4,33 +4,30 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, overload
+from typing import Any, overload
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from cupola.core.atomic import atomic_write
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.core.job_context import current_job
 from cupola.core.names import Names, as_names
+from cupola.data import storage
 from cupola.data.parquet import rows_per_batch
 from cupola.data.schema import Schema, quoted
+from cupola.data.written_files import WrittenFile
 from cupola.ml import log
+from cupola.ml.destinations import as_destination
 from cupola.ml.lost_features import judge_before_scoring
+from cupola.ml.progress import Progress
 from cupola.ml.tables import TableLike, active_session, as_table, session
 from cupola.spark.executors import is_cluster
-from cupola.spark.tables import DatasetTable, SparkTable, Table
-from cupola.spark.tasks import BatchFunction
 from cupola.spark.session import is_connect
+from cupola.spark.tables import SparkTable, Table
+from cupola.spark.tasks import BatchFunction
 from cupola.spark.writing import write_dataframe
-from cupola.data.written_files import WrittenFile
-from cupola.data import storage
-from cupola.ml.destinations import as_destination
-from cupola.ml.progress import Progress
-from pathlib import Path
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.drift_monitor import Monitor, OnDrift, check_on_drift, count_missing
 from cupola_adapters.explain import reason_schema, reasons
@@ -121,7 +118,10 @@ class _Scoring:
         self._booster = None
         if isinstance(model, BoosterModelAdapter) and not model.has_own_predict:
             check_on_drift(on_drift)
-            self._booster, self._read = model, resolve_columns(model.scorer.spec, table.table_schema)
+            self._booster, self._read = (
+                model,
+                resolve_columns(model.scorer.spec, table.table_schema),
+            )
             added, predict = _for_booster(model, source.select(self._read), explain)
         elif explain or on_drift == "fail":
             raise CupolaError("explain= and on_drift= are for a BoosterModelAdapter.")
@@ -143,7 +143,7 @@ class _Scoring:
             )
 
     def judged_frame(self) -> DataFrame:
-        """Return the scores as a lazy frame. Outside a job, the table is first checked for drift."""
+        """Return the scores as a lazy frame. Outside a job, first check the table for drift."""
         spark = session()
         if self._booster and not current_job():
             judge_before_scoring(self._table, self._read, self._booster, self._on_drift)
@@ -184,7 +184,9 @@ class _Scoring:
         scores = ScoringUdf(booster.scorer, monitor, spark).of_resolved(self._read)
         scored = _with_udf(table.frame, scores, self._kept)
         if self._version_column:
-            return scored.withColumn(self._version_column, F.lit(booster.stored_version).cast("long"))
+            return scored.withColumn(
+                self._version_column, F.lit(booster.stored_version).cast("long")
+            )
         return scored
 
 
@@ -198,9 +200,7 @@ def _kept(keep: Names, columns: list[str]) -> list[str]:
     return list(dict.fromkeys(kept))
 
 
-def _for_booster(
-    model: BoosterModelAdapter, read: Schema, explain: int
-) -> tuple[Schema, Predict]:
+def _for_booster(model: BoosterModelAdapter, read: Schema, explain: int) -> tuple[Schema, Predict]:
     scorer, count = model.scorer, max(0, min(explain, len(model.features)))
     names = list(read.types)
     # With no rows, this refuses a wrong type before any task starts.

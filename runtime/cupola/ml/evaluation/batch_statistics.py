@@ -19,9 +19,9 @@ from cupola.ml.metrics.scored import Scored, Segments
 from cupola.ml.metrics.sums import Sums, check_segment_count, residual_bins
 from cupola.ml.tables import TableLike, whole_table
 from cupola.spark.tables import SparkTable, Table
-from cupola_adapters.input_check import resolve_columns
 from cupola_adapters import BoosterModelAdapter
 from cupola_adapters.encoder import to_codes, to_numbers
+from cupola_adapters.input_check import resolve_columns
 from cupola_adapters.scorer import Scorer
 
 BLOCKS = 20
@@ -188,4 +188,6 @@ def _of_rankings(
         rows = Scored(grades, predicted[None], None, sizes, _segments(batch, names))
         return sums_for(metrics, rows)
 
-    return SparkTable(queries).aggregate(["pairs", *names], of_batch, Sums.__add__, _VALUES_PER_QUERY)
+    return SparkTable(queries).aggregate(
+        ["pairs", *names], of_batch, Sums.__add__, _VALUES_PER_QUERY
+    )
