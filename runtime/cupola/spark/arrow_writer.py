@@ -24,6 +24,7 @@ from cupola.data import storage
 from cupola.data.parquet import conform, write_parquet
 from cupola.data.schema import Schema, quoted
 from cupola.data.written_files import WrittenFile
+from cupola.spark.arrow import repaired, with_spark_types
 from cupola.spark.executors import prepare_executors
 from cupola.spark.part_names import part_name
 from cupola.spark.task_errors import plain_task_errors
@@ -33,7 +34,6 @@ WriteFile = Callable[[Batches, str], WrittenFile]
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED_IN_FOLDERS = re.compile(r"""[\x01-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
-_SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
 # For each of Spark's codecs: Arrow's name, and its part of a file's name.
 _CODECS = {
     "none": ("none", ""),
@@ -109,7 +109,7 @@ def write_in_tasks(
     def write(batches: Batches) -> Iterator[pa.RecordBatch]:
         serial = count()
         for (number, *values), run in groupby(
-            _runs(map(_repaired, batches), key_count), itemgetter(0)
+            _runs(map(repaired, batches), key_count), itemgetter(0)
         ):
             folder = storage.join(location, *map(_folder_name, names, values))
             for _, pieces in groupby(_numbered(map(itemgetter(1), run), max_rows), itemgetter(0)):
@@ -147,7 +147,7 @@ def _parquet_files(
     if not frame.columns:
         raise CupolaError("Cannot write a DataFrame that has no columns. Select at least one.")
     schema = Schema.from_spark(frame.schema)
-    stored = schema.to_arrow().with_metadata({_SPARK_SCHEMA: schema.json})
+    stored = with_spark_types(schema)
     codec, suffix = _CODECS[_codec(frame, options)]
 
     def write(batches: Batches, file: str) -> WrittenFile:
@@ -183,11 +183,6 @@ def _write_lines(header: bytes, batches: Batches, file: str) -> WrittenFile:
         for batch in batches:
             stream.write("".join(f"{line}\n" for line in batch[0].to_pylist()).encode())
         return WrittenFile(file, size=stream.tell())
-
-
-def _repaired(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Copy nested columns. Spark 3 sends empty inner lists with no offsets, which crashes Arrow."""
-    return pa.concat_batches([batch]) if any(map(pa.types.is_nested, batch.schema.types)) else batch
 
 
 def _runs(batches: Batches, key_count: int) -> Iterator[tuple[tuple[Any, ...], pa.RecordBatch]]:
