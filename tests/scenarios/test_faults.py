@@ -58,6 +58,7 @@ def test_a_full_disk(repo, small_disk, monkeypatch, on_spark):
             assert "The disk is full" in said
             assert is_short(said)
         assert stamps(repo.workspace) == (0, 0)
+        Project(repo.root).gc()  # The advice must work on the disk as it is.
     filler.unlink()
     repo.build("--param", "stamp=1")
     assert stamps(repo.workspace) == (1, 1)

@@ -34,6 +34,7 @@ LEFT, ARRIVING = "left", "arriving"
 """These are the states, during or after `cupola move`, in which a catalog is not used."""
 
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
+_REMEDY_FOR_A_FULL_DISK = "The disk is full. Free some, as with `cupola gc`, and try again."
 
 
 class Database:
@@ -178,7 +179,9 @@ class Database:
                 yield connection
         except DBAPIError as error:
             cause = first_line(error.orig or error)
-            raise CupolaError(f"Cannot use the catalog {self}: {cause}. {self._REMEDY}") from None
+            is_full = getattr(error.orig, "sqlite_errorname", None) == "SQLITE_FULL"
+            remedy = _REMEDY_FOR_A_FULL_DISK if is_full else self._REMEDY
+            raise CupolaError(f"Cannot use the catalog {self}: {cause}. {remedy}") from None
 
 
 class ServerDatabase(Database):
