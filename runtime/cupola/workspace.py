@@ -31,6 +31,8 @@ from cupola.data.storage import STORAGE_VARIABLE, Storage
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_VERSION_REFERENCE = re.compile(r"(.+)@(?:(\d+)|(champion))")
+
 
 def workspace_folder(repository: Path) -> Path:
     """Return the folder of a repository's workspace."""
@@ -132,7 +134,7 @@ class Workspace:
             >>> workspace.find_version("/shop/orders@2").number
             2
         """
-        numbered = re.fullmatch(r"(.+)@(?:(\d+)|(champion))", reference)
+        numbered = _VERSION_REFERENCE.fullmatch(reference)
         alias, number = (
             (numbered[1], numbered[3] or int(numbered[2])) if numbered else (reference, None)
         )
@@ -222,6 +224,11 @@ class Workspace:
         """
         if not alias.strip():
             raise CupolaError("The alias is empty. Use a path such as /project/name.")
+        if (reference := _VERSION_REFERENCE.fullmatch(alias)) and not self.catalog.current(alias):
+            raise CupolaError(
+                f"{alias} names a version, and versions never change. Write to {reference[1]}, "
+                "which adds a new one, or choose another path."
+            )
         with self.write_lock(alias) as lease:
             current = after or self.catalog.current(alias)
             with self.staging(lease, 1, [current] if current else ()) as [area]:

@@ -61,3 +61,12 @@ def test_an_append_may_add_columns_but_not_change_them(workspace, spark_session)
         workspace.append("/rows", pd.DataFrame({"x": [0.5], "new": ["b"]}))
     workspace.put("/rows", ROWS)
     assert [workspace.dataset("/rows", n).arrow().num_rows for n in (1, 2, 3)] == [2, 3, 2]
+
+
+@pytest.mark.parametrize("alias", ["/rows@1", "/rows@champion"])
+def test_a_new_alias_cannot_look_like_a_version(tmp_path, alias):
+    workspace = Workspace(tmp_path / "new")
+    with pytest.raises(CupolaError, match=r"names a version.*Write to /rows,"):
+        workspace.write(alias, pa.table({"n": [1]}).to_reader())
+    assert not workspace.path.exists()
+    assert workspace.write("/rows@home", pa.table({"n": [1]}).to_reader()).number == 1
