@@ -19,7 +19,7 @@ from cupola.fileio.formats.delta import storage_options
 from cupola.links.inputs import refresh
 from cupola.links.publishing import publish
 from cupola.links.settings import Link
-from outside_tables import Delta, Iceberg, as_rows, iceberg_catalog
+from outside_tables import Delta, Iceberg, as_rows, iceberg_catalog, sql_catalog
 
 pytestmark = pytest.mark.slow
 
@@ -31,21 +31,37 @@ COPY = """
     def copy(rows, out):
         out.write_table(rows.arrow())
 """
-KILLED_BUILD = """
-import os, signal, sys
+KILLED_COMMAND = """
+import os, pkgutil, signal, sys
 from cupola import cli
-from cupola.links.delta import DeltaDestination
 
-append, is_after = DeltaDestination.append, sys.argv.pop() == "after"
+is_after, (owner, _, name) = sys.argv.pop() == "after", sys.argv.pop().rpartition(".")
+step = getattr(owner := pkgutil.resolve_name(owner), name)
 
-def dying(*arguments):
+def dying(*arguments, **options):
     if is_after:
-        append(*arguments)
+        step(*arguments, **options)
     os.kill(os.getpid(), signal.SIGKILL)
 
-DeltaDestination.append = dying
+setattr(owner, name, dying)
 cli.run()
 """
+
+
+def kill(repo, moment, method, *arguments):
+    """Run a command that is killed just before or after it calls a method."""
+    command = [
+        sys.executable,
+        "-c",
+        KILLED_COMMAND,
+        *arguments,
+        "--repo",
+        repo.root,
+        method,
+        moment,
+    ]
+    killed = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "0"})
+    assert killed.returncode == -signal.SIGKILL
 
 
 def published(uri):
@@ -72,9 +88,7 @@ def test_a_build_follows_one_table_and_publishes_to_another_exactly_once(repo, t
 
     for moment, caught_up_by in [("before", "built"), ("after", "fresh")]:
         source.append()
-        command = [sys.executable, "-c", KILLED_BUILD, "build", "--repo", repo.root, moment]
-        killed = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "0"})
-        assert killed.returncode == -signal.SIGKILL
+        kill(repo, moment, "cupola.links.delta:DeltaDestination.append", "build")
         assert statuses(repo.build()) == ["fresh", "fresh", caught_up_by]
         assert published(target) == as_rows(source.read())
 
@@ -89,6 +103,23 @@ def test_a_build_follows_one_table_and_publishes_to_another_exactly_once(repo, t
     DeltaTable(target).delete("id = 0")
     Path(source.uri).rename(tmp_path / "gone")
     assert statuses(repo.build(status=1)) == ["failed", "skipped", "failed"]
+
+
+def test_a_killed_publication_to_iceberg_is_whole_or_absent(repo, tmp_path, monkeypatch):
+    catalog, uri = sql_catalog(tmp_path, monkeypatch), "iceberg://lake/sales.out"
+    for method, moment, transaction, written, when_killed, when_caught_up in [
+        ("create_table", "after", "SNAPSHOT", 1, [], [1]),
+        ("commit_table", "before", "APPEND", 2, [1], [1, 2]),
+        ("commit_table", "after", "APPEND", 3, [1, 2, 3], [1, 2, 3]),
+        ("commit_table", "before", "SNAPSHOT", 4, [1, 2, 3], [4]),
+    ]:
+        repo.workspace.write("/out", pa.table({"n": [written]}).to_reader(), transaction)
+        method = f"pyiceberg.catalog.sql:SqlCatalog.{method}"
+        kill(repo, moment, method, "link", "/out", uri, "--publish")
+        for expected in (when_killed, when_caught_up):
+            rows = catalog.load_table("sales.out").scan().to_arrow()
+            assert sorted(rows["n"].to_pylist()) == expected
+            publish(repo.workspace, Link("/out", uri, publish=True))
 
 
 def test_a_table_inside_the_repository_is_an_input_and_no_file_dependency(repo):
@@ -129,3 +160,11 @@ def test_tables_in_a_bucket_and_a_rest_catalog(tmp_path, object_store, bucket, m
 
     secret = properties["s3.secret-access-key"].encode()
     assert not any(secret in f.read_bytes() for f in workspace.path.rglob("*") if f.is_file())
+
+
+def test_the_lineage_tells_a_linked_input_from_an_imported_one(repo, tmp_path):
+    pq.write_table(pa.table({"n": [1]}), file := tmp_path / "in.parquet")
+    repo.write("src/jobs.py", COPY)
+    repo.write("cupola.toml", f'[links]\n"/in" = "{file}"')
+    node = json.loads(repo.cupola("graph", "--json").stdout)["nodes"][0]
+    assert (node["state"], node["reason"]) == ("linked", f"it is linked to {file}")

@@ -13,10 +13,12 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from cupola import CupolaError, NotFoundError, Project, score, train
+from cupola import ConflictError, CupolaError, NotFoundError, Project, score, train
+from cupola.cli.inspect import show
 from cupola.cli.project import CommandProject
 from cupola.data.dataset_view import DatasetView
 from cupola.links.inputs import refresh
+from cupola.links.replaced_files import unreplaced_batches
 from cupola.links.settings import Link
 from outside_tables import Delta, Iceberg, as_rows, sql_catalog
 from support import ABC, noisy_rows
@@ -260,6 +262,25 @@ def test_a_bad_link_is_refused_and_not_kept(project, tmp_path, monkeypatch, uri,
     assert DeltaTable(tmp_path / "table").version() == 0
 
 
+def test_a_replaced_file_is_never_read_as_the_version_that_it_was(project, tmp_path, capsys):
+    saved(file := tmp_path / "in.parquet", n=[1, 2])
+    first, catalog = project.link("/in", file).version, project.workspace.catalog
+    begun = unreplaced_batches(catalog, first, catalog.view(first))
+    saved(file, n=[2, 1])  # It has the same size and the same footer.
+    for read in (
+        begun.read_all,
+        lambda: project.export("/in@1", tmp_path / "old.csv"),
+        lambda: show("/in@1", project.repo),
+    ):
+        with pytest.raises(ConflictError, match=r"in\.parquet was replaced"):
+            read()
+    assert not (tmp_path / "old.csv").exists()
+
+    show("/in", project.repo, json=True)
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["version"], shown["first_rows"]) == (2, {"n": [2, 1]})
+
+
 def test_links_come_from_the_workspace_and_from_the_settings_file(project, tmp_path):
     saved(tmp_path / "one.parquet", n=[1])
     project.link("/stored", tmp_path / "one.parquet")
@@ -274,6 +295,8 @@ def test_links_come_from_the_workspace_and_from_the_settings_file(project, tmp_p
         project.unlink("/a")
     with pytest.raises(CupolaError, match="Both /b and /c would be published"):
         project.link("/c", project.repo / "out", publish=True)
+    with pytest.raises(CupolaError, match="whose rows /c would overwrite"):
+        project.link("/c", tmp_path / "one.parquet", publish=True, overwrite=True)
     project.unlink("/stored")
     with pytest.raises(NotFoundError, match="is not linked"):
         project.unlink("/stored")

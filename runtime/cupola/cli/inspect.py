@@ -21,7 +21,9 @@ from cupola.cli.console import (
 )
 from cupola.core.redaction import redact_settings, remember_secrets
 from cupola.core.terminal import printable
+from cupola.links.replaced_files import reading_unreplaced
 from cupola.mlflow_sync import model_uri
+from cupola.project.linking import refresh_if_linked
 from cupola.workspace import Workspace
 from cupola_profiles import Machine, ProfileRegistry, on_machine
 
@@ -51,6 +53,7 @@ def show(
 ) -> None:
     """Show where a dataset or model came from, and its first rows or its settings."""
     workspace = Workspace.of_repository(repo, branch)
+    refresh_if_linked(repo.expanduser().resolve(), workspace, alias)
     catalog, version = workspace.catalog, workspace.find_version(alias)
     job = catalog.job(version.job_id) if version.job_id else None
     details = job.metadata if job else JobDetails()
@@ -68,7 +71,10 @@ def show(
         facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
         facts["metrics"] = dict(version.metadata.metrics)
     types = version.schema.types if version.schema else {}
-    sample = catalog.view(version).sample(rows).to_pydict() if rows and types else {}
+    sample = {}
+    if rows and types:
+        with reading_unreplaced(catalog, [version]):
+            sample = catalog.view(version).sample(rows).to_pydict()
     if json:
         print_json(_facts(version) | facts | {"columns": types, "first_rows": sample})
         return

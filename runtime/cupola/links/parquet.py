@@ -14,7 +14,7 @@ import pyarrow as pa
 from cupola.catalog.formatting import counted
 from cupola.catalog.records import LinkedFile
 from cupola.core.digests import text_digest
-from cupola.core.errors import CupolaError, NotFoundError, listed
+from cupola.core.errors import ConflictError, CupolaError, NotFoundError, listed
 from cupola.data.arrow_types import common_field
 from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.data.schema import Schema
@@ -86,6 +86,7 @@ class ParquetSource(SourceTable):
         """Read the files in the types of the schema."""
         ranges = [RowRange(f.location, 0, f.rows, f.constants) for f in self.described(files)]
         yield from (DatasetView.reader(ranges, schema.to_arrow()))
+        check_as_listed(self.uri, files)
 
     def _merged(self, versions: dict[pa.DataType, pa.Field]) -> pa.Field:
         fields = list(versions.values())
@@ -104,6 +105,17 @@ class ParquetSource(SourceTable):
             (name, None if value in (NULL_PARTITION, "") else value)
             for name, value in pairs
             if name not in footer.schema.names
+        )
+
+
+def check_as_listed(uri: str, files: Sequence[LinkedFile]) -> None:
+    """Raise `ConflictError` if one of a table's files was written again or removed."""
+    now = {str(file): stat_key(file) for file in _data_files(user_path(uri))}
+    if changed := [file.location for file in files if now.get(file.location) != file.state]:
+        raise ConflictError(
+            f"{changed[0]} was replaced, touched or removed after Cupola recorded it, so that "
+            f"version of {uri} can no longer be read. To read the table as it is now, run this "
+            "again, with the alias linked and with no version number."
         )
 
 

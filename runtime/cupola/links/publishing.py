@@ -15,6 +15,7 @@ from cupola.core.errors import ConflictError, CupolaError
 from cupola.data.schema import Schema
 from cupola.links.destination import HOW_TO_FORCE, Destination
 from cupola.links.formats import open_destination
+from cupola.links.replaced_files import unreplaced_batches
 from cupola.links.settings import Link
 from cupola.workspace import Workspace
 
@@ -61,7 +62,7 @@ def _attempt(catalog: Catalog, link: Link, lease: Lease | None) -> str | None:
     view = catalog.view(head).without(catalog.view(base)) if base else catalog.view(head)
     if lease:
         lease.protect([], [head.id])
-        rows = view.verified().batches()
+        rows = unreplaced_batches(catalog, head, view)
         if base:
             table.append(rows, _stamp(head))
         else:

@@ -60,14 +60,20 @@ def all_links(workspace: Workspace, repo: Path, declared: Mapping[str, Any]) -> 
     stored = [Link(r.alias, publish=r.direction == "publish", **r.settings) for r in rows]
     in_toml = [_declared_link(workspace, repo, *entry) for entry in declared.items()]
     found = dict(sorted({link.alias: link for link in [*stored, *in_toml]}.items()))
-    check_one_publisher_each(found)
+    check_destinations_apart(found)
     return found
 
 
-def check_one_publisher_each(found: Mapping[str, Link]) -> None:
-    """Refuse two aliases that would replace each other's rows in one table."""
+def check_destinations_apart(found: Mapping[str, Link]) -> None:
+    """Refuse a publisher that would replace the rows of another alias's table."""
+    readers = {link.uri: link.alias for link in found.values() if not link.publish}
     publishers: dict[str, str] = {}
     for link in found.values():
+        if link.overwrite and link.uri in readers:
+            raise CupolaError(
+                f"{readers[link.uri]} is read from {link.uri}, whose rows {link.alias} would "
+                "overwrite. Publish to another table."
+            )
         if link.publish and (other := publishers.setdefault(link.uri, link.alias)) != link.alias:
             raise CupolaError(
                 f"Both {other} and {link.alias} would be published to {link.uri}. Give each its "

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import Staged, Version
@@ -16,9 +16,13 @@ from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.fileio.appending.history import NothingNew
 from cupola.fileio.options import ReadOptions
-from cupola.fileio.user_paths import user_path
+from cupola.fileio.user_paths import UserPath, user_path
+from cupola.links.replaced_files import unreplaced_batches
 from cupola.project.results import ExportResult, ImportResult
 from cupola.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
@@ -93,8 +97,10 @@ def export(
     """Write a dataset to a file, or a model to a new folder."""
     target, version = user_path(file), workspace.find_version(reference)
     if version.kind == "dataset":
-        view = workspace.catalog.view(version).verified()
-        return replace(write_view(view, target, verbatim, overwrite_schema), version=version)
+        view = workspace.catalog.view(version)
+        rows = unreplaced_batches(workspace.catalog, version, view)
+        written = _write_rows(rows, view.rows, target, verbatim, overwrite_schema)
+        return replace(written, version=version)
     from cupola.tracking.export import export_stored
 
     if isinstance(target, Path):
@@ -119,10 +125,17 @@ def write_view(
     view: DatasetView, file: str | os.PathLike[str], verbatim: bool, overwrite_schema: bool
 ) -> ExportResult:
     """Write rows to a file, in the format of its extension."""
+    return _write_rows(view.batches(), view.rows, user_path(file), verbatim, overwrite_schema)
+
+
+def _write_rows(
+    rows: "pa.RecordBatchReader",
+    count: int,
+    target: UserPath,
+    verbatim: bool,
+    overwrite_schema: bool,
+) -> ExportResult:
     from cupola.fileio.write import write_file
 
-    target = user_path(file)
-    escaped_cells = write_file(view.batches(), target, verbatim, overwrite_schema)
-    return ExportResult(
-        target if isinstance(target, Path) else target.uri, view.rows, escaped_cells
-    )
+    escaped_cells = write_file(rows, target, verbatim, overwrite_schema)
+    return ExportResult(target if isinstance(target, Path) else target.uri, count, escaped_cells)

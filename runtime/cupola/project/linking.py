@@ -7,7 +7,7 @@ from cupola.catalog.records import BRANCH
 from cupola.core.errors import CupolaError, NotFoundError, did_you_mean
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution.linked_tables import links_of
-from cupola.links.settings import Link, check_one_publisher_each, delete_link, store_link
+from cupola.links.settings import Link, check_destinations_apart, delete_link, store_link
 from cupola.project.results import LinkResult
 from cupola.workspace import Workspace
 
@@ -29,10 +29,10 @@ def add(
     if workspace.catalog.branches[0] != BRANCH:
         raise CupolaError("A link holds for every branch, so make it from master.")
     head = workspace.catalog.heads([link.alias]).get(link.alias)
+    check_destinations_apart(known | {link.alias: link})
     if link.publish:
         if link.alias in known and not known[link.alias].publish:
             raise CupolaError(f"{link.alias} is linked as an input. Unlink it first.")
-        check_one_publisher_each(known | {link.alias: link})
         check_destination(workspace, link)
         store_link(workspace, link)
         written = publish(workspace, link) if head and head.version else None

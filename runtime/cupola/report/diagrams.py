@@ -27,6 +27,7 @@ LOOKS: dict[State, Look] = {
     "failed": Look("Its last build failed", "bold red", "#fde7e7", "#cf3340"),
     "never built": Look("Declared, with no version yet", "dim", "#ffffff", "#737b8c"),
     "imported": Look("Written outside a build", "blue", "#e4eefe", "#2b6cd9"),
+    "linked": Look("Read from an outside table", "blue", "#e4eefe", "#2b6cd9"),
     "missing": Look("Read, but neither built nor imported", "magenta", "#fbe8f6", "#b5359a"),
     "unknown": Look("Built by code that is not loaded", "dim", "#eef0f4", "#737b8c"),
 }
@@ -77,7 +78,7 @@ def _facts(node: Node, branch: str) -> Iterator[str]:
         yield f"on {node.version.branch}"
     if node.version and node.version.transaction == "ROLLBACK":
         yield cause_of(node.version, None)
-    if node.state in ("stale", "missing"):
+    if node.state in ("stale", "linked", "missing"):
         yield node.reason
     yield from node.warnings
 

@@ -12,14 +12,19 @@ from cupola.catalog.formatting import counted, size_of
 from cupola.catalog.records import BRANCH, Kind, Version
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.engine.discovery.repository import Repository
+from cupola.engine.execution.linked_tables import links_of
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.status import dry_run, jobs_named
 from cupola.engine.planning.plan import Job
+from cupola.links.settings import Link
 from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.checks import CheckStatus, Verdict, read_checks
 from cupola.report.failures import Failure
 
-State = Literal["fresh", "stale", "failed", "never built", "imported", "missing", "unknown"]
+State = Literal[
+    "fresh", "stale", "failed", "never built", "imported", "linked", "missing", "unknown"
+]
 _BAD_VERDICTS: tuple[Verdict, ...] = ("failed", "warned")
 
 
@@ -126,8 +131,9 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
 
     With `targets`, it holds only their outputs and direct inputs.
     """
-    jobs, problem = {}, None
+    jobs, links, problem = {}, {}, None
     try:
+        links = links_of(Repository(repository), summary.workspace)
         jobs = dry_run(repository, summary.workspace)
     except CupolaError as error:
         if targets or not (summary.heads or summary.builds):
@@ -141,7 +147,7 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
     others += [read for node in nodes.values() for read in node.reads]
     for read in others:
         if read.alias not in nodes:
-            nodes[read.alias] = _recorded(read, summary, why)
+            nodes[read.alias] = _linked(read, summary, links) or _recorded(read, summary, why)
             others += nodes[read.alias].reads
     for job in jobs:
         remember_secrets(job.parameters)
@@ -174,6 +180,14 @@ def _declared(alias: str, job: Job, result: JobResult, summary: CatalogSummary) 
     return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 
 
+def _linked(read: Read, summary: CatalogSummary, links: Mapping[str, Link]) -> Node | None:
+    link, version = links.get(read.alias), summary.current(read.alias)
+    has_own_rows = version and version.branch != BRANCH and not version.metadata.link
+    if not link or link.publish or has_own_rows:
+        return None
+    return Node(read.alias, "linked", f"it is linked to {link.uri}", version)
+
+
 def _recorded(read: Read, summary: CatalogSummary, why_unknown: str) -> Node:
     alias, version = read.alias, summary.current(read.alias)
     if job := summary.job_of(version) if version else summary.last_job(alias):
@@ -185,7 +199,7 @@ def _recorded(read: Read, summary: CatalogSummary, why_unknown: str) -> Node:
         return Node(alias, "unknown", why_unknown, version, job.transform, reads)
     if version:
         link = version.metadata.link
-        why = f"it is linked to {link['uri']}" if link else "it was written outside a build"
+        why = f"it was linked to {link['uri']}" if link else "it was written outside a build"
         return Node(alias, "imported", why, version)
     if read.branch and (version := summary.catalog.on_branch(read.branch).current(alias)):
         state: State = "unknown" if version.job_id else "imported"
@@ -199,7 +213,7 @@ def _with_failure(node: Node, failure: Failure | None, is_blind: bool) -> Node:
     The state becomes "failed" while the transform is still there and still has work to do.
     """
     if is_blind:
-        is_its_own = is_due = node.state != "imported"
+        is_its_own = is_due = node.state not in ("imported", "linked")
     else:
         is_its_own = bool(failure and failure.transform == node.transform)
         is_due = node.state in ("stale", "never built")
