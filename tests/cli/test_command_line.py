@@ -231,3 +231,8 @@ def test_an_interrupt_commits_nothing_and_leaves_no_process(repo, stop):
     assert build.returncode == 130
     assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(started, 3)[1])
     assert not list((repo.root / ".cupola/data").iterdir())
+
+
+def test_debug_after_the_command_adds_the_traceback(repo):
+    assert "Traceback" not in repo.cupola("show", "/absent", status=1).stderr
+    assert "Traceback" in repo.cupola("show", "/absent", "--debug", status=1).stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cupola import BuildListener, ChecksFailedError, CupolaError, Project, train
+from cupola import BuildListener, ChecksFailedError, CupolaError, NotFoundError, Project, train
 from support import noisy_rows
 
 JOBS = """
@@ -49,6 +49,9 @@ def test_builds_see_edits_agree_with_the_command_and_leave_the_caller_alone(repo
     repo.write("helper.py", "FACTOR = 3")
     assert [job.status for job in project.build()] == ["built"]
     assert repo.build()["/out"]["status"] == "fresh"
+    assert [job.status for job in project.build(params={"size": None})] == ["fresh"]
+    with pytest.raises(NotFoundError, match="Did you mean '/out'"):
+        project.check("/ouy")
     assert [job.outputs for job in project.check().jobs] == [["/out"]]
     assert [str(version) for version in project.gc(keep=1).expired] == ["/out@1"]
 
@@ -57,7 +60,7 @@ def test_builds_see_edits_agree_with_the_command_and_leave_the_caller_alone(repo
     assert project.workspace.dataset("/out").arrow()["x"].to_pylist() == [3]
 
 
-def test_a_failed_check_raises_its_own_error_unless_results_are_asked_for(repo):
+def test_a_failed_check_raises_its_own_error_unless_results_are_asked_for(repo, caplog):
     repo.write(
         "jobs.py",
         """
@@ -73,6 +76,9 @@ def test_a_failed_check_raises_its_own_error_unless_results_are_asked_for(repo):
     )
     with pytest.raises(ChecksFailedError, match="'positive' failed on /out"):
         Project(repo.root).build()
+    [logged] = [record.getMessage() for record in caplog.records if record.levelname == "ERROR"]
+    assert logged.startswith("failed /out: ")
+    assert "'positive' failed" in logged
     assert [job.status for job in Project(repo.root).build(check=False)] == ["failed"]
 
 

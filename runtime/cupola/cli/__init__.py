@@ -81,9 +81,11 @@ def run() -> None:
     stdout: Any = PrintableStream(sys.stdout)
     stderr: Any = PrintableStream(sys.stderr)
     options = {"debug": False}
+    # People add --debug to the end of the command that has just failed.
+    arguments = sorted(sys.argv[1:], key=lambda argument: argument != "--debug")
     try:
         with redirect_stdout(stdout), redirect_stderr(stderr):
-            app(prog_name="cupola", obj=options)
+            app(arguments, prog_name="cupola", obj=options)
     except (CupolaError, OSError) as error:
         if options["debug"]:
             errors.print(traceback.format_exc())

@@ -38,7 +38,11 @@ class BuildListener:
 
     def finished(self, result: JobResult) -> None:
         """Report that a job was built, found fresh or skipped, or has failed."""
-        _log(logging.INFO, f"{result.status} {', '.join(result.outputs)}")
+        summary = f"{result.status} {', '.join(result.outputs)}"
+        if result.status == "failed":
+            _log(logging.ERROR, f"{summary}: {result.error}")
+        else:
+            _log(logging.INFO, summary)
         for check in result.checks:
             if not check.passed:
                 self.warn(str(check))

@@ -83,7 +83,7 @@ class Project:
 
         Args:
             targets: Outputs, transform names or globs. With none, everything is built.
-            params: Values for the transforms' parameters.
+            params: Values for the transforms' parameters. None leaves one at its default.
             force: Whether to rebuild the targets even if they are fresh.
             dry_run: Whether to run nothing, and report the stale jobs as skipped.
             master: A Spark master URL, or `sc://HOST:PORT` for Spark Connect. The default is
@@ -95,6 +95,7 @@ class Project:
         Raises:
             ChecksFailedError: Every job that failed was stopped by a data check.
             ConflictError: Every job that failed lost a race with another process. Try again.
+            NotFoundError: No transform builds a target.
             CupolaError: The repository does not load or plan, or a job failed.
 
         Example:
@@ -102,7 +103,8 @@ class Project:
             ['fresh', 'built']
         """
         _check_at_least("jobs", jobs, 1)
-        params_as_text = {name: str(value) for name, value in (params or {}).items()}
+        given = (params or {}).items()
+        params_as_text = {name: str(value) for name, value in given if value is not None}
         for secrets in (os.environ, params_as_text, {"master": master}):
             remember_secrets(secrets)
         results = self._with_user_code(

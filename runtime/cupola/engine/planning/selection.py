@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.errors import NotFoundError, did_you_mean
 from transforms.api import Transform
 
 Edges = Mapping[Transform, Sequence[Transform]]
@@ -38,7 +38,7 @@ def selected_by(
         found, reading = _matching(name, makers), _matching(name, readers) if down else set()
         if not found and not reading:
             hint = f" To build all that reads it, use '{name}+'." if name in readers else ""
-            raise CupolaError(
+            raise NotFoundError(
                 f"No transform builds {name!r}."
                 + (hint or did_you_mean(name, makers) or " `cupola check` lists the outputs.")
             )
