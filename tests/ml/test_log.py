@@ -25,3 +25,10 @@ def test_a_users_handler_replaces_stdout(capsys, monkeypatch):
     log.info("progress")
     assert [record.getMessage() for record in handler.buffer] == ["progress"]
     assert capsys.readouterr().out == ""
+
+
+def test_the_level_of_the_packages_logger_silences_messages(capsys, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("cupola"), "level", logging.WARNING)
+    log.info("quiet")
+    log.warning("loud")
+    assert capsys.readouterr().out == "loud\n"

@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
@@ -102,3 +103,18 @@ def test_mistakes_are_named(options, message):
 def test_a_label_beside_a_vector_is_no_key():
     with pytest.raises(CupolaError, match="before assembling"):
         split(pd.DataFrame({"features": [[n] for n in range(200)], "label": [0, 1] * 100}), 0.8)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["datetime64[us, Europe/Oslo]", "timestamp[us, tz=Europe/Oslo][pyarrow]"]
+)
+def test_a_cut_with_no_zone_is_in_the_columns_zone(dtype):
+    hours = pd.date_range("2024-06-30", periods=48, freq="h", tz="Europe/Oslo")
+    rows = pd.DataFrame({"at": hours}).astype(dtype)
+    assert [len(part) for part in split(rows, time="at", at="2024-07-01")] == [24, 24]
+    assert [len(part) for part in split(rows, time="at", at="2024-07-01T00:00Z")] == [26, 22]
+
+
+def test_another_librarys_table_is_refused_with_its_package():
+    with pytest.raises(CupolaError, match=r"Cannot read a pyarrow\.Table"):
+        split(pa.table({"id": [1]}), 0.5)

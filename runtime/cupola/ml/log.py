@@ -16,7 +16,9 @@ class _StdoutHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         """Write the message, bare unless the user has set a formatter."""
-        print(self.format(record), flush=True)
+        # Our logger has a level of its own, which would hide one that the user set on its parent.
+        if record.levelno >= logging.getLogger("cupola").level:
+            print(self.format(record), flush=True)
 
 
 def info(*messages: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from itertools import accumulate, pairwise
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import pandas as pd
 
@@ -18,6 +18,13 @@ from cupola.ml import log, split_hash
 from cupola.ml.tables import PandasTable, TableLike, as_table, is_pandas_on_spark, session
 from cupola.spark.tables import Table
 
+if TYPE_CHECKING:
+    from pyspark import pandas as ps
+    from pyspark.sql import DataFrame
+
+    from cupola.data.dataset_view import DatasetView
+    from transforms.api import LightweightInput, TransformInput
+
 _DEPTH = "_cupola_split_depth"
 _MIN_KEYS = 100
 _IMPOSSIBLE = 1e-9
@@ -25,6 +32,39 @@ _IMPOSSIBLE = 1e-9
 Bounds = list[tuple[Any, Any]]
 
 
+@overload
+def split(
+    data: TransformInput | LightweightInput | DatasetView | DataFrame,
+    fractions: float | Sequence[float] | None = None,
+    key: str | Sequence[str] | None = None,
+    seed: int = 0,
+    *,
+    time: str | None = None,
+    at: Any = None,
+    gap: Any = None,
+) -> list[DataFrame]: ...
+@overload
+def split(
+    data: ps.DataFrame[Any],
+    fractions: float | Sequence[float] | None = None,
+    key: str | Sequence[str] | None = None,
+    seed: int = 0,
+    *,
+    time: str | None = None,
+    at: Any = None,
+    gap: Any = None,
+) -> list[ps.DataFrame[Any]]: ...
+@overload
+def split(
+    data: pd.DataFrame,
+    fractions: float | Sequence[float] | None = None,
+    key: str | Sequence[str] | None = None,
+    seed: int = 0,
+    *,
+    time: str | None = None,
+    at: Any = None,
+    gap: Any = None,
+) -> list[pd.DataFrame]: ...
 def split(
     data: TableLike,
     fractions: float | Sequence[float] | None = None,
@@ -44,7 +84,8 @@ def split(
             The part depends on the key and the seed alone, so adding rows moves no old one.
         seed: Another seed gives other parts.
         time: Split on this column instead: each part after the first begins at a value of `at`.
-        at: One cut or a rising list of them, as dates, timestamps, text or numbers.
+        at: One cut or a rising list of them, as dates, timestamps, text or numbers. A time with
+            no zone is read in the zone of the pandas column, or of the Spark session.
         gap: Leave out this stretch before each such beginning.
 
     Returns:
@@ -136,6 +177,7 @@ class _PandasRows:
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
         self._is_time: bool | None = False
+        self._zone: Any = None
         self.names = list(frame.columns)
         self.depth: int = frame.attrs.get(_DEPTH, 0)
 
@@ -146,10 +188,14 @@ class _PandasRows:
         values = self._frame[name]
         kind = pd.api.types.infer_dtype(values)
         self._is_time = kind.startswith("date") or (False if values.dtype.kind in "iuf" else None)
+        if values.dtype.kind == "M":
+            self._zone = getattr(getattr(values.dtype, "pyarrow_dtype", values.dtype), "tz", None)
         return pd.to_datetime(values, utc=True) if self._is_time else values
 
     def literal(self, value: Any) -> Any:
         _check_comparable(self._is_time, value)
+        if self._zone and not value.tzinfo:  # Of a repeated hour, Spark takes the first too.
+            value = value.tz_localize(self._zone, ambiguous=True, nonexistent="shift_forward")
         return pd.to_datetime(value, utc=True) if self._is_time else value
 
     def summary(self, place: Any, within: list[Any]) -> list[Any]:

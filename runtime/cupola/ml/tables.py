@@ -148,9 +148,10 @@ def as_table(data: Any, keep_index: bool = True) -> Table:
         with warnings.catch_warnings(action="ignore"):  # That an unnamed index is lost.
             return SparkTable(data.to_spark(list(map(str, data.index.names)) if named else None))
     if not is_spark_frame(data):
+        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
         raise CupolaError(
-            f"Cannot read a {type(data).__name__} as a table. Pass a transform's input, or a "
-            "Spark, pandas-on-Spark or pandas DataFrame."
+            f"Cannot read a {kind.removeprefix('builtins.')} as a table. Pass a transform's "
+            "input, or a Spark, pandas-on-Spark or pandas DataFrame."
         )
     return SparkTable(data)
 
