@@ -113,7 +113,7 @@ class Harness(Workspace):
     def build(
         self,
         transforms: Transform | Pipeline | Iterable[Transform],
-        targets: Sequence[str] = (),
+        targets: str | Sequence[str] = (),
         *,
         params: Mapping[str, object] | None = None,
         force: bool = False,
@@ -137,9 +137,10 @@ class Harness(Workspace):
             ['built']
         """
         pipeline = Pipeline()
+        targets = [targets] if isinstance(targets, str) else targets
         if isinstance(transforms, Transform):
             pipeline.add_transforms(transforms)
-            targets = [transforms.name]  # Also if it is built only on request.
+            targets = targets or [transforms.name]  # Also if it is built only on request.
         else:
             pipeline.add_transforms(
                 *(transforms.transforms if isinstance(transforms, Pipeline) else transforms)
