@@ -262,7 +262,10 @@ def test_a_bad_link_is_refused_and_not_kept(project, tmp_path, monkeypatch, uri,
     assert DeltaTable(tmp_path / "table").version() == 0
 
 
+@pytest.mark.slow
 def test_a_replaced_file_is_never_read_as_the_version_that_it_was(project, tmp_path, capsys):
+    rows = pa.table({"n": range(100), "y": range(100)}).to_pandas()
+    project.workspace.publish("/model", train(rows, label="y"))
     saved(file := tmp_path / "in.parquet", n=[1, 2])
     first, catalog = project.link("/in", file).version, project.workspace.catalog
     begun = unreplaced_batches(catalog, first, catalog.view(first))
@@ -270,12 +273,14 @@ def test_a_replaced_file_is_never_read_as_the_version_that_it_was(project, tmp_p
     for read in (
         begun.read_all,
         lambda: project.export("/in@1", tmp_path / "old.csv"),
+        lambda: project.score("/model", "/in@1", "/scores"),
         lambda: show("/in@1", project.repo),
     ):
         with pytest.raises(ConflictError, match=r"in\.parquet was replaced"):
             read()
     assert not (tmp_path / "old.csv").exists()
 
+    capsys.readouterr()
     show("/in", project.repo, json=True)
     shown = json.loads(capsys.readouterr().out)
     assert (shown["version"], shown["first_rows"]) == (2, {"n": [2, 1]})

@@ -8,6 +8,7 @@ from cupola import ConflictError, CupolaError, Workspace
 from cupola.catalog.promotion import roll_back
 from cupola.links import publishing
 from cupola.links.formats import open_destination
+from cupola.links.inputs import refresh
 from cupola.links.publishing import publish
 from cupola.links.settings import Link
 from outside_tables import as_rows, sql_catalog
@@ -77,6 +78,26 @@ def test_the_table_follows_the_dataset_with_one_commit_each_time(store, target):
         expected = store.dataset("/out").arrow()
         assert target.read().column_names == expected.column_names
         assert as_rows(target.read()) == as_rows(expected)
+
+
+@pytest.mark.slow
+def test_null_lists_and_maps_of_structs_pass_through_iceberg(store, tmp_path, monkeypatch):
+    catalog, uri = sql_catalog(tmp_path, monkeypatch), IcebergTarget.uri
+    point = pa.struct([("x", pa.int64())])
+    columns = {
+        "items": [[{"x": 1}], None, [], [None]],
+        "nested": [[None, [{"x": 1}]], None, [[]], []],
+        "by_key": pa.array([None, [("k", {"x": 1})], [], None], pa.map_(pa.string(), point)),
+    }
+    write(store, n=range(4), **columns)
+    publish(store, Link("/out", uri, publish=True))
+    for is_in_place in (True, False):
+        assert refresh(store, Link("/back", uri)).version.is_read_in_place == is_in_place
+        assert store.dataset("/back").arrow().select(columns).to_pydict() == (
+            pa.table(columns).to_pydict()
+        )
+        if is_in_place:
+            catalog.load_table("sales.out").update_schema().rename_column("n", "m").commit()
 
 
 def test_rows_that_others_wrote_are_replaced_only_if_asked(store, target, tmp_path):

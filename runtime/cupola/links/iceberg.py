@@ -14,7 +14,7 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan, pyarrow_to_schema
 from pyiceberg.manifest import FileFormat, ManifestEntryStatus
-from pyiceberg.schema import index_by_name
+from pyiceberg.schema import index_by_name, index_name_by_id
 from pyiceberg.table import FileScanTask, StaticTable, Table, TableProperties, Transaction
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 from pyiceberg.transforms import IdentityTransform
@@ -28,6 +28,7 @@ from cupola.core.redaction import remember_secrets
 from cupola.data import storage
 from cupola.data.schema import Schema
 from cupola.links.destination import HOW_TO_FORCE, Destination, Publication
+from cupola.links.iceberg_nulls import keep_null_collections
 from cupola.links.settings import ICEBERG_SCHEME
 from cupola.links.table import SourceTable
 
@@ -46,6 +47,7 @@ class IcebergSource(SourceTable):
 
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
+        keep_null_collections()
         with _naming_errors(uri):
             if uri.startswith(ICEBERG_SCHEME):
                 catalog, name = _catalog_of(uri)
@@ -147,17 +149,17 @@ class IcebergSource(SourceTable):
         """Say how matching a file's columns by name would differ from matching them by id."""
         table, schema = self._table, self._table.schema()
         try:
-            file_ids = index_by_name(pyarrow_to_schema(in_file, table.name_mapping(), True))
+            file_names = index_name_by_id(pyarrow_to_schema(in_file, table.name_mapping(), True))
         except Exception:  # It raises several classes.
             return "the columns of some files cannot be matched with its own"
-        ids = index_by_name(schema)
-        names = {id_: name for name, id_ in ids.items()}
-        for name, id_ in file_ids.items():
+        names = index_name_by_id(schema)
+        ids = {name: id_ for id_, name in names.items()}
+        for id_, name in file_names.items():
             if ids.get(name, id_) != id_ or names.get(id_, name) != name:
                 return f"the column {name!r} was renamed, or dropped and added again"
         fields = (field for spec in table.specs().values() for field in spec.fields)
         in_partitions = {f.source_id for f in fields if isinstance(f.transform, IdentityTransform)}
-        for id_ in names.keys() - file_ids.values():
+        for id_ in names.keys() - file_names.keys():
             if id_ in in_partitions or schema.find_field(id_).initial_default is not None:
                 return f"some files lack the values of the column {names[id_]!r}"
         return None
@@ -178,6 +180,7 @@ class IcebergDestination(Destination):
 
     def __init__(self, uri: str, key: str) -> None:
         super().__init__(uri, key)
+        keep_null_collections()
         self._table: Table | None = None
         with _naming_errors(uri):
             self._catalog, self._name = _catalog_of(uri)

@@ -21,6 +21,7 @@ from cupola.data.written_files import WrittenFile
 from cupola.engine.dependencies.fingerprint import VERSION
 from cupola.fileio.extensions import is_compressed, is_delta_table
 from cupola.fileio.options import ReadOptions
+from cupola.links.replaced_files import check_not_replaced, reading_unreplaced
 from cupola.project.files import write_view
 from cupola.project.results import ExportResult, ScoreResult
 from cupola.workspace import Workspace
@@ -77,6 +78,7 @@ def score(
             raise CupolaError(f"{source} is a dataset. Leave out the flags for reading a file.")
         else:
             inputs.append(workspace.find_version(str(source), "dataset"))
+            check_not_replaced(workspace.catalog, inputs)
             view = workspace.catalog.view(inputs[-1]).verified()
 
         score_into = partial(
@@ -90,11 +92,13 @@ def score(
         )
 
         def write(area: StagingArea) -> Staged:
-            score_into(destination := _Staging(area))
+            with reading_unreplaced(workspace.catalog, inputs):
+                score_into(destination := _Staging(area))
             return destination.staged
 
         if folder:
-            score_into(folder)
+            with reading_unreplaced(workspace.catalog, inputs):
+                score_into(folder)
             return ScoreResult(None, ExportResult(folder, view.rows), notes)
         if written_as:
             kept = view.schema.select(
