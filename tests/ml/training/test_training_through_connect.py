@@ -16,13 +16,14 @@ pytestmark = pytest.mark.slow
 OPTIONS = {"features": ABC, "workers": 2, "early_stopping": 3, "rounds": 200, "refit": True}
 CLIENT = """
 import logging, os, pickle, sys, threading, time
-import optuna, psutil, pyarrow, pytest
+import optuna, psutil, pyarrow, pytest, xgboost.spark
 from pyspark import TaskContext
 from pyspark.sql import SparkSession, functions as F
 import cupola.ml.training.placement
 from cupola import CupolaError, Workspace, search, train, tune
-from cupola.ml import log
+from cupola.ml.learners.sparkxgb_guard import guarded_fits
 from cupola.spark.capabilities import capabilities
+from cupola_adapters.native.versions import parse_version
 from support import ABC, noisy_rows
 
 url, options = sys.argv[1], eval(sys.argv[2])
@@ -72,6 +73,10 @@ try:
 
     with pytest.raises(CupolaError, match="^Training worker 1 failed: ZeroDivisionError"):
         train(rows, "y", features=ABC, workers=2, validation=0.2, metric=breaks, rounds=1)
+
+    if parse_version(xgboost.__version__) < (3, 3):
+        with guarded_fits(spark), pytest.raises(CupolaError, match="only from XGBoost 3.3"):
+            xgboost.spark.SparkXGBRegressor(features_col=ABC, label_col="y").fit(frame)
 
     began = time.monotonic()
     spread = tune(dataset, "y", {"eta": [0.001]}, features=ABC, workers=2, rounds=10**6,
