@@ -168,3 +168,22 @@ def test_the_lineage_tells_a_linked_input_from_an_imported_one(repo, tmp_path):
     repo.write("cupola.toml", f'[links]\n"/in" = "{file}"')
     node = json.loads(repo.cupola("graph", "--json").stdout)["nodes"][0]
     assert (node["state"], node["reason"]) == ("linked", f"it is linked to {file}")
+
+
+def test_a_job_whose_linked_file_is_replaced_meanwhile_commits_nothing(repo, tmp_path):
+    pq.write_table(pa.table({"n": [1, 2]}), file := tmp_path / "in.parquet")
+    pq.write_table(pa.table({"n": [2, 1]}), later := tmp_path / "later.parquet")
+    replacing = f"""
+        import os
+        if os.path.exists("{later}"):
+            os.replace("{later}", "{file}")
+    """
+    repo.write("src/jobs.py", COPY + replacing)
+    repo.write("cupola.toml", f'[links]\n"/in" = "{file}"')
+    job = repo.build(status=1)["/out"]
+    assert "in.parquet was replaced" in job["error"]
+    assert job["is_retryable"]
+    assert not repo.workspace.catalog.current("/out")
+
+    repo.build()
+    assert repo.workspace.dataset("/out").arrow()["n"].to_pylist() == [2, 1]

@@ -81,7 +81,7 @@ def test_a_kill_at_each_step(repo, either_catalog, request):
     "step",
     [
         "catalog: CREATE TABLE versions",
-        "after commit of catalog alembic_version",
+        "after commit of catalog identity",
         "catalog: INSERT INTO aliases",
         "MLflow: CREATE TABLE logged_models",
         "after commit of MLflow experiments",

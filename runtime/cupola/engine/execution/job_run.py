@@ -29,6 +29,7 @@ from cupola.engine.planning.incremental import (
 )
 from cupola.engine.planning.plan import Job
 from cupola.engine.planning.staleness import why_stale
+from cupola.links.replaced_files import reading_unreplaced
 from cupola.workspace import Workspace
 
 
@@ -171,11 +172,12 @@ class JobRun:
                 branches=catalog.branches,
                 is_incremental=not run.why_full,
             )
-            try:
-                output = runner.run(job, request)
-            except CupolaError as error:
-                raise_if_corrupt(catalog, run.inputs.values(), error)
-                raise
+            with reading_unreplaced(catalog, run.inputs.values()):
+                try:
+                    output = runner.run(job, request)
+                except CupolaError as error:
+                    raise_if_corrupt(catalog, run.inputs.values(), error)
+                    raise
             changes = [
                 Change(str(param.alias), param.kind, before[name], output.staged[name])
                 for name, param in transform.outputs.items()
