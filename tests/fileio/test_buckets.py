@@ -98,6 +98,23 @@ def test_objects_that_were_compacted_into_a_neighbour_are_not_added_again(projec
     assert stored(project) == {"n": list(range(61))}
 
 
+@pytest.mark.parametrize("is_local", [False, True])
+@pytest.mark.parametrize("name", ["all.csv", "all.delta"])
+def test_rows_that_moved_from_another_folder_are_not_added_again(
+    project, inbox, tmp_path, is_local, name
+):
+    root = tmp_path / "in" if is_local else inbox
+    put(f"{root}/old/a/kept.csv", numbers(0))
+    moved = put(f"{root}/old/a/moved.csv", numbers(40))
+    project.import_file(f"{root}/old/a", "/rows")
+    storage.delete(moved)
+    project.workspace.write("/new", pa.table({"n": [-1, 0, *range(30, 80)]}).to_reader())
+    put(f"{root}/new/_SUCCESS", "")
+    project.export("/new", f"{root}/new/{name}")
+    project.import_file(f"{root}/new/{name}", "/rows", append=True)
+    assert sorted(stored(project)["n"]) == [-1, 0, *range(80)]
+
+
 def test_raw_files_are_stored_once_under_their_names(project, inbox):
     def append(**options):
         return project.import_file(inbox, "/raw", append=True, raw=True, **options).is_new

@@ -1,8 +1,12 @@
 """Finds the earlier files that begin as a new one does, without reading all their rows."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from hashlib import sha256
 
+import numpy as np
+
+from cupola.data.dataset_view import RowRange
 from cupola.fileio.appending.history import Entry, ImportHistory
 from cupola.fileio.appending.staged_rows import RowHasher
 
@@ -37,6 +41,16 @@ class FirstRows:
     def entries_starting_with(self, row_hash: int) -> list[Entry]:
         """Return the entries with this first row, oldest first."""
         return self._entries.get(row_hash, [])
+
+    def found_in(self, row_ranges: Sequence[RowRange], entries: list[Entry]) -> list[Entry]:
+        """Return those of the entries whose first row is anywhere among these rows."""
+        if not entries:
+            return []
+        firsts, found = np.fromiter(self._entries, np.uint64), set[int]()
+        for hashes in self._hasher.hashes_by_batch(row_ranges):
+            found.update(firsts[np.isin(firsts, hashes)].tolist())
+        ids = {entry.id for first in found for entry in self._entries[first]}
+        return [entry for entry in entries if entry.id in ids]
 
     def has_any(self, file: str, positions: list[int]) -> bool:
         """Tell whether one of these rows of a Parquet file is the first of an earlier file."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from pathlib import Path
@@ -161,11 +161,14 @@ class ImportHistory:
         """Return the files that later appends found among the rows of an older import."""
         return self._located[unlocated.stored_in]
 
-    def missing(self, source: UserPath, present: set[str]) -> list[Entry]:
-        """Return the entries whose files have left this folder, or whose whole source is gone.
+    def missing(
+        self, source: UserPath, present: set[str], suspects: Callable[[list[Entry]], list[Entry]]
+    ) -> list[Entry]:
+        """Return the entries whose files are gone, and whose rows the source may now have.
 
-        To ask about each earlier object would take a request for each, so only those beside
-        the source are looked for, in one listing.
+        Those are the files that have left this folder or whose whole source is gone, as far as
+        one listing shows. To ask about every other object would take a request for each, so
+        `suspects` first picks those that left a trace in the new rows.
         """
 
         @cache
@@ -184,12 +187,16 @@ class ImportHistory:
         def is_in_source(location: str) -> bool:
             return f"{self.path_at(location)}/".startswith(f"{str(source).rstrip('/')}/")
 
-        return [
-            entry
-            for entry in self.entries.values()
-            if entry.location and entry.location not in present and self.is_current(entry)
-            if is_in_source(entry.location) or not exists(entry.source)
-        ]
+        gone, unsure = list[Entry](), dict[str, UserPath]()
+        for entry in self.entries.values():
+            if not entry.location or entry.location in present or not self.is_current(entry):
+                continue
+            if is_in_source(entry.location) or not exists(entry.source):
+                gone.append(entry)
+            elif isinstance(path := self.path_at(entry.location), ObjectPath) or not path.exists():
+                unsure[entry.id] = path
+        traced = suspects([self.entries[id_] for id_ in unsure])
+        return gone + [entry for entry in traced if not unsure[entry.id].exists()]
 
     def _add(self, entry: Entry) -> None:
         self.entries[entry.id] = entry

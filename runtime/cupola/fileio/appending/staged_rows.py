@@ -117,8 +117,11 @@ class RowHasher:
 
     def hashes_of(self, row_ranges: Sequence[RowRange]) -> Hashes:
         """Return the hash of each row in these ranges."""
-        batches = DatasetView.reader(row_ranges, self.schema)
-        return np.concatenate([np.zeros(0, np.uint64), *map(self._hash, batches)])
+        return np.concatenate([np.zeros(0, np.uint64), *self.hashes_by_batch(row_ranges)])
+
+    def hashes_by_batch(self, row_ranges: Sequence[RowRange]) -> Iterator[Hashes]:
+        """Yield the hashes of the rows in these ranges, a batch at a time."""
+        return map(self._hash, DatasetView.reader(row_ranges, self.schema))
 
     def hashes_at(self, file: str, positions: Sequence[int]) -> dict[int, int]:
         """Return the hashes of some rows of a Parquet file, which is read once."""

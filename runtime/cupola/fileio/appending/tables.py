@@ -5,7 +5,7 @@ new one has the first row of a known one, to learn whether it was extended, comp
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 from cupola.catalog.catalog import Catalog
@@ -70,6 +70,18 @@ class _Import:
     def _hasher(self) -> RowHasher:
         return RowHasher(self._schema or Schema())
 
+    @cached_property
+    def _index(self) -> FirstRows:
+        index = FirstRows(self._history, self._hasher)
+        self._first_rows = index.to_record
+        return index
+
+    def _gone(self, staged: Staged, present: set[str]) -> list[Entry]:
+        """Return the earlier imports whose rows may have moved into the staged ones."""
+        history, row_ranges = self._history, self._area.view(staged).row_ranges
+        missing = history.missing(self._path, present, partial(self._index.found_in, row_ranges))
+        return [*missing, *history.unlocated(self._source)]
+
     def _rows_of(self, staged: Staged) -> StagedRows:
         return StagedRows(self._area, staged, self._hasher)
 
@@ -115,7 +127,7 @@ class _DeltaImport(_Import):
     def _stage_difference(self, last: Entry | None) -> tuple[Staged, list[Entry]]:
         """Read the whole table, and leave out the rows that are held."""
         history, staged = self._history, self._reader.stage(self._area, self._schema)
-        others = [*history.missing(self._path, set()), *history.unlocated(self._source)]
+        others = [] if last else self._gone(staged, set())
         if not (last or others):
             return staged, []
         rows, held = self._rows_of(staged), []
@@ -228,11 +240,9 @@ class _FileImport(_Import):
         if self._adds_all:
             self._removed |= {entry.id for entry in changed.values()}
         else:
-            gone = history.missing(self._path, set(locations.values()))
-            gone = [e for e in [*gone, *history.unlocated(self._source)] if e.id not in taken]
+            gone = [e for e in self._gone(staged, set(locations.values())) if e.id not in taken]
             ranges = dict(zip(files, _ranges(counts), strict=True))
-            index, row_ranges = FirstRows(history, self._hasher), self._area.view(staged).row_ranges
-            self._first_rows = index.to_record
+            index, row_ranges = self._index, self._area.view(staged).row_ranges
             starts = [each.start for each in ranges.values() if each.stop > each.start]
             if changed or gone or (starts and index.has_any(row_ranges[0].file, starts)):
                 rows = self._rows_of(staged)
