@@ -82,6 +82,7 @@ class ObjectStore:
 
 @contextmanager
 def object_store_server(host="127.0.0.1"):
+    """Yields the store. Its master holds back further writes until it is 15 seconds old."""
     if not (weed := shutil.which("weed")):
         lacks("SeaweedFS")
     names = ("master", "volume", "filer", "s3", "iceberg")
