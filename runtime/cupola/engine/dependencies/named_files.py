@@ -9,13 +9,13 @@ from cupola.engine.discovery.source_files import files_under
 
 
 class RepositoryFiles:
-    """Finds files by name. They stand in for what an unknown library may have opened unseen."""
+    """Finds a repository's files by name, for libraries whose reads cannot be recorded."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def named_by(self, name: str, module: SourceModule) -> list[Path]:
-        """List the files with this name. A pattern stands for all of its type in the package."""
+        """List the files of this name, or for a glob, the package's files that have its suffix."""
         if not is_pattern(name):
             return self._by_name_and_suffix.get(name, [])
         package = module.path.parents[max(0, len(module.relative_path.parts) - 2)]
