@@ -55,13 +55,17 @@ def test_a_second_catalog_or_a_copy_neither_writes_nor_deletes(tmp_path, prefix)
     def opened(name):
         return Workspace(tmp_path / name, storage=prefix)
 
+    with opened("second").catalog.database.writing():
+        pass
     put(opened("first"), 1)
     shutil.copytree(tmp_path / "first", tmp_path / "copy")
     (tmp_path / "first").rename(tmp_path / "renamed")
     put(opened("renamed"), 2)
     before = storage.list_files(prefix)
-    with pytest.raises(CupolaError, match="belongs to another catalog"):
-        put(opened("second"), 3)
+    for name in ("second", "new"):
+        with pytest.raises(CupolaError, match="belongs to another catalog"):
+            put(opened(name), 3)
+    assert not opened("new").catalog.database.exists()
     assert expire(opened("second")).size == 0
     with pytest.raises(CupolaError, match="belongs to another catalog"):
         move(tmp_path / "second", prefix, None, True, pytest.fail)

@@ -62,6 +62,7 @@ def test_an_old_workspace_goes_on_from_a_second_machine(
 
     said = repo.cupola("move", "--storage", bucket, "--catalog", url).stdout
     assert f"export CUPOLA_STORAGE='{bucket}'" in said
+    assert f"export CUPOLA_CATALOG_URL='{url.replace(f':{PASSWORD}', '')}'" in said
     assert PASSWORD not in said
     assert contents(old.path / "data") == files
     for stale in (old, repo.workspace):

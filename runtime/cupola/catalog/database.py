@@ -27,7 +27,7 @@ from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
 from cupola.core.redaction import first_line, redact
 from cupola.core.strict_json import strict_json
-from cupola.data.storage import STORAGE_VARIABLE
+from cupola.data.storage import STORAGE_VARIABLE, exists, join
 
 URL_VARIABLE = "CUPOLA_CATALOG_URL"
 LEFT, ARRIVING = "left", "arriving"
@@ -35,6 +35,19 @@ LEFT, ARRIVING = "left", "arriving"
 
 _SECONDS_TO_WAIT_FOR_A_WRITER = 600
 _REMEDY_FOR_A_FULL_DISK = "The disk is full. Free some, as with `cupola gc`, and try again."
+
+
+def marker_location(prefix: str) -> str:
+    """Return the location of the marker that names a storage prefix's catalog."""
+    return join(prefix, "catalog.json")
+
+
+def owned_by_another(prefix: str) -> CupolaError:
+    """Return the error for a storage prefix whose marker names another catalog."""
+    return CupolaError(
+        f"{prefix} belongs to another catalog. Set {URL_VARIABLE} to that catalog, or choose "
+        "another prefix."
+    )
 
 
 class Database:
@@ -159,6 +172,11 @@ class Database:
             raise CupolaError(
                 f"The catalog of {self.folder} is on a server. Set {URL_VARIABLE} to it."
             )
+        # A catalog that was made here by mistake would stand in the way of the team's.
+        if self.storage and not self.has_file():
+            is_claimed = exists(marker_location(self.storage))
+            if is_claimed and not self.has_file():  # Another process may have just made both.
+                raise owned_by_another(self.storage)
         self.folder.mkdir(parents=True, exist_ok=True)
         return create_engine(
             URL.create("sqlite", database=str(self._file)),

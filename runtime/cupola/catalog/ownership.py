@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from cupola.catalog.database import Database
+from cupola.catalog.database import Database, marker_location, owned_by_another
 from cupola.catalog.tables import identity
 from cupola.core.atomic import sync, write_durably
 from cupola.core.errors import CupolaError, check_format
@@ -66,14 +66,11 @@ def check_owner(prefix: str, ours: Marker) -> None:
     found = read_marker(prefix)
     if found is None:
         raise CupolaError(
-            f"{_marker_location(prefix)} is missing, so this may not be the store that holds the "
+            f"{marker_location(prefix)} is missing, so this may not be the store that holds the "
             "catalog's files. Check the endpoint. If it is right, run `cupola move --take-over`."
         )
     if found.get("catalog") != ours["catalog"]:
-        raise CupolaError(
-            f"{prefix} belongs to another catalog. Set CUPOLA_CATALOG_URL to that catalog, or "
-            "choose another prefix."
-        )
+        raise owned_by_another(prefix)
     if found != ours:
         raise CupolaError(
             f"{prefix} belongs to another copy of this catalog, so this one can only read. Give "
@@ -85,19 +82,19 @@ def check_owner(prefix: str, ours: Marker) -> None:
 def read_marker(prefix: str) -> Marker | None:
     """Return a prefix's marker, or None if it has none. An unreadable one names no catalog."""
     try:
-        with storage.open_input(_marker_location(prefix)) as stream:
+        with storage.open_input(marker_location(prefix)) as stream:
             found = dict(json.load(stream))
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):
         return {}
-    check_format(_marker_location(prefix), found.get("format", FORMAT), FORMAT)
+    check_format(marker_location(prefix), found.get("format", FORMAT), FORMAT)
     return found
 
 
 def write_marker(prefix: str, marker: Marker) -> None:
     """Replace a prefix's marker."""
-    location, text = _marker_location(prefix), json.dumps(marker)
+    location, text = marker_location(prefix), json.dumps(marker)
     if storage.is_remote(location):
         with storage.open_output(location) as stream:
             stream.write(text.encode())
@@ -105,7 +102,3 @@ def write_marker(prefix: str, marker: Marker) -> None:
         write_durably(Path(location), text)
         Path(prefix, "data").mkdir(exist_ok=True)
         sync(Path(prefix))
-
-
-def _marker_location(prefix: str) -> str:
-    return storage.join(prefix, "catalog.json")

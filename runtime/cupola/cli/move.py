@@ -10,6 +10,7 @@ from cupola.catalog.database import URL_VARIABLE
 from cupola.catalog.formatting import counted
 from cupola.cli.console import AsJson, Repo, errors, output, print_json
 from cupola.cli.project import CommandProject
+from cupola.core.redaction import HIDDEN
 from cupola.data.storage import STORAGE_VARIABLE
 
 
@@ -48,8 +49,11 @@ def move(
         style="green",
     )
     output.print("From now on, use these settings on every machine:")
-    for name, value in {STORAGE_VARIABLE: result.storage, URL_VARIABLE: result.catalog}.items():
+    url = result.catalog and result.catalog.replace(f":{HIDDEN}@", "@")  # So it can be pasted.
+    for name, value in {STORAGE_VARIABLE: result.storage, URL_VARIABLE: url}.items():
         output.print(f"  export {name}='{value}'" if value else f"  unset {name}", soft_wrap=True)
+    if url != result.catalog:
+        output.print("Put the database's password in PGPASSWORD or ~/.pgpass.")
     if result.old_files:
         output.print(f"The old files stay in {result.old_files}, and are no longer used.")
     output.print(
