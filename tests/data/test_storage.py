@@ -148,6 +148,14 @@ def test_a_damaged_file_is_refused_on_every_route(area, tmp_path, place):
             read(view.verified())
 
 
+def test_a_sound_copy_in_the_cache_does_not_hide_a_replaced_file(area):
+    view = area.view(area.write_arrow(ROWS[:1].to_reader()))
+    view.on_local_disk()
+    write_parquet(ROWS[1:2].to_batches(), ROWS.schema, view.files[0])
+    with pytest.raises(CupolaError, match="Restore or rebuild"):
+        view.verified().arrow()
+
+
 @pytest.mark.parametrize(
     ("given", "location"),
     [

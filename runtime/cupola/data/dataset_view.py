@@ -95,16 +95,17 @@ class DatasetView:
         sample = self.sample(10)
         return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
 
-    def verified(self) -> Self:
+    def verified(self, *, reads_copies: bool = False) -> Self:
         """Verify each file's footer and return this view, or raise `CupolaError`.
 
-        A damaged footer can read as fewer rows, or as a column of nulls, with no error. An object
-        in the cache was verified when it was downloaded, and costs no request.
+        A damaged footer can read as fewer rows, or as a column of nulls, with no error. A caller
+        that reads through the cache whenever the files fit there says so with `reads_copies`. An
+        object that is there already then costs no request.
         """
+        trusts_cache = reads_copies and self.is_remote and self.fits_in_cache()
 
         def verify(part: RowRange) -> None:
-            key = self._cache_key(part.file)
-            if storage.is_remote(part.file) and storage.is_cached(key, self.cache):
+            if trusts_cache and storage.is_cached(self._cache_key(part.file), self.cache):
                 return
             check_intact(part.file, True, self.checksums[part.file])
             if self.checksums[part.file] is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -44,9 +45,16 @@ def run_checks(
     with open_database(usable_cores()) as database:
         answers: dict[str, pa.Table] = {}
 
+        @cache
+        def verify_objects() -> None:
+            """Verify what executors read, which is not this machine's cache."""
+            for name in {argument, *compiler.looked_up}:
+                views[name].verified()
+
         def run(query: Query) -> pa.Table:
             if query.sql not in answers:
                 if executors and executors.should_run(query):
+                    verify_objects()
                     answers[query.sql] = executors.run(query, database)
                 else:
                     local = {name: scan.cached().batches for name, scan in query.scans.items()}
@@ -59,7 +67,7 @@ def run_checks(
             with _naming_check_on_error(check, CupolaError):
                 conditions.append(compiler.condition(check.expectation))
         for other in sorted(compiler.looked_up):
-            views[other].verified()
+            views[other].verified(reads_copies=True)
 
         measurements = Measurements(database, compiler, run)
         verdicts: Sequence[bool | None] = [None] * len(checks)

@@ -125,7 +125,10 @@ def _checked(
     from cupola.engine.checks.evaluator import raise_on_failures, run_checks
 
     checked = {name for name, param in params.items() if param.checks}
-    views = {name: view.verified() if name in checked else view for name, view in views.items()}
+    views = {
+        name: view.verified(reads_copies=True) if name in checked else view
+        for name, view in views.items()
+    }
     results = [
         result
         for name, param in params.items()
