@@ -80,6 +80,7 @@ def _written_names(function: _Function) -> Iterator[str]:
     declared = {
         n for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for n in node.names
     }
+    own = _own_variables(function) - declared
     for node in nodes:
         match node:
             case ast.Name(id=name, ctx=ast.Store()) if name in declared:
@@ -87,10 +88,27 @@ def _written_names(function: _Function) -> Iterator[str]:
             case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
                 continue  # That leaves the class's attribute as it is.
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                yield from dotted_name(node)
+                yield from _shared_names(node, own)
             case ast.Call(func=ast.Attribute(attr=method, value=changed)):
                 if _CHANGES_ITS_OBJECT.fullmatch(method):
-                    yield from dotted_name(changed)
+                    yield from _shared_names(changed, own)
+
+
+def _own_variables(function: _Function) -> set[str]:
+    """Return the names that a function assigns, unless a nested function or class uses them."""
+    scopes = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+    inside = [node for statement in function.body for node in ast.walk(statement)]
+    nested = [node for scope in inside if isinstance(scope, scopes) for node in ast.walk(scope)]
+    assigned = {n.id for n in inside if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    aliases = {node.attr for node in inside if isinstance(node, ast.Attribute)}  # As in x = m.x
+    return assigned - parameters - aliases - {n.id for n in nested if isinstance(n, ast.Name)}
+
+
+def _shared_names(target: ast.expr, own: set[str]) -> Iterable[str]:
+    """Return the names in what is written to, without the function's own variable at its root."""
+    names = list(dotted_name(target))
+    return names[1:] if names and names[0] in own else names
 
 
 def _names_inside(value: object) -> Iterable[str]:

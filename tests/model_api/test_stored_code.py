@@ -191,6 +191,10 @@ class Store:
         self.items[x] = self.shared[x] = 1
         return 2
 STORE = Store()
+def unrelated():
+    with open(__name__) as one:
+        known = {}
+        known[one] = one.pop()
 """,
         "table()[x] + double(x) + one(x) + STORE.get(x)",
         {},
