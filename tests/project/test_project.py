@@ -122,6 +122,18 @@ def test_files_go_in_and_out_and_a_version_is_rolled_back(tmp_path):
     assert pd.read_parquet(tmp_path / "out.parquet")["zip"].tolist() == ["12"]
 
 
+@pytest.mark.parametrize("name", ["catalog.json", "data/rows.csv"])
+def test_an_export_never_replaces_a_stored_file(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("CUPOLA_STORAGE", str(stored := tmp_path / "stored"))
+    project, file = Project(tmp_path), tmp_path / "in.csv"
+    file.write_text("n\n1\n")
+    project.import_file(file, "/a")
+    with pytest.raises(CupolaError, match="keeps its files"):
+        project.export("/a", stored / name)
+    assert project.export("/a", stored / "data.csv").rows == 1
+    assert project.import_file(file, "/b").is_new
+
+
 @pytest.mark.slow
 def test_a_model_is_promoted_only_if_better_and_then_scores(tmp_path):
     project, rows = Project(tmp_path), noisy_rows()

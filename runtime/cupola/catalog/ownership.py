@@ -37,6 +37,13 @@ def storage_prefix(workspace: Path, given: str | None) -> str:
     return "" if not storage.is_remote(prefix) and Path(prefix).resolve() == workspace else prefix
 
 
+def check_not_stored(where: storage.Storage, prefix: str, location: str) -> None:
+    """Refuse to write a user's file over the marker, or among the versions' files."""
+    is_marker = prefix and location == marker_location(prefix)
+    if is_marker or f"{location}/".startswith(f"{where.root}/"):
+        raise CupolaError(f"{location} is where the workspace keeps its files. Choose another.")
+
+
 def bind_storage(database: Database) -> None:
     """Bind a new catalog to its storage, or check that it is still the owner, before a write."""
     with database.reading() as connection:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from cupola.catalog.catalog import Catalog
+from cupola.catalog.ownership import check_not_stored
 from cupola.catalog.records import Staged, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
@@ -96,6 +97,7 @@ def export(
 ) -> ExportResult:
     """Write a dataset to a file, or a model to a new folder."""
     target, version = user_path(file), workspace.find_version(reference)
+    check_not_stored(workspace.catalog.storage, workspace.storage_uri, storage.as_location(file))
     if version.kind == "dataset":
         view = workspace.catalog.view(version)
         rows = unreplaced_batches(workspace.catalog, version, view)
