@@ -113,7 +113,8 @@ def columns_of_any_read_fit_any_other(workspace, spark):
         hidden = b.select(b.id.alias("k"), "`a.b`").localCheckpoint()
         with pytest.raises((AnalysisException, CupolaError)):
             a.join(hidden, F.col("boss") == F.col("k")).select(x["`a.b`"]).collect()
-        if hasattr(type(a.id), "outer"):  # Moved to `b`, the column would give no rows and no error.
+        # Moved to `b`, the column would give no rows and no error.
+        if hasattr(type(a.id), "outer"):
             with pytest.raises(AnalysisException):
                 a.where(b.where(b.boss == a.id.outer()).exists()).collect()
         out.write_dataframe(a)
