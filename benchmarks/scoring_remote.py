@@ -10,7 +10,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from multiprocessing import get_context
@@ -29,6 +29,7 @@ from cupola import BoosterModelAdapter, score
 from cupola.core.conf import usable_cores
 from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
+from cupola.data.storage.file_systems import file_system
 from cupola.spark.capabilities import Capabilities
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -140,8 +141,22 @@ def on_connect(bucket: Place, url: str, repeats: int) -> Timing:
         return measure(scorer(), bucket, repeats)
 
 
-def peak_megabytes(view: DatasetView, folder: str, endpoint: str, url: str | None) -> float:
-    os.environ["AWS_ENDPOINT_URL"] = endpoint
+def download_seconds(view: DatasetView) -> float:
+    """Time the transfer of a table's bytes alone, which no reader of the bucket can avoid."""
+    system = file_system(view.files[0])[0]
+
+    def download(file: str) -> None:
+        with system.open_input_stream(file.partition("://")[2]) as stream:
+            while stream.read_buffer(8 << 20):
+                pass
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(download, view.files))
+    return time.perf_counter() - started
+
+
+def peak_megabytes(view: DatasetView, folder: str, url: str | None) -> float:
     with connected(url):
         scorer()(view, folder)
     if sys.platform == "darwin":
@@ -190,7 +205,6 @@ def print_timings(found: dict[str, Timing], has_jars: bool) -> None:
 def main() -> None:
     from bucket import object_store_server
     from connect_server import spark_connect_server
-    from store_proxy import proxy_server
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=4_000_000)
@@ -209,22 +223,17 @@ def main() -> None:
             *(uploaded(v, store.new_prefix()) for v in (table, small)), store.new_prefix()
         )
         found = in_new_process(on_classic, disk, bucket, options.jars, options.repeats)
-        master = f"local[{usable_cores()}]"
-        with spark_connect_server(master) as url, proxy_server(store) as proxy:
+        download = min(download_seconds(bucket.table) for _ in range(options.repeats))
+        with spark_connect_server(f"local[{usable_cores()}]") as url:
             found["connect"] = in_new_process(on_connect, bucket, url, options.repeats)
             print_timings(found, bool(options.jars))
-            print_heading(["Rows", "Files", "Requests", "Peak memory", "Of a Connect client"])
+            print(f"\nDownloading the table and doing nothing else takes {download:.2f} s.")
+            print_heading(["Rows", "Peak memory", "Of a Connect client"])
             for times in (1, 10):
-                view = replace(bucket.table, row_ranges=bucket.table.row_ranges[:1] * times)
-                proxy.requests.clear()
-                alone = in_new_process(
-                    peak_megabytes, view, bucket.new_folder(), proxy.endpoint, None
-                )
-                client = in_new_process(
-                    peak_megabytes, view, bucket.new_folder(), store.endpoint, url
-                )
-                sizes = f"{view.rows:,}", len(view.files), len(proxy.requests)
-                print_row([*sizes, f"{alone:.0f} MB", f"{client:.0f} MB"])
+                view = replace(bucket.table, row_ranges=bucket.table.row_ranges * times)
+                alone = in_new_process(peak_megabytes, view, bucket.new_folder(), None)
+                client = in_new_process(peak_megabytes, view, bucket.new_folder(), url)
+                print_row([f"{view.rows:,}", f"{alone:.0f} MB", f"{client:.0f} MB"])
 
 
 if __name__ == "__main__":
