@@ -16,6 +16,7 @@ import cupola
 import cupola_adapters
 from cupola.testing.harness import Harness
 from support import noisy_rows
+from transforms import api
 from transforms.api import Input, Output, transform_pandas
 
 JOBS = """
@@ -66,6 +67,7 @@ def docstrings():
 def test_every_public_name_has_an_example():
     assert {"train", "Project.build", "ModelAdapter.save_to", "Harness.put"} <= docstrings().keys()
     assert [name for name, text in docstrings().items() if ">>> " not in text] == []
+    assert [name for name in api.__all__ if "Example:" not in getattr(api, name).__doc__] == []
 
 
 @transform_pandas(Output("/adults"), people=Input("/people"))

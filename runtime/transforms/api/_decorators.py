@@ -15,7 +15,14 @@ Wrapper = Callable[[Transform], Transform]
 
 
 class ComputeBackend(Enum):
-    """Names Foundry's execution engines. The choice has no effect here."""
+    """Names Foundry's execution engines. The choice has no effect here.
+
+    Example:
+        @configure(backend=ComputeBackend.VELOX)
+        @transform_df(Output("/copy"), flights=Input("/flights"))
+        def copy(flights):
+            return flights
+    """
 
     SPARK = "SPARK"
     VELOX = "VELOX"

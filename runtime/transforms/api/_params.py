@@ -40,18 +40,30 @@ class Check:
 
 @dataclass(frozen=True)
 class Markings:
-    """Holds access labels, which are recorded with a job and change no data."""
+    """Holds access labels, which are recorded with a job and change no data.
+
+    Example:
+        Input("/people", stop_propagating=Markings(["personal"], ["master"]))
+    """
 
     marking_ids: Sequence[str]
     on_branches: Sequence[str]
 
 
 class OrgMarkings(Markings):
-    """Holds an organization's access labels, which are treated as `Markings` are."""
+    """Holds an organization's access labels, which are treated as `Markings` are.
+
+    Example:
+        Input("/people", stop_requiring=OrgMarkings(["partner"], ["master"]))
+    """
 
 
 class Param:
-    """Names a dataset or model, by a path such as `/flights/raw` or by a resource id (RID)."""
+    """Names a dataset or model, by a path such as `/flights/raw` or by a resource id (RID).
+
+    Example:
+        aliases = [param.alias for param in late.inputs.values()]
+    """
 
     kind: ClassVar[Literal["dataset", "model"]] = "dataset"
     is_output = False
@@ -158,7 +170,11 @@ class Output(Param):
 
 @dataclass(frozen=True)
 class ParamValueInput:
-    """Carries a parameter's value to the transform's function, as `.value`."""
+    """Carries a parameter's value to the transform's function, as `.value`.
+
+    Example:
+        late = flights.where(flights.delay > minutes.value)
+    """
 
     value: Any
 

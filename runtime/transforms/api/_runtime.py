@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 
 class FileStatus(NamedTuple):
-    """Describes one file of a dataset: its relative path, size in bytes and time of change."""
+    """Describes one file of a dataset: its relative path, size in bytes and time of change.
+
+    Example:
+        total_bytes = sum(status.size for status in raw.filesystem().ls())
+    """
 
     path: str
     size: int
@@ -93,7 +97,13 @@ class FileSystem(Protocol):
 
 
 class LightweightContext(Protocol):
-    """Describes the `ctx` argument of a transform that has no Spark."""
+    """Describes the `ctx` argument of a transform that has no Spark.
+
+    Example:
+        @transform.using(orders=Input("/orders"), out=Output("/copy"))
+        def copy(ctx, orders, out):
+            out.write_table(ctx.duckdb().conn.sql("SELECT * FROM orders"))
+    """
 
     is_incremental: bool
 
@@ -120,7 +130,13 @@ class LightweightContext(Protocol):
 
 
 class TransformContext(LightweightContext, Protocol):
-    """Describes the `ctx` argument of a Spark transform."""
+    """Describes the `ctx` argument of a Spark transform.
+
+    Example:
+        @transform_df(Output("/digits"))
+        def digits(ctx):
+            return ctx.spark_session.range(10)
+    """
 
     parameters: dict[str, Any]
     fallback_branches: list[str]
@@ -199,7 +215,13 @@ class _Writable(Protocol):
 
 
 class TransformInput(_Readable, Protocol):
-    """Reads a dataset in a Spark transform."""
+    """Reads a dataset in a Spark transform.
+
+    Example:
+        @transform(flights=Input("/flights"), out=Output("/late"))
+        def late(flights: TransformInput, out: TransformOutput):
+            out.write_dataframe(flights.dataframe().where("delay > 15"))
+    """
 
     path: str
 
@@ -219,7 +241,11 @@ class TransformInput(_Readable, Protocol):
 
 
 class TransformOutput(TransformInput, _Writable, Protocol):
-    """Writes a dataset in a Spark transform, and reads what it holds."""
+    """Writes a dataset in a Spark transform, and reads what it holds.
+
+    Example:
+        out.write_dataframe(flights.dataframe().dropna())
+    """
 
     def write_dataframe(
         self, df: DataFrame, partition_cols: Sequence[str] | None = None, **options: Any
@@ -241,7 +267,13 @@ class TransformOutput(TransformInput, _Writable, Protocol):
 
 
 class LightweightInput(_Readable, Protocol):
-    """Reads a dataset in a transform that has no Spark."""
+    """Reads a dataset in a transform that has no Spark.
+
+    Example:
+        @transform.using(flights=Input("/flights"), out=Output("/late"))
+        def late(flights: LightweightInput, out: LightweightOutput):
+            out.write_table(flights.pandas().query("delay > 15"))
+    """
 
     alias: str
 
@@ -289,7 +321,11 @@ class LightweightInput(_Readable, Protocol):
 
 
 class LightweightOutput(LightweightInput, _Writable, Protocol):
-    """Writes a dataset in a transform that has no Spark, and reads what it holds."""
+    """Writes a dataset in a transform that has no Spark, and reads what it holds.
+
+    Example:
+        out.write_table(flights.pandas().dropna())
+    """
 
     def write_table(self, df: Any, column_descriptions: Mapping[str, str] | None = None) -> None:
         """Write a pandas, Arrow or Polars table, or a DuckDB relation.
@@ -308,16 +344,37 @@ class LightweightOutput(LightweightInput, _Writable, Protocol):
 
 
 class LightweightException(Exception):
-    """Serves as the base class of the lightweight API's errors."""
+    """Serves as the base class of the lightweight API's errors.
+
+    Example:
+        try:
+            out.write_table(folder)
+        except LightweightException:
+            out.abort()
+    """
 
 
 class LightweightTypeError(LightweightException, TypeError):
-    """Reports a value of the wrong type in a lightweight transform."""
+    """Reports a value of the wrong type in a lightweight transform.
+
+    Example:
+        with pytest.raises(LightweightTypeError):
+            out.write_table(42)
+    """
 
 
 class LightweightValueError(LightweightException, ValueError):
-    """Reports an invalid value in a lightweight transform."""
+    """Reports an invalid value in a lightweight transform.
+
+    Example:
+        with pytest.raises(LightweightValueError):
+            out.write_table("absent.parquet")
+    """
 
 
 class LightweightNotImplementedError(LightweightException, NotImplementedError):
-    """Reports something that a lightweight transform cannot do."""
+    """Reports something that a lightweight transform cannot do.
+
+    Example:
+        raise LightweightNotImplementedError("This step needs Spark.")
+    """

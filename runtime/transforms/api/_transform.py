@@ -48,6 +48,12 @@ class Transform:
 
     Raises:
         TypeError: A declared name is not an argument of the function.
+
+    Example:
+        def copy(flights, out):
+            out.write_dataframe(flights.dataframe())
+
+        job = Transform(copy, {"flights": Input("/flights")}, {"out": Output("/copy")})
     """
 
     def __init__(
