@@ -3,19 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, listed
 from cupola.data.arrow_types import common_field
+from cupola.data.hive_folders import partition_values
 from cupola.data.schema import cast_if_lossless
 from cupola.fileio.compression import format_of
 from cupola.fileio.extensions import FORMATS, Format, suffix_of
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, origin_of, untyped
 from cupola.fileio.user_paths import UserPath, walk
 
-NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Beside any of these, only a log can tell which of the files are live.
 _LOGS = ("_delta_log", ".hoodie", "_spark_metadata")
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[-0-9a-f]+)(\.gz)?\.metadata\.json(\.gz)?")
@@ -139,11 +138,7 @@ def _partition(folder: UserPath, file: UserPath) -> dict[str, str | None]:
 
     The folder that was given counts too, so that one partition can be appended to the rest.
     """
-    names = (folder.resolve().name, *file.relative_to(folder).parts[:-1])
-    pairs = (name.split("=", 1) for name in names if "=" in name)
-    return {
-        unquote(key): None if value == NULL_PARTITION else unquote(value) for key, value in pairs
-    }
+    return partition_values((folder.resolve().name, *file.relative_to(folder).parts[:-1]))
 
 
 def _agrees(column: pa.Array, named: pa.Array) -> bool:

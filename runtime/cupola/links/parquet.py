@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -17,9 +16,10 @@ from cupola.core.digests import text_digest
 from cupola.core.errors import ConflictError, CupolaError, NotFoundError, listed
 from cupola.data.arrow_types import common_field
 from cupola.data.dataset_view import DatasetView, RowRange
+from cupola.data.hive_folders import is_hidden, partition_values
 from cupola.data.schema import Schema
 from cupola.fileio.digest import is_settled, stat_key
-from cupola.fileio.folders import NULL_PARTITION, refuse_logged
+from cupola.fileio.folders import refuse_logged
 from cupola.fileio.formats.parquet import SPARK_SCHEMA, refuse_spark_intervals
 from cupola.fileio.user_paths import UserPath, user_path, walk
 from cupola.links.table import Footer, SourceTable
@@ -100,10 +100,9 @@ class ParquetSource(SourceTable):
 
     def _partition(self, file: LinkedFile, footer: Footer) -> tuple[tuple[str, str | None], ...]:
         folders = file.location.removeprefix(self.uri).split("/")[:-1]
-        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
         return tuple(
-            (name, None if value in (NULL_PARTITION, "") else value)
-            for name, value in pairs
+            (name, value or None)
+            for name, value in partition_values(folders).items()
             if name not in footer.schema.names
         )
 
@@ -160,10 +159,6 @@ def _data_files(table: UserPath) -> list[UserPath]:
     found = [table] if table.is_file() else []
     for folder, folders, names in walk(table) if table.is_dir() else ():
         refuse_logged([folder], table)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        found += [folder / name for name in sorted(names) if not _is_hidden(name)]
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        found += [folder / name for name in sorted(names) if not is_hidden(name)]
     return [file for file in found if file.stat().st_size]
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)

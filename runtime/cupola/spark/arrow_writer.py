@@ -21,6 +21,7 @@ from pyspark.sql.types import AtomicType, StringType
 
 from cupola.core.errors import CupolaError
 from cupola.data import storage
+from cupola.data.hive_folders import NULL_PARTITION
 from cupola.data.parquet import conform, write_parquet
 from cupola.data.schema import Schema, quoted
 from cupola.data.written_files import WrittenFile
@@ -32,7 +33,6 @@ from cupola.spark.task_errors import plain_task_errors
 Batches = Iterable[pa.RecordBatch]
 WriteFile = Callable[[Batches, str], WrittenFile]
 
-_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED_IN_FOLDERS = re.compile(r"""[\x01-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 # For each of Spark's codecs: Arrow's name, and its part of a file's name.
 _CODECS = {
@@ -210,4 +210,4 @@ def _numbered(batches: Batches, max_rows: int) -> Iterator[tuple[int, pa.RecordB
 
 def _folder_name(column: str, value: str) -> str:
     escaped = _ESCAPED_IN_FOLDERS.sub(lambda match: f"%{ord(match[0]):02X}", value)
-    return f"{column.replace('/', '%2F')}={escaped or _NULL_FOLDER}"
+    return f"{column.replace('/', '%2F')}={escaped or NULL_PARTITION}"

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
 from cupola.data.arrow_types import common_field
+from cupola.data.hive_folders import is_hidden, partition_values
 from cupola.data.nested_types import leaf_types
 from cupola.data.parquet import (
     conform,
@@ -18,8 +18,6 @@ from cupola.data.parquet import (
     with_range_index,
 )
 from cupola.data.schema import Schema, cast_if_lossless
-
-_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find_parquet_files(path: Path) -> list[Path]:
@@ -31,9 +29,6 @@ def find_parquet_files(path: Path) -> list[Path]:
             f"{path} is a Delta table, whose files also hold deleted rows. "
             "Read it with a Delta reader, and pass the rows to write_table."
         )
-
-    def is_hidden(name: str) -> bool:
-        return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
     files = (file for file in path.rglob("*.parquet") if file.is_file())
     return sorted(f for f in files if not any(map(is_hidden, f.relative_to(path).parts)))
@@ -60,7 +55,7 @@ class ParquetFiles:
                     f"{file} is not a whole Parquet file: {error} Close it before it is read."
                 ) from error
         in_files = _unified(schemas)
-        folders = [_folder_values(file.relative_to(root)) for file in files]
+        folders = [partition_values(file.relative_to(root).parent.parts) for file in files]
         kinds = dict(zip(in_files.names, in_files.types, strict=True))
         self._places = {file: place for place, file in enumerate(files)}
         self._partitions = {
@@ -118,11 +113,6 @@ def _check_lossless(column: pa.Array, field: pa.Field, file: Path) -> None:
             f"Column {field.name!r} is {column.type} in {file}, and its values would change as "
             f"{field.type}, which other files need. Write each column with one type."
         )
-
-
-def _folder_values(file: Path) -> dict[str, str | None]:
-    pairs = (folder.split("=", 1) for folder in file.parent.parts if "=" in folder)
-    return {unquote(name): None if text == _NULL_FOLDER else unquote(text) for name, text in pairs}
 
 
 def _typed(texts: list[str | None], known: pa.DataType | None) -> pa.Array:
