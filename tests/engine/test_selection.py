@@ -21,6 +21,8 @@ STEPS = [
     step("fit", "/parts/train"),
     step("judge", "/parts/test"),
     step("odd", outputs=["/c++ [1]+"]),
+    step("demo", outputs=["/[Demo] Shop/rows"]),
+    step("plain", outputs=["/D Shop/rows"]),
 ]
 
 
@@ -36,6 +38,8 @@ STEPS = [
         ("/parts/*", {"split"}),
         ("*:[fj]*", {"fit", "judge"}),
         ("/c++ [1]+", {"odd"}),
+        ("/[Demo] Shop/*", {"demo"}),
+        ("/[CD] Shop/*", {"plain"}),
     ],
 )
 def test_a_target_selects(workspace, target, forced):
@@ -47,7 +51,13 @@ def test_a_target_selects(workspace, target, forced):
 
 @pytest.mark.parametrize(
     ("target", "advice"),
-    [("/cleen+", "Did you mean '/clean'"), ("/raw", r"use '/raw\+'"), ("/z*", "lists the outputs")],
+    [
+        ("/cleen+", "Did you mean '/clean'"),
+        ("/raw", r"use '/raw\+'"),
+        ("/z*", "lists the outputs"),
+        ("test_selection.py", "no file test_selection.py.*engine/test_selection.py"),
+        (pd.__file__, "has no transform"),
+    ],
 )
 def test_a_target_that_names_nothing_is_refused(workspace, target, advice):
     with pytest.raises(CupolaError, match=advice):

@@ -23,7 +23,8 @@ A = TypeVar("A", bound=Audit)
 class RunningJob:
     """Collects how a job read its inputs, and the audits to run when it ends, from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_preview: bool = False) -> None:
+        self.is_preview = is_preview
         self.stamps_versions = False
         """Whether the job's rows say which model version scored them."""
         self._read_modes: dict[str, set[str]] = defaultdict(set)
@@ -61,9 +62,9 @@ _in_this_process: set[RunningJob] = set()
 
 
 @contextmanager
-def running_job() -> Iterator[RunningJob]:
+def running_job(is_preview: bool = False) -> Iterator[RunningJob]:
     """Run the block as a job. Threads that the block starts belong to the job too."""
-    job = RunningJob()
+    job = RunningJob(is_preview)
     token = _started_here.set(job)
     _in_this_process.add(job)
     try:
@@ -84,6 +85,11 @@ def current_job() -> RunningJob | None:
             "Run one build at a time, or start the thread with contextvars.copy_context().run."
         )
     return jobs[0] if jobs else None
+
+
+def is_previewing() -> bool:
+    """Tell whether this process is running a preview, of which nothing may be stored."""
+    return any(job.is_preview for job in list(_in_this_process))
 
 
 @contextmanager

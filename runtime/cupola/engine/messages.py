@@ -41,6 +41,8 @@ class JobRequest:
     is_incremental: bool
     scratch_location: str = ""
     """It is the scratch folder's place in the storage, which every executor reaches."""
+    is_preview: bool = False
+    """Nothing of a preview is kept, so a failed check does not stop it."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class CheckResult:
     on_error: str
     passed: bool
     evidence: str
+
+    @property
+    def stops_a_build(self) -> bool:
+        """Tell whether the check failed, and is more than a warning."""
+        return not self.passed and self.on_error == "FAIL"
 
     def __str__(self) -> str:
         return f"Check {self.name!r} {'passed' if self.passed else 'failed'} on {self.dataset}."

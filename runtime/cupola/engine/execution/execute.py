@@ -43,7 +43,7 @@ def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput
         for name in transform.inputs
         if name in request.datasets
     }
-    checks = _checked(transform.inputs, whole, [], spark)
+    checks = _checked(transform.inputs, whole, [], spark, request.is_preview)
     reader: type[InputDataset] = LightweightInput
     writer: type[OutputDataset] = LightweightOutput
     with ExitStack() as stack:
@@ -53,7 +53,7 @@ def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput
 
             reader, writer = SparkInput, SparkOutput
             stack.enter_context(guarded_fits(spark))
-        job = stack.enter_context(running_job())
+        job = stack.enter_context(running_job(request.is_preview))
         inputs: dict[str, InputDataset] = {
             name: reader(transform.inputs[name], request.datasets[name], request, spark)
             for name in whole
@@ -85,6 +85,11 @@ def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput
             returned = transform.run(context, **inputs, **models, **outputs, **values)
         except JobAborted:
             return JobOutput(dict.fromkeys(outputs), checks=checks)
+        except Exception as error:
+            for check in checks:
+                if check.stops_a_build:  # Only a preview gets this far, and it may be the cause.
+                    error.add_note(f"{check}\n{check.evidence}".rstrip())
+            raise
 
     notes = job.findings()
     staged = {name: output.finish() for name, output in outputs.items()}
@@ -100,9 +105,8 @@ def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput
         for name, output in outputs.items()
         if staged[name] and isinstance(output, OutputDataset)
     }
-    checks = _checked(
-        {name: transform.outputs[name] for name in written}, whole | written, checks, spark
-    )
+    declared = {name: transform.outputs[name] for name in written}
+    checks = _checked(declared, whole | written, checks, spark, request.is_preview)
     metrics = dict(pair for name in outputs for pair in _metrics(staged[name], written.get(name)))
     return JobOutput(
         staged,
@@ -118,6 +122,7 @@ def _checked(
     views: Mapping[str, DatasetView],
     earlier: list[CheckResult],
     spark: Any,
+    is_preview: bool,
 ) -> list[CheckResult]:
     """Run checks on the whole of each dataset, and return their results after the earlier ones."""
     if not any(param.checks for param in params.values()):
@@ -136,7 +141,8 @@ def _checked(
         for result in run_checks(param.checks, str(param.alias), name, views, spark)
     ]
     try:
-        raise_on_failures(results)
+        if not is_preview:
+            raise_on_failures(results)
     except CupolaError as error:
         raise ChecksFailed.of(str(error), earlier + results) from None
     return earlier + results

@@ -1,8 +1,8 @@
 """Brings one job up to date: runs it if it is stale, then commits all of its outputs at once."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from threading import Event
 from typing import Any, cast
@@ -80,14 +80,7 @@ class JobRun:
         catalog, job, transform = self.catalog, self.job, self.job.transform
         started, reason, mode = time.monotonic(), "it cannot start", None
         try:
-            if transform.unavailable:
-                raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
-            inputs = {
-                name: catalog.on_branch(param.branch).version(
-                    str(param.alias), param.version, param.kind
-                )
-                for name, param in transform.inputs.items()
-            }
+            inputs = self.input_versions()
             heads = catalog.heads(job.outputs)
             stale = why_stale(job, inputs, heads, catalog)
             reason = stale or ("forced" if self.force and job.is_target else "")
@@ -112,6 +105,18 @@ class JobRun:
             "built", reason, *notes, mode=mode, checks=output.checks, seconds=seconds
         )
         return result.with_outputs_in(catalog)
+
+    def input_versions(self) -> dict[str, Version]:
+        """Return the version that each input has now, or raise if the job cannot run."""
+        transform = self.job.transform
+        if transform.unavailable:
+            raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
+        return {
+            name: self.catalog.on_branch(param.branch).version(
+                str(param.alias), param.version, param.kind
+            )
+            for name, param in transform.inputs.items()
+        }
 
     def upgrade_fingerprint(self) -> None:
         """Bring a fresh job's stored fingerprint to today's version, which notices more."""
@@ -147,6 +152,31 @@ class JobRun:
     ) -> JobOutput:
         catalog, job, transform = self.catalog, self.job, self.job.transform
         started = time.monotonic()
+        with self.staging(lease, run, heads) as request:
+            with self.reading(run):
+                output = runner.run(job, request)
+            changes = self.changes(run, heads, output)
+            if run.why_full == WRITTEN_OUTSIDE and not self.force:
+                _check_no_history_is_lost(changes)
+            record = JobRecord(
+                transform=job.name,
+                reason=f"{reason}; {run.mode}" if transform.incremental else reason,
+                fingerprint=output.fingerprint,
+                profiles=list(transform.profiles),
+                metrics=output.metrics,
+                seconds=time.monotonic() - started,
+                inputs=list(run.inputs.values()),
+                metadata=_details(job, run, output),
+            )
+            commit(catalog, changes, record, lease)
+        return output
+
+    @contextmanager
+    def staging(
+        self, lease: Lease, run: IncrementalPlan, heads: Mapping[str, Head]
+    ) -> Iterator[JobRequest]:
+        """Yield the request that runs the job. What the block does not commit is then deleted."""
+        catalog, job, transform = self.catalog, self.job, self.job.transform
         now = {name: heads.get(str(param.alias)) for name, param in transform.outputs.items()}
         before = {name: head.version if head else None for name, head in now.items()}
         champions = {name: head.champion for name, head in now.items() if head and head.champion}
@@ -160,7 +190,7 @@ class JobRun:
             for name, version in before.items():
                 if transform.outputs[name].kind == "dataset":
                     datasets[name] = self._state(version, None if run.why_full else version)
-            request = JobRequest(
+            yield JobRequest(
                 datasets,
                 models={n: (v, catalog.folder(v)) for n, v in inputs if v.kind == "model"},
                 champions={name: (v, catalog.folder(v)) for name, v in champions.items()},
@@ -172,32 +202,29 @@ class JobRun:
                 branches=catalog.branches,
                 is_incremental=not run.why_full,
             )
-            with reading_unreplaced(catalog, run.inputs.values()):
-                try:
-                    output = runner.run(job, request)
-                except CupolaError as error:
-                    raise_if_corrupt(catalog, run.inputs.values(), error)
-                    raise
-            changes = [
-                Change(str(param.alias), param.kind, before[name], output.staged[name])
-                for name, param in transform.outputs.items()
-            ]
-            if run.why_full == WRITTEN_OUTSIDE and not self.force:
-                _check_no_history_is_lost(changes)
-            if run.reads_rows_again:
-                _check_no_row_is_doubled(changes, run)
-            record = JobRecord(
-                transform=job.name,
-                reason=f"{reason}; {run.mode}" if transform.incremental else reason,
-                fingerprint=output.fingerprint,
-                profiles=list(transform.profiles),
-                metrics=output.metrics,
-                seconds=time.monotonic() - started,
-                inputs=list(run.inputs.values()),
-                metadata=_details(job, run, output),
-            )
-            commit(catalog, changes, record, lease)
-        return output
+
+    @contextmanager
+    def reading(self, run: IncrementalPlan) -> Iterator[None]:
+        """Raise if an input's file was replaced during the block, or if damage made it fail."""
+        with reading_unreplaced(self.catalog, run.inputs.values()):
+            try:
+                yield
+            except CupolaError as error:
+                raise_if_corrupt(self.catalog, run.inputs.values(), error)
+                raise
+
+    def changes(
+        self, run: IncrementalPlan, heads: Mapping[str, Head], output: JobOutput
+    ) -> list[Change]:
+        """Return what committing a run would do to each output, unless it would repeat rows."""
+        changes = []
+        for name, param in self.job.transform.outputs.items():
+            head = heads.get(alias := str(param.alias))
+            before = head.version if head else None
+            changes.append(Change(alias, param.kind, before, output.staged[name]))
+        if run.reads_rows_again:
+            _check_no_row_is_doubled(changes, run)
+        return changes
 
     def _state(self, version: Version | None, seen: Version | None) -> DatasetState:
         if version and seen and version.is_read_in_place:

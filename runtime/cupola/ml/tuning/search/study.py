@@ -7,6 +7,7 @@ from typing import Any
 import optuna
 from optuna.storages import InMemoryStorage, JournalStorage
 
+from cupola.core.job_context import is_previewing
 from cupola.ml.tuning.search.journal import open_journal
 from cupola.ml.tuning.search.options import SearchOptions
 from cupola.ml.tuning.search.samplers import StoppableStudy, quiet_optuna
@@ -20,7 +21,9 @@ def open_study(
     options: SearchOptions, signature: Signature, random_trials: int = 10
 ) -> Iterator[StoppableStudy]:
     """Yield a study in memory, or in the `storage` journal, which it owns for the block."""
-    file, sampler, seed = options.storage, options.sampler, options.seed
+    # A build must not resume from trials that saw only a preview's rows.
+    file = None if is_previewing() else options.storage
+    sampler, seed = options.sampler, options.seed
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
         journal: Any = file and stack.enter_context(open_journal(file))
