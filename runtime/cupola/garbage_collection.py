@@ -17,6 +17,7 @@ from cupola.catalog.records import Version
 from cupola.catalog.retention import HeadIds, Retention, VersionGraph, needed_versions
 from cupola.catalog.tables import heads, identity, job_inputs, leases, versions
 from cupola.core.errors import ConflictError
+from cupola.core.notebook import ShowsFields
 from cupola.data import storage
 from cupola.data.checksums import is_intact
 from cupola.mlflow_sync import FreedCopies, free_mlflow_copies, unregistered_models
@@ -27,7 +28,7 @@ _SECONDS_TO_WATCH_A_SILENT_WRITER = 7 * 86_400
 
 
 @dataclass(frozen=True)
-class Garbage:
+class Garbage(ShowsFields):
     """Lists what `gc` freed, or in a dry run would free."""
 
     expired: list[Version] = field(default_factory=list)

@@ -16,6 +16,8 @@ from uuid import uuid4
 from cupola.catalog.catalog import Catalog, check_present
 from cupola.catalog.commit import commit
 from cupola.catalog.database import URL_VARIABLE, Database, ServerDatabase
+from cupola.catalog.details import GitRecord
+from cupola.catalog.git import git_state
 from cupola.catalog.leases import Lease, hold_lease
 from cupola.catalog.model_loading import load_version
 from cupola.catalog.ownership import bind_storage, storage_prefix, versions_root
@@ -77,6 +79,7 @@ class Workspace:
         files = Storage(versions_root(self.path, prefix), self.path)
         self.catalog = Catalog(database, files, branches)
         self._is_bound = False
+        self._repository: Path | None = None
         self.names = Shrinkwrap()
 
     def __repr__(self) -> str:
@@ -94,7 +97,16 @@ class Workspace:
         branch, *fallbacks = [*(branches or ()), BRANCH]
         workspace = cls(workspace_folder(repository), branch, fallbacks)
         workspace.names = Shrinkwrap(repository)
+        workspace._repository = repository.expanduser().resolve()
         return workspace
+
+    def git_state(self) -> GitRecord | None:
+        """Return the Git commit that a version begun now would record, if there is one.
+
+        Example:
+            >>> state = workspace.git_state()
+        """
+        return git_state(self._repository) if self._repository else None
 
     def dataset(self, alias: str, version: int | None = None) -> DatasetView:
         """Return a dataset, to be read with `.pandas()`, `.arrow()` or `.dataframe(spark)`.
@@ -230,10 +242,10 @@ class Workspace:
                 "which adds a new one, or choose another path."
             )
         with self.write_lock(alias) as lease:
-            current = after or self.catalog.current(alias)
+            current, git = after or self.catalog.current(alias), self.git_state()
             with self.staging(lease, 1, [current] if current else ()) as [area]:
                 change = Change(alias, kind, current, replace(write(area), transaction=transaction))
-                return commit(self.catalog, [change], job() if job else None, lease)[0]
+                return commit(self.catalog, [change], job() if job else None, lease, git)[0]
 
     @contextmanager
     def staging(

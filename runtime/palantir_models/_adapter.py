@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cupola.core.errors import did_you_mean
+from cupola.core.notebook import html_facts
 from cupola.core.record import RunRecord
 from palantir_models._api import Api, FileSystem, Parameter
 from palantir_models._auto_serialize import load_arguments, save_arguments
@@ -35,6 +36,13 @@ class ModelAdapter:
 
     stored_version: int | None = None
     """Its number in the workspace, if it was read from one."""
+
+    def _repr_html_(self) -> str:
+        record = self.run_record()
+        facts = {"version": self.stored_version, "metrics": record.last_metrics}
+        return html_facts(
+            type(self).__name__, facts | {"settings": record.params, "notes": record.notes}
+        )
 
     @classmethod
     def api(cls) -> Api:

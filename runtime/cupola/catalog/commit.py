@@ -9,6 +9,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, Table, func, select
 
 from cupola.catalog.catalog import Catalog, check_kind, read_heads, read_versions
+from cupola.catalog.details import GitRecord
 from cupola.catalog.early_cutoff import has_same_data
 from cupola.catalog.leases import Lease
 from cupola.catalog.records import Change, JobRecord, Staged, Version
@@ -30,6 +31,7 @@ def commit(
     changes: Sequence[Change],
     job: JobRecord | None = None,
     lease: Lease | None = None,
+    git: GitRecord | None = None,
 ) -> list[Version]:
     """Apply the changes, and return the new versions.
 
@@ -38,6 +40,7 @@ def commit(
     """
     branch = catalog.branches[0]
     changes = [_compared(catalog, change) for change in changes]  # Before any writer must wait.
+    changes = [_with_git(change, git) for change in changes]
     with catalog.database.writing() as connection:
         if lease:
             lease.check(connection)
@@ -74,6 +77,12 @@ def _compared(catalog: Catalog, change: Change) -> Change:
         hidden = [file for file in catalog.files(parent) if file.path in paths]
         staged = replace(staged, hides=tuple(hidden))
     return replace(change, staged=staged)
+
+
+def _with_git(change: Change, git: GitRecord | None) -> Change:
+    if not (staged := change.staged):
+        return change
+    return replace(change, staged=replace(staged, metadata=replace(staged.metadata, git=git)))
 
 
 def _add_job(connection: Connection, job: JobRecord) -> int:

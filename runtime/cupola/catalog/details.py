@@ -66,6 +66,14 @@ class LinkRecord(TypedDict):
     """It is None if the rows are read in place. Otherwise they are in files of the workspace."""
 
 
+class GitRecord(TypedDict):
+    """Names the Git commit that the repository was at when a version was begun."""
+
+    commit: str
+    has_changes: bool
+    """It is true if a file differed from the commit, or was new and not ignored."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobDetails:
     """Describes how a job was declared, what it read and what it reported."""
@@ -132,6 +140,7 @@ class VersionDetails:
     """Early releases recorded only this digest of an import's whole source."""
 
     link: LinkRecord | None = None
+    git: GitRecord | None = None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cupola.catalog.details import JobDetails, VersionDetails
+from cupola.core.notebook import html_facts
 from cupola.data.schema import Schema
 
 BRANCH = "master"
@@ -48,6 +49,18 @@ class Version:
 
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "branch": self.branch,
+            "created": self.created,
+            "rows": None if self.rows is None else f"{self.rows:,}",
+            "columns": self.schema and self.schema.types,
+            "adapter": self.metadata.adapter,
+            "metrics": self.metadata.metrics,
+            "git": self.metadata.git,
+        }
+        return html_facts(f"{self}: {self.kind}", facts)
 
 
 @dataclass(frozen=True)

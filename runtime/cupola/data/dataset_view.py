@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import uuid4
 
 from cupola.core.errors import CupolaError
+from cupola.core.notebook import html_facts
 from cupola.data import storage
 from cupola.data.checksums import check_intact, damaged, is_intact
 from cupola.data.schema import Schema
@@ -92,8 +93,14 @@ class DatasetView:
         return f"<dataset of {self.rows:,} rows: {', '.join(self.schema.types)}>"
 
     def _repr_html_(self) -> str:
+        from cupola.data.display import rows_html
+
+        if not (types := self.schema.types):
+            return html_facts("No columns", {"files": [path for path, _ in self.entries]})
         sample = self.sample(10)
-        return f"<p>{self.rows:,} rows</p>{sample.to_pandas().to_html(index=False)}"
+        unread = [name for name in types if name not in sample.column_names]
+        title = f"{self.rows:,} rows, {len(types):,} columns"
+        return html_facts(title, {"only Spark reads": unread}) + rows_html(sample, types)
 
     def verified(self, *, reads_copies: bool = False) -> Self:
         """Verify each file's footer and return this view, or raise `CupolaError`.
