@@ -11,7 +11,23 @@ from typing import Annotated, Any
 import typer
 
 import cupola
-from cupola.cli import build, gc, import_export, inspect, link, move, new, promote, report, score
+from cupola.cli import (
+    build,
+    diff,
+    gc,
+    import_export,
+    inspect,
+    link,
+    move,
+    new,
+    preview,
+    promote,
+    remove,
+    report,
+    score,
+    session,
+    sql,
+)
 from cupola.cli.console import errors
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
@@ -55,6 +71,7 @@ def _add(panel: str, commands: dict[str, Callable[..., None]]) -> None:
 
 
 _add("Build", {"new": new.new, "build": build.build, "check": build.check})
+_add("Build", {"preview": preview.preview})
 _add(
     "Data in and out",
     {
@@ -66,10 +83,11 @@ _add(
     },
 )
 _add("Look", {"ls": inspect.list_all, "show": inspect.show, "log": inspect.log})
+_add("Look", {"sql": sql.sql, "diff": diff.diff})
 _add("Look", {"graph": report.graph, "report": report.report, "ui": report.ui})
 _add("Look", {"profiles": inspect.profiles})
 _add("Manage", {"promote": promote.promote, "rollback": promote.rollback, "gc": gc.gc})
-_add("Manage", {"move": move.move})
+_add("Manage", {"rm": remove.remove, "move": move.move, "session": session.session})
 
 
 def run() -> None:

@@ -1,4 +1,4 @@
-"""Plans and builds a repository.
+"""Builds a repository.
 
 These functions import the user's code, so each needs a process that has not imported any, and
 that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
@@ -7,27 +7,23 @@ that has a fixed hash seed: the `cupola` command's, or one from `fresh_process`.
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from cupola.core.conf import usable_cores
-from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
-from cupola.engine.discovery.repository import NoTransforms, Repository
+from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution import linked_tables
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.history import record_build
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.runner import Runner
-from cupola.engine.planning.plan import Job, Placement, aliases_of, plan_repository
+from cupola.engine.planning.plan import Job
 from cupola.engine.workers.pool import ChildRunner
 from cupola.links.settings import Link
 from cupola.mlflow_sync import try_to_sync_mlflow
 from cupola.project.listener import BuildListener
-from cupola.project.results import PlannedJob, PlanResult
+from cupola.project.planning import plan_jobs
 from cupola.workspace import Workspace
-from cupola_profiles import Machine, on_cluster, on_machine
 
 
 def build(
@@ -55,7 +51,7 @@ def build(
         if not dry_run:
             runner.start_early()
         links = linked_tables.links_of(Repository(repo), workspace)
-        planned, _ = _plan(repo, workspace, targets, master, params, links)
+        planned, _ = plan_jobs(repo, workspace, targets, master, params, links)
         results = run_jobs(
             workspace,
             planned,
@@ -127,60 +123,3 @@ def run_jobs(
         reported(linked_tables.publish_output(workspace, link, not runner)) for link in published
     ]
     return [*before, *results, *after]
-
-
-def check(repo: Path, workspace: Workspace, *, targets: Sequence[str]) -> PlanResult:
-    """Plan the targets, which validates them, and run nothing."""
-    links = linked_tables.links_of(Repository(repo), workspace)
-    jobs, unselected = _plan(repo, workspace, targets, None, {}, links)
-    inputs = linked_tables.links_read_by(jobs, links)
-    tables = [linked_tables.refresh_input(workspace, link, dry_run=True) for link in inputs]
-    if problems := [f"{table.outputs[0]}: {table.error}" for table in tables if table.error]:
-        raise CupolaError("\n".join(problems))
-    moved = {table.outputs[0]: table.reason for table in tables if table.status == "skipped"}
-    planned = []
-    for job in jobs:
-        notes = [*job.settings.notes, *job.transform.notes, job.transform.unavailable]
-        planned.append(PlannedJob(job.name, job.inputs, job.outputs, list(filter(None, notes))))
-    return PlanResult(planned, unselected, moved)
-
-
-def writer_of(repo: Path, _workspace: Workspace, *, alias: str) -> str | None:
-    """Return the name of the transform that writes an alias, if one does."""
-    with suppress(NoTransforms):
-        transforms = Repository(repo).transforms()
-        return next((each.name for each in transforms if alias in aliases_of(each.outputs)), None)
-    return None
-
-
-def pinned_versions(repo: Path, _workspace: Workspace) -> set[tuple[str, int]]:
-    """Return the alias and number of each version that the repository's inputs name.
-
-    A repository that does not load raises, since what it pins is then unknown.
-    """
-    try:
-        transforms = Repository(repo).transforms()
-    except NoTransforms:
-        return set()
-    inputs = (param for transform in transforms for param in transform.inputs.values())
-    return {(str(p.alias), int(p.version)) for p in inputs if isinstance(p.version, int)}
-
-
-def _plan(
-    repo: Path,
-    workspace: Workspace,
-    targets: Sequence[str],
-    master: str | None,
-    params: Mapping[str, str],
-    links: Mapping[str, Link],
-) -> tuple[list[Job], list[str]]:
-    """Return the jobs, and the outputs that are not among them."""
-    placement: Placement = partial(on_machine, machine=Machine.this())
-    if master:
-        placement = partial(on_cluster, master=master)
-    linked = [alias for alias, link in links.items() if not link.publish]
-    jobs, transforms = plan_repository(
-        Repository(repo), targets, workspace, placement, params, linked=linked
-    )
-    planned = {job.transform for job in jobs}
-    return jobs, [alias for t in transforms if t not in planned for alias in aliases_of(t.outputs)]

@@ -13,7 +13,7 @@ from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.results import JobResult
 from cupola.garbage_collection import Garbage, collect
 from cupola.links.settings import Link, new_link
-from cupola.project import building, files, lifecycle, linking, moving, scoring
+from cupola.project import building, files, lifecycle, linking, moving, planning, scoring
 from cupola.project.listener import BuildListener
 from cupola.project.results import (
     ExportResult,
@@ -133,7 +133,7 @@ class Project:
         Example:
             >>> [job.outputs for job in project.check().jobs]
         """
-        return self._with_user_code(building.check, targets=_as_list(targets))
+        return self._with_user_code(planning.check, targets=_as_list(targets))
 
     def import_file(
         self,
@@ -223,7 +223,7 @@ class Project:
         """
         workspace = self.workspace
         link = new_link(workspace, alias, os.fspath(uri), publish, overwrite)
-        find_writer = partial(self._with_user_code, building.writer_of, alias=link.alias)
+        find_writer = partial(self._with_user_code, planning.writer_of, alias=link.alias)
         return linking.add(self.repo, workspace, link, find_writer)
 
     def links(self) -> list[Link]:
@@ -379,7 +379,7 @@ class Project:
         ):
             raise CupolaError(f"older_than is an age, as timedelta(days=30); got {older_than!r}.")
         retention = Retention(keep, older_than)
-        pins = self._with_user_code(building.pinned_versions) if retention != Retention() else set()
+        pins = self._with_user_code(planning.pinned_versions) if retention != Retention() else set()
         return collect(self.workspace, retention, pins, dry_run)
 
     def move(

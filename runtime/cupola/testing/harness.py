@@ -20,6 +20,7 @@ from cupola.engine.dependencies.hooks import recording
 from cupola.engine.dependencies.reads import Surroundings
 from cupola.engine.dependencies.recorder import Recorder
 from cupola.engine.dependencies.verification import JobVerifier
+from cupola.engine.discovery.sql_files import read_sql_transform, sql_files
 from cupola.engine.execution.execute import execute
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.runner import Runner
@@ -34,6 +35,8 @@ from cupola.workspace import Workspace
 from cupola_profiles import Machine, Resolution, SparkSettings, on_machine
 from palantir_models import ModelAdapter
 from transforms.api import Pipeline, Transform
+
+Buildable = Transform | Pipeline | str | Path
 
 
 class Harness(Workspace):
@@ -112,7 +115,7 @@ class Harness(Workspace):
 
     def build(
         self,
-        transforms: Transform | Pipeline | Iterable[Transform],
+        transforms: Buildable | Iterable[Buildable],
         targets: str | Sequence[str] = (),
         *,
         params: Mapping[str, object] | None = None,
@@ -122,7 +125,8 @@ class Harness(Workspace):
         """Build what is stale, and return each job's result.
 
         Args:
-            transforms: A transform, several, or a `Pipeline`.
+            transforms: A transform, a `Pipeline`, the path in the repository of an SQL file or of
+                a folder of them, or a list of any of these.
             targets: Outputs, transform names or globs. With none, everything is built.
             params: Values for the transforms' parameters.
             force: Whether to rebuild the targets even if they are fresh.
@@ -139,12 +143,9 @@ class Harness(Workspace):
         pipeline = Pipeline()
         targets = [targets] if isinstance(targets, str) else targets
         if isinstance(transforms, Transform):
-            pipeline.add_transforms(transforms)
             targets = targets or [transforms.name]  # Also if it is built only on request.
-        else:
-            pipeline.add_transforms(
-                *(transforms.transforms if isinstance(transforms, Pipeline) else transforms)
-            )
+        for given in [transforms] if isinstance(transforms, Buildable) else transforms:
+            pipeline.add_transforms(*self._transforms_of(given))
         jobs = plan(
             pipeline.transforms,
             targets,
@@ -155,6 +156,15 @@ class Harness(Workspace):
         )
         runner = _InProcessRunner(self._spark, self._fingerprinter, self.path)
         return run_jobs(self, jobs, runner, _RaisingListener(runner, check), force=force)
+
+    def _transforms_of(self, given: Buildable) -> Sequence[Transform]:
+        if not isinstance(given, str | Path):
+            return given.transforms if isinstance(given, Pipeline) else [given]
+        root = self._repository.resolve()
+        files = sql_files(root, folder=root / given) if (root / given).is_dir() else [root / given]
+        if found := list(filter(None, (read_sql_transform(file, root) for file in files))):
+            return found
+        raise CupolaError(f"There is no SQL transform in {root / given}. Check the path.")
 
     def _fingerprinter(self) -> Fingerprinter:
         return Fingerprinter(Surroundings(self._repository.resolve(), dict(os.environ)), setup=())

@@ -14,6 +14,7 @@ _MACHINERY = (
     "_frozen_importlib",
     "linecache",
     "inspect",
+    "cupola.engine.discovery.sql_files",  # A query counts by its tokens, and for its own job only.
 )
 # These read only what their caller names, so a read through them is the caller's own.
 _INTERMEDIARIES = {

@@ -20,6 +20,7 @@ from cupola.engine.dependencies.reachable import DEFINITION, CodeGraph, Reachabl
 from cupola.engine.dependencies.reads import Read, Surroundings
 from cupola.engine.discovery.source_files import files_under
 from cupola.engine.messages import PlannedLogic
+from cupola.engine.sql.transform import SqlTransform
 from transforms.api import Transform
 
 # To change how anything is digested, raise this and keep the old way for comparing old records.
@@ -50,7 +51,10 @@ class Fingerprinter:
         self, transform: Transform, settings: Mapping[str, str], parameters: Mapping[str, Any]
     ) -> "Logic":
         """Return a transform's logic under these Spark settings and parameters."""
-        reachable = self.graph.reachable(transform, self.setup)
+        if isinstance(transform, SqlTransform):  # It runs none of the repository's Python.
+            reachable = Reachable(digests={transform.name: transform.statement.digest})
+        else:
+            reachable = self.graph.reachable(transform, self.setup)
         reachable.strings |= {value for value in parameters.values() if isinstance(value, str)}
         return Logic(self, transform, reachable, dict(settings), dict(parameters))
 
@@ -90,6 +94,8 @@ class Logic:
     @property
     def sources(self) -> dict[str, str]:
         """Digest the exact text of each module that it imports, by the module's name."""
+        if isinstance(self.transform, SqlTransform):
+            return {self.transform.name: text_digest(self.transform.statement.text)}
         return {module.name: module.text_digest for module in self.reachable.statements}
 
     def planned(self) -> PlannedLogic:

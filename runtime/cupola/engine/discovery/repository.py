@@ -17,6 +17,8 @@ from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.tracebacks import describe_failure
 from cupola.core.user_modules import SourceIndex, module_name, use_source_roots
 from cupola.engine.discovery.source_files import files_under
+from cupola.engine.discovery.sql_files import is_sql_file_name, read_sql_transform, sql_transforms
+from cupola.engine.sql.statement import SqlError
 from transforms.api import Pipeline, Transform
 from transforms.api._pipeline import (
     excluded_modules,
@@ -74,6 +76,10 @@ class Repository:
         pipeline = Pipeline()
         with self._importing(self._settings["exclude"]):
             found = [each for root in self._own_roots for each in _transforms_under(root)]
+            for each in sql_transforms(self.root, self._settings["exclude"]):
+                if isinstance(each, SqlError):
+                    raise each
+                found.append(each)
             pipeline.add_transforms(*self._with_paths(found))
         if not pipeline.transforms:
             raise NoTransforms(
@@ -88,8 +94,10 @@ class Repository:
         declared_transforms.set(declared)
         with self._importing(excluded=["*"]):
             for name in modules:
+                if is_sql_file_name(name):
+                    read_sql_transform(self.root / name, self.root)
                 # One that was loaded by its path has no name to import; its importer loads it.
-                if name in sys.modules or SourceIndex().find(name):
+                elif name in sys.modules or SourceIndex().find(name):
                     list(transforms_in(import_module(name)))  # This runs its generators.
         declared_transforms.set(None)
         return self._with_paths(declared)

@@ -151,7 +151,7 @@ class JobRun:
         heads: Mapping[str, Head],
     ) -> JobOutput:
         catalog, job, transform = self.catalog, self.job, self.job.transform
-        started = time.monotonic()
+        started, git = time.monotonic(), self.workspace.git_state()
         with self.staging(lease, run, heads) as request:
             with self.reading(run):
                 output = runner.run(job, request)
@@ -168,7 +168,7 @@ class JobRun:
                 inputs=list(run.inputs.values()),
                 metadata=_details(job, run, output),
             )
-            commit(catalog, changes, record, lease)
+            commit(catalog, changes, record, lease, git)
         return output
 
     @contextmanager

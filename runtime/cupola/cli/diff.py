@@ -1,0 +1,6 @@
+"""Defines a command."""
+
+
+def diff() -> None:
+    """Run it."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Defines a command."""
+
+
+def preview() -> None:
+    """Run it."""
+    raise NotImplementedError

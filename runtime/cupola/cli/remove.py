@@ -1,0 +1,6 @@
+"""Defines a command."""
+
+
+def remove() -> None:
+    """Run it."""
+    raise NotImplementedError

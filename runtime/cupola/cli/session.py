@@ -1,0 +1,6 @@
+"""Defines a command."""
+
+
+def session() -> None:
+    """Run it."""
+    raise NotImplementedError

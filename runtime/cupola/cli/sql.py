@@ -1,0 +1,6 @@
+"""Defines a command."""
+
+
+def sql() -> None:
+    """Run it."""
+    raise NotImplementedError

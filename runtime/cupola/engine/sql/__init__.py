@@ -1,0 +1,1 @@
+"""Reads SQL transforms, and runs their queries on Spark."""
