@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cupola.core.errors import CupolaError
+from cupola.core.job_logging import keep_info_records
 from cupola.core.redaction import remember_secrets
 from cupola.engine.dependencies.fingerprint import Fingerprinter, Logic, changed_parts
 from cupola.engine.dependencies.hooks import recording
@@ -57,6 +58,7 @@ def run_job(
     for settings in (request.environment, request.job.parameters, request.logic.settings):
         remember_secrets(settings)
     announce_new_secrets()
+    keep_info_records(is_shown=request.job.is_preview)
     surroundings = Surroundings(repository.root.resolve(), request.environment)
     workers = WorkerPool(scratch)
     ignored = [f"{request.workspace}/", f"{scratch}/"]
