@@ -1,13 +1,15 @@
 """Brings MLflow up to date with the catalog, which is the source of truth about models."""
 
+import gc
 import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from threading import Event, Thread
+from typing import TYPE_CHECKING, Protocol, Self
 from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -50,6 +52,44 @@ class FreedCopies:
     uris: list[str] = field(default_factory=list)
     size: int = 0
     problem: str | None = None
+
+
+class MlflowHeadStart:
+    """Imports MLflow and opens its SQLite store on a thread, while a job trains the model.
+
+    Together they take longer than a small fit. Call `begin` when a job that writes a model starts,
+    and leave the block before syncing. It pauses the garbage collector, so use it only in a
+    process of Cupola's own.
+    """
+
+    def __init__(self, workspace: WorkspaceLike) -> None:
+        self._workspace = workspace
+        self._is_over = Event()
+        self._thread = Thread(target=self._prepare)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_over.set()  # If the job failed, the step in progress is the last.
+        if self._thread.ident:
+            self._thread.join()
+
+    def begin(self) -> None:
+        """Start, unless it has started. Any thread may call this."""
+        with suppress(RuntimeError):
+            self._thread.start()
+
+    def _prepare(self) -> None:
+        gc.disable()  # Modules leave no garbage, and looking for it is a third of the time.
+        with suppress(Exception), _mlflow_warnings_only():  # The sync that follows reports it.
+            from cupola.tracking import registry, runs  # noqa: F401
+
+            if not self._is_over.is_set():
+                self._workspace.folder("mlflow")
+                runs.open_sqlite_stores(_store_of(self._workspace))
+        gc.freeze()
+        gc.enable()
 
 
 def try_to_sync_mlflow(workspace: WorkspaceLike) -> str | None:

@@ -35,6 +35,14 @@ _MAX_KEY_LENGTH = 240
 _PROBE_RETRIES, _PROBE_SECONDS = 1, 20
 
 
+def open_sqlite_stores(store: TrackingStore) -> None:
+    """Open the store's databases that are SQLite files, and create those that are new."""
+    for uri in {store.uri, store.registry}:
+        if file := sqlite_file(uri):
+            create_whole(file, lambda draft: MlflowClient(draft, draft))
+            MlflowClient(uri, uri)  # MLflow keeps it open for the next client.
+
+
 class Runs:
     """Writes runs and models to one MLflow store.
 
@@ -44,8 +52,7 @@ class Runs:
     def __init__(self, store: TrackingStore) -> None:
         remember_secrets(os.environ)
         self.store = store
-        for file in filter(None, map(sqlite_file, {store.uri, store.registry})):
-            create_whole(file, lambda draft: MlflowClient(draft, draft))
+        open_sqlite_stores(store)
         self.check_reachable()
         store.follow_move()
         self.client = MlflowClient(store.uri, store.registry)
