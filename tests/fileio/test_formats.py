@@ -4,7 +4,7 @@ import gzip
 import json
 import struct
 import zlib
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from random import Random
 from uuid import uuid4
@@ -181,7 +181,7 @@ def test_a_workbook_is_typed_as_a_csv_file_is(tmp_path):
         "id": [1234567890123456789, 1],
         "native": [1.234, 2],
         "typed": [2.5, 3],
-        "at": [datetime(2024, 1, 5, 8), datetime(2024, 12, 31)],
+        "at": [datetime(2024, 1, 5, 8, tzinfo=UTC), datetime(2024, 12, 31, tzinfo=UTC)],
         "ok": [True, False],
         "broken": ["1", "#DIV/0!"],
         "long": [1e18, 1],

@@ -59,7 +59,7 @@ def test_spark_and_arrow_read_the_same_values(cupola, workspace, spark_session, 
 
 
 def test_int96_timestamps_do_not_overflow(tmp_path):
-    rows = pa.table({"end": [datetime(9999, 12, 31)]})
+    rows = pa.table({"end": [datetime(9999, 12, 31, tzinfo=UTC)]})
     pq.write_table(rows, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
     assert imported(tmp_path / "a.parquet").table == rows
 
@@ -115,7 +115,9 @@ def test_an_export_imports_as_the_same_table(cupola, workspace, tmp_path, suffix
         columns["nested"] = [[{"n": 1}], []]
     workspace.put("/rows", pa.table(columns))
     cupola(f"export /rows [1]/out.{suffix}")
-    assert imported(tmp_path / f"[1]/out.{suffix}").table == workspace.dataset("/rows").arrow()
+    types = None if suffix in ("parquet", "delta") else ["local=timestamp_ntz"]
+    result = imported(tmp_path / f"[1]/out.{suffix}", type=types)
+    assert result.table == workspace.dataset("/rows").arrow()
 
 
 def test_an_existing_delta_table_gets_a_new_version(cupola, workspace, tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-_EXACT = {
+SCALAR_TYPES = {
     "boolean": pa.bool_(),
     "byte": pa.int8(),
     "short": pa.int16(),
@@ -21,7 +21,7 @@ _EXACT = {
     "timestamp_ntz": pa.timestamp("us"),
 }
 # The nearest type that both Spark and Arrow read from Parquet.
-_NEAREST = {kind: name for name, kind in _EXACT.items()} | {
+_NEAREST = {kind: name for name, kind in SCALAR_TYPES.items()} | {
     pa.uint8(): "short",
     pa.uint16(): "integer",
     pa.uint32(): "long",
@@ -67,6 +67,17 @@ def common_field(versions: Sequence[pa.Field]) -> pa.Field:
     return pa.unify_schemas(schemas, promote_options="permissive").field(0)
 
 
+def in_utc(kind: pa.DataType) -> pa.DataType:
+    """Return a type in which each timestamp, at any depth, has the zone UTC."""
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp(kind.unit, "UTC")
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(in_utc(field.type)) for field in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(in_utc(kind.key_type), in_utc(kind.item_type))
+    return pa.list_(in_utc(kind.value_type)) if pa.types.is_list(kind) else kind
+
+
 def _spark_type(kind: pa.DataType) -> Any:
     is_a = pa.types
     if is_a.is_dictionary(kind):
@@ -92,7 +103,7 @@ def _spark_type(kind: pa.DataType) -> Any:
 def _arrow_type(kind: Any) -> pa.DataType:
     if isinstance(kind, str):
         decimal = re.fullmatch(r"decimal\((\d+),(\d+)\)", kind)
-        return pa.decimal128(int(decimal[1]), int(decimal[2])) if decimal else _EXACT[kind]
+        return pa.decimal128(int(decimal[1]), int(decimal[2])) if decimal else SCALAR_TYPES[kind]
     match kind["type"]:
         case "array":
             return pa.list_(pa.field("element", _arrow_type(kind["elementType"])))

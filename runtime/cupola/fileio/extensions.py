@@ -24,11 +24,23 @@ FORMATS: dict[str, Format] = {
     ".delta": "delta",
 }
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+SCHEMA_SUFFIXES = (".schema.json", ".ddl")
 
 
 def suffix_of(name: PurePath | ObjectPath) -> str:
     """Return the suffix that tells the format, such as `.csv` for `rows.CSV.gz`."""
     return PurePath(name.stem).suffix.lower() if is_compressed(name) else name.suffix.lower()
+
+
+def dataset_name(path: PurePath | ObjectPath) -> str:
+    """Return a name without its format and compression, such as `rows` for `rows.csv.gz`."""
+    name = PurePath(path.stem if is_compressed(path) else path.name)
+    return name.stem if name.suffix.lower() in FORMATS else name.name
+
+
+def is_schema(path: PurePath | ObjectPath) -> bool:
+    """Tell whether a file's name marks it as the schema of another."""
+    return path.name.endswith(SCHEMA_SUFFIXES)
 
 
 def is_compressed(name: PurePath | ObjectPath) -> bool:

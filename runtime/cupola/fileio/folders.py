@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError, listed
 from cupola.data.arrow_types import common_field
-from cupola.data.hive_folders import partition_values
+from cupola.data.hive_folders import is_hidden, partition_values
 from cupola.data.schema import cast_if_lossless
 from cupola.fileio.compression import format_of
-from cupola.fileio.extensions import FORMATS, Format, suffix_of
+from cupola.fileio.extensions import FORMATS, Format, is_schema, suffix_of
 from cupola.fileio.source import ColumnBlock, FileSource, Notes, origin_of, untyped
 from cupola.fileio.user_paths import UserPath, walk
 
@@ -30,11 +30,11 @@ def data_files(folder: UserPath, notes: Notes) -> tuple[Format, list[UserPath]]:
     by_format: dict[Format | None, list[UserPath]] = {}
     for root, folders, names in walk(folder):
         refuse_logged([root], folder)
-        folders[:] = sorted(name for name in folders if "=" in name or name[0] not in "._")
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
         for file in (root / name for name in sorted(names)):
             is_marker = file.name[0] == "_" and suffix_of(file) not in FORMATS
             if not (is_marker or file.name.startswith((".", "~$"))):
-                is_data = file.name[0] != "_" and file.stat().st_size
+                is_data = file.name[0] != "_" and not is_schema(file) and file.stat().st_size
                 by_format.setdefault(format_of(file) if is_data else None, []).append(file)
     others = by_format.pop(None, [])
     plain = [file for file in by_format.get("csv", ()) if suffix_of(file) == ".txt"]

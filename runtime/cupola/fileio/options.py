@@ -24,6 +24,10 @@ class ReadOptions:
     columns: str | None = _flag("The names, for a file that has no header.", "A,B,C")
     rename: list[str] | None = _flag("Rename a column, by name or number; repeat it.", "OLD=NEW")
     text: list[str] | None = _flag("Keep a column as text; repeat it.", "COLUMN")
+    type: list[str] | None = _flag("Give a column a Spark type; repeat it.", "COLUMN=TYPE")
+    schema: str | None = _flag(
+        "The columns' types: a file of Foundry's or Spark's JSON, or DDL.", "FILE|DDL"
+    )
     decimal: Literal["point", "comma"] | None = _flag("The decimal mark.")
     dates: Literal["day-first", "month-first"] | None = _flag("How to read 01/02/2024.")
     ragged: Literal["pad", "skip"] | None = _flag(

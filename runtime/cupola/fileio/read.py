@@ -15,6 +15,7 @@ from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema
 from cupola.data.storage import in_parallel
 from cupola.fileio.compression import format_of
+from cupola.fileio.declared_types import DeclaredTypes
 from cupola.fileio.extensions import Format, is_compressed, is_delta_table
 from cupola.fileio.folders import concatenate_files, data_files
 from cupola.fileio.formats.csv import read_delimited
@@ -60,6 +61,7 @@ class FileReader:
                 f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .arrow, "
                 ".json, .jsonl or .xlsx, with any compression after that; or import it with --raw."
             )
+        self._declared = DeclaredTypes.of(path, options, self.notes)
 
     def stage(
         self,
@@ -87,16 +89,17 @@ class FileReader:
                 )
             self.notes.add(f"The new files lack {listed(absent)}, so their rows are null there.")
             source = _with_null_columns(source, absent)
-        return self._write(area, source, wanted)
+        return self._write(area, source, wanted, assumes_utc=True)
 
     def view(self, scratch: StagingArea, wanted: Mapping[str, Wanted]) -> DatasetView:
         """Return a view of rows that are not to be committed, staged in `scratch` if need be.
 
-        Parquet files that need no change are read in place.
+        Parquet files that need no change are read in place. Times that have no zone get none, so
+        that they are written out as they came.
         """
         source = self._open(self.files, self.delta, wanted)
         is_plain = not any(map(is_compressed, self.files)) and self.options == ReadOptions()
-        if is_plain and self._format == "parquet" and not self._unnamed:
+        if is_plain and self._format == "parquet" and not (self._unnamed or self._declared.types):
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
                 places = [file if isinstance(file, Path) else file.uri for file in self.files]
                 views = in_parallel(lambda place: DatasetView.of_files([place]), places)
@@ -107,11 +110,16 @@ class FileReader:
                 ):
                     rows = tuple(view.row_ranges[0] for view in views)
                     return DatasetView(rows, schema.with_ml_attributes(self._ml_attributes))
-        return scratch.view(self._write(scratch, source, wanted))
+        return scratch.view(self._write(scratch, source, wanted, assumes_utc=False))
 
-    def _write(self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted]) -> Staged:
+    def _write(
+        self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted], assumes_utc: bool
+    ) -> Staged:
         """Convert and stage the rows, starting again if later ones change the inferred types."""
-        conversion = Conversion(source, wanted, self._unnamed, self.options, self.notes)
+        declared = self._declared.types
+        conversion = Conversion(
+            source, wanted, self._unnamed, self.options, self.notes, declared, assumes_utc
+        )
         while True:
             try:
                 staged = area.write_arrow(conversion.rows())
@@ -133,6 +141,31 @@ class FileReader:
         is_folder = self.path.is_dir() and not delta
         source = concatenate_files(self.path, parts, self.notes) if is_folder else parts[0]
         check_width(len(source.fields), self.path)
+        is_part = len(files) < len(self.files) and self._format in ("parquet", "arrow")
+        return self._with_declared(source, may_lack_columns=is_part or self._format == "jsonl")
+
+    def _with_declared(self, source: FileSource, may_lack_columns: bool) -> FileSource:
+        """Check the columns against those declared, and put them in a whole schema's order.
+
+        JSON may lack columns, since it has no key for a null.
+        """
+        declared, names = self._declared, [field.name for field in source.fields]
+        given = {*declared.columns, *self._unnamed}
+        extra = [name for name in names if name not in given] if declared.schema else []
+        absent = [n for n in declared.types if n not in names and n not in declared.by_flag]
+        if absent and may_lack_columns and not extra:
+            self.notes.add(f"No row of {self.path} has {listed(absent)}, so they are null there.")
+            source, names = _with_null_columns(source, absent), names + absent
+        declared.check_present(names, self.path)
+        if extra:
+            if inferred := [
+                n for n in extra if n not in {*declared.types, *(self.options.text or ())}
+            ]:
+                self.notes.add(
+                    f"Inferred the types of {listed(inferred)}, which {declared.schema} lacks."
+                )
+        elif declared.schema:
+            source = _in_order(source, declared.columns)
         return source
 
     def _read_files(
@@ -142,7 +175,7 @@ class FileReader:
         if self._format == "jsonl":
             from cupola.fileio.formats.json_files import read_json
 
-            return read_json(files, self.options, wanted, self.notes)
+            return read_json(files, self.options, {**wanted, **self._declared.types}, self.notes)
         if self._format == "xlsx":
             from cupola.fileio.formats.xlsx import read_workbook as read
         else:
@@ -192,6 +225,19 @@ def _with_null_columns(source: FileSource, names: Sequence[str]) -> FileSource:
 
     fields = [*source.fields, *(pa.field(name, pa.null()) for name in names)]
     return replace(source, fields=fields, chunks=chunks)
+
+
+def _in_order(source: FileSource, names: Sequence[str]) -> FileSource:
+    """Put these columns first, since Spark's `union` goes by position."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    fields = source.fields
+    order = sorted(range(len(fields)), key=lambda at: ranks.get(fields[at].name, len(ranks)))
+
+    def chunks() -> Iterator[ColumnBlock]:
+        for columns, locate in source.chunks():
+            yield ColumnBlock([columns[at] for at in order], locate)
+
+    return replace(source, fields=[fields[at] for at in order], chunks=chunks)
 
 
 def _old_and_new(rename: str) -> tuple[str, str]:

@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
     """Return keyword arguments as options for reading, refusing what no flag would accept."""
     types = {field.name: (*get_args(field.type), field.type)[0] for field in fields(ReadOptions)}
+    given = dict(given)
+    if isinstance(by_column := given.get("type"), Mapping):
+        given["type"] = [f"{column}={spark_type}" for column, spark_type in by_column.items()]
+    if isinstance(schema := given.get("schema"), os.PathLike):
+        given["schema"] = os.fspath(schema)
     for name, value in given.items():
         if name not in types:
             raise CupolaError(f"There is no option {name!r}.{did_you_mean(name, types)}")

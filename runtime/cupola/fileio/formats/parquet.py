@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError
+from cupola.data.arrow_types import in_utc
+from cupola.data.nested_types import leaf_types
 from cupola.data.parquet import (
     open_parquet,
     pandas_range_index,
@@ -30,7 +33,8 @@ def read_parquet(file: UserPath, options: ReadOptions, notes: Notes) -> FileSour
     is_in_store = isinstance(file, ObjectPath) and not (file.is_downloaded or is_compressed(file))
     in_place = str(file) if is_in_store else None
     with naming_file_on_error(file), open_parquet(in_place or seekable(file)) as parquet:
-        schema, row_count = parquet.schema_arrow, parquet.metadata.num_rows
+        schema, row_count = _with_int96_in_utc(parquet), parquet.metadata.num_rows
+        has_int96 = schema != parquet.schema_arrow
         spark_schema = json.loads((parquet.metadata.metadata or {}).get(SPARK_SCHEMA, "{}"))
         spark_fields = spark_schema.get("fields", ())
         refuse_spark_intervals(spark_fields, file)
@@ -39,11 +43,22 @@ def read_parquet(file: UserPath, options: ReadOptions, notes: Notes) -> FileSour
     def chunks() -> Iterator[ColumnBlock]:
         batches = read_columns(in_place or seekable(file), 0, row_count, schema.names)
         ordered = (batch.select(schema.names) for batch in batches)
+        if has_int96:
+            ordered = (batch.cast(schema) for batch in ordered)
         return numbered_blocks(with_range_index(ordered, index), file)
 
     attributes = {field["name"]: field.get("metadata", {}).get("ml_attr") for field in spark_fields}
     fields = [with_ml_attributes(f, attributes.get(f.name)) for f in _fields(schema, index)]
     return FileSource(file, fields, chunks)
+
+
+def _with_int96_in_utc(parquet: Any) -> pa.Schema:
+    """Return a file's schema. Spark writes its timestamps as INT96, which Arrow gives no zone."""
+    schema, leaves, fields = parquet.schema_arrow, iter(parquet.schema), []
+    for field in schema:
+        stored_as = {leaf.physical_type for leaf in islice(leaves, len(leaf_types(field.type)))}
+        fields.append(field.with_type(in_utc(field.type)) if "INT96" in stored_as else field)
+    return pa.schema(fields, schema.metadata)
 
 
 def read_arrow(file: UserPath, options: ReadOptions, notes: Notes) -> FileSource:

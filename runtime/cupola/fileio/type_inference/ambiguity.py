@@ -54,7 +54,7 @@ def report(columns: Sequence[ColumnParser], notes: Notes) -> None:
             by_format.setdefault(name, []).append(column.name)
     for name, names in by_format.items():
         notes.add(f"Read {_IN_WORDS[name]}: {listed(names)}.")
-    if cut := [column.name for column in columns if column.is_truncated and column.reading]:
+    if cut := [column.name for column in columns if column.truncated_value and column.reading]:
         notes.add(cut_to_microseconds(cut))
     for column in columns:
         if column.first_bad_value:

@@ -38,11 +38,14 @@ class Example(NamedTuple):
         return f"{self.place} has {self.value[:60]!r}"
 
 
-def candidate_formats(origin: str, wanted: Wanted | None, options: ReadOptions) -> list[TextFormat]:
+def candidate_formats(
+    origin: str, wanted: Wanted | None, options: ReadOptions, is_declared: bool = False
+) -> list[TextFormat]:
     """List the formats that a column may be in, most preferred first."""
     marks = [options.decimal] if options.decimal else ["point", "comma"]
     is_needed = isinstance(wanted, str)
-    numeric = [numbers(m, is_needed) for m in (marks if origin == "cells" else ["literal"])]
+    marks = marks if origin == "cells" else ["literal"]
+    numeric = [numbers(mark, allows_padding=is_needed or is_declared) for mark in marks]
     orders = [options.dates] if options.dates else ["day-first", "month-first"]
     is_stored = wanted is not None and not is_needed
     temporal = [dates(order, bool(options.dates), assumes_utc=is_stored) for order in orders]
@@ -51,7 +54,9 @@ def candidate_formats(origin: str, wanted: Wanted | None, options: ReadOptions) 
     if isinstance(wanted, str):
         return {"numbers": [*numeric, BOOLEANS], "dates": temporal, "text": []}[wanted]
     if pa.types.is_date(wanted) or pa.types.is_timestamp(wanted):
-        return [replace(text_format, types=(wanted,)) for text_format in temporal]
+        # Arrow reads times that have no zone quickly, but only into a type that has none.
+        types = (pa.timestamp("us"), wanted) if getattr(wanted, "tz", None) else (wanted,)
+        return [replace(text_format, types=types) for text_format in temporal]
     if pa.types.is_integer(wanted) or pa.types.is_floating(wanted) or pa.types.is_decimal(wanted):
         return [as_stored_number(text_format, wanted) for text_format in numeric]
     return [BOOLEANS] if pa.types.is_boolean(wanted) else []
@@ -70,7 +75,8 @@ class ColumnParser:
         """The first value that two formats read differently."""
         self.first_bad_value: Example | None = None
         """The value that made text of a column that is mostly something else."""
-        self.is_truncated = False
+        self.truncated_value: Example | None = None
+        """The first time that was cut to microseconds."""
         self._needs_trimming = False
 
     @property
@@ -105,8 +111,8 @@ class ColumnParser:
             and (row := _first_difference(*results[:2])) >= 0
         ):
             self.ambiguous_value = Example(locate(row), tidy[row].as_py())
-        if pa.types.is_timestamp(results[0].type) and not self.is_truncated:
-            self.is_truncated = bool(matching(tidy, FINER_THAN_MICROSECONDS).true_count)
+        if pa.types.is_timestamp(results[0].type) and not self.truncated_value:
+            self.truncated_value = _first(matching(tidy, FINER_THAN_MICROSECONDS), tidy, locate)
         return results[0]
 
     def _read_standard(self, values: pa.Array) -> pa.Array | None:
@@ -161,6 +167,19 @@ def first_failure(count: int, holds_for_first: Callable[[int], bool]) -> int:
     if not holds_for_first(1):
         return 0
     return bisect_left(range(count - 1), True, key=lambda row: not holds_for_first(row + 1))
+
+
+def first_null_word(values: pa.Array, typed: pa.Array, locate: Locate) -> Example | None:
+    """Find the first word, such as `N/A`, that was read as null."""
+    if typed.null_count == values.null_count:
+        return None
+    is_word = pc.and_(typed.is_null(), pc.invert(pc.utf8_is_space(values)))
+    return _first(is_word, values, locate)
+
+
+def _first(mask: pa.Array, values: pa.Array, locate: Locate) -> Example | None:
+    rows = pc.indices_nonzero(mask)
+    return Example(locate(row := rows[0].as_py()), values[row].as_py()) if len(rows) else None
 
 
 def _trimmed(values: pa.Array) -> pa.Array:

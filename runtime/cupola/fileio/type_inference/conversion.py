@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
+from cupola.data.arrow_types import in_utc
 from cupola.data.schema import Schema, cast_if_lossless
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.source import (
@@ -27,6 +28,7 @@ from cupola.fileio.type_inference.columns import (
     Wanted,
     candidate_formats,
     first_failure,
+    first_null_word,
 )
 
 Convert = Callable[[pa.Array, Locate], pa.Array]
@@ -42,6 +44,7 @@ class Conversion:
     """Infers the types of a file's columns while it converts them.
 
     Most files take one pass, with the types of their first chunk checked against the rest.
+    With `assumes_utc`, text times that have no zone become UTC timestamps, as Spark reads them.
     """
 
     def __init__(
@@ -51,6 +54,8 @@ class Conversion:
         unnamed: set[str],
         options: ReadOptions,
         notes: Notes,
+        declared: Mapping[str, pa.DataType],
+        assumes_utc: bool,
     ) -> None:
         self._source, self._options, self._notes = source, options, notes
         self._names = [field.name for field in source.fields]
@@ -60,7 +65,9 @@ class Conversion:
                 f"--text names {name!r}, which {source.path} lacks."
                 + (did_you_mean(name, self._names) or f" It has {listed(self._names)}.")
             )
-        self._left_out = unnamed - set(wanted)  # Until they show a value.
+        self._left_out = unnamed - {*wanted, *declared}  # Until they show a value.
+        self._declared, self._assumes_utc = declared, assumes_utc
+        self._has_null_words: set[str] = set()
         self._columns: list[ColumnParser] = []
         self._converters = [self._converter(f, wanted.get(f.name)) for f in source.fields]
 
@@ -104,13 +111,57 @@ class Conversion:
     def _converter(self, field: pa.Field, wanted: Wanted | None) -> Convert:
         if field.name in (self._options.text or ()):
             convert: Convert = partial(_as_text, field.name)
+        elif field.name in self._declared:
+            convert = self._for_declared(field, field.name, self._declared[field.name])
         else:
             convert = self._for_field(field, field.name, wanted)
         if not isinstance(wanted, pa.DataType):
             return convert
-        return lambda values, locate: _as_stored(
-            field.name, convert(values, locate), wanted, locate
-        )
+        return partial(_cast, convert, wanted, partial(_not_appendable, field.name, wanted))
+
+    def _for_declared(self, field: pa.Field, name: str, kind: pa.DataType) -> Convert:
+        """Convert a column, or a part of a nested one, to its declared type without loss."""
+        own, convert = field.type, None
+        if pa.types.is_dictionary(own):
+            decoded = self._for_declared(field.with_type(own.value_type), name, kind)
+            return lambda values, locate: decoded(values.dictionary_decode(), locate)
+        if pa.types.is_string(kind) and not pa.types.is_nested(own):
+            convert = partial(_as_text, name)
+        elif own in (pa.string(), pa.large_string()):
+            origin = "literals" if origin_of(field) == "literals" else "cells"
+            formats = candidate_formats(origin, kind, self._options, is_declared=True)
+            self._columns.append(column := ColumnParser(name, formats, is_required=True))
+            convert = partial(self._read_declared, column, kind)
+        elif pa.types.is_struct(own) and pa.types.is_struct(kind):
+            parts = {each.name: each.type for each in kind}
+            converters = [
+                self._for_declared(each, f"{name}.{each.name}", parts.get(each.name, each.type))
+                for each in own
+            ]
+            convert = partial(_in_struct, converters)
+        elif (pa.types.is_list(own) or pa.types.is_large_list(own)) and pa.types.is_list(kind):
+            convert = partial(_in_list, self._for_declared(own.value_field, name, kind.value_type))
+        elif pa.types.is_map(own) and pa.types.is_map(kind):
+            keys = self._for_declared(own.key_field, name, kind.key_type)
+            items = self._for_declared(own.item_field, name, kind.item_type)
+            convert = partial(_in_list, partial(_in_struct, [keys, items]))
+        elif pa.types.is_timestamp(own):  # `_for_field` would cut nanoseconds off.
+            convert = _unchanged
+        convert = convert or self._for_field(field, name)
+        return partial(_cast, convert, kind, partial(_not_as_declared, name, kind))
+
+    def _read_declared(
+        self, column: ColumnParser, kind: pa.DataType, values: pa.Array, locate: Locate
+    ) -> pa.Array:
+        typed = column.read(values := values.cast(pa.string()), locate)
+        if found := column.first_bad_value or column.truncated_value:
+            raise _not_as_declared(column.name, kind, str(found), ambiguity.advice(column))
+        if column.name not in self._has_null_words and (
+            word := first_null_word(values, typed, locate)
+        ):
+            self._has_null_words.add(column.name)
+            self._notes.add(f"In column {column.name!r}, {word}. Such words were read as null.")
+        return typed
 
     def _for_field(self, field: pa.Field, name: str, wanted: Wanted | None = None) -> Convert:
         kind = field.type
@@ -119,7 +170,8 @@ class Conversion:
                 name, candidate_formats(origin, wanted, self._options), wanted is not None
             )
             self._columns.append(column)
-            return partial(_read_text, column, wanted)
+            read = partial(_read_text, column, wanted)
+            return partial(_in_utc, read) if self._assumes_utc and wanted is None else read
         if pa.types.is_struct(kind) and kind.num_fields:
             return partial(_in_struct, [self._for_field(f, f"{name}.{f.name}") for f in kind])
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
@@ -136,7 +188,7 @@ class Conversion:
             return partial(_as_text, name)
         if pa.types.is_timestamp(kind) and kind.unit == "ns":
             return partial(self._as_microseconds, name)
-        return lambda values, _: values
+        return _unchanged
 
     def _as_microseconds(self, name: str, values: pa.Array, _: Locate) -> pa.Array:
         cut = values.cast(pa.timestamp("us", values.type.tz), safe=False)
@@ -170,12 +222,37 @@ def _read_text(
     return typed
 
 
-def _as_stored(name: str, values: pa.Array, kind: pa.DataType, locate: Locate) -> pa.Array:
+def _unchanged(values: pa.Array, _: Locate) -> pa.Array:
+    return values
+
+
+def _in_utc(convert: Convert, values: pa.Array, locate: Locate) -> pa.Array:
+    typed = convert(values, locate)
+    return typed.cast(in_utc(typed.type)) if pa.types.is_timestamp(typed.type) else typed
+
+
+def _cast(
+    convert: Convert,
+    kind: pa.DataType,
+    refusal: Callable[[str], CupolaError],
+    values: pa.Array,
+    locate: Locate,
+) -> pa.Array:
+    values = convert(values, locate)
     if (stored := cast_if_lossless(values, kind)) is not None:
         return stored
     row = first_failure(len(values), lambda rows: cast_if_lossless(values[:rows], kind) is not None)
     found = f"{locate(row)} has the {_in_words(values.type)} {str(values[row])[:60]!r}"
-    raise _not_appendable(name, kind, found)
+    raise refusal(found)
+
+
+def _not_as_declared(name: str, kind: pa.DataType, found: str, advice: str = "") -> CupolaError:
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        advice += " CSV cannot hold such a column, so export it as Parquet."
+    return CupolaError(
+        f"Column {name!r} is declared as {_in_words(kind)}, but {found}. "
+        f"Mend the value, or declare another type.{advice}"
+    )
 
 
 def _not_appendable(name: str, kind: pa.DataType, found: str, advice: str = "") -> CupolaError:
