@@ -18,6 +18,7 @@ from uuid import uuid4
 
 from cupola.core.atomic import sync
 from cupola.core.errors import CupolaError
+from cupola.core.user_cache import user_cache
 from cupola.data.storage.locations import Location, is_remote, name_of
 from cupola.data.storage.operations import download
 
@@ -61,7 +62,7 @@ def cached_folder(
     verify: Callable[[Path], None] | None = None,
 ) -> Path:
     """Return the cache's folder for a key. `fill` writes it if it is missing or fails `verify`."""
-    cache, name = _created(cache or _user_cache()), _entry_name(key)
+    cache, name = _created(cache or user_cache("files")), _entry_name(key)
     entry, draft = cache / "entries" / name, cache / "drafts" / name
     _pin(cache, name)
     with _locked(cache / "locks" / name[:2]):
@@ -91,12 +92,12 @@ def cached_folder(
 
 def is_cached(key: str, cache: Path | None = None) -> bool:
     """Tell whether the cache has an entry for a key or a location, at this moment."""
-    return ((cache or _user_cache()) / "entries" / _entry_name(key)).exists()
+    return ((cache or user_cache("files")) / "entries" / _entry_name(key)).exists()
 
 
 def fits_in_cache(sizes: Mapping[str, int], cache: Path | None = None) -> bool:
     """Tell whether files of these keys and sizes fit beside the entries that are in use."""
-    cache = _created(cache or _user_cache())
+    cache = _created(cache or user_cache("files"))
     wanted = {_entry_name(key): size for key, size in sizes.items()}
     with _locked(cache / "locks" / "eviction"):
         in_use = sum(_size_of(cache / "entries" / name) for name in _pinned(cache) - wanted.keys())
@@ -121,10 +122,6 @@ def _limit() -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise CupolaError(f"{LIMIT_VARIABLE} must be a number of gigabytes; got {text!r}.")
     return float(text) * 1e9
-
-
-def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola", "files").expanduser()
 
 
 @contextmanager

@@ -95,7 +95,7 @@ class Logic:
     def sources(self) -> dict[str, str]:
         """Digest the exact text of each module that it imports, by the module's name."""
         if isinstance(self.transform, SqlTransform):
-            return {self.transform.name: text_digest(self.transform.statement.text)}
+            return {self.transform.name: text_digest(repr(self.transform.statement))}
         return {module.name: module.text_digest for module in self.reachable.statements}
 
     def planned(self) -> PlannedLogic:
@@ -173,7 +173,7 @@ def changed_parts(
     """Name the parts that differ. Values are left out where an edit or a read explains them."""
     changed = [p for p in {**now, **before} if before.get(p, "") not in (now.get(p, ""), None)]
     settings = [part for part in changed if part.startswith(("the parameter ", _PROFILES))]
-    files = [part for part in changed if part.endswith(".py")]
+    files = [part for part in changed if part.lower().endswith((".py", ".sql"))]
     if files or other_causes:
         return files + settings
     names = dict.fromkeys(part.partition("#")[0] for part in changed)

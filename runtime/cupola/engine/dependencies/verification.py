@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
 
 from cupola.core.errors import CupolaError
@@ -15,6 +16,9 @@ from cupola.engine.dependencies.import_effects import Module, may_keep_state
 from cupola.engine.dependencies.named_files import RepositoryFiles, is_pattern
 from cupola.engine.dependencies.reads import Read
 from cupola.engine.dependencies.recorder import Observation, Recorder
+from cupola.engine.discovery.sql_files import read_sql_transform
+from cupola.engine.sql.statement import SqlError
+from cupola.engine.sql.transform import SqlTransform
 
 _INTERPOLATED = re.compile(rb"\$\{(\w+)")
 _TIMES_AND_SIZES = {"getmtime", "getsize", "st_mtime", "st_mtime_ns", "st_size"}
@@ -44,6 +48,8 @@ class JobVerifier:
         """
         for module in self._modules.values():
             self._verify_code(module)
+        if isinstance(transform := self._logic.transform, SqlTransform):
+            self._verify_query(transform)
         unforeseen = self._unforeseen_modules()
         reads = {self._as_read(module): whole_module_digest(module) for module in unforeseen}
         if any(s.reads_clock for module in unforeseen for s in syntax_of(module).statements):
@@ -84,6 +90,14 @@ class JobVerifier:
             now = {statement.digest for statement in syntax_of(on_disk).statements}
             if any(s.digest not in now for s in self._logic.reachable.statements[module]):
                 raise changed_meanwhile(module.file)
+
+    def _verify_query(self, transform: SqlTransform) -> None:
+        """Raise if an SQL file has changed on disk, other than in its comments and spacing."""
+        with suppress(SqlError):
+            now = read_sql_transform(transform.source_file, self._surroundings.root)
+            if now and now.statement == transform.statement:
+                return
+        raise changed_meanwhile(transform.name)
 
     def _unforeseen_modules(self) -> list[SourceModule]:
         """List the modules that the job used although its code does not name them."""

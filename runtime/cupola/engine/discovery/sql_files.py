@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from cupola.core.redaction import redact
 from cupola.engine.discovery.source_files import files_under
-from cupola.engine.sql.statement import SqlError, read_statement
+from cupola.engine.sql.statement import NotUnderstood, SqlError, line_at
+from cupola.engine.sql.statement_cache import cached_statement
 from cupola.engine.sql.transform import SqlTransform
 
 _FOLDER = "transforms-sql"
@@ -46,11 +48,20 @@ def read_sql_transform(file: Path, root: Path) -> SqlTransform | None:
     """
     name = _name(file, root)
     try:
-        source = file.read_bytes()
+        text = file.read_text(encoding="utf-8-sig")
+        statement = cached_statement(file, text)
     except OSError as error:
-        raise SqlError(f"{name} cannot be read: {error.strerror}. Check its path.") from None
-    statement = read_statement(source, name)
-    return SqlTransform(statement, file, name) if statement else None
+        failure = SqlError(f"{name} cannot be read: {error.strerror}. Check its path.")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        failure = SqlError(f"{name}:{line}: The file is not UTF-8. Save it as UTF-8.")
+    except NotUnderstood as error:
+        failure = SqlError(f"{name}:{line_at(text, error.offset)}: {redact(str(error))}")
+        failure.outputs = [error.output] if error.output else []
+    else:
+        return SqlTransform(statement, file, name) if statement else None
+    failure.name = name
+    raise failure
 
 
 def _name(file: Path, root: Path) -> str:

@@ -1,22 +1,20 @@
 """Defines `SqlTransform`, which runs the query of an SQL file on Spark."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from cupola.core.errors import CupolaError
-from cupola.core.tracebacks import describe_failure, set_origin
+from cupola.core.tracebacks import set_origin
 from cupola.data.schema import quoted
-from cupola.engine.sql.statement import Statement
-from cupola.engine.sql.tokens import END
+from cupola.engine.sql.statement import Statement, line_at
 from transforms.api import Input, Output, Transform
 
-# Spark would replace `${name}`, even inside a string, by a setting, a variable or nothing.
-_SETTINGS = {"spark.sql.variable.substitute": "false"}
+_SETTINGS = {
+    "spark.sql.runSQLOnFiles": "false",  # Whatever sqlglot saw, no file is read by its path.
+    # Spark would replace `${name}`, even inside a string, by a setting, a variable or nothing.
+    "spark.sql.variable.substitute": "false",
+}
 _LINE_IN_ERROR = re.compile(r"(?:; |\()line (\d+),? pos")
 
 
@@ -27,8 +25,8 @@ class SqlTransform(Transform):
     written, and resolves and reports each name itself.
     """
 
-    def __init__(self, statement: Statement, file: Path, name: str) -> None:
-        self.statement, self.file, self._name = statement, file, name
+    def __init__(self, statement: Statement, source_file: Path, name: str) -> None:
+        self.statement, self.source_file, self._name = statement, source_file, name
         inputs = {quoted(alias): Input(alias) for alias in statement.inputs}
         outputs = {"output": Output(statement.output)}
         super().__init__(self._write_query, inputs, outputs, statement.profiles)
@@ -47,49 +45,21 @@ class SqlTransform(Transform):
     def _write_query(self, ctx: Any, output: Any, **inputs: Any) -> None:
         from cupola.spark.settings import temporary_settings
 
-        spark, renamed = ctx.spark_session, self._renamed_views()
+        spark, query = ctx.spark_session, self.statement.query
         # Through Connect, the query is resolved again when it is written, so the views stay.
         with temporary_settings(spark, _SETTINGS), ExitStack() as views:
             for name, dataset in inputs.items():
-                view = renamed.get(name, name)
-                dataset.dataframe().createOrReplaceTempView(view)
-                views.callback(_drop_view, spark, view)
+                dataset.dataframe().createOrReplaceTempView(name)
+                views.callback(_drop_view, spark, name)
             try:
-                rows = spark.sql(self._query(renamed))
-                output.write_dataframe(rows, output_format=self.statement.output_format)
+                output.write_dataframe(spark.sql(query), output_format=self.statement.output_format)
             except Exception as error:
-                shown = _with_own_names(error, renamed)
-                line = _LINE_IN_ERROR.search(str(error))
-                set_origin(
-                    shown, (str(self.file), int(line[1]) if line else self.statement.query_line)
-                )
-                if shown is error:
-                    raise
-                raise shown from error
-
-    def _renamed_views(self) -> dict[str, str]:
-        """Number the inputs whose names differ only in case, which Spark would take for one."""
-        counts = Counter(name.lower() for name in self.inputs)
-        alike = [name for name in self.inputs if counts[name.lower()] > 1]
-        return {name: f"{name[:-1]}#{number}`" for number, name in enumerate(alike)}
-
-    def _query(self, renamed: Mapping[str, str]) -> str:
-        pairs = pairwise([*self.statement.query, END])
-        qualifiers = [token for token, after in pairs if after.keyword == "."]
-        names = [*self.statement.tables, *qualifiers]
-        return self.statement.query_text({t: renamed[t.text] for t in names if t.text in renamed})
+                named = _LINE_IN_ERROR.search(str(error))
+                line = int(named[1]) if named else line_at(query, len(query) - len(query.lstrip()))
+                set_origin(error, (str(self.source_file), line))
+                raise
 
 
 def _drop_view(spark: Any, view: str) -> None:
     with suppress(Exception):  # Spark has stopped, and the job's own error says why.
         spark.sql(f"DROP VIEW IF EXISTS {view}")
-
-
-def _with_own_names(error: Exception, renamed: Mapping[str, str]) -> Exception:
-    """Return the error, or if it shows a numbered view, one that names the dataset instead."""
-    if not any(view in str(error) for view in renamed.values()):
-        return error
-    message = describe_failure(error, None)
-    for name, view in renamed.items():
-        message = message.replace(view, name)
-    return CupolaError(message)
