@@ -113,7 +113,7 @@ class Database:
             read_errors = (stream.error for stream in streams.values() if stream.error)
             raise next(read_errors, error) from None
 
-    def select(self, sql: str, **tables: object) -> pa.Table:
+    def select(self, sql: str, /, **tables: object) -> pa.Table:
         """Run SQL, in which these Arrow tables have these names, or raise `QueryError`."""
         connection = self._connection
 

@@ -1,7 +1,7 @@
 """Brings one job up to date: runs it if it is stale, then commits all of its outputs at once."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from threading import Event
@@ -106,8 +106,8 @@ class JobRun:
         )
         return result.with_outputs_in(catalog)
 
-    def input_versions(self) -> dict[str, Version]:
-        """Return the version that each input has now, or raise if the job cannot run."""
+    def input_versions(self, without: Collection[str] = ()) -> dict[str, Version]:
+        """Return each input's present version by argument, or raise if the job cannot run."""
         transform = self.job.transform
         if transform.unavailable:
             raise CupolaError(f"{transform.unavailable} Import its outputs to build the rest.")
@@ -116,6 +116,7 @@ class JobRun:
                 str(param.alias), param.version, param.kind
             )
             for name, param in transform.inputs.items()
+            if name not in without
         }
 
     def upgrade_fingerprint(self) -> None:

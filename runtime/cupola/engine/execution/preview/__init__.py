@@ -1,0 +1,1 @@
+"""Runs one transform on samples of its inputs, and keeps nothing."""
