@@ -14,7 +14,7 @@ from typing import Literal
 
 from cupola.core.errors import CupolaError, NotFoundError, listed
 from cupola.core.redaction import remember_secrets
-from cupola.data.dataset_view import DatasetView
+from cupola.data.dataset_view import DatasetView, RowRange
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution import linked_tables
 from cupola.engine.execution.build import Build
@@ -90,7 +90,7 @@ def preview(
         staged = stack.enter_context(ExitStack())
         stack.callback(runner.stop)  # Before the files that a job is writing are deleted.
         previewer = Previewer(workspace, runner, lease, staged, rows, bool(master))
-        notes = list(_stale_inputs([*unbuilt, job], jobs, workspace))
+        notes = list(_stale_inputs([*unbuilt, job], jobs, workspace, links))
         for link in linked_tables.links_read_by([*unbuilt, job], links):
             notes += _read_as_it_is_now(link, workspace, previewer.unrecorded)
 
@@ -152,11 +152,17 @@ def _unbuilt_upstream(job: Job, jobs: Sequence[Job], workspace: Workspace) -> li
 
 
 def _stale_inputs(
-    running: Sequence[Job], jobs: Sequence[Job], workspace: Workspace
+    running: Sequence[Job], jobs: Sequence[Job], workspace: Workspace, links: Mapping[str, Link]
 ) -> Iterator[str]:
+    """Name each stored input that a build would first bring up to date."""
     read = {str(p.alias) for job in running for p in job.transform.inputs.values() if not p.version}
     upstream = [job for job in jobs if not job.is_target]
-    for job, result in zip(upstream, Build(workspace, None).run(upstream), strict=True):
+    tables = linked_tables.links_read_by(upstream, links)
+    moved = linked_tables.not_current(
+        linked_tables.refresh_input(workspace, t, True) for t in tables
+    )
+    results = Build(workspace, None, unbuilt=moved).run(upstream)
+    for job, result in zip(upstream, results, strict=True):
         if result.status != "fresh" and job not in running:
             yield from (
                 f"{alias} is stale ({result.reason}), and was read as it is. "
@@ -170,7 +176,6 @@ def _read_as_it_is_now(
     link: Link, workspace: Workspace, unrecorded: dict[str, DatasetView]
 ) -> Iterator[str]:
     """Add a linked table to `unrecorded` if it has changed, since a preview records no version."""
-    from cupola.data.dataset_view import RowRange
     from cupola.links.formats import open_source
     from cupola.links.inputs import refresh
 

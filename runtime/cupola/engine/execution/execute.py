@@ -11,6 +11,7 @@ from cupola.catalog.records import Staged
 from cupola.core.errors import CupolaError
 from cupola.core.job_context import running_job
 from cupola.data.dataset_view import DatasetView
+from cupola.engine.execution.preview.logs import showing_messages
 from cupola.engine.io.context import Context, JobAborted
 from cupola.engine.io.datasets import InputDataset, OutputDataset
 from cupola.engine.io.lightweight import LightweightInput, LightweightOutput
@@ -53,6 +54,8 @@ def _execute(transform: Transform, request: JobRequest, spark: Any) -> JobOutput
 
             reader, writer = SparkInput, SparkOutput
             stack.enter_context(guarded_fits(spark))
+        if request.is_preview:
+            stack.enter_context(showing_messages())
         job = stack.enter_context(running_job(request.is_preview))
         inputs: dict[str, InputDataset] = {
             name: reader(transform.inputs[name], request.datasets[name], request, spark)
