@@ -1,5 +1,6 @@
 """Decides whether an incremental transform may go on from its last run, and what it reads."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,6 +12,13 @@ from cupola.core.errors import CupolaError
 from transforms.api import Transform
 
 WRITTEN_OUTSIDE = "an output was written outside a build"
+NEW_SEMANTIC_VERSION = "semantic_version changed"
+
+ADOPTED = "adopted"
+"""Marks an output's own imported history among a job's `dropped_inputs`.
+
+Like a dropped input's rows, it stays in the output until a full run, and cannot be read again.
+"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,30 @@ def only_accumulates(transform: Transform) -> bool:
     )
 
 
+def imported_outputs(heads: Mapping[str, Head]) -> list[Version]:
+    """Return the current versions of these outputs that no job wrote."""
+    versions = (head.version for head in heads.values() if head.kind == "dataset")
+    return [version for version in versions if version and not version.job_id]
+
+
+def adopted_outputs(run: JobRecord) -> list[str]:
+    """Return the outputs that a run left with history which was imported and adopted."""
+    return [alias for alias, kind in run.metadata.dropped_inputs.items() if kind == ADOPTED]
+
+
+def check_no_import_is_replaced(heads: Mapping[str, Head], may_force: bool = True) -> None:
+    """Refuse to run an incremental transform over imported rows that were not adopted."""
+    for version in imported_outputs(heads):
+        if version.rows or not (version.schema and version.schema.types):  # Raw files have no rows.
+            remedy = "use --force" if may_force else "adopt it and raise semantic_version"
+            raise CupolaError(
+                f"{version} was imported, so it is not known which input rows it covers, and a "
+                "full run would lose or repeat its history. If it is the result of the inputs as "
+                f"they are now, run `cupola adopt {shlex.quote(version.alias)}`. "
+                f"To replace it, {remedy}."
+            )
+
+
 def plan_incremental_run(
     transform: Transform, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> IncrementalPlan:
@@ -64,7 +96,7 @@ def plan_incremental_run(
         if name not in rules.snapshot_inputs and not (keeps_history and version.kind == "model")
     }
     chains = {name: catalog.chain(version) for name, version in followed.items()}
-    before = _last_read(followed, last) if last else {}
+    before = last_read(followed, last) if last else {}
     seen = {name: _as_in_chain(version, chains[name], catalog) for name, version in before.items()}
 
     intended = _why_start_again(transform, runs)
@@ -74,7 +106,10 @@ def plan_incremental_run(
         None if why_full or not last else _why_redeclared(transform, inputs, heads, last, seen)
     )
     why_full = why_full or redeclared
+    if why_full and why_full != NEW_SEMANTIC_VERSION and all(runs):
+        _check_no_adopted_history_is_lost(runs, why_full)
     if why_full and not intended and rules.required:
+        check_no_import_is_replaced(heads, may_force=False)
         raise CupolaError(
             f"require_incremental is set, and {why_full}. Raise semantic_version to start again."
         )
@@ -84,6 +119,7 @@ def plan_incremental_run(
             "today's model's. Undo that edit, or raise semantic_version to score all rows again."
         )
     rereads = bool(why_full) and (bool(redeclared) or _share_rows(seen, chains, catalog))
+    rereads = rereads or bool(imported_outputs(heads) and not only_accumulates(transform))
     seen = {} if why_full else seen
     dropped = _dropped_inputs(inputs, last) if last and not why_full else {}
     read = dict(inputs)
@@ -93,6 +129,16 @@ def plan_incremental_run(
             if not end.is_read_in_place or can_be_read(catalog, end, seen.get(name), inputs[name]):
                 read[name] = end
     return IncrementalPlan(read, seen, why_full, keeps_history and not why_full, rereads, dropped)
+
+
+def _check_no_adopted_history_is_lost(runs: list[JobRecord | None], why_full: str) -> None:
+    for alias in (alias for run in runs if run for alias in adopted_outputs(run)):
+        raise CupolaError(
+            f"A full run is needed, since {why_full}, and it would lose the history that was "
+            f"imported into {alias}. Undo that, and add an input's new rows with `cupola import "
+            "--append`. Or, if the outputs cover the inputs as they are now, run `cupola adopt "
+            f"{shlex.quote(alias)} --new-rows skip`. To start again, raise semantic_version."
+        )
 
 
 def _has_history(
@@ -117,7 +163,7 @@ def _by_argument(last: JobRecord) -> dict[str, Version]:
     return {name: by_id[version] for name, version in last.metadata.inputs.items()}
 
 
-def _last_read(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, Version]:
+def last_read(inputs: Mapping[str, Version], last: JobRecord) -> dict[str, Version]:
     """Match each input with what the last run read: by argument, or if renamed by dataset."""
     unmatched, matched = _by_argument(last), {}
     if not unmatched:
@@ -160,7 +206,7 @@ def _why_start_again(transform: Transform, runs: list[JobRecord | None]) -> str 
         return "there is no earlier build"
     for run in filter(None, runs):
         if run.metadata.semantic_version not in (ABSENT, transform.version):
-            return "semantic_version changed"
+            return NEW_SEMANTIC_VERSION
         rules = transform.incremental
         if rules and rules.v2_semantics and not run.metadata.v2_semantics:
             return "v2_semantics was turned on"

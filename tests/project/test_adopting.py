@@ -1,0 +1,131 @@
+"""History that was imported into the outputs of incremental transforms."""
+
+import pandas as pd
+import pytest
+
+from cupola import CupolaError, Project
+from cupola.project import adopting
+from transforms.api import Input, Output, incremental, transform
+
+JOBS = """
+    import polars as pl
+    from transforms.api import Input, Output, incremental, transform
+
+    @incremental(require_incremental=True, snapshot_inputs=["rate"], semantic_version=7)
+    @transform.using(
+        rows=Input("/rows"), rate=Input("/rate"), scaled=Output("/scaled"), total=Output("/total")
+    )
+    def scale(rows, rate, scaled, total):
+        added = rows.polars()
+        scaled.write_table(added * rate.polars().item())
+        total.set_mode("replace")
+        total.write_table(pl.concat([total.polars(mode="previous"), added]).sum())
+
+    @incremental()
+    @transform.using(scaled=Input("/scaled"), out=Output("/copy"))
+    def copy(scaled, out):
+        out.write_table(scaled.polars())
+"""
+
+
+class Shop:
+    def __init__(self, repo):
+        self.repo, self.project = repo, Project(repo.root)
+        repo.write("transforms-python/src/shop/datasets/jobs.py", JOBS)
+
+    def put(self, alias, *numbers, **options):
+        file = self.repo.write(
+            f"{alias[1:]}-{numbers[0]}.csv", "\n".join(map(str, ["n", *numbers]))
+        )
+        self.project.import_file(file, alias, **options)
+
+    def adopt(self, *targets, new_rows=None):
+        return self.project._with_user_code(adopting.adopt, targets=targets, new_rows=new_rows)
+
+    def __getitem__(self, alias):
+        return sorted(self.project.workspace.dataset(alias).arrow()["n"].to_pylist())
+
+
+@pytest.fixture
+def shop(repo):
+    shop = Shop(repo)
+    shop.put("/rows", 3)  # Rows 1 and 2 are no longer to be had.
+    shop.put("/rate", 10)
+    shop.put("/scaled", 10, 20, 30)
+    shop.put("/total", 6)
+    shop.put("/copy", 10, 20, 30)
+    return shop
+
+
+def test_builds_go_on_from_adopted_history_and_never_drop_it_unasked(shop):
+    results = shop.adopt("/scaled", "/copy")
+    assert [list(map(str, each.inputs)) for each in results] == [
+        ["/rows@1", "/rate@1"],
+        ["/scaled@2"],
+    ]
+
+    shop.put("/rows", 4, append=True)
+    shop.put("/rate", 100)
+    assert [job.mode for job in shop.project.build()] == ["incremental run"] * 2
+    assert shop["/scaled"] == shop["/copy"] == [10, 20, 30, 400]
+    assert shop["/total"] == [10]
+
+    shop.put("/rows", 3, 4)
+    with pytest.raises(CupolaError, match="/rows was replaced, and it would lose the history"):
+        shop.project.build(force=True)
+    assert shop["/scaled"] == [10, 20, 30, 400]
+
+
+@pytest.mark.slow
+def test_history_in_other_types_is_adopted_again_without_skipping_rows(shop):
+    shop.put("/scaled", 10, 20, 30, type={"n": "string"})
+    with pytest.raises(CupolaError, match="cupola adopt /scaled"):
+        shop.project.build("/scaled")
+    with pytest.raises(CupolaError, match="/scaled is upstream and stale"):
+        shop.adopt("/copy")
+    shop.adopt("/scaled")
+    assert [job.status for job in shop.project.build("/scaled")] == ["fresh"]
+    assert not shop.adopt("/scaled")[0].is_new
+
+    shop.put("/rows", 4, append=True)
+    with pytest.raises(CupolaError, match="'n' is stored as string"):
+        shop.project.build("/scaled")
+    shop.put("/scaled", 10, 20, 30)
+    with pytest.raises(CupolaError, match="'/rows' changed since"):
+        shop.adopt("/scaled")
+    shop.adopt("/scaled", new_rows="process")
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([10, 20, 30, 40], [10])
+
+    shop.put("/rows", 3, 4)
+    shop.adopt("/scaled", new_rows="skip")
+    shop.put("/rows", 5, append=True)
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([10, 20, 30, 40, 50], [15])
+
+    restarted = JOBS.replace("=7", "=8").replace('"previous"', '"previous", schema=added.schema')
+    shop.repo.write("transforms-python/src/shop/datasets/jobs.py", restarted)
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([30, 40, 50], [12])
+
+
+def test_all_outputs_must_be_imported(repo):
+    shop = Shop(repo)
+    for alias in ("/rows", "/rate", "/scaled"):
+        shop.put(alias, 1)
+    with pytest.raises(CupolaError, match="'/total' must be imported first"):
+        shop.adopt("/scaled")
+
+
+def test_a_full_run_never_appends_to_imported_history(workspace):
+    @incremental()
+    @transform.using(rows=Input("/rows"), out=Output("/out"))
+    def always_appends(rows, out):
+        out.set_mode("modify")
+        out.write_table(rows.pandas())
+
+    for alias in ("/rows", "/out"):
+        workspace.put(alias, pd.DataFrame({"n": [1]}))
+    with pytest.raises(CupolaError, match="would repeat its rows"):
+        workspace.build(always_appends, force=True)
+    assert workspace.dataset("/out").rows == 1
