@@ -142,7 +142,9 @@ class ModelAdapter:
             raise TypeError(f"The model needs its input {min(absent)!r}.")
 
         inputs = {name: kind.accept(name, given[name]) for name, kind in input_types.items()}
-        outputs = {name: _OutputSlot(targets.get(name)) for name in output_types}
+        outputs = {
+            name: _OutputSlot(kind, targets.get(name)) for name, kind in output_types.items()
+        }
         self.run_inference(_named(inputs), _named(outputs))
         return InferenceResult({name: slot.value for name, slot in outputs.items()})
 
@@ -210,9 +212,9 @@ class InferenceResult(dict[str, Any]):
 class _OutputSlot:
     """Collects what `run_inference` writes to one output."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, kind: object, target: Any) -> None:
         self._target = target
-        self.value: Any = None
+        self.value: Any = kind.default if isinstance(kind, Parameter) else None
 
     def open(self, path: str, mode: str = "wb", **options: Any) -> Any:
         return self._target.filesystem().open(path, mode, **options)

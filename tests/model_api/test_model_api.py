@@ -137,3 +137,15 @@ def test_a_version_that_only_foundry_knows_is_refused_at_planning(workspace):
     )
     with pytest.raises(CupolaError, match="Use a number from `cupola log`"):
         workspace.build(pinned)
+
+
+def test_a_parameter_output_that_is_not_written_has_its_default():
+    class Silent(pm.ModelAdapter):
+        @classmethod
+        def api(cls):
+            return {}, {"limit": pm.Parameter(int, default=7)}
+
+        def run_inference(self, inputs, outputs):
+            pass
+
+    assert Silent().transform().limit == 7

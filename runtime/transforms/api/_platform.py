@@ -16,6 +16,8 @@ from transforms.api._params import Param
 
 _PACKAGES = (
     "foundry.transforms",
+    "language_model_service_api",
+    "models_api",
     "palantir_models.code_workspaces",
     *(
         f"transforms.{name}"
