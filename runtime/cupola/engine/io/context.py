@@ -1,7 +1,10 @@
 """Provides a transform's `ctx` argument."""
 
-from collections.abc import Mapping
+import glob
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import gettempdir
@@ -58,7 +61,8 @@ class Context:
             read_modes: The read mode of each input that should not use its default.
 
         Returns:
-            An object whose `conn` is the connection.
+            An object whose `conn` is the connection. As in Foundry, it has `sql_from_file(path)`,
+            and for each input an SQL function such as `flights_files()`, which lists its files.
 
         Raises:
             CupolaError: An input has a column that only Spark can read.
@@ -77,8 +81,33 @@ class Context:
         }
         connection = duckdb.connect(config=config)
         connection.execute("SET TimeZone = 'UTC'")
+        duckdb.DuckDBPyConnection.sql_from_file = _sql_from_file  # type: ignore[attr-defined]
         for name, dataset in self._inputs.items():
-            view = dataset.read((read_modes or {}).get(dataset))
-            view.schema.check_readable_without_spark()
-            connection.register(name, view.arrow_dataset())
+            mode = (read_modes or {}).get(dataset)
+            if not dataset.is_raw:
+                view = dataset.read(mode)
+                view.schema.check_readable_without_spark()
+                connection.register(name, view.arrow_dataset())
+            files = _file_lister(dataset, mode)
+            connection.create_function(f"{name}_files", files, [], duckdb.list_type("VARCHAR"))
         return SimpleNamespace(conn=connection)
+
+
+def _file_lister(dataset: InputDataset, mode: str | None) -> Callable[[], list[str]]:
+    """Return a function that lists an input's files, which it downloads only if it is called."""
+
+    @cache
+    def paths() -> list[str]:
+        if not dataset.is_raw:
+            return list(map(str, dataset.read(mode).files_to_scan(dataset._scratch.folder)))
+        files = dataset.filesystem(mode)
+        return [str(files.folder / file.path) for file in files.ls()]
+
+    # DuckDB reads each path as a glob.
+    return lambda: list(map(glob.escape, paths()))
+
+
+def _sql_from_file(connection: Any, path: str | Path, **options: Any) -> Any:
+    """Run the SQL in a file, whose path is relative to the calling module's folder."""
+    folder = Path(sys._getframe(1).f_code.co_filename).parent
+    return connection.sql((folder / path).read_text(encoding="utf-8-sig"), **options)

@@ -24,6 +24,7 @@ from cupola.data.written_files import WrittenFile
 from cupola.engine.io.files import FileSystem, Scratch, own_files
 from cupola.engine.io.output_types import OutputTypes
 from cupola.engine.io.pandas_origins import InputColumn, track_columns
+from cupola.engine.io.tables_as_files import TableAsFiles
 from cupola.engine.io.uploads import check_uploaded
 from cupola.engine.messages import DatasetState, JobRequest
 from cupola.spark.capabilities import capabilities
@@ -95,9 +96,6 @@ class Dataset:
             self._verified.add(view.verified())
         return view
 
-    def _file_system(self, view: DatasetView, written: str | None = None) -> FileSystem:
-        return FileSystem(self.alias, view, self._scratch, written, self._spark)
-
     def _pick(self, mode: str, **views: Callable[[], DatasetView]) -> DatasetView:
         if mode not in views:
             raise CupolaError(f"{self.alias} has no read mode {mode!r}. Use {listed(views)}.")
@@ -109,15 +107,33 @@ class InputDataset(Dataset):
 
     def read(self, mode: str | None = None, schema: Any = None) -> DatasetView:
         """Return the rows added since the last run, or the "previous" or "current" ones."""
+        self._check_has_rows()
         return self._verify(self._select(mode))
 
     def current_view(self) -> DatasetView:
         """Return all the rows, without recording a read mode."""
+        self._check_has_rows()
         return self._verify(self._state.current)
 
     def filesystem(self, mode: str | None = None) -> FileSystem:
         """Return the files that a read mode selects, read-only."""
-        return self._file_system(self._select(mode))
+        view, version = self._select(mode), self._state.version
+        is_table = view.entries and all(path.endswith(".parquet") for path, _ in view.entries)
+        table = TableAsFiles.of(version) if version and is_table and view.schema.types else None
+        return FileSystem(self.alias, view, self._scratch, None, self._spark, table)
+
+    @property
+    def is_raw(self) -> bool:
+        """Tell whether the dataset has files and no columns."""
+        return bool(self._state.current.entries and not self._state.current.schema.types)
+
+    def _check_has_rows(self) -> None:
+        if self.is_raw:
+            names = listed(path for path, _ in self._state.current.entries)
+            raise CupolaError(
+                f"{self.alias} has no rows, only raw files: {names}. Read them with "
+                "filesystem(), or import them again without --raw."
+            )
 
     def _select(self, mode: str | None) -> DatasetView:
         current, previous = self._state.current, self._state.previous
@@ -186,7 +202,8 @@ class OutputDataset(Dataset):
         )
         self._verify(view)
         if schema is None:
-            if mode == "previous" and not self._state.version:
+            needs_columns = mode == "previous" or (self._spark and not self._table)
+            if needs_columns and not self._state.version:
                 raise ValueError(
                     f"{self.alias} was never built, so its columns are unknown. Pass schema=."
                 )
@@ -294,6 +311,9 @@ class OutputDataset(Dataset):
     @property
     def _adds(self) -> bool:
         return self._state.version is not None and self._mode != "replace"
+
+    def _file_system(self, view: DatasetView, written: str | None = None) -> FileSystem:
+        return FileSystem(self.alias, view, self._scratch, written, self._spark)
 
     def _added(self) -> DatasetView:
         return self._table or DatasetView(schema=self._state.current.schema)

@@ -23,6 +23,7 @@ from cupola.data.checksums import damaged, is_intact
 from cupola.data.dataset_view import DatasetView
 from cupola.data.page_checksums import check_pages
 from cupola.data.schema import Schema
+from cupola.engine.io.tables_as_files import TableAsFiles
 from cupola.engine.io.uploads import open_for_upload
 from cupola.spark.capabilities import capabilities
 from cupola.spark.locations import file_uri, folder_uri, without_globs
@@ -70,8 +71,10 @@ class FileSystem:
         scratch: Scratch | Path,
         written: str | Path | None = None,
         spark: SparkSession | None = None,
+        table: TableAsFiles | None = None,
     ) -> None:
         """Show a view's files. New files go to `written`; without it, they are read-only."""
+        self._table = table
         self._alias, self._view, self._spark = alias, view, spark
         self._scratch = Scratch(scratch, str(scratch)) if isinstance(scratch, Path) else scratch
         self._written = str(written) if written else None
@@ -89,22 +92,28 @@ class FileSystem:
             regex: A regular expression that must match at the start of the path.
             show_hidden: Whether to include paths with a part that begins with `.` or `_`.
 
+        Raises:
+            CupolaError: Nothing matches, because the files were imported as a table.
+
         Example:
             paths = [file.path for file in raw.filesystem().ls("**/*.csv")]
         """
         new = {file.path: file for file in own_files(self._written)} if self._written else {}
-        for path in sorted(self._stored.keys() | new.keys()):
+
+        def is_wanted(path: str) -> bool:
             parts = path.split("/")
             is_shown = show_hidden or not any(part[0] in "._" for part in parts)
-            if (
-                is_shown
-                and re.match(regex, path)
-                and (not glob or _matches(parts, glob.split("/")))
-            ):
-                if file := new.get(path):
-                    yield FileStatus(path, file.size, file.modified_ns // 1_000_000)
-                else:
-                    yield self._status(path)
+            matches_glob = not glob or _matches(parts, glob.split("/"))
+            return bool(is_shown and re.match(regex, path) and matches_glob)
+
+        paths = sorted(filter(is_wanted, self._stored.keys() | new.keys()))
+        if self._table and not paths:
+            self._table.report_no_match(glob or regex)
+        for path in paths:
+            if file := new.get(path):
+                yield FileStatus(path, file.size, file.modified_ns // 1_000_000)
+            else:
+                yield self._status(path)
 
     def files(
         self,
@@ -150,7 +159,10 @@ class FileSystem:
         if "b" not in mode:
             options.setdefault("encoding", "utf-8")
         if not set(mode) & set("wax+"):
-            return self._open_to_read(self._find(name), mode, options)
+            file = self._find(name)
+            if self._table and "b" not in mode:
+                self._table.check_not_converted(f"opening {name}")
+            return self._open_to_read(file, mode, options)
         if not self._written:
             raise CupolaError(f"These files of {self._alias} are read-only. Write to an output.")
         target = storage.join(self._written, name)
@@ -169,6 +181,8 @@ class FileSystem:
     @cached_property
     def hadoop_path(self) -> str:
         """Return a folder for Spark's readers. For an output, it holds this job's own files."""
+        if self._table:
+            self._table.check_not_converted("hadoop_path")
         purpose = f"The hadoop_path of {self._alias}"
         if self._written:
             return without_globs(folder_uri(self._spark, self._written, purpose))
@@ -186,6 +200,8 @@ class FileSystem:
     @cached_property
     def folder(self) -> Path:
         """Return a local folder of exactly the stored files, whichever versions wrote them."""
+        if self._table:
+            self._table.note_if_converted("path()")
         folder = self._scratch.file(uuid4().hex)
         folder.mkdir()
         sizes = {f: n for f in self._stored.values() if (n := self._view.sizes.get(f)) is not None}
@@ -233,6 +249,8 @@ class FileSystem:
         if name in self._stored:
             return self._stored[name]
         hint = did_you_mean(name, [file.path for file in self.ls(show_hidden=True)])
+        if self._table and self._table.is_imported:
+            raise self._table.error(f"it has no file {name!r}")
         raise FileNotFoundError(f"{self._alias} has no file {name!r}.{hint}")
 
     def _open_to_read(self, file: str, mode: str, options: dict[str, Any]) -> IO[Any]:

@@ -54,19 +54,23 @@ class _Lightweight(Dataset):
             hive_partitioning=False,
         )
 
-    def path(self, mode: str | None = None) -> str:
-        """Return a local folder that holds the files which a read mode selects."""
-        return str(self._file_system(self.read(mode)).folder)
-
 
 class LightweightInput(_Lightweight, InputDataset):
     """Reads a dataset with pandas, Polars or Arrow."""
+
+    def path(self, mode: str | None = None) -> str:
+        """Return a local folder that holds the files which a read mode selects."""
+        return str(self.filesystem(mode).folder)
 
 
 class LightweightOutput(_Lightweight, OutputDataset):
     """Writes a dataset from pandas, Polars, Arrow, DuckDB or Parquet files."""
 
     _checks_schema = False  # As in Foundry, it serves only for an empty dataset.
+
+    def path(self, mode: str | None = None) -> str:
+        """Return a local folder that holds the files which a read mode selects."""
+        return str(self._file_system(self.read(mode)).folder)
 
     @property
     def path_for_write_table(self) -> str:
