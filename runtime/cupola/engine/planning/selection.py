@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cupola.core.errors import NotFoundError, did_you_mean, listed
-from cupola.engine.sql.transform import SqlTransform
 from transforms.api import Transform
 
 Edges = Mapping[Transform, Sequence[Transform]]
@@ -84,8 +83,8 @@ def with_absolute_files(targets: Sequence[str]) -> list[str]:
 
 def source_files(transform: Transform) -> set[Path]:
     """Return the files that define a transform: its function's, and any that calls its factory."""
-    if isinstance(transform, SqlTransform):
-        return {transform.file.resolve()}
+    if file := getattr(transform, "source_file", None):
+        return {Path(file).resolve()}
     files = (getattr(sys.modules.get(name), "__file__", None) for name in transform.home_modules)
     return {Path(file).resolve() for file in files if file}
 
