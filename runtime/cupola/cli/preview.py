@@ -1,6 +1,5 @@
 """Defines `cupola preview`."""
 
-import os
 import re
 import time
 from collections import defaultdict
@@ -105,7 +104,6 @@ def preview(
     if watch:
         from cupola.cli.watch import Watcher
 
-        os.environ.setdefault("CUPOLA_WARM", "1")
         Watcher(repo.resolve()).repeat(show_and_go_on)
     if show().has_failed:
         raise typer.Exit(1)

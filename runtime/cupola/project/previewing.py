@@ -73,7 +73,7 @@ def preview(
 
     with ExitStack() as stack:
         runner = ChildRunner(Repository(repo), workspace, on_print, listener.archiving)
-        stack.callback(lambda: runner.log and runner.log.unlink(missing_ok=True))
+        stack.callback(_delete_log, runner)
         stack.enter_context(runner).start_early()
         from cupola.engine.execution.preview.run import Previewer, sampled_params
 
@@ -112,6 +112,11 @@ def preview(
     result.upstream, result.printed = upstream, list(printed)
     result.notes[:0] = notes
     return result
+
+
+def _delete_log(runner: ChildRunner) -> None:
+    if runner.log:
+        runner.log.unlink(missing_ok=True)
 
 
 def _only_target(target: str, jobs: Sequence[Job]) -> Job:

@@ -1,5 +1,6 @@
 """Finds the rows of an input that meet a condition, which is written in DuckDB's SQL."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from cupola.engine.checks.database import Database, QueryError, open_database
 from cupola.engine.execution.preview.options import UnknownColumnError
 
 _ROWS, _POSITION = "filtered rows", "position in batch"
-_UNKNOWN_COLUMN = "Referenced column"
+_UNKNOWN_COLUMN = re.compile(r"Referenced (column|table) .* not found")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class RowFilter:
             found = self._database.select(sql, **{_ROWS: pa.Table.from_batches([numbered])})
         except QueryError as error:
             message = f"The filter of {self.name} does not work: {error}"
-            if _UNKNOWN_COLUMN not in str(error):
+            if not _UNKNOWN_COLUMN.search(str(error)):
                 raise CupolaError(message) from None
             raise UnknownColumnError(
                 f"{message} It has {listed(self.schema.names, 20)}. Put text in single quotes."
