@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
+from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.cli.console import AsJson, Branches, Repo, errors, output, print_json, print_table
 from cupola.cli.progress import Progress
 from cupola.cli.project import CommandProject
+from cupola.engine.planning.obstacles import Obstacles
+from cupola.project.planning import PlanReview, review
 
 Targets = Annotated[
     list[str] | None,
@@ -66,7 +69,8 @@ def build(
             listener=progress,
         )
     if json:
-        print_json({"jobs": [result.as_json() for result in results]})
+        obstacles = Obstacles.of_all(result.obstacles for result in results)
+        print_json({"jobs": [result.as_json() for result in results], **obstacles.as_json()})
     if any(result.status == "failed" for result in results):
         raise typer.Exit(1)
 
@@ -75,17 +79,38 @@ def check(
     targets: Targets = None, repo: Repo = Path(), branch: Branches = None, json: AsJson = False
 ) -> None:
     """Validate the repository's graph, inputs and profiles, and run nothing."""
-    plan = CommandProject(repo, branch).check(targets or ())
+    project = CommandProject(repo, branch)
+    found = review(project.repo, project.workspace, targets=targets or ())
+    plan, names = found.plan, project.workspace.names
     if json:
-        print_json({"jobs": list(map(vars, plan.jobs)), "moved": plan.moved})
-        return
-    rows = [(", ".join(job.outputs), job.transform, ", ".join(job.inputs)) for job in plan.jobs]
+        aliases = (alias for job in plan.jobs for alias in (*job.inputs, *job.outputs))
+        shown = {alias: names.name_of(alias) for alias in aliases if names.name_of(alias) != alias}
+        facts = {"jobs": list(map(vars, plan.jobs)), "moved": plan.moved, "names": shown}
+        print_json(facts | found.obstacles.as_json())
+    else:
+        _print_plan(found, names, has_targets=bool(targets))
+    if found.obstacles:
+        raise found.obstacles.as_error()
+
+
+def _print_plan(found: PlanReview, names: Shrinkwrap, has_targets: bool) -> None:
+    def joined(aliases: list[str]) -> str:
+        return ", ".join(map(names.name_of, aliases))
+
+    plan = found.plan
+    rows = [(joined(job.outputs), job.transform, joined(job.inputs)) for job in plan.jobs]
     print_table(["outputs", "transform", "inputs"], rows)
     for job in plan.jobs:
         for note in job.notes:
             output.print(f"{job.transform}: {note}", style="yellow")
     for alias, change in plan.moved.items():
-        output.print(f"{alias}: {change}")
-    if plan.unselected and not targets:
-        output.print(f"Built only on request: {', '.join(plan.unselected)}")
-    output.print(f"{len(plan.jobs)} transform(s), no problems.", style="green")
+        output.print(f"{names.name_of(alias)}: {change}")
+    left_out = {
+        "Built only on request": [a for a in plan.unselected if a not in found.replaced],
+        "Imported, since their transforms need Foundry": found.replaced,
+    }
+    for label, aliases in left_out.items():
+        if aliases and not has_targets:
+            output.print(f"{label}: {joined(aliases)}")
+    if not found.obstacles:
+        output.print(f"{len(plan.jobs)} transform(s), no problems.", style="green")

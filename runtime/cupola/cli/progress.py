@@ -12,6 +12,7 @@ from rich.text import Text
 
 from cupola.catalog.formatting import in_words, size_of
 from cupola.engine.execution.results import JobResult
+from cupola.engine.planning.obstacles import Obstacles
 from cupola.mlflow_sync import model_uri
 from cupola.project.listener import BuildListener
 from cupola.tracking.store import TrackingStore
@@ -32,7 +33,7 @@ class Progress(BuildListener):
     """Prints a build's events, under a progress bar if the console is a terminal."""
 
     def __init__(self, console: Console, workspace: Workspace, dry_run: bool) -> None:
-        self._workspace = workspace
+        self._workspace, self._names = workspace, workspace.names
         self._console = console
         self._dry_run = dry_run
         self._began = time.monotonic()
@@ -65,9 +66,10 @@ class Progress(BuildListener):
 
     def started(self, outputs: list[str], reason: str) -> None:
         """Name the running job beside the bar, or on a line where there is no bar."""
-        self._bar.update(self._task, description=f"{', '.join(outputs)} ({reason})")
+        names = ", ".join(map(self._names.name_of, outputs))
+        self._bar.update(self._task, description=f"{names} ({self._names.readable(reason)})")
         if not self._console.is_terminal:
-            self._console.print(f"running {', '.join(outputs)}")
+            self._console.print(f"running {names}")
 
     def printed(self, line: str) -> None:
         """Print a job's line, indented."""
@@ -79,7 +81,7 @@ class Progress(BuildListener):
 
     def warn(self, text: str) -> None:
         """Print a warning."""
-        self._console.print(text, style="yellow")
+        self._console.print(self._names.readable(text), style="yellow")
 
     def finished(self, result: JobResult) -> None:
         """Print a job's status, with its notes, failed checks and error."""
@@ -87,8 +89,8 @@ class Progress(BuildListener):
         self._bar.advance(self._task)
         status = self._status(result)
         outputs = [
-            f"{version} ({size_of(version)})" if (version := result.versions.get(alias)) else alias
-            for alias in result.outputs
+            f"{name}@{v.number} ({size_of(v)})" if (v := result.versions.get(alias)) else name
+            for alias, name in zip(result.outputs, result.output_names, strict=True)
         ]
         took = f" in {result.seconds:.1f} s" if result.seconds else ""
         why = (
@@ -96,6 +98,7 @@ class Progress(BuildListener):
             if status == "fresh"
             else f"{took}: {'; '.join(filter(None, [result.reason, result.mode]))}"
         )
+        why = self._names.readable(why)
         self._console.print(
             Text.assemble((f"{status:8}", _STYLES[status]), ", ".join(outputs), (why, "dim"))
         )
@@ -103,17 +106,19 @@ class Progress(BuildListener):
             self.warn(f"{_MARGIN}{note}")
         for check in (check for check in result.checks if not check.passed):
             self.warn(indent(f"{check}\n{indent(check.evidence, '  ')}".rstrip(), _MARGIN))
-        if result.error:
-            self._console.print(indent(result.error, _MARGIN), style="red")
+        if result.error and not result.obstacles:  # The summary gives those, each once.
+            self._console.print(indent(self._names.readable(result.error), _MARGIN), style="red")
 
     def ended(self, log: Path | None) -> None:
         """Print the summary: counts, metrics, models, and where to look next."""
         workspace = self._workspace
+        if obstacles := Obstacles.of_all(result.obstacles for result in self._results):
+            self._console.print(f"\n{obstacles}", style="red")
         counts = Counter(map(self._status, self._results))
         tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "No jobs"
         self._console.print(f"\n{tally} in {time.monotonic() - self._began:.1f} s", style="bold")
         lines = [
-            ("metrics", f"{r.outputs[0]}: {in_words(r.metrics)}")
+            ("metrics", f"{r.output_names[0]}: {in_words(r.metrics)}")
             for r in self._results
             if r.metrics
         ]
@@ -121,9 +126,8 @@ class Progress(BuildListener):
         models = [version for version in versions if version.kind == "model"]
         for model in models:
             uri = model_uri(workspace, model)
-            lines.append(
-                ("model", f"{model.alias} version {model.number}" + (f", {uri}" if uri else ""))
-            )
+            name = self._names.name_of(model.alias)
+            lines.append(("model", f"{name} version {model.number}" + (f", {uri}" if uri else "")))
         lines = lines[-_MAX_SUMMARY_LINES:]
         lines.append(("workspace", str(workspace.path)))
         if models:

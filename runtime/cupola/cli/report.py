@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -12,9 +12,13 @@ from rich.text import Text
 from cupola.cli.build import Targets
 from cupola.cli.console import AsJson, Branches, Repo, errors, output, print_json
 from cupola.core.errors import CupolaError
+from cupola.engine.discovery.load_failures import describe_load_failures
 from cupola.mlflow_sync import try_to_sync_mlflow
 from cupola.tracking.store import TrackingStore
 from cupola.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cupola.report.lineage import Lineage
 
 Open = Annotated[bool, typer.Option("--open", help="Open it in a browser.")]
 
@@ -47,7 +51,7 @@ def graph(
     lineage = read_lineage(
         repo, CatalogSummary(Workspace.of_repository(repo, branch)), targets or ()
     )
-    _warn_of(lineage.problem)
+    _warn_of(lineage)
     if json:
         print_json(diagrams.as_json(lineage))
     elif form == GraphFormat.TEXT:
@@ -74,7 +78,7 @@ def report(
     from cupola.report.page import default_file, write_report
 
     workspace = Workspace.of_repository(repo, branch)
-    _warn_of(write_report(repo, workspace, file, rows).problem)
+    _warn_of(write_report(repo, workspace, file, rows))
     written = (file or default_file(workspace)).resolve()
     output.print(f"Wrote {written}")
     if browse:
@@ -108,8 +112,10 @@ def ui(
         serve(store, workspace.folder("mlflow"), port, announce)
 
 
-def _warn_of(problem: str | None) -> None:
-    if problem:
+def _warn_of(lineage: "Lineage") -> None:
+    if lineage.load_failures:
+        errors.print(describe_load_failures(lineage.load_failures), style="yellow")
+    if problem := lineage.problem:
         errors.print(
             f"{problem}\nThis is from the catalog alone: states are unknown.", style="yellow"
         )

@@ -70,7 +70,8 @@ def error_in_traceback(text: str) -> CupolaError | None:
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the known name that `name` is most likely a misspelling of."""
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    # Nobody types a RID, and any two look alike.
+    by_lower_case = {each.lower(): each for each in known if not each.startswith("ri.")}
     matches = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 

@@ -38,7 +38,7 @@ class BuildListener:
 
     def finished(self, result: JobResult) -> None:
         """Report that a job was built, found fresh or skipped, or has failed."""
-        summary = f"{result.status} {', '.join(result.outputs)}"
+        summary = f"{result.status} {', '.join(result.output_names)}"
         if result.status == "failed":
             _log(logging.ERROR, f"{summary}: {result.error}")
         else:

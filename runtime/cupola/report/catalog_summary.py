@@ -96,6 +96,8 @@ class CatalogSummary:
             if self.build_count <= MAX_BUILDS:
                 self.builds.append(build)
             for job in build.jobs:
+                if job.get("missing_inputs") or job.get("load_failures"):
+                    continue  # It never ran, and the plan knows whether the cause is still there.
                 if job["status"] == "failed" and (outputs := set(job["outputs"]) - settled):
                     self.failures |= dict.fromkeys(sorted(outputs), Failure.of(build, job))
                 if job["status"] != "skipped":

@@ -24,7 +24,9 @@ LOOKS: dict[State, Look] = {
     "stale": Look(
         "Building it would run it, or something upstream", "yellow", "#fdf2d8", "#a86a00"
     ),
-    "failed": Look("Its last build failed", "bold red", "#fde7e7", "#cf3340"),
+    "failed": Look(
+        "Its last build failed, or its code does not load", "bold red", "#fde7e7", "#cf3340"
+    ),
     "never built": Look("Declared, with no version yet", "dim", "#ffffff", "#737b8c"),
     "imported": Look("Written outside a build", "blue", "#e4eefe", "#2b6cd9"),
     "linked": Look("Read from an outside table", "blue", "#e4eefe", "#2b6cd9"),
@@ -52,13 +54,13 @@ def shown(text: str, keep: str = "") -> str:
 def as_lines(lineage: Lineage) -> Iterator[list[tuple[str, str]]]:
     """Yield a terminal line for each node, as pieces of text with their styles."""
     rails = _rails(lineage)
-    names = [shown(alias) for alias in lineage.nodes]
+    names = [shown(lineage.names.name_of(alias)) for alias in lineage.nodes]
     rails_width, name_width = max(map(len, rails), default=0), max(map(len, names), default=0)
     for place, node in enumerate(lineage.nodes.values()):
         style = LOOKS[node.state].terminal
         facts = list(_facts(node, lineage.branch))
         if node.inputs and not rails:
-            facts.append(f"from {', '.join(node.inputs)}")
+            facts.append(f"from {', '.join(map(lineage.names.name_of, node.inputs))}")
         left, _, right = (rails[place].ljust(rails_width) if rails else "").partition("●")
         description = shown("; ".join(facts))
         yield [
@@ -78,7 +80,7 @@ def _facts(node: Node, branch: str) -> Iterator[str]:
         yield f"on {node.version.branch}"
     if node.version and node.version.transaction == "ROLLBACK":
         yield cause_of(node.version, None)
-    if node.state in ("stale", "linked", "missing"):
+    if node.state in ("stale", "linked", "missing") or (node.obstacle and not node.failure):
         yield node.reason
     yield from node.warnings
 
@@ -87,8 +89,9 @@ def as_mermaid(lineage: Lineage) -> str:
     """Render the lineage as a Mermaid flowchart."""
     lines = ["flowchart LR"]
     for alias, node in lineage.nodes.items():
+        name = shown(lineage.names.name_of(alias))
         # As numbered entities, no character can end the label or begin markup.
-        label = re.sub(r"[^\w /.-]", lambda match: f"#{ord(match[0])};", shown(alias))
+        label = re.sub(r"[^\w /.-]", lambda match: f"#{ord(match[0])};", name)
         box = f'(["{label}"])' if node.is_model else f'["{label}"]'
         lines.append(f"  {lineage.ids[alias]}{box}:::{node.state.replace(' ', '_')}")
     lines += [f"  {lineage.ids[a]} --> {lineage.ids[b]}" for a, b in lineage.edges]
@@ -104,8 +107,9 @@ def as_dot(lineage: Lineage) -> str:
     """Render the lineage in Graphviz's DOT language."""
     lines = ["digraph lineage {", "  rankdir=LR", "  node [style=filled, fontname=Helvetica]"]
     for alias, node in lineage.nodes.items():
+        name = shown(lineage.names.name_of(alias))
         # Graphviz reads both backslash escapes and HTML's entities in a label.
-        label = re.sub(r'["\\]', r"\\\g<0>", shown(alias)).replace("&", "&amp;")
+        label = re.sub(r'["\\]', r"\\\g<0>", name).replace("&", "&amp;")
         look, shape = LOOKS[node.state], "ellipse" if node.is_model else "box"
         lines.append(
             f'  {lineage.ids[alias]} [label="{label}\\n{node.state}", shape={shape}, '
@@ -120,6 +124,7 @@ def as_json(lineage: Lineage) -> dict[str, Any]:
     nodes = [
         {
             "alias": node.alias,
+            "name": lineage.names.name_of(node.alias),
             "kind": node.kind,
             "version": node.version and node.version.number,
             "champion": node.champion and node.champion.number,
@@ -132,7 +137,11 @@ def as_json(lineage: Lineage) -> dict[str, Any]:
         }
         for node in lineage.nodes.values()
     ]
-    return {"nodes": nodes, "problem": lineage.problem and redact(lineage.problem)}
+    return {
+        "nodes": nodes,
+        "problem": lineage.problem and redact(lineage.problem),
+        "load_failures": [failure.as_json() for failure in lineage.load_failures],
+    }
 
 
 def _rails(lineage: Lineage) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -10,13 +10,16 @@ from typing import Literal, NamedTuple
 
 from cupola.catalog.formatting import counted, size_of
 from cupola.catalog.records import BRANCH, Kind, Version
+from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import remember_secrets
+from cupola.engine.discovery.load_failures import LoadFailure
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution.linked_tables import links_of
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.status import dry_run, jobs_named
-from cupola.engine.planning.plan import Job
+from cupola.engine.planning.obstacles import Obstacles
+from cupola.engine.planning.plan import Job, aliases_of
 from cupola.links.settings import Link
 from cupola.report.catalog_summary import CatalogSummary
 from cupola.report.checks import CheckStatus, Verdict, read_checks
@@ -106,6 +109,8 @@ class Lineage:
     problem: str | None = None
     """Says why the states are unknown, if they are."""
     branch: str = BRANCH
+    names: Shrinkwrap = field(default_factory=Shrinkwrap)
+    load_failures: Sequence[LoadFailure] = ()
 
     @cached_property
     def edges(self) -> list[tuple[str, str]]:
@@ -140,7 +145,9 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
             raise
         problem = str(error)
     nodes = {
-        a: _declared(a, job, result, summary) for job, result in jobs.items() for a in job.outputs
+        a: _declared(a, job, result, summary)
+        for job, result in jobs.items()
+        for a in aliases_of(job.transform.outputs)
     }
     why = "its transform was not loaded" if problem else "no transform here builds it"
     others = list(map(Read, [*summary.heads, *(summary.failures if problem else ())]))
@@ -168,14 +175,20 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
     if targets:
         chosen = jobs_named(repository, summary.workspace, targets)
         sources = {a: replace(nodes[a], reads=()) for job in chosen for a in job.inputs}
-        nodes = sources | {alias: nodes[alias] for job in chosen for alias in job.outputs}
+        nodes = sources | {
+            alias: nodes[alias] for job in chosen for alias in aliases_of(job.transform.outputs)
+        }
     order = _upstream_first({alias: node.inputs for alias, node in nodes.items()})
-    return Lineage({alias: nodes[alias] for alias in order}, problem, summary.branch)
+    names, unloaded = summary.workspace.names, Obstacles.of_all(job.obstacles for job in jobs)
+    nodes = {a: replace(nodes[a], reason=names.readable(nodes[a].reason)) for a in order}
+    return Lineage(nodes, problem, summary.branch, names, unloaded.load_failures)
 
 
 def _declared(alias: str, job: Job, result: JobResult, summary: CatalogSummary) -> Node:
     version = summary.current(alias)
     state: State = "fresh" if result.status == "fresh" else "stale" if version else "never built"
+    if job.obstacles.load_failures:
+        state = "failed"
     reads = tuple(Read(str(p.alias), p.version, p.branch) for p in job.transform.inputs.values())
     return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 

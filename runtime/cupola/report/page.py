@@ -4,7 +4,7 @@ import math
 import re
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.resources import files
@@ -18,6 +18,7 @@ from cupola.catalog import formatting
 from cupola.core.atomic import write_durably
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact_setting
+from cupola.engine.discovery.load_failures import describe_load_failures
 from cupola.report.catalog_summary import MAX_VERSIONS, CatalogSummary
 from cupola.report.diagrams import LOOKS, shown
 from cupola.report.layout import BOX_HEIGHT, lay_out
@@ -53,7 +54,7 @@ def default_file(workspace: Workspace) -> Path:
 
 
 def _render(title: str, lineage: Lineage, summary: CatalogSummary, rows: int) -> str:
-    labels = _labels(lineage.nodes)
+    labels = _labels({alias: lineage.names.name_of(alias) for alias in lineage.nodes})
     widths = [7.6 * len(label) for label in labels.values()]
     widths += [5.8 * len(node.summary) for node in lineage.nodes.values()]
     box_width = 50 + round(max([100, *widths]))
@@ -63,6 +64,9 @@ def _render(title: str, lineage: Lineage, summary: CatalogSummary, rows: int) ->
     environment.globals.update(
         lineage=lineage,
         labels=labels,
+        name_of=lineage.names.name_of,
+        readable=lineage.names.readable,
+        unloaded=describe_load_failures(lineage.load_failures),
         looks=LOOKS,
         rows=rows,
         max_versions=MAX_VERSIONS,
@@ -153,12 +157,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _labels(aliases: Collection[str]) -> dict[str, str]:
-    """Shorten aliases by the folder that all share, then from the left, where they differ least."""
-    paths = {alias: shown(alias).split("/") for alias in aliases}
+def _labels(names: Mapping[str, str]) -> dict[str, str]:
+    """Shorten names by the folder that all share, then from the left, where they differ least."""
+    paths = {alias: shown(name).split("/") for alias, name in names.items()}
     folders = zip(*(path[:-1] for path in paths.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
-    labels = {a: "/".join(path[shared:]) or shown(a) for a, path in paths.items()}
+    labels = {a: "/".join(path[shared:]) or shown(names[a]) for a, path in paths.items()}
     return {
         a: formatting.clipped(text[::-1], _MAX_LABEL_LENGTH)[::-1] for a, text in labels.items()
     }

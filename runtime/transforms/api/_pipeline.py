@@ -14,10 +14,35 @@ from cupola.core.user_modules import module_name
 from transforms.api._transform import Transform
 
 excluded_modules: ContextVar[Sequence[str]] = ContextVar("excluded_modules", default=())
+import_errors: ContextVar[dict[str, BaseException] | None] = ContextVar("errors", default=None)
+"""While it is set, discovery passes over a module that does not import, and adds its error here."""
 
 _TEST_NAME = re.compile(r"(^|\.)(tests?\.|test_|conftest$)|_tests?$")
 _DECLARES_A_TRANSFORM = re.compile(rb"^[ \t]*@transform", re.MULTILINE)
 _IS_A_TEST = re.compile(rb"^(import pytest|from pytest|[ \t]*def test_)", re.MULTILINE)
+
+
+class NotImported:
+    """Stands, in a pipeline's own module, for anything that comes from an import that failed."""
+
+    def __getattr__(self, name: str) -> "NotImported":
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *args: object, **kwargs: object) -> "NotImported":
+        return self
+
+    def __getitem__(self, key: object) -> "NotImported":
+        return self
+
+    def __iter__(self) -> Iterator[Transform]:
+        return iter(())
+
+    def __add__(self, other: object) -> object:
+        return other if isinstance(other, list | tuple) else self
+
+    __radd__ = __add__
 
 
 class Pipeline:
@@ -53,6 +78,8 @@ class Pipeline:
             pipeline.add_transforms(clean, fit)
         """
         for added in transforms:
+            if isinstance(added, NotImported):
+                continue
             if not isinstance(added, Transform):
                 raise TypeError(f"{added!r} is not a transform. Decorate it with @transform.")
             params = [*added.inputs.values(), *added.outputs.values()]
@@ -80,8 +107,8 @@ class Pipeline:
             pipeline.discover_transforms(myproject.datasets)
         """
         for module in modules:
-            for name in _module_names(module):
-                self.add_transforms(*transforms_in(import_discovered(name)))
+            for name in () if isinstance(module, NotImported) else _module_names(module):
+                self.add_transforms(*discovered_in(name))
 
 
 def is_discovered(name: str, file: Path) -> bool:
@@ -98,25 +125,34 @@ def is_discovered(name: str, file: Path) -> bool:
     return bool(is_generated) or b"\n@transform" in source
 
 
-def import_discovered(name: str) -> ModuleType:
-    """Import a module, and add to any error a note on how to exclude it."""
+def discovered_in(name: str) -> list[Transform]:
+    """Import a module and list its transforms, or add its error to `import_errors`."""
+    errors = import_errors.get()
     try:
-        return import_module(name)
-    except (Exception, SystemExit) as error:
-        error.add_note(f'To build without this module, put exclude = ["{name}"] in cupola.toml.')
-        raise
+        return [] if name in (errors or ()) else list(transforms_in(import_module(name)))
+    except BaseException as error:
+        if errors is None or isinstance(error, KeyboardInterrupt):
+            raise
+        errors[name] = error
+        return []
 
 
 def _module_names(module: ModuleType) -> Iterator[str]:
+    """Name a module, and each module under it that discovery imports."""
     yield module.__name__
-    # Files, not pkgutil, which passes over folders that have no __init__.py.
     for folder in getattr(module, "__path__", ()):
-        for file in sorted(Path(folder).rglob("*.py")):
-            relative = file.relative_to(folder)
-            if file.stem != "__main__" and "." not in str(relative.with_suffix("")):
-                name = module_name(module.__name__ / relative)
-                if is_discovered(name, file):
-                    yield name
+        yield from modules_under(module.__name__, Path(folder))
+
+
+def modules_under(package: str, folder: Path) -> Iterator[str]:
+    """Name the modules in a package's folder that discovery imports."""
+    # Files, not pkgutil, which passes over folders that have no __init__.py.
+    for file in sorted(folder.rglob("*.py")):
+        relative = file.relative_to(folder)
+        if file.stem != "__main__" and "." not in str(relative.with_suffix("")):
+            name = module_name(package / relative)
+            if is_discovered(name, file):
+                yield name
 
 
 def transforms_in(module: ModuleType) -> Iterator[Transform]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 
 from cupola.catalog.catalog import Catalog
+from cupola.core.redaction import redact
 from cupola.engine.execution.job_run import JobRun
 from cupola.engine.execution.results import JobResult
 from cupola.engine.execution.runner import Runner
@@ -38,9 +39,7 @@ class Build:
         self._catalog = self.workspace.catalog.snapshot(a for job in jobs for a in job.outputs)
         if self.runner and self.max_concurrent_jobs > 1:
             return self._run_concurrently(self.runner, jobs)
-        return (
-            self._track_unbuilt(self._without_running(job) or self._running(job)) for job in jobs
-        )
+        return (self._ended(self._without_running(job) or self._running(job)) for job in jobs)
 
     def _run_concurrently(self, runner: Runner, jobs: Sequence[Job]) -> Iterator[JobResult]:
         with ThreadPoolExecutor(self.max_concurrent_jobs) as threads:
@@ -50,7 +49,7 @@ class Build:
 
             scheduler = Scheduler(runner, self.max_concurrent_jobs, self._without_running, start)
             try:
-                yield from map(self._track_unbuilt, scheduler.run(jobs))
+                yield from map(self._ended, scheduler.run(jobs))
             except BaseException:
                 self._interrupted.set()
                 runner.stop()
@@ -59,7 +58,10 @@ class Build:
     def _without_running(self, job: Job) -> JobResult | None:
         """Return the result of a job that need not or cannot run, or None if it must run."""
         job_run = JobRun(job, self.workspace, self._catalog, self.force)
-        if blocked := [alias for alias in job.essential_inputs if alias in self.unbuilt]:
+        if obstacles := job.obstacles:
+            error = redact(obstacles.causes)
+            result = job_run.result("failed", obstacles.reason, error=error, obstacles=obstacles)
+        elif blocked := [alias for alias in job.essential_inputs if alias in self.unbuilt]:
             state = "was not built" if self.runner else "is stale"
             result = job_run.result("skipped", f"its input {blocked[0]} {state}")
         elif (result := job_run.without_running()).status == "skipped" and self.runner:
@@ -74,7 +76,9 @@ class Build:
         assert self.runner
         return job_run.run(self.runner, self.on_start, self.on_wait, self._interrupted, self.began)
 
-    def _track_unbuilt(self, result: JobResult) -> JobResult:
+    def _ended(self, result: JobResult) -> JobResult:
+        """Note what a job left unbuilt, and add to its result the names to show."""
         if result.status in ("failed", "skipped"):
             self.unbuilt.update(result.outputs)
-        return result
+        aliases, name_of = (*result.inputs, *result.outputs), self.workspace.names.name_of
+        return replace(result, names={a: name_of(a) for a in aliases if name_of(a) != a})

@@ -20,6 +20,11 @@ def links_of(repository: Repository, workspace: Workspace) -> dict[str, Link]:
     return all_links(workspace, repository.root, repository.declared_links)
 
 
+def linked_inputs(links: Mapping[str, Link]) -> list[str]:
+    """Return the aliases that are read from outside tables."""
+    return [alias for alias, link in links.items() if not link.publish]
+
+
 def links_read_by(jobs: Sequence[Job], links: Mapping[str, Link]) -> list[Link]:
     """Return the links of the tables that these jobs read."""
     read = {alias for job in jobs for alias in job.inputs}

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import Head, Version
 from cupola.engine.messages import CheckResult
+from cupola.engine.planning.obstacles import Obstacles
 
 Status = Literal["built", "fresh", "failed", "skipped"]
 
@@ -34,6 +35,15 @@ class JobResult:
     was_killed: bool = False
     is_retryable: bool = False
     """Tells whether it failed only because another process got there first."""
+    obstacles: Obstacles = field(default_factory=Obstacles)
+    """Holds what kept it from starting: `missing_inputs`, `load_failures` and `problems`."""
+    names: dict[str, str] = field(default_factory=dict)
+    """Gives the name to show for each of its inputs and outputs that is stored under another."""
+
+    @property
+    def output_names(self) -> list[str]:
+        """Return the outputs as they are shown."""
+        return [self.names.get(alias, alias) for alias in self.outputs]
 
     def with_outputs_in(self, catalog: Catalog, heads: Mapping[str, Head] | None = None) -> Self:
         """Return a copy with the outputs' current versions and their last job's metrics."""
@@ -46,9 +56,11 @@ class JobResult:
 
     def as_json(self) -> dict[str, Any]:
         """Return the result as `cupola build --json` prints it."""
-        versions = self.versions.items()
-        facts = {name: value for name, value in vars(self).items() if name != "was_killed"}
+        versions, hidden = self.versions.items(), ("was_killed", "obstacles")
+        facts = {name: value for name, value in vars(self).items() if name not in hidden}
         return facts | {
+            "missing_inputs": [each.alias for each in self.obstacles.missing_inputs],
+            "load_failures": [each.module for each in self.obstacles.load_failures],
             "versions": {alias: version.number for alias, version in versions},
             "rows": {alias: v.rows for alias, v in versions if v.rows is not None},
             "checks": list(map(vars, self.checks)),

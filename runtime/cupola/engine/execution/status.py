@@ -6,6 +6,7 @@ from pathlib import Path
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.linked_tables import (
+    linked_inputs,
     links_of,
     links_read_by,
     not_current,
@@ -26,13 +27,14 @@ def dry_run(repository: Path, workspace: Workspace) -> dict[Job, JobResult]:
 
 
 def jobs_named(repository: Path, workspace: Workspace, targets: Sequence[str]) -> list[Job]:
-    """Return the jobs that the targets select, including those that lack an input."""
+    """Return the jobs that the targets select, including those that cannot start."""
+    links = links_of(Repository(repository), workspace)
     jobs, _ = plan_repository(
         Repository(repository),
         targets,
         workspace,
         lambda resolution: SparkSettings({}, {}, resolution.notes),
         parameters={},
-        needs_inputs=False,
+        linked=linked_inputs(links),
     )
     return [job for job in jobs if job.is_target]

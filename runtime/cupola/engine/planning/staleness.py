@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.early_cutoff import has_input_changed
-from cupola.catalog.records import Head, Version
+from cupola.catalog.records import Head, JobRecord, Version
+from cupola.engine.dependencies.fingerprint import Fingerprint
 from cupola.engine.planning.incremental import only_accumulates
 from cupola.engine.planning.plan import Job
 
@@ -31,7 +32,7 @@ def why_stale(
         return "its outputs come from different jobs"
 
     last = catalog.job(last_jobs.pop())
-    causes = [f"{part} changed" for part in job.logic.changes_since(last.fingerprint)]
+    causes = [f"{part} changed" for part in job.logic.changes_since(_still_known(job, last))]
     read = last.metadata.inputs  # By argument, since one model may be read twice.
     by_id: dict[int | None, Version] = {v.id: v for v in last.inputs}
     outputs = [heads[alias] for alias in job.outputs]
@@ -47,3 +48,14 @@ def why_stale(
     causes += [f"{v.alias} is now at version {v.number}" for v in moved]
     more = [f"{len(causes) - _MAX_CAUSES} more"] if len(causes) > _MAX_CAUSES else []
     return "; ".join(causes[:_MAX_CAUSES] + more) or None
+
+
+def _still_known(job: Job, last: JobRecord) -> Fingerprint:
+    """Return a stored fingerprint without what came from a module that no longer imports.
+
+    A module that sets a library's option counts for every job. Losing it is no reason to run.
+    """
+    parts = last.fingerprint["parts"]
+    if last.fingerprint["version"] == 1 or parts.keys().isdisjoint(job.unloaded_files):
+        return last.fingerprint
+    return last.fingerprint | {"parts": {k: v for k, v in parts.items() if k in job.logic.parts}}
