@@ -93,7 +93,7 @@ def test_a_head_that_moves_during_a_job_blocks_all_its_outputs(workspace):
     [
         ([adding(1, "/p", "/q"), adding(1, "/q", "/p")], "cycle: /. -> /. -> /."),
         ([adding(1, "/p", "/p")], "cycle"),
-        ([adding(1, "/rowz", "/q")], "reads /rowz.*Did you mean '/rows'"),
+        ([adding(1, "/rowz", "/q")], "/rowz is read by.*Did you mean '/rows'"),
         ([adding(1, "/model", "/q")], "that path is a model"),
         ([configure("NUM_EXECUTORS2")(adding(1, "/rows", "/q"))], "NUM_EXECUTORS_2"),
         ([transform()(lambda: None)], "has no output"),
