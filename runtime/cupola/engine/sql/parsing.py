@@ -144,15 +144,19 @@ def _parsed(tokens: list[Token], text: str) -> exp.Expression:
 
 
 def _words(tokens: Sequence[Token], text: str) -> Iterator[str]:
-    """Yield the tokens as they are written, and the hints that sqlglot takes for comments."""
+    """Yield the tokens and hints as they are written. sqlglot takes some hints for comments."""
     position = tokens[0].start
     for token in tokens:
-        if token.start < position:  # A literal such as `1L` is several tokens in one place.
+        # A literal such as `1L` is several tokens in one place.
+        if token.token_type == TokenType.HINT or token.start < position:
             continue
         between = _COMMENT_OR_HINT.findall(text[position : token.start])
-        yield from (word for each in between if each.startswith("/*+") for word in each.split())
+        yield from re.findall(r"\w+|\S", "".join(c for c in between if c.startswith("/*+")))
         written, position = text[token.start : token.end + 1], token.end + 1
-        yield from [written] if written[-1:] in "'\"`" else written.split()  # As in `ORDER  BY`.
+        if written.endswith(("'", '"', "`")):
+            yield written
+        else:  # `ORDER BY` is one token, with whatever stands between its words.
+            yield from _COMMENT_OR_HINT.sub(" ", written).split()
 
 
 def _is_not_semicolon(token: Token) -> bool:
