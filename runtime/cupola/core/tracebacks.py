@@ -25,6 +25,7 @@ _WORKER_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ \t]
 _NOISE = re.compile(
     r"\n\s*at [\w$./]+\(|\nStack trace:|\nJVM stacktrace:|(?<=SQLSTATE: \w{5});|\n SQLSTATE"
 )
+_QUERY_OR_PLAN = re.compile(r"\n== SQL|(?<=\d);\n")
 _CANCELLED = re.compile(r"\bJob \d+ cancelled|OPERATION_CANCELED")
 _KILLED = "A process of Spark's was killed, as for lack of memory. Try again, or give it more."
 _CLASSIC_ONLY = (
@@ -37,7 +38,9 @@ _HINTS = {
         "Booster.predict takes xgboost.DMatrix(df), not a DataFrame. "
         "BoosterModelAdapter does this for you."
     ),
-    "OutOfMemoryError": "Add a larger profile, such as DRIVER_MEMORY_LARGE, to @configure.",
+    "OutOfMemoryError": (
+        "Add a larger profile, such as DRIVER_MEMORY_LARGE, to @configure or TBLPROPERTIES."
+    ),
     "No space left on device": "The disk is full. Free some, as with `cupola gc`, and try again.",
     "Python worker exited unexpectedly": _KILLED,
     "ExecutorLostFailure": _KILLED,
@@ -79,6 +82,8 @@ def describe_failure(error: BaseException, repository: Path | None) -> str:
         cause = re.sub(r"^cupola\.core\.errors\.\w+: ", "", remote[1])
     else:
         cause = _cause(error)
+    if origin and origin[0].lower().endswith(".sql"):  # The file's own line is shown instead.
+        cause = _QUERY_OR_PLAN.split(cause)[0].replace(": \n", ": ", 1)
 
     lines = []
     user_frames = [frame for frame in dict.fromkeys(frames) if is_user_file(frame[0])]

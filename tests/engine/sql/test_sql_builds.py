@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from cupola import CupolaError
+from cupola.engine.sql.parsing import parse_statement
 from cupola.engine.sql.transform import SqlTransform
 from cupola.testing.harness import Harness
 from support import run_python
@@ -72,13 +73,15 @@ def test_sparks_error_has_the_file_the_line_and_the_dataset(repo, harness):
     [job] = harness.build(f"{SQL}/bad.sql", check=False)
     assert job.error.startswith(f"{SQL}/bad.sql:3\n    nope\n")
     assert "`nope` cannot be resolved" in job.error
+    query(repo, "bad", f"SELECT x\n,, x FROM `{RAW}`")
+    [job] = harness.build(f"{SQL}/bad.sql", check=False)
+    place, _, cause = job.error.splitlines()
+    assert (place, "Syntax error" in cause) == (f"{SQL}/bad.sql:3", True)
     with pytest.raises(CupolaError, match=r"absent\.sql cannot be read"):
         harness.build(f"{SQL}/absent.sql")
 
 
 def test_spark_itself_reads_no_file_by_its_path(repo, harness):
-    from cupola.engine.sql.parsing import parse_statement
-
     file = repo.write("rows.csv", "1\n")
     unseen = f"SELECT * FROM csv.`{file}`".replace("[1]", "*")
     statement = replace(parse_statement("CREATE TABLE `/o` AS SELECT 1"), query=unseen)
@@ -120,17 +123,27 @@ def test_a_repository_rebuilds_only_what_an_edit_reaches(repo):
     repo.write("transforms-python/src/shop/jobs.py", PYTHON)
     repo.write("transforms-shrinkwrap.yml", f"mappings:\n- alias: /rows\n  rid: {RID}\n")
     query(repo, "big", f"SELECT * FROM `{RID}` WHERE x > 1")
-    query(repo, "other", "SELECT count(*) FROM `/rows`")
+    query(repo, "other", f"SELECT count(*) FROM `/rows`, `{RID}`")
     assert built(repo.build()) == {"/rows", "/big", "/other", "/last"}
 
-    repo.write("transforms-python/src/shop/jobs.py", PYTHON + "\n    print('Loaded')\n")
-    assert built(repo.build()) == {"/rows", "/last"}
+    repo.write(
+        "transforms-python/src/shop/jobs.py", PYTHON.replace("return rows", "return rows + 1")
+    )
+    assert built(repo.build()) == {"/last"}
 
     file = query(repo, "big", "SELECT * FROM `/rows`")
     query(repo, "new", "SELECT 1 AS x")
     assert built(repo.build()) == {"/big", "/last", "/new"}
     assert repo.workspace.dataset("/last").rows == 2
     assert built(repo.build(file, "--force", "--branch", "trial")) == {"/big"}
+
+
+@pytest.mark.slow
+def test_an_edit_after_the_plan_commits_nothing(repo):
+    file = query(repo, "big", "SELECT * FROM `/rows`")
+    edit = f"open({str(file)!r}, 'w').write('CREATE TABLE `/big` AS SELECT 0 AS x'); return pd"
+    repo.write("transforms-python/src/shop/jobs.py", PYTHON.replace("return pd", edit))
+    assert "big.sql changed during the build" in repo.build(status=1)["/big"]["error"]
 
 
 @pytest.mark.slow

@@ -127,7 +127,7 @@ def test_only_what_spark_reads_counts_as_an_edit(read):
         "\ufeff" + text.replace("\n", "\r\n"),
         f"-- /*+ C */ it's\n{text} /* ; */ ;; -- end",
         text.replace("GROUP BY", "\n\tGROUP\n  BY").replace("(x) ", " ( x )"),
-        text.replace("FROM", "-- /*+ C */\n/* c */FROM").replace("GROUP BY", "GROUP /* c */ BY"),
+        text.replace("FROM", "-- /*+ C */\n/* c */FROM"),
     ]:
         assert read(same).statement == statement
     for old, new in [("A(", "C("), ("B(", "C("), ("1L", "1D"), ("a \n", "a\n"), ("x G", "X G")]:

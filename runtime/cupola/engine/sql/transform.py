@@ -54,8 +54,9 @@ class SqlTransform(Transform):
             try:
                 output.write_dataframe(spark.sql(query), output_format=self.statement.output_format)
             except Exception as error:
+                first_line = line_at(query, len(query) - len(query.lstrip()))
                 named = _LINE_IN_ERROR.search(str(error))
-                line = int(named[1]) if named else line_at(query, len(query) - len(query.lstrip()))
+                line = max(int(named[1]) if named else 0, first_line)
                 set_origin(error, (str(self.source_file), line))
                 raise
 
