@@ -3,22 +3,27 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from functools import wraps
+from functools import partial, wraps
 from itertools import islice
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Any
 
 import typer
 
 from cupola.catalog.formatting import counted, size_of
-from cupola.cli.console import Branches, Reference, Repo, output
+from cupola.cli.console import AsJson, Branches, Reference, Repo, output, print_json
 from cupola.cli.project import CommandProject
+from cupola.core.errors import listed
+from cupola.core.terminal import printable
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.user_paths import user_path
+from cupola.project.folder_import import ExportImport, import_folder, repository_datasets
 from cupola.project.results import ExportResult
 
 _MAX_NOTES = 20
 _MAX_TYPES = 60
+_STYLES = {"imported": "green", "unmatched": "red", "ambiguous": "red", "failed": "red"}
 
 Verbatim = Annotated[
     bool,
@@ -64,7 +69,17 @@ def import_file(
             help="CSV, TSV, Parquet, Arrow, JSON or xlsx; a folder; a Delta table; or a URI of one."
         ),
     ],
-    alias: Annotated[str, typer.Argument(help="The dataset's path, such as /project/raw.")],
+    alias: Annotated[
+        str | None, typer.Argument(help="The dataset's path, such as /project/raw.")
+    ] = None,
+    is_all: Annotated[
+        bool,
+        typer.Option("--all", help="Import each export in a folder into the input of its name."),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --all, only show what would be imported.")
+    ] = False,
+    as_json: AsJson = False,
     append: Annotated[
         bool, typer.Option("--append", help="Add what is new to the rows there.")
     ] = False,
@@ -77,10 +92,18 @@ def import_file(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Store a file or folder as a new version of a dataset."""
-    result = CommandProject(repo, branch).import_file(
-        file, alias, append=append, force=force, raw=raw, **vars(reading)
-    )
+    """Store a file or folder as a new version of a dataset; or with --all, a folder of exports."""
+    project = CommandProject(repo, branch)
+    if is_all:
+        if alias is not None or force or raw:
+            raise typer.BadParameter("--all takes no alias, --force or --raw.")
+        _import_all(project, file, append, dry_run, as_json, reading)
+        return
+    if alias is None:
+        raise typer.BadParameter("Give the dataset's path, or --all for a folder of exports.")
+    if dry_run or as_json:
+        raise typer.BadParameter("--dry-run and --json go with --all.")
+    result = project.import_file(file, alias, append=append, force=force, raw=raw, **vars(reading))
     version = result.version
     if not result.is_new:
         what = f"all of {source}" if (source := user_path(file)).is_dir() else "this file"
@@ -93,6 +116,47 @@ def import_file(
     rest = f" and {len(types) - len(shown):,} more" if len(types) > len(shown) else ""
     output.print(", ".join(shown) + rest, style="dim")
     print_notes(result.notes)
+
+
+def _import_all(
+    project: CommandProject,
+    folder: str,
+    append: bool,
+    dry_run: bool,
+    as_json: bool,
+    reading: ReadOptions,
+) -> None:
+    workspace = project.workspace
+
+    def show(export: ExportImport) -> None:
+        if as_json:
+            return
+        line = printable(export.path)
+        if export.alias:
+            line += f" -> {workspace.names.name_of(export.alias)}"
+        if export.version:
+            line += f"@{export.version.number}: {size_of(export.version)}"
+        output.print(f"{export.status:<10}", style=_STYLES.get(export.status), end="")
+        output.print(line + (" (raw)" if export.is_raw else ""))
+        print_notes(indent(note, " " * 10) for note in export.notes)
+
+    find_datasets = partial(repository_datasets, project.repo, workspace)
+    result = import_folder(
+        project.repo, workspace, folder, find_datasets, append, dry_run, reading, show
+    )
+    if as_json:
+        exports = [vars(e) | {"version": e.version and e.version.number} for e in result.exports]
+        print_json(
+            {"exports": exports, "missing_inputs": [each.as_json() for each in result.missing]}
+        )
+    elif result.missing:
+        output.print(f"\nStill missing {counted(len(result.missing), 'input')}:")
+        for each in result.missing:
+            output.print(f"  {printable(each.name)}, read by {listed(each.readers)}")
+    else:
+        output.print("\nNo input would be missing." if dry_run else "\nNo input is missing.")
+    if result.problems:
+        raise typer.Exit(1)
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data.arrow_types import SCALAR_TYPES
-from cupola.data.schema import check_column_names
+from cupola.data.schema import Schema, check_column_names
 from cupola.data.storage import AccessDeniedError
 from cupola.fileio.extensions import SCHEMA_SUFFIXES, dataset_name
 from cupola.fileio.options import ReadOptions
@@ -67,6 +67,11 @@ class DeclaredTypes:
             return cls(flags, None, frozenset(flags))
         kept = {name: kind for name, kind in types.items() if name not in (options.text or ())}
         return cls(kept | flags, where, frozenset(flags), list(types))
+
+    def agree_with(self, stored: Schema) -> bool:
+        """Tell whether a dataset has each of these columns, in its declared type."""
+        declared = Schema.from_arrow(pa.schema(self.types))
+        return declared.types.items() <= stored.types.items()
 
     def check_present(self, names: Sequence[str], path: UserPath) -> None:
         """Raise `CupolaError` if a declared column is not among a file's."""
@@ -189,7 +194,9 @@ def _parse_ddl(text: str) -> Any:
     try:
         return sqlglot.parse_one(text, read="spark", into=sqlglot.exp.DataType)
     except sqlglot.errors.SqlglotError as error:
-        raise ValueError(f"{text.removeprefix('struct<')[:60].strip()!r} is not DDL") from error
+        start = text.removeprefix("struct<").removesuffix("\n>")[:60].strip()
+        hint = "a name that is a keyword or has spaces needs backticks"
+        raise ValueError(f"{start!r} is neither JSON nor DDL, in which {hint}") from error
 
 
 def _from_ddl(kind: Any) -> pa.DataType:
@@ -216,8 +223,9 @@ def _array(items: pa.DataType) -> pa.DataType:
 
 
 def _decimal(precision: int = 10, scale: int = 0) -> pa.DataType:
-    if precision is None or scale is None or not 0 <= scale <= precision <= 38:
-        raise ValueError(f"there is no type decimal({precision},{scale})")
+    is_whole = isinstance(precision, int) and isinstance(scale, int)
+    if not (is_whole and 0 <= scale <= precision <= 38):
+        raise ValueError(f"there is no type decimal({precision!r},{scale!r})")
     return pa.decimal128(precision, scale)
 
 

@@ -61,7 +61,7 @@ class FileReader:
                 f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .arrow, "
                 ".json, .jsonl or .xlsx, with any compression after that; or import it with --raw."
             )
-        self._declared = DeclaredTypes.of(path, options, self.notes)
+        self.declared = DeclaredTypes.of(path, options, self.notes)
 
     def stage(
         self,
@@ -99,7 +99,7 @@ class FileReader:
         """
         source = self._open(self.files, self.delta, wanted)
         is_plain = not any(map(is_compressed, self.files)) and self.options == ReadOptions()
-        if is_plain and self._format == "parquet" and not (self._unnamed or self._declared.types):
+        if is_plain and self._format == "parquet" and not (self._unnamed or self.declared.types):
             with suppress(CupolaError):  # A type that Spark lacks may yet be converted.
                 places = [file if isinstance(file, Path) else file.uri for file in self.files]
                 views = in_parallel(lambda place: DatasetView.of_files([place]), places)
@@ -116,7 +116,7 @@ class FileReader:
         self, area: StagingArea, source: FileSource, wanted: Mapping[str, Wanted], assumes_utc: bool
     ) -> Staged:
         """Convert and stage the rows, starting again if later ones change the inferred types."""
-        declared = self._declared.types
+        declared = self.declared.types
         conversion = Conversion(
             source, wanted, self._unnamed, self.options, self.notes, declared, assumes_utc
         )
@@ -149,7 +149,7 @@ class FileReader:
 
         JSON may lack columns, since it has no key for a null.
         """
-        declared, names = self._declared, [field.name for field in source.fields]
+        declared, names = self.declared, [field.name for field in source.fields]
         given = {*declared.columns, *self._unnamed}
         extra = [name for name in names if name not in given] if declared.schema else []
         absent = [n for n in declared.types if n not in names and n not in declared.by_flag]
@@ -175,7 +175,7 @@ class FileReader:
         if self._format == "jsonl":
             from cupola.fileio.formats.json_files import read_json
 
-            return read_json(files, self.options, {**wanted, **self._declared.types}, self.notes)
+            return read_json(files, self.options, {**wanted, **self.declared.types}, self.notes)
         if self._format == "xlsx":
             from cupola.fileio.formats.xlsx import read_workbook as read
         else:

@@ -59,8 +59,10 @@ def adopt(
     runs = [JobRun(job, workspace, workspace.catalog, force=False) for job in jobs]
     for run in runs:  # One that is refused leaves all of them as they were.
         if run.job.is_target:
+            if run.job.obstacles:
+                raise run.job.obstacles.as_error()
             _covered_inputs(run, run.catalog.heads(run.job.outputs), new_rows)
-        else:
+        elif not run.job.obstacles:
             _check_fresh(run)
     return [_adopt(run, new_rows) for run in runs if run.job.is_target]
 

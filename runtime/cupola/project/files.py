@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from cupola.catalog.catalog import Catalog
+from cupola.catalog.early_cutoff import has_same_data
 from cupola.catalog.ownership import check_not_stored
-from cupola.catalog.records import Staged, Version
+from cupola.catalog.records import Staged, Transaction, Version
 from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data import storage
@@ -56,8 +57,12 @@ def import_file(
     force: bool,
     raw: bool,
     reading: ReadOptions,
+    unless_same: bool = False,
 ) -> ImportResult:
-    """Store a file or folder as a new version of a dataset."""
+    """Store a file or folder as a new version of a dataset.
+
+    With `unless_same`, a version that would hold the same data as the current one is not added.
+    """
     if raw and reading != ReadOptions():
         raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
     alias = workspace.names.path_of(alias)
@@ -74,21 +79,23 @@ def import_file(
         stage, notes = partial(stage_table, reader), reader.notes
 
     with workspace.write_lock(alias):
-        current = workspace.catalog.current(alias) if append else None
+        catalog = workspace.catalog
+        latest = catalog.current(alias)
+        current = latest if append else None
+
+        def write(area: StagingArea) -> Staged:
+            # An append may rewrite its rows, so they are uploaded only when they are final.
+            staged = area.upload(stage(StagingArea(area.path), catalog, current, force))
+            if unless_same and latest and not append and has_same_data(catalog, staged, latest):
+                raise NothingNew(latest)
+            return staged
+
         try:
-            version = workspace.add_version(
-                alias,
-                "dataset",
-                # An append may rewrite its rows, so they are uploaded only when they are final.
-                lambda area: area.upload(
-                    stage(StagingArea(area.path), workspace.catalog, current, force)
-                ),
-                "APPEND" if current else "SNAPSHOT",
-                after=current,
-            )
+            transaction: Transaction = "APPEND" if current else "SNAPSHOT"
+            version = workspace.add_version(alias, "dataset", write, transaction, after=current)
         except NothingNew as nothing_new:
             holder = nothing_new.holder
-            assert holder  # Only an append can find nothing new.
+            assert holder  # A first version is always new.
             return ImportResult(holder, is_new=False, notes=[])
     return ImportResult(version, is_new=True, notes=list(notes))
 

@@ -75,6 +75,11 @@ class RawImport:
         }
         return _copied(area, new, keys)
 
+    def is_unchanged(self, catalog: Catalog, current: Version) -> bool:
+        """Tell whether a version holds these files, and no others."""
+        files, stored = self._list_files(), {file.path: file for file in catalog.files(current)}
+        return files.keys() == stored.keys() and all(_is_same(files[n], stored[n]) for n in files)
+
     def _list_files(self) -> dict[str, UserPath]:
         """Return the files by their paths in the dataset."""
         if not self._source.is_dir():
