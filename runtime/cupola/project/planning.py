@@ -79,10 +79,11 @@ def source_inputs(repo: Path, workspace: Workspace) -> list[SourceInput]:
     those whose writer needs Foundry, since they must be imported too.
     """
     linked = linked_tables.linked_inputs(linked_tables.links_of(Repository(repo), workspace))
-    _, transforms = load_repository(Repository(repo), workspace, linked)
+    code, transforms = load_repository(Repository(repo), workspace, linked)
     runnable = [each for each in transforms if not each.unavailable]
     writers = {alias: each for each in runnable for alias in aliases_of(each.outputs)}
-    return InputChecker(workspace, workspace.catalog.heads(), writers, linked).sources(runnable)
+    heads = workspace.catalog.heads()
+    return InputChecker(workspace, heads, writers, linked, not code.failures).sources(runnable)
 
 
 def writer_of(repo: Path, workspace: Workspace, *, alias: str) -> str | None:

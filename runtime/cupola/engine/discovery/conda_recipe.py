@@ -63,7 +63,7 @@ def _requirements(recipe: Path) -> Iterator[tuple[str, str]]:
     class Blank(jinja2.ChainableUndefined):
         """Stands for the variables and functions that only Foundry and conda define."""
 
-        def __call__(self, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        def __call__(self, *_: Any, **__: Any) -> Any:
             return self
 
         unsafe_callable = alters_data = False

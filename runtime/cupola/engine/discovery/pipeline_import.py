@@ -30,16 +30,21 @@ def import_pipeline(name: str, on_failure: OnFailure) -> ModuleType:
     assert spec.loader
     # An import inside `try` has a handler of its own.
     lines = {node.lineno for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)}
+    incomplete: set[str] = set()
 
     def tolerant_import(target: str, scope: Any, local: Any, names: Any, level: int) -> Any:
+        top = target.partition(".")[0]
         try:
-            return builtins.__import__(target, scope, local, names, level)
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
-            if sys._getframe(1).f_lineno not in lines:
+            found: Any = builtins.__import__(target, scope, local, names, level)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) or sys._getframe(1).f_lineno not in lines:
                 raise
-        return _what_imports(resolve_name("." * level + target, spec.parent), names, on_failure)
+            if names:
+                return _names_in(resolve_name("." * level + target, spec.parent), names, on_failure)
+            on_failure(target, error)
+            incomplete.add(top)
+            found = sys.modules.get(top) or NotImported()
+        return _Package(found) if top in incomplete and not names else found
 
     sys.modules[name] = module = module_from_spec(spec)
     variables = vars(module)
@@ -52,8 +57,11 @@ def import_pipeline(name: str, on_failure: OnFailure) -> ModuleType:
     finally:
         variables["__builtins__"]["__import__"] = builtins.__import__  # Its functions keep these.
         variables["__builtins__"] = vars(builtins)
-    for variable in [k for k, v in variables.items() if isinstance(v, NotImported | _Package)]:
-        del variables[variable]
+    for variable, value in list(variables.items()):
+        if isinstance(value, _Package):
+            value = variables[variable] = value.real_package
+        if isinstance(value, NotImported):
+            del variables[variable]
     if parent:
         setattr(parent, last, module)
     return module
@@ -63,15 +71,15 @@ class _Package:
     """Stands for a package, and gives a `NotImported` for each submodule that it lacks."""
 
     def __init__(self, package: ModuleType) -> None:
-        self._package = package
+        self.real_package = package
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._package, name, NotImported())
+        value = getattr(self.real_package, name, NotImported())
         return _Package(value) if isinstance(value, ModuleType) else value
 
 
-def _what_imports(target: str, names: Sequence[str] | None, on_failure: OnFailure) -> Any:
-    """Do as much of an import statement as can be done, and report the rest."""
+def _names_in(target: str, names: Sequence[str], on_failure: OnFailure) -> SimpleNamespace:
+    """Do as much of `from target import names` as can be done, and report the rest."""
 
     def attempt(module: str) -> Any:
         try:
@@ -79,13 +87,12 @@ def _what_imports(target: str, names: Sequence[str] | None, on_failure: OnFailur
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            on_failure(module, error)
+            lacks_name = isinstance(error, ModuleNotFoundError) and error.name == module != target
+            no_name = ImportError(f"cannot import {module.rpartition('.')[2]!r} from {target!r}")
+            on_failure(module, no_name if lacks_name else error)
             return NotImported()
 
     found = attempt(target)
-    if not names:
-        top = sys.modules.get(target.partition(".")[0])
-        return _Package(top) if top else NotImported()
     wanted = getattr(found, "__all__", ()) if "*" in names else names
     return SimpleNamespace(
         **{n: getattr(found, n) if hasattr(found, n) else attempt(f"{target}.{n}") for n in wanted}

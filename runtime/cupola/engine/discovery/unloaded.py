@@ -4,10 +4,8 @@ Without them, a dataset that such a module once built would pass for an imported
 """
 
 import ast
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,11 +13,8 @@ from typing import Any
 from cupola.core.errors import CupolaError
 from cupola.core.user_modules import SourceIndex, SourceModule
 from cupola.engine.discovery.load_failures import LoadFailure
+from cupola.engine.discovery.syntax_errors import PARAMS, parsable
 from transforms.api import Param, Transform
-
-_PARAMS = ("Input", "Output", "ModelInput", "ModelOutput")
-_PARAM_IN_TEXT = re.compile(rf"(?:(\w+)\s*=\s*)?\b((?:{'|'.join(_PARAMS)})\(\s*)([^\n]*)")
-_FIRST_ARGUMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,()"'#])*""")
 
 
 class UnloadedTransform(Transform):
@@ -106,7 +101,7 @@ def _params_in(nodes: Iterable[ast.AST], constants: dict[str, Any]) -> Iterator[
         kind = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
         options = {keyword.arg: keyword.value for keyword in call.keywords}
         given = call.args[0] if call.args else options.get("alias") or options.get("path")
-        alias = _value(given, constants) if kind in _PARAMS and "branch" not in options else None
+        alias = _value(given, constants) if kind in PARAMS and "branch" not in options else None
         if isinstance(alias, str) and alias:
             stored_as = "model" if kind.startswith("Model") else "dataset"
             param = declared_param(alias, stored_as, kind.endswith("Output"))
@@ -174,29 +169,4 @@ def _joined(parts: list[Any]) -> str | None:
 
 
 def _statements(source: SourceModule) -> list[ast.stmt]:
-    """Parse a module. Of one with a syntax error, keep the one-line statements and declarations."""
-    with suppress(SyntaxError, ValueError):
-        return ast.parse(source.source).body
-    text = re.sub(r"(?m)^\s*#.*", "", source.source.decode("utf-8-sig", errors="replace"))
-    kept = [line for line in text.splitlines() if re.match(r"from |import |\w+ *[:=]", line)]
-    pieces = re.split(r"(?m)^def (\w+)", text)
-    for before, function in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
-        other, _, decorators = before.partition("\n@")
-        kept += _params_in_text(other)
-        params = ", ".join(f"f({p})" for p in _params_in_text(decorators) if _parsed(f"f({p})"))
-        kept.append(f"@f({params})\ndef {function or 'compute'}(): ...")
-    return [statement for piece in kept for statement in _parsed(piece)]
-
-
-def _params_in_text(text: str) -> Iterator[str]:
-    position = 0
-    while found := _PARAM_IN_TEXT.search(text, position):
-        position = found.end(2)
-        if argument := _FIRST_ARGUMENT.match(found[3]):
-            yield f"{found[1] + '=' if found[1] else ''}{found[2]}{argument[0]})"
-
-
-def _parsed(text: str) -> list[ast.stmt]:
-    with suppress(SyntaxError, ValueError):
-        return ast.parse(text).body
-    return []
+    return ast.parse(parsable(source).source).body

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from cupola.catalog.records import CHAMPION, Head, Kind
 from cupola.core.errors import CupolaError
 from cupola.engine.planning.obstacles import Obstacles
-from cupola.engine.planning.source_inputs import SourceInput, describe_input, readings_of
+from cupola.engine.planning.source_inputs import Reading, SourceInput, describe_input, readings_of
 from cupola.workspace import Workspace
 from transforms.api import Param, Transform
 
@@ -20,7 +21,9 @@ class InputChecker:
         heads: Mapping[str, Head],
         writers: Mapping[str, Transform],
         linked: Collection[str],
+        is_all_loaded: bool,
     ) -> None:
+        self._is_all_loaded = is_all_loaded
         self._catalog, self._names = workspace.catalog, workspace.names
         self._heads, self._writers, self._linked = heads, writers, linked
         outputs = (param for each in writers.values() for param in each.outputs.values())
@@ -36,20 +39,13 @@ class InputChecker:
 
     def sources(self, transforms: Sequence[Transform]) -> list[SourceInput]:
         """Describe each input of these transforms that none builds, sorted by alias."""
-        return [
-            describe_input(readings, self._names, is_missing, self._kinds if is_missing else ())
-            for alias, readings in sorted(readings_of(transforms).items())
-            if alias not in self._writers
-            for is_missing in [any(self._is_missing(t.inputs[name]) for t, name in readings)]
-        ]
+        readings = sorted(readings_of(transforms).items())
+        return [self._describe(each) for alias, each in readings if alias not in self._writers]
 
     def obstacles(self, transforms: Sequence[Transform]) -> dict[Transform, Obstacles]:
         """Return what each of these transforms lacks, or has wrong."""
-        missing = {
-            alias: describe_input(readings, self._names, True, self._kinds)
-            for alias, readings in readings_of(transforms).items()
-            if any(self._is_missing(reader.inputs[name]) for reader, name in readings)
-        }
+        readings = readings_of(transforms).items()
+        missing = {alias: self._describe(each) for alias, each in readings if self._lacks(each)}
         found = {}
         for transform in transforms:
             lacking = (
@@ -58,6 +54,14 @@ class InputChecker:
             problems = self._problems(transform)
             found[transform] = Obstacles((), tuple(dict.fromkeys(lacking)), tuple(problems))
         return found
+
+    def _describe(self, readings: Sequence[Reading]) -> SourceInput:
+        is_missing = self._lacks(readings)
+        found = describe_input(readings, self._names, is_missing, self._kinds if is_missing else ())
+        return replace(found, may_have_writer=not self._is_all_loaded)
+
+    def _lacks(self, readings: Sequence[Reading]) -> bool:
+        return any(self._is_missing(reader.inputs[name]) for reader, name in readings)
 
     def _is_missing(self, param: Param) -> bool:
         is_known = param.alias in self._kinds or param.rid in self._heads

@@ -161,7 +161,7 @@ class _Planner:
         selected = [transform for transform in ordered if transform in needed]
         self._check_parameter_names(selected)
 
-        inputs = InputChecker(self.workspace, heads, writers, self.linked)
+        inputs = InputChecker(self.workspace, heads, writers, self.linked, not self.code.failures)
         found = inputs.obstacles([t for t in selected if not t.unavailable])
         jobs = {t: self._job(t, t in wanted, found.get(t, Obstacles())) for t in selected}
         sources = {

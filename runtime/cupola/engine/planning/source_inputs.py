@@ -47,6 +47,8 @@ class SourceInput:
     is_missing: bool
     similar: str | None = None
     """If it is missing, this is the alias that it may be a misspelling of."""
+    may_have_writer: bool = False
+    """It tells whether a file does not load, whose outputs are then not all known."""
 
     @property
     def import_command(self) -> str | None:
@@ -106,6 +108,8 @@ def describe_missing(inputs: Iterable[SourceInput]) -> str:
         hint = f" Did you mean {each.similar!r}?" if each.similar else ""
         lines.append(f"  {each.name} is read{how} by {readers}.{hint}")
         lines.append(f"    {each.import_command or 'It is a model: publish it first.'}")
+    if any(each.may_have_writer for each in distinct):
+        lines.append(f"A file that does not load may build {them}. `cupola check` names each.")
     return "\n".join(lines)
 
 

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from logging import Logger
+from types import ModuleType
 
 from cupola.catalog.catalog import Catalog
 from cupola.catalog.records import Head
@@ -11,6 +13,7 @@ from cupola.engine.dependencies.fingerprint import Logic
 from cupola.engine.dependencies.import_effects import Module, changed_objects
 from cupola.engine.discovery.load_failures import LoadFailure
 from cupola.engine.discovery.loader import LoadedCode
+from cupola.engine.discovery.syntax_errors import parsable
 from cupola.engine.discovery.unloaded import UnloadedTransform, declared_param, imported_variables
 from transforms.api import Transform
 
@@ -86,9 +89,9 @@ class SharedState:
         changed: dict[int, list[tuple[LoadFailure, Collection[str]]]] = {}
         for failure, sources in self._code.sources.items():
             for source in (each for each in sources if each.name not in sys.modules):
-                module = Module(source, imported_variables(source))
+                module = Module(parsable(source), imported_variables(source))
                 for statement in module.syntax.statements:
                     for value in changed_objects(module, statement):
-                        if not callable(value):
+                        if not callable(value) and not isinstance(value, ModuleType | Logger):
                             changed.setdefault(id(value), []).append((failure, statement.words))
         return changed
