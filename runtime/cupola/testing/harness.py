@@ -66,7 +66,7 @@ class Harness(Workspace):
         # The environment may name the team's catalog and bucket, which a test must never write to.
         super().__init__(path, branch, catalog_url="", storage=storage)
         self._spark = spark
-        self._repository = repository
+        self._root = repository
 
     def on(self, branch: str) -> "Harness":
         """Return the same workspace as another branch sees it, with master as its fallback.
@@ -74,7 +74,7 @@ class Harness(Workspace):
         Example:
             >>> workspace.on("experiment").put("/people", pd.DataFrame({"age": [70]}))
         """
-        return Harness(self.path, self._spark, self._repository, branch, self.storage_uri)
+        return Harness(self.path, self._spark, self._root, branch, self.storage_uri)
 
     def put_files(self, alias: str, files: Mapping[str, str | bytes], append: bool = False) -> None:
         """Store files by their paths in the dataset.
@@ -160,14 +160,14 @@ class Harness(Workspace):
     def _transforms_of(self, given: Buildable) -> Sequence[Transform]:
         if not isinstance(given, str | Path):
             return given.transforms if isinstance(given, Pipeline) else [given]
-        root = self._repository.resolve()
+        root = self._root.resolve()
         files = sql_files(root, folder=root / given) if (root / given).is_dir() else [root / given]
         if found := list(filter(None, (read_sql_transform(file, root) for file in files))):
             return found
         raise CupolaError(f"There is no SQL transform in {root / given}. Check the path.")
 
     def _fingerprinter(self) -> Fingerprinter:
-        return Fingerprinter(Surroundings(self._repository.resolve(), dict(os.environ)), setup=())
+        return Fingerprinter(Surroundings(self._root.resolve(), dict(os.environ)), setup=())
 
     def _add(self, alias: str, data: Any, transaction: Transaction) -> None:
         def write(area: StagingArea) -> Staged:

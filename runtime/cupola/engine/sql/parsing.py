@@ -13,7 +13,7 @@ from itertools import takewhile
 from sqlglot import exp
 from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from cupola.core.digests import text_digest
 from cupola.core.errors import did_you_mean
@@ -119,11 +119,11 @@ def _table_options(header: list[Token], text: str) -> tuple[str, dict[str, str]]
     return output_format, properties
 
 
-def _names_in(node: exp.Expression) -> list[exp.Identifier]:
+def _names_in(node: exp.Expr) -> list[exp.Identifier]:
     return list(node.find_all(exp.Identifier))
 
 
-def _parsed(tokens: list[Token], text: str) -> exp.Expression:
+def _parsed(tokens: list[Token], text: str) -> exp.Expr:
     # With this much context, the text before an error's token gives its offset.
     parser = Spark().parser(error_message_context=len(text))
     offset, problem = tokens[0].start, "this statement"

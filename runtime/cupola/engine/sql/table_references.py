@@ -13,7 +13,7 @@ _TABLE_FUNCTIONS = {
 _HOW_TO_NAME = "Name a dataset by its path or RID in backticks, as in `/shop/orders`."
 
 
-def datasets_read(query: exp.Expression, text: str) -> list[str]:
+def datasets_read(query: exp.Expr, text: str) -> list[str]:
     """List the names that a query reads as tables, other than those that WITH defines.
 
     Raises:
@@ -45,7 +45,7 @@ def datasets_read(query: exp.Expression, text: str) -> list[str]:
     return list(datasets.values())
 
 
-def _offset_of(node: exp.Expression) -> int:
+def _offset_of(node: exp.Expr) -> int:
     """Return where a node starts, or the nearest one around it. Few kinds record their place."""
     starts = [each.meta["start"] for each in node.walk() if "start" in each.meta]
     return min(starts) if starts else _offset_of(node.parent) if node.parent else 0
@@ -56,7 +56,7 @@ def _function_name(function: exp.Func) -> str:
     return (function.name if isinstance(function, exp.Anonymous) else function.sql_name()).lower()
 
 
-def _ctes_around(table: exp.Expression, scopes: dict[int, Scope]) -> set[str]:
+def _ctes_around(table: exp.Expr, scopes: dict[int, Scope]) -> set[str]:
     """Return the names that WITH defines for a table, in lower case, as Spark compares them."""
     node = table.parent
     # The scope around a CTE also knows that CTE and the later ones, which its own query does not.
@@ -67,7 +67,7 @@ def _ctes_around(table: exp.Expression, scopes: dict[int, Scope]) -> set[str]:
     return set()
 
 
-def _why_refused(node: exp.Expression) -> str | None:
+def _why_refused(node: exp.Expr) -> str | None:
     if _is_table_keyword(node):
         return "Cupola cannot parse TABLE as a query. Write SELECT * FROM in its place."
     if isinstance(node, exp.DML | exp.DDL | exp.Into):
@@ -80,13 +80,12 @@ def _why_refused(node: exp.Expression) -> str | None:
     return None
 
 
-def _is_table_keyword(node: exp.Expression) -> bool:
+def _is_table_keyword(node: exp.Expr) -> bool:
     """Recognise `TABLE name` and `TABLE(name)`, which sqlglot takes for an alias and a call."""
     if isinstance(node, exp.Anonymous):
         return _function_name(node) == "table"
     if not isinstance(node, exp.Identifier) or node.quoted or node.name.lower() != "table":
         return False
-    if isinstance(column := node.parent, exp.Column):
-        is_aliased = isinstance(column.parent, exp.Alias) and not column.table
-        return is_aliased and not isinstance(column.parent.parent, exp.Select | exp.Struct)
+    if isinstance(column := node.parent, exp.Column) and isinstance(column.parent, exp.Alias):
+        return not column.table and not isinstance(column.parent.parent, exp.Select)
     return isinstance(node.parent, exp.Table)
