@@ -283,3 +283,11 @@ def test_a_model_is_trained_and_not_registered(repo):
     result = preview(repo, "/scores", "--sample", 3)
     assert result["outputs"]["/scores"]["row_count"] == 3
     assert [(i["alias"], i["version"]) for i in result["inputs"]] == [("/orders", 1), ("/model", 1)]
+
+
+@pytest.mark.slow
+def test_through_connect_the_server_reads_the_sample(repo, connect_server):
+    repo.write("src/jobs.py", ON_SPARK)
+    add_orders(repo, range(200))
+    result = preview(repo, "/features", "--master", connect_server, "--where", "id > 197")
+    assert values(result, "/features") == [198, 199]

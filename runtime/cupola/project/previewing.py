@@ -106,7 +106,7 @@ def preview(
             listener.started(job.outputs, "preview")
             result = previewer.preview(job, sampling, full_run)
         runner.finish()
-        if result.error and "the log" in result.error and runner.log:  # It is about to go.
+        if result.error and "see the log" in result.error and runner.log:  # It is about to go.
             lines = runner.log.read_text(errors="replace").splitlines()[-_LOG_LINES_IN_AN_ERROR:]
             result.error += "\n".join(["\nThe log ends with:", *lines])
     result.upstream, result.printed = upstream, list(printed)

@@ -94,7 +94,12 @@ class Previewer:
         if not transform.incremental:
             return IncrementalPlan(inputs, {}, "it is not incremental"), False
         if not why_full:
-            run = plan_incremental_run(transform, inputs, heads, self.workspace.catalog)
+            try:
+                run = plan_incremental_run(transform, inputs, heads, self.workspace.catalog)
+            except CupolaError as error:
+                raise CupolaError(
+                    f"{error}\nTo preview a full run anyway, use --full-run."
+                ) from None
             followed = [name for name, v in run.inputs.items() if v.kind == "dataset"]
             followed = [n for n in followed if n not in transform.incremental.snapshot_inputs]
             seen = {name: version.content for name, version in run.seen.items()}
