@@ -142,7 +142,7 @@ def test_shows_every_output_of_a_transform_whose_input_was_never_built(shop):
         "/scaled: 2 rows, 1 column\nid\nlong\n48\n72\n",
         "/notes: 1 file\nnotes.txt (4 bytes)\n",
         "/unused: aborted",
-        "/orders@1: first 4 of 20 rows, where id > 2\n",
+        "orders (/orders@1): first 4 of 20 rows, where id > 2\n",
         "/even was previewed first: 2 rows",
         "Check 'small' passed on /scaled.",
         "on samples",
@@ -178,6 +178,23 @@ def test_a_file_of_several_transforms_lists_them(shop):
     assert "'/history'" in error
 
 
+def test_only_what_the_target_needs_must_load_and_exist(shop):
+    others = JOBS.replace('"/', '"/other/').replace(
+        "logging.basicConfig()", "import a_private_library"
+    )
+    broken = shop.write("src/broken.py", others)
+    assert "a_private_library" in shop.cupola("preview", broken, status=1).stderr
+    shop.write(
+        "src/jobs.py",
+        JOBS.replace('"/even"), orders=Input("/orders', '"/even"), orders=Input("/gone'),
+    )
+    error = shop.cupola("preview", "/scaled", status=1).stderr
+    assert "/gone" in error
+    assert "cupola import" in error
+    assert "a_private_library" not in error
+
+
+@pytest.mark.slow
 def test_an_incremental_transform_runs_as_the_next_build_would_unless_nothing_is_new(shop):
     shop.build("/history")
     result = preview(shop, "/history")

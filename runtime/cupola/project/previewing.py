@@ -20,6 +20,7 @@ from cupola.engine.execution import linked_tables
 from cupola.engine.execution.build import Build
 from cupola.engine.execution.preview.options import EVERY_INPUT, Sampling
 from cupola.engine.execution.preview.results import PreviewResult
+from cupola.engine.planning.obstacles import Obstacles
 from cupola.engine.planning.plan import Job
 from cupola.engine.workers.pool import ChildRunner
 from cupola.links.settings import Link
@@ -81,6 +82,8 @@ def preview(
         jobs, _ = plan_jobs(repo, workspace, [target], master, params, links)
         job = _only_target(target, jobs)
         unbuilt = _unbuilt_upstream(job, jobs, workspace)
+        if obstacles := Obstacles.of_all(each.obstacles for each in (*unbuilt, job)):
+            raise obstacles.as_error()
         upstream_inputs = {alias for each in unbuilt for alias in each.inputs}
         sampling = _with_paths(sampling, workspace)
         aliases = {name: str(p.alias) for name, p in sampled_params(job.transform).items()}
@@ -121,6 +124,8 @@ def _delete_log(runner: ChildRunner) -> None:
 
 def _only_target(target: str, jobs: Sequence[Job]) -> Job:
     [job, *others] = chosen = [job for job in jobs if job.is_target]
+    if others and job.obstacles.load_failures:  # That matters more than their number.
+        raise job.obstacles.as_error()
     if others:
         raise CupolaError(
             f"{target} names {len(chosen)} transforms, and a preview runs one. "

@@ -39,8 +39,9 @@ class InputSample:
 
     @property
     def reference(self) -> str:
-        """Return the alias, with the version if there is one."""
-        return self.alias if self.version is None else f"{self.alias}@{self.version}"
+        """Name the alias and its version, after the argument if the transform is a function."""
+        source = self.alias if self.version is None else f"{self.alias}@{self.version}"
+        return f"{self.name} ({source})" if self.name.isidentifier() else source
 
     def __str__(self) -> str:
         if self.unit == "model":
