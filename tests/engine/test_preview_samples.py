@@ -6,12 +6,13 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from cupola import CupolaError, Workspace
+from cupola import ChecksFailedError, CupolaError, Workspace
 from cupola.cli.preview import _filters, _limits
 from cupola.data.dataset_view import DatasetView
 from cupola.engine.execution.preview import sampling as defaults
+from cupola.engine.execution.preview.results import OutputPreview, PreviewResult
 from cupola.engine.execution.preview.sampling import SampledDatasets
-from cupola.engine.messages import DatasetState, JobRequest
+from cupola.engine.messages import CheckResult, DatasetState, JobRequest
 from cupola.project.previewing import sampling_of
 
 
@@ -172,3 +173,17 @@ def test_a_filter_keeps_each_value_and_type(cut, workspace):
     workspace.write("/typed", rows.to_reader())
     sample = cut("typed", where=['price > 2 AND year("at") = 1500']).datasets["typed"].current
     assert sample.arrow() == workspace.dataset("/typed").arrow()[1:]
+
+
+def test_a_result_says_that_it_is_of_samples_in_a_notebook_and_in_an_error(cut):
+    written = OutputPreview("/out", "replace", 1, pa.table({"a": ["<b>"]}), {"a": "string"})
+    result = PreviewResult("jobs:compute", inputs=cut("orders").samples, outputs={"/out": written})
+    result.checks.append(CheckResult("/out", "warns", "WARN", False, ""))
+    result.raise_if_failed()
+    for words in ("on samples", "first 5 of 300 rows", "&lt;b&gt;", "warns"):
+        assert words in result._repr_html_()
+    result.upstream.append(
+        PreviewResult("up", checks=[CheckResult("/up", "key", "FAIL", False, "")])
+    )
+    with pytest.raises(ChecksFailedError, match=r"'key' failed on /up.\nIt ran on samples"):
+        result.raise_if_failed()

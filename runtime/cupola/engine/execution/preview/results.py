@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from cupola.catalog.formatting import counted, in_words
+from cupola.core.errors import ChecksFailedError, CupolaError
 from cupola.core.notebook import html_facts, html_paragraph
+from cupola.core.redaction import redact
 from cupola.engine.messages import CheckResult
 
 if TYPE_CHECKING:
@@ -130,8 +132,19 @@ class PreviewResult:
     @property
     def has_failed(self) -> bool:
         """Tell whether the transform failed, or a check that would stop a build did."""
-        checks = (check for run in (self, *self.upstream) for check in run.checks)
-        return bool(self.error) or any(check.stops_a_build for check in checks)
+        return bool(self.error or self._stopping_checks())
+
+    def raise_if_failed(self) -> None:
+        """Raise `CupolaError` if the transform failed, or `ChecksFailedError` if only checks did."""
+        if self.error:
+            raise CupolaError(redact(f"{self.transform} failed.\n{self.error}"))
+        if checks := self._stopping_checks():
+            scope = "\nIt ran on samples of the inputs." if self.is_sampled else ""
+            failures = "\n".join(f"{check}\n{check.evidence}".rstrip() for check in checks)
+            raise ChecksFailedError(redact(failures + scope))
+
+    def _stopping_checks(self) -> list[CheckResult]:
+        return [c for run in (*self.upstream, self) for c in run.checks if c.stops_a_build]
 
     def as_json(self) -> dict[str, Any]:
         """Return the result as `cupola preview --json` prints it."""
