@@ -135,7 +135,7 @@ class PreviewResult:
         return bool(self.error or self._stopping_checks())
 
     def raise_if_failed(self) -> None:
-        """Raise `CupolaError` if the transform failed, or `ChecksFailedError` if only checks did."""
+        """Raise `CupolaError` if the transform failed, or `ChecksFailedError` if a check did."""
         if self.error:
             raise CupolaError(redact(f"{self.transform} failed.\n{self.error}"))
         if checks := self._stopping_checks():
