@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from cupola.core.errors import CupolaError, listed
@@ -36,7 +37,7 @@ class RowFilter:
             start += len(batch)
 
     def _matches(self, batch: pa.RecordBatch) -> list[int]:
-        numbered = batch.append_column(_POSITION, pa.array(range(len(batch)), pa.int64()))
+        numbered = batch.append_column(_POSITION, pa.array(np.arange(len(batch))))
         source = f'"{_ROWS}" AS {_identifier(self.name)}'
         sql = f'SELECT "{_POSITION}" FROM {source} WHERE (\n{self.condition}\n) ORDER BY 1'
         try:
