@@ -21,6 +21,7 @@ STORES = (
     "SPARK_REMOTE",
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["CUPOLA_WARM"] = "0"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # Spinning threads starve the tests that run beside them.
 for name in STORES:  # Before any fixture of a wider scope builds.

@@ -10,6 +10,7 @@ from cupola.catalog import promotion
 from cupola.core.conf import usable_cores
 from cupola.engine.execution.history import read_builds
 from transforms.api import Input, Output, incremental, transform, transform_df
+from warm_sessions import wait_until
 
 needs_two_cores = pytest.mark.skipif(usable_cores() < 2, reason="jobs overlap only on a spare core")
 
@@ -212,14 +213,15 @@ RANGE = """
 
 
 @pytest.mark.slow
-def test_the_first_jvm_leaves_an_archive_that_the_second_maps(repo, tmp_path):
+def test_an_archive_is_recorded_after_the_first_build_and_later_jvms_map_it(repo, tmp_path):
     maps = 'print(open(f"/proc/{ctx.spark_session._sc._gateway.proc.pid}/maps").read())'
     if not Path("/proc/self/maps").exists():
         pytest.skip("it reads what the JVM has mapped from /proc")
     repo.write("jobs.py", RANGE.replace("return", f"{maps}; return"))
     cache = {"CUPOLA_CACHE": str(tmp_path / "a cache")}
-    assert "Saving Spark's classes" in repo.cupola("build", **cache).stdout
-    [archive] = tmp_path.glob("a cache/*.jsa")
+    repo.cupola("build", **cache)
+    assert not list(tmp_path.glob("a cache/*.jsa"))
+    [archive] = wait_until(lambda: list(tmp_path.glob("a cache/*.jsa")), seconds=900)
     assert str(archive) in repo.cupola("build", "--force", **cache).stdout
     assert str(archive) not in repo.cupola("build", "--force", CUPOLA_CACHE="").stdout
 
@@ -229,4 +231,5 @@ def test_a_java_that_cannot_record_still_builds(repo, tmp_path):
     repo.write("jobs.py", RANGE)
     unable = {"CUPOLA_CACHE": str(tmp_path), "JAVA_TOOL_OPTIONS": "-Xshare:off"}
     assert repo.build(**unable)["/out"]["rows"] == {"/out": 3}
-    assert [archive.stat().st_size for archive in tmp_path.glob("*.jsa")] == [0]
+    [archive] = wait_until(lambda: list(tmp_path.glob("*.jsa")), seconds=900)
+    assert archive.stat().st_size == 0

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
+from pkgutil import iter_modules
 from types import CodeType
 from typing import Any, Self
 
@@ -28,6 +29,9 @@ COMPILE_EVENT = "cupola.compile_module"
 
 imported_sources: dict[str, bytes] = {}
 """The text that this process compiled for each of the user's modules, by its file."""
+
+preloaded_modules: set[str] = set()
+"""What a warm session imported in advance, which a new process would not have by now."""
 
 _source_roots: set[str] = set()
 
@@ -161,7 +165,21 @@ def use_source_roots(roots: Iterable[str | Path]) -> None:
     if added := {f"{Path(folder).resolve()}/" for folder in folders} - _source_roots:
         _source_roots.update(added)
         is_user_file.cache_clear()
+        if preloaded_modules:
+            _forget_preloaded(top_level_names(added) - OWN_PACKAGES)
     SourceFileLoader.get_code = _compile_module  # type: ignore[method-assign,assignment]
+
+
+def top_level_names(roots: Iterable[str | Path]) -> set[str]:
+    """Return the names of the modules and packages that these folders offer to `import`."""
+    return {module.name for module in iter_modules(list(map(str, roots)))}
+
+
+def _forget_preloaded(packages: set[str]) -> None:
+    """Let the user's `statistics.py`, say, be found before Python's, as in a new process."""
+    for name in [name for name in preloaded_modules if name.partition(".")[0] in packages]:
+        preloaded_modules.remove(name)
+        sys.modules.pop(name, None)
 
 
 def _compile_module(loader: SourceFileLoader, fullname: str) -> CodeType | None:

@@ -35,6 +35,8 @@ _QUICK_START = (
 )
 # With no other setting, all that Spark would tidy up on stopping is in the scratch folder.
 _LEAVE_NOTHING = {"spark.master", "spark.driver.memory", "spark.task.cpus"}
+# As when a container stops. Java handles some signals, and then exits as a shell would.
+_INTERRUPTED = {-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGHUP}
 
 
 def start_session(settings: Mapping[str, str], scratch: Path) -> SparkSession:
@@ -47,43 +49,36 @@ def start_session(settings: Mapping[str, str], scratch: Path) -> SparkSession:
 class Jvm:
     """Manages the one Spark JVM that this process can have."""
 
-    def __init__(
-        self, settings: Mapping[str, str], scratch: Path, may_record: bool = False
-    ) -> None:
-        self._given, self._scratch, self._may_record = settings, scratch, may_record
+    def __init__(self, settings: Mapping[str, str], scratch: Path) -> None:
+        self._given, self._scratch = settings, scratch
         self._settings = with_defaults({"spark.sql.warehouse.dir": f"{scratch}/tables", **settings})
         self.is_local = is_one_jvm(settings["spark.master"])
         self.has_own_warehouse = "spark.sql.warehouse.dir" not in settings
+        self.heap = self._settings.get("spark.driver.memory", "1g")
         self._archive: ClassArchive | None = None
 
     @property
-    def is_recording(self) -> bool:
-        """Tell whether the JVM is running, and will write a class archive when it stops."""
-        return bool(self._archive and self._archive.is_recording and self.exit_status() is None)
+    def lacks_archive(self) -> bool:
+        """Tell whether a class archive would speed up such a JVM's start, and there is none."""
+        return bool(self._archive and self._archive.is_missing)
 
     def launch(self) -> None:
         """Start the JVM. This mostly waits for Java, so another thread can import meanwhile."""
-        options = []
-        if self.is_local and _JAVA_OPTIONS not in self._settings:
-            os.environ.setdefault("SPARK_HOME", _find_spark_home())  # Else a script asks Python.
-            os.environ.setdefault("SPARK_LAUNCHER_OPTS", "-XX:TieredStopAtLevel=1")
-            options = [f"-Djava.io.tmpdir={self._scratch}"]
-            if not any(key.startswith("spark.driver.extra") for key in self._settings):
-                heap = megabytes(self._settings.get("spark.driver.memory", "")) or 0
-                self._archive = ClassArchive.for_installation(heap)
-            # Java refuses to start with two collectors, so the user's own choice stands alone.
-            chosen = [*self._settings.values(), *(os.environ.get(name, "") for name in _OPTIONS_IN)]
-            if not user_conf_files() and not any("GC" in text for text in chosen):
-                options.append("-XX:+UseParallelGC")
-            options += _QUICK_START
-        sharing = self._archive.java_options(self._may_record) if self._archive else []
+        options = self._choose_options()
+        self._launch_with([*options, *(self._archive.reading_options() if self._archive else [])])
+
+    def launch_recording(self) -> bool:
+        """Start a JVM that writes the class archive as it stops, and tell whether one started."""
+        options = self._choose_options()
+        if not self._archive or not (recording := self._archive.recording_options()):
+            return False
         try:
-            self._launch_with([*options, *sharing])
-        except Exception:
-            if not self._archive or not self._archive.is_recording:
-                raise
-            self._launch_with(options)  # Some builds of Java will not start if asked to record.
+            self._launch_with([*options, *recording])
+        except Exception:  # Some builds of Java will not start if asked to record.
+            self._launch_with(options)  # If this fails too, the cause is another.
             self._archive.keep(is_whole=False)
+            return False
+        return True
 
     def exit_status(self, patience: float = 0) -> int | None:
         """Return the JVM's exit status, or None if it is still running after `patience` seconds.
@@ -104,7 +99,7 @@ class Jvm:
         if not (process := jvm_process()) or self.exit_status() is not None:
             return
         is_plain = self._archive and self._given.keys() <= _LEAVE_NOTHING
-        if is_plain and not self.is_recording and "SPARK_LOCAL_DIRS" not in os.environ:
+        if is_plain and "SPARK_LOCAL_DIRS" not in os.environ:
             process.kill()
             process.wait()
             return
@@ -112,8 +107,22 @@ class Jvm:
         if process.stdin:  # The JVM ends when this closes.
             process.stdin.close()
         status = process.wait()
-        if self._archive and self._archive.is_recording and status != -signal.SIGKILL:
+        if self._archive and self._archive.is_recording and status not in _INTERRUPTED:
             self._archive.keep(is_whole=status == 0)
+
+    def _choose_options(self) -> list[str]:
+        if not self.is_local or _JAVA_OPTIONS in self._settings:
+            return []
+        os.environ.setdefault("SPARK_HOME", _find_spark_home())  # Else a script asks Python.
+        os.environ.setdefault("SPARK_LAUNCHER_OPTS", "-XX:TieredStopAtLevel=1")
+        options = [f"-Djava.io.tmpdir={self._scratch}"]
+        if not any(key.startswith("spark.driver.extra") for key in self._settings):
+            self._archive = ClassArchive.for_installation(megabytes(self.heap) or 0)
+        # Java refuses to start with two collectors, so the user's own choice stands alone.
+        chosen = [*self._settings.values(), *(os.environ.get(name, "") for name in _OPTIONS_IN)]
+        if not user_conf_files() and not any("GC" in text for text in chosen):
+            options.append("-XX:+UseParallelGC")
+        return [*options, *_QUICK_START]
 
     def _launch_with(self, options: list[str]) -> None:
         added = {_JAVA_OPTIONS: shlex.join(options)} if options else {}

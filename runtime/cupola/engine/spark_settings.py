@@ -13,6 +13,8 @@ from cupola.spark.capabilities import capabilities
 from cupola.spark.locations import file_uri
 from cupola.spark.settings import set_checkpoint_folder, temporary_settings
 
+PYTHON_PATH = "spark.executorEnv.PYTHONPATH"
+
 # Foundry runs Spark 3.5. These undo the changes to values in Spark 4; 3.5 ignores those it lacks.
 _AS_SPARK_3 = {
     "spark.sql.ansi.enabled": "false",
@@ -61,7 +63,7 @@ def with_defaults(settings: Mapping[str, str]) -> dict[str, str]:
             "spark.ui.enabled": "false",
             "spark.sql.artifact.isolation.enabled": "false",  # As in Spark 3. It slows class loads.
             "spark.sql.shuffle.partitions": str(4 * usable_cores()),
-            "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            PYTHON_PATH: os.pathsep.join(filter(None, sys.path)),
         }
     else:  # Python UDFs get timestamps in their process's zone, which must be the job's.
         defaults["spark.executorEnv.TZ"] = "UTC"

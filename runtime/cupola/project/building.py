@@ -20,7 +20,7 @@ from cupola.engine.execution.runner import Runner
 from cupola.engine.planning.plan import Job
 from cupola.engine.workers.pool import ChildRunner
 from cupola.links.settings import Link
-from cupola.mlflow_sync import try_to_sync_mlflow
+from cupola.mlflow_sync import MlflowHeadStart, try_to_sync_mlflow
 from cupola.project.listener import BuildListener
 from cupola.project.planning import plan_jobs
 from cupola.workspace import Workspace
@@ -47,30 +47,38 @@ def build(
         if not dry_run:
             record_build(workspace, results, time.monotonic() - began)
 
-    with ChildRunner(Repository(repo), workspace, listener.printed, listener.archiving) as runner:
+    with ChildRunner(Repository(repo), workspace, listener.printed) as runner:
         if not dry_run:
             runner.start_early()
         links = linked_tables.links_of(Repository(repo), workspace)
         planned, _ = plan_jobs(repo, workspace, targets, master, params, links)
-        results = run_jobs(
-            workspace,
-            planned,
-            None if dry_run else runner,
-            listener,
-            force=force,
-            max_concurrent_jobs=jobs or usable_cores(),
-            began=began,
-            on_end=record,
-            linked_inputs=linked_tables.links_read_by(planned, links),
-            published=linked_tables.links_published_by(workspace, planned, links, bool(targets)),
-        )
-        runner.finish()
+        with MlflowHeadStart(workspace) as mlflow:
+            results = run_jobs(
+                workspace,
+                planned,
+                None if dry_run else runner,
+                listener,
+                force=force,
+                max_concurrent_jobs=jobs or usable_cores(),
+                began=began,
+                on_start=lambda job: mlflow.begin() if _writes_a_model(job) else None,
+                on_end=record,
+                linked_inputs=linked_tables.links_read_by(planned, links),
+                published=linked_tables.links_published_by(
+                    workspace, planned, links, bool(targets)
+                ),
+            )
+            runner.finish()
         if not dry_run:
             listener.updating_mlflow()
             if problem := try_to_sync_mlflow(workspace):
                 listener.warn(problem)
         listener.ended(runner.log)
     return results
+
+
+def _writes_a_model(job: Job) -> bool:
+    return any(output.kind == "model" for output in job.transform.outputs.values())
 
 
 def run_jobs(
@@ -82,6 +90,7 @@ def run_jobs(
     force: bool = False,
     max_concurrent_jobs: int = 1,
     began: float | None = None,
+    on_start: Callable[[Job], None] = lambda job: None,
     on_end: Callable[[list[JobResult]], None] = lambda results: None,
     linked_inputs: Sequence[Link] = (),
     published: Sequence[Link] = (),
@@ -96,6 +105,10 @@ def run_jobs(
         listener.finished(result)
         return result
 
+    def started(job: Job, reason: str) -> None:
+        on_start(job)
+        listener.started(job.outputs, reason)
+
     listener.planned(len(linked_inputs) + len(planned) + len(published))
     before = [
         reported(linked_tables.refresh_input(workspace, link, not runner)) for link in linked_inputs
@@ -105,7 +118,7 @@ def run_jobs(
         runner,
         force,
         max_concurrent_jobs,
-        on_start=lambda job, reason: listener.started(job.outputs, reason),
+        on_start=started,
         on_wait=listener.waiting,
         began=began or time.monotonic(),
         unbuilt=linked_tables.not_current(before),

@@ -21,9 +21,12 @@ from typing import Any, TypeVar, cast
 from cupola.core.errors import CupolaError, public_class
 from cupola.core.redaction import redact, remember_secrets
 from cupola.core.tracebacks import describe_error
+from cupola.warm import choice
+from cupola.warm.client import ForkedProcess, fork_warm
 from cupola.workspace import Workspace
 
 T = TypeVar("T")
+_Process = subprocess.Popen[bytes] | ForkedProcess
 
 # A message is a name and its arguments. Any other name is a method of the build's listener.
 _RETURN, _RAISE = "return", "raise"
@@ -38,13 +41,7 @@ def run_in_fresh_process(
     """
     pipe, child_end = Pipe()
     with child_end:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
-            pass_fds=[child_end.fileno()],
-            stdin=subprocess.DEVNULL,
-            env={"PYTHONHASHSEED": "0", **os.environ},
-            start_new_session=True,  # Ctrl-C must reach it once, through the pipe.
-        )
+        process = _start(child_end.fileno())
     try:
         sent = {name: None if name == "listener" else value for name, value in options.items()}
         with suppress(ConnectionError):  # Receiving reports it.
@@ -63,7 +60,22 @@ def run_in_fresh_process(
     return cast(T, arguments[0])
 
 
-def _receive(pipe: Connection, process: subprocess.Popen[bytes]) -> Any:
+def _start(descriptor: int) -> _Process:
+    is_warm = choice.is_wanted()
+    environment = {"PYTHONHASHSEED": "0", **os.environ, choice.VARIABLE: str(int(is_warm))}
+    with Path(os.devnull).open() as nothing:
+        descriptors = [nothing.fileno(), 1, 2, descriptor]
+        forked = fork_warm(f"{__name__}:main", environment, descriptors) if is_warm else None
+    return forked or subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, str(descriptor)],
+        pass_fds=[descriptor],
+        stdin=subprocess.DEVNULL,
+        env=environment,
+        start_new_session=True,  # Ctrl-C must reach it once, through the pipe.
+    )
+
+
+def _receive(pipe: Connection, process: _Process) -> Any:
     try:
         return pipe.recv()
     except (EOFError, ConnectionError):
@@ -124,10 +136,15 @@ def _serve(pipe: Connection) -> None:
         caller.send(_RAISE, _portable(error))
 
 
-if __name__ == "__main__":
-    descriptor = int(sys.argv[1])
+def main(descriptor: int) -> None:
+    """Serve the caller that holds the other end of this pipe."""
     os.set_inheritable(descriptor, False)
+    choice.settle()
     try:
         _serve(Connection(descriptor))
     except (KeyboardInterrupt, EOFError):
         sys.exit(130)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -26,11 +26,24 @@ def user_conf_files() -> list[Path]:
     return [file for file in spark_conf_folder().glob("*") if file.suffix != ".template"]
 
 
+def java_program() -> Path | None:
+    """Return the file of the `java` command that Spark would run, if there is one."""
+    java_home = os.environ.get("JAVA_HOME")
+    java = shutil.which(f"{java_home}/bin/java" if java_home else "java")
+    return Path(java).resolve() if java else None
+
+
+def installation_files() -> list[Path]:
+    """List the `java` command and Spark's jars, which change if either is installed anew."""
+    jars = sorted(Path(_find_spark_home()).glob("jars/*.jar"))
+    return [*filter(None, [java_program()]), *jars]
+
+
 class ClassArchive:
     """Records and reuses the archive for one Java and Spark installation, in the user's cache."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._draft = file, file.with_suffix(".draft")
+        self._file, self._draft = file, file.with_suffix(f".{os.getpid()}.draft")
         self._lock = FileLock(file.parent / "lock", thread_local=False)
 
     @classmethod
@@ -42,10 +55,7 @@ class ClassArchive:
         """
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "cupola")
         folder = os.environ.get("CUPOLA_CACHE", str(default))
-        spark = Path(_find_spark_home())
-        java_home = os.environ.get("JAVA_HOME")
-        java = shutil.which(f"{java_home}/bin/java" if java_home else "java")
-        if not folder or not java:
+        if not folder or not java_program():
             return None
         empty = Path(os.path.expanduser(folder), "empty").resolve()  # noqa: PTH111 - with no home
         others = {"HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH"} & os.environ.keys()
@@ -56,8 +66,7 @@ class ClassArchive:
         except OSError:
             return None
         os.environ["SPARK_CONF_DIR"] = str(empty)
-        files = [Path(java).resolve(), *sorted(spark.glob("jars/*.jar"))]
-        facts = [(str(file), file.stat().st_mtime_ns) for file in files]
+        facts = [(str(file), file.stat().st_mtime_ns) for file in installation_files()]
         key = repr([facts, heap_megabytes > _MAX_COMPRESSED_HEAP])
         return cls(empty.with_name(f"{sha256(key.encode()).hexdigest()[:16]}.jsa"))
 
@@ -66,15 +75,25 @@ class ClassArchive:
         """Tell whether this process's JVM is the one that is recording the archive."""
         return self._lock.is_locked
 
-    def java_options(self, may_record: bool) -> list[str]:
-        """Return the options that make Java use the archive, or record it if there is none."""
-        if self._file.exists():
-            return [f"-XX:SharedArchiveFile={self._file}"] if self._file.stat().st_size else []
-        if may_record:
-            with suppress(Timeout, OSError):
-                self._lock.acquire(timeout=0)
-                self._draft.unlink(missing_ok=True)
+    @property
+    def is_missing(self) -> bool:
+        """Tell whether nobody has recorded the archive, or found that Java cannot."""
+        return not self._file.exists()
+
+    def reading_options(self) -> list[str]:
+        """Return the options that make Java use the archive, if there is one."""
+        is_there = not self.is_missing and self._file.stat().st_size
+        return [f"-XX:SharedArchiveFile={self._file}"] if is_there else []
+
+    def recording_options(self) -> list[str]:
+        """Return the options that make Java record the archive, unless another does or did."""
+        with suppress(Timeout, OSError):
+            self._lock.acquire(timeout=0)
+            for abandoned in self._file.parent.glob("*.draft"):
+                abandoned.unlink()
+            if self.is_missing:
                 return [f"-XX:ArchiveClassesAtExit={self._draft}"]
+        self._lock.release()
         return []
 
     def keep(self, is_whole: bool) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
-from cupola.spark.executors import resume_shipped
+from cupola.core.shell_variables import without_shell_variables
+from cupola.spark.executors import is_cluster, resume_shipped
 
 _inherited: list[object] = []
 
@@ -16,6 +17,11 @@ _inherited: list[object] = []
 def launch_jvm() -> None:
     """Start the JVM, with no session yet."""
     SparkContext._ensure_initialized()
+
+
+def has_jvm() -> bool:
+    """Tell whether this process has launched or connected to a JVM."""
+    return SparkContext._gateway is not None
 
 
 def jvm_process() -> Popen[bytes] | None:
@@ -30,6 +36,14 @@ def stop_context() -> None:
         context.stop()
 
 
+def leave_application() -> None:
+    """Forget a JVM that another process owns, without stopping its application."""
+    gateway: Any = SparkContext._gateway
+    SparkSession._instantiatedSession = SparkSession._activeSession = None
+    SparkContext._active_spark_context = SparkContext._gateway = SparkContext._jvm = None
+    gateway.close()
+
+
 def disconnect() -> Any:
     """Set aside the parent's connection to the JVM, which a forked process must not use."""
     inherited: Any = SparkContext._gateway
@@ -40,19 +54,30 @@ def disconnect() -> Any:
 
 def reconnect() -> None:
     """Give a forked process a connection of its own to its parent's JVM."""
+    address = gateway_address()
     inherited = disconnect()
-    address = {
-        "PYSPARK_GATEWAY_PORT": str(inherited.gateway_parameters.port),
-        "PYSPARK_GATEWAY_SECRET": inherited.gateway_parameters.auth_token,
+    connect_to(address)
+    gateway: Any = SparkContext._gateway
+    gateway.proc = inherited.proc
+
+
+def gateway_address() -> dict[str, str]:
+    """Return the port and the secret with which another process can use this one's JVM."""
+    gateway: Any = SparkContext._gateway
+    return {
+        "PYSPARK_GATEWAY_PORT": str(gateway.gateway_parameters.port),
+        "PYSPARK_GATEWAY_SECRET": gateway.gateway_parameters.auth_token,
     }
+
+
+def connect_to(address: Mapping[str, str]) -> None:
+    """Use the JVM at a `gateway_address`, in place of launching one."""
     os.environ.update(address)
     try:
         launch_jvm()
     finally:
         for name in address:
             del os.environ[name]
-    gateway: Any = SparkContext._gateway
-    gateway.proc = inherited.proc
 
 
 def session_in_running_application() -> SparkSession | None:
@@ -82,6 +107,13 @@ def set_default_property(key: str, value: str) -> None:
 def set_task_environment(spark: SparkSession, variables: Mapping[str, str]) -> None:
     """Have this process's tasks run in Python workers that have these environment variables."""
     spark.sparkContext.environment.update(variables)
+
+
+def pass_shell_variables(spark: SparkSession, environment: Mapping[str, str]) -> None:
+    """Give local Python workers the shell's variables, which a warm session's JVM is without."""
+    if not is_cluster(spark):
+        names = sorted(environment.keys() - without_shell_variables(environment).keys())
+        set_task_environment(spark, {name: environment[name] for name in names})
 
 
 def clear_shared_state(spark: SparkSession) -> None:

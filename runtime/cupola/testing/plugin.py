@@ -24,16 +24,21 @@ def spark_session(
 ) -> Iterator[SparkSession]:
     """Yield one local session for all tests, with the settings that a build uses."""
     from cupola.engine.jvm import start_session
+    from cupola.testing.warm_spark import warm_spark_session
+    from cupola.warm import choice
 
-    spark = start_session(
-        {
-            "spark.master": f"local[{pytestconfig.getini('spark_slots')}]",
-            "spark.driver.memory": "2g",
-            "spark.default.parallelism": "2",
-            "spark.sql.shuffle.partitions": "2",
-        },
-        tmp_path_factory.mktemp("spark"),
-    )
+    settings = {
+        "spark.master": f"local[{pytestconfig.getini('spark_slots')}]",
+        "spark.driver.memory": "2g",
+        "spark.default.parallelism": "2",
+        "spark.sql.shuffle.partitions": "2",
+    }
+    if choice.is_wanted():
+        with warm_spark_session(settings) as spark:
+            if spark:
+                yield spark
+                return
+    spark = start_session(settings, tmp_path_factory.mktemp("spark"))
     yield spark
     spark.stop()
 

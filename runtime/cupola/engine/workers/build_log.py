@@ -5,11 +5,14 @@ import os
 import re
 import sys
 from contextlib import suppress
-from pathlib import Path
 from threading import Thread
+from typing import BinaryIO
 
 from cupola.core.redaction import redact, remember_secrets, secrets_in
 from cupola.core.terminal import printable_lines
+
+END_OF_LOG = b"\0end of log\n"
+"""A warm session writes it after a build, since its output stays open."""
 
 _MAX_UNFINISHED_BYTES = 1 << 20
 _SECONDS_TO_DRAIN = 2
@@ -34,16 +37,11 @@ def announce_new_secrets() -> None:
 
 
 class LogWriter:
-    """Reads a pipe on a thread of its own. Give `descriptor` to the process, then `start`."""
+    """Copies from a pipe to a file on a thread of its own, and then closes both."""
 
-    def __init__(self, log: Path) -> None:
-        self._file = log.open("ab", buffering=0)
-        self._source, self.descriptor = os.pipe()
+    def __init__(self, source: int, file: BinaryIO) -> None:
+        self._source, self._file = source, file
         self._thread = Thread(target=self._copy, daemon=True)
-
-    def start(self) -> None:
-        """Start copying, once the child process has inherited `descriptor`."""
-        os.close(self.descriptor)
         self._thread.start()
 
     def finish(self) -> None:
@@ -54,7 +52,10 @@ class LogWriter:
         unfinished = b""
         with self._file:
             while chunk := os.read(self._source, 1 << 16):
-                lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
+                unfinished, end, _ = (unfinished + chunk).partition(END_OF_LOG)
+                if end:
+                    break
+                lines, newline, unfinished = unfinished.rpartition(b"\n")
                 self._write(lines + newline)
                 if len(unfinished) > _MAX_UNFINISHED_BYTES:
                     self._write(unfinished)

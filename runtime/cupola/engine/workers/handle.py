@@ -1,67 +1,54 @@
 """Controls one worker process from the build's side."""
 
-import os
-import shutil
-import signal
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import Pipe
 from pathlib import Path
-from tempfile import mkdtemp
 
 from cupola.core.conf import is_connect_url
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact
 from cupola.engine.discovery.repository import Repository
-from cupola.engine.messages import JobOutput, JobRequest, Signal, WorkerRequest, ended
+from cupola.engine.messages import JobOutput, JobRequest, WorkerRequest, ended
 from cupola.engine.planning.plan import Job
-from cupola.engine.workers.build_log import LogWriter
-
-_SECONDS_TO_CANCEL = 8
-_SECONDS_TO_STOP = 20
-_SECONDS_TO_ARCHIVE = 120
+from cupola.engine.workers.child_process import ChildProcess
+from cupola.engine.workers.warm_process import WarmProcess
 
 
 class WorkerHandle:
-    """Starts a worker process, sends it jobs over a pipe, and ends it."""
+    """Starts or borrows a worker process, sends it jobs over a pipe, and ends or returns it."""
 
     def __init__(
-        self, repository: Repository, workspace: Path, log: Path, environment: dict[str, str]
+        self,
+        repository: Repository,
+        workspace: Path,
+        log: Path,
+        environment: dict[str, str],
+        warm_for: Job | None = None,
     ) -> None:
-        """Start the process.
+        """Start a process, unless the warm session for the job `warm_for` can be borrowed.
 
         `environment` is a job's, as it was before any of the user's code was imported.
         """
-        self.jvm: dict[str, str] | None = None
         self._workspace = workspace
         self._is_preparing = self._is_between_jobs = False
         self._environment = environment
-        self._scratch = os.path.realpath(mkdtemp(prefix="cupola-"))
-        self._log = LogWriter(log)
-        self._pipe, child_end = Pipe()
-        worker = ["-m", "cupola.engine.workers.main", str(child_end.fileno()), self._scratch]
-        with child_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", *worker],
-                pass_fds=[child_end.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=self._log.descriptor,
-                stderr=self._log.descriptor,
-                cwd=repository.root,
-                # macOS would otherwise end a forked process at its first use of a system library.
-                env=environment | {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"},
-                start_new_session=True,
-            )
-        self._log.start()
-        self.pid = self._process.pid
+        warm = warm_for and WarmProcess.borrow(
+            repository.root,
+            repository.source_roots,
+            warm_for.jvm,
+            (environment, _environment_after_import(warm_for)),
+            lambda: log.open("ab", buffering=0),
+        )
+        self.is_warm = bool(warm)
+        self.jvm = warm_for.jvm if warm and warm_for else None
+        self._process = warm or ChildProcess(repository.root, environment, log)
+        self.pid, self._pipe = self._process.pid, self._process.pipe
         self._pipe.send(repository)
 
     def suits(self, job: Job) -> bool:
         """Tell whether the job needs no JVM, or one that this worker has or can start."""
-        return job.jvm is None or self.jvm in (None, job.jvm)
+        return job.jvm in (None, self.jvm) or not (self.jvm or self.is_warm)
 
     def is_ready_for(self, job: Job) -> bool:
         """Tell whether the job could start here without waiting for a JVM."""
@@ -106,43 +93,37 @@ class WorkerHandle:
             return answer
         raise answer
 
-    def finish(self, on_archiving: Callable[[], None]) -> None:
-        """End the worker, letting it tidy up first if it is between jobs."""
+    def finish(self) -> None:
+        """End or give back the worker, letting it tidy up first if it is between jobs."""
         try:
-            with suppress(EOFError, ConnectionError):  # The pipe closes as the process ends.
-                if self._is_between_jobs and not self._is_preparing:
-                    self._pipe.send(None)
-                    if self._pipe.poll(_SECONDS_TO_STOP) and self._pipe.recv() == Signal.ARCHIVING:
-                        on_archiving()
-                        self._pipe.poll(_SECONDS_TO_ARCHIVE)
+            if self._is_between_jobs and not self._is_preparing:
+                self._process.finish()
         finally:
             self.discard()
 
     def kill(self) -> None:
-        """Kill the worker's process group, which includes its JVM. Any thread may call this.
+        """Kill the worker and its JVM. Any thread may call this.
 
         A Connect server would go on with a killed job's queries, so the worker first cancels them.
         """
-        if self.jvm and is_connect_url(self.jvm["spark.master"]) and self._process.stdin:
-            self._process.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_CANCEL)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        is_connect = self.jvm and is_connect_url(self.jvm["spark.master"])
+        if is_connect and isinstance(self._process, ChildProcess):
+            self._process.cancel()
+        self._process.kill()
 
     def discard(self) -> None:
         """Kill the worker, wait for it, and remove its scratch folder."""
         self.kill()
-        self._pipe.close()
-        self._process.communicate()
-        self._log.finish()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._process.close()
 
     def _ask(self, job: Job, request: JobRequest | None) -> None:
         self.jvm = self.jvm or job.jvm
-        imported = dict(job.logic.fingerprinter.surroundings.environment)
-        environments = imported, self._environment
+        environments = _environment_after_import(job), self._environment
         logic = job.logic.planned()
         self._pipe.send(
             WorkerRequest(job.outputs[0], job.jvm, self._workspace, *environments, logic, request)
         )
+
+
+def _environment_after_import(job: Job) -> dict[str, str]:
+    return dict(job.logic.fingerprinter.surroundings.environment)

@@ -70,9 +70,10 @@ def run_job(
     shared = SharedRecording.of(recorder, repository.source_roots)
     shared.pass_to_spawned_processes()
     if spark and not is_connect(spark):
-        from cupola.spark.gateway import set_task_environment
+        from cupola.spark.gateway import pass_shell_variables, set_task_environment
 
         set_task_environment(spark, workers.environment(shared))
+        pass_shell_variables(spark, request.environment)
     with recording(recorder):
         logic = _import_job(request, repository, recorder)
         output = execute(logic.transform, request.job, spark)

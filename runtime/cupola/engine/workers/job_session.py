@@ -30,14 +30,19 @@ def open_classic_session(jvm: Jvm, job: JobRequest, source_roots: list[Path]) ->
     """Connect anew after a fork. Views, functions and settings of earlier jobs are left behind."""
     gateway.reconnect()
     if not (spark := gateway.session_in_running_application()):
-        if jvm.is_local:
-            gateway.set_default_property("spark.python.daemon.module", DAEMON_MODULE)
-        spark = jvm.session()
+        spark = start_application(jvm)
         if is_cluster(spark):
             _prepare_cluster(spark, job, source_roots)
     if is_cluster(spark):
         _use_shared_scratch(spark, job, jvm)
     return spark
+
+
+def start_application(jvm: Jvm) -> SparkSession:
+    """Start the JVM's Spark application, whose local Python workers record what they read."""
+    if jvm.is_local:
+        gateway.set_default_property("spark.python.daemon.module", DAEMON_MODULE)
+    return jvm.session()
 
 
 def open_connect_session(

@@ -34,6 +34,8 @@ from cupola.core.user_modules import OWN_PACKAGES, use_source_roots
 from cupola.core.value_digest import user_modules
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.messages import JobOutput, Signal, WorkerRequest, as_job_failure, ended
+from cupola.engine.workers.archive_recorder import record_in_background
+from cupola.warm.server import fork
 
 if TYPE_CHECKING:
     from cupola.engine.jvm import Jvm
@@ -52,8 +54,8 @@ _Answer = JobOutput | CupolaError | Signal
 class Worker:
     """Answers the requests that the build sends over a pipe."""
 
-    def __init__(self, pipe: Connection, scratch: Path) -> None:
-        self._pipe = pipe
+    def __init__(self, scratch: Path) -> None:
+        self._pipe: Connection
         self._scratch = scratch
         self._repository: Repository
         self._remote: RemoteSession | None = None
@@ -63,18 +65,23 @@ class Worker:
         self._to_preload: list[str] = []
         self._send_lock = threading.Lock()
 
-    def serve(self) -> None:
-        """Answer requests until the build sends None, then stop the JVM."""
-        self._repository = self._pipe.recv()
-        if not self._pipe.poll():  # The build is still planning.
+    def serve(self, pipe: Connection) -> None:
+        """Serve one build, then stop the JVM."""
+        self._pipe = pipe
+        repository = pipe.recv()
+        if not pipe.poll():  # The build is still planning.
             import_module("cupola.engine.jvm")
-        while request := self._pipe.recv():
-            self.send(self._attempt(request))
+        self.serve_jobs(repository)
         if self._jvm:
-            if self._jvm.is_recording:
-                self.send(Signal.ARCHIVING)
             with suppress(ConnectionError):  # From the JVM; it does not mean the build is gone.
                 self._jvm.stop()
+            self._record_missing_archive()
+
+    def serve_jobs(self, repository: Repository) -> None:
+        """Answer requests until the build sends None."""
+        self._repository = repository
+        while request := self._pipe.recv():
+            self.send(self._attempt(request))
 
     def send(self, message: object) -> None:
         """Send a message to the build, from any thread."""
@@ -111,7 +118,7 @@ class Worker:
         return answer
 
     def _prepare(self, request: WorkerRequest) -> None:
-        os.environ.update(request.environment)
+        self._adopt_environment(request.environment)
         use_source_roots(self._repository.source_roots)
         self._repository.names  # noqa: B018 - it is read once here, for all jobs
         if _connect_url(request):
@@ -121,13 +128,27 @@ class Worker:
             import_client()
             _import_spark_job_modules()
         elif request.jvm and not self._jvm:
-            from cupola.engine.jvm import Jvm
+            self._launch_jvm(request.jvm)
+        self._preload()
 
-            self._jvm = Jvm(request.jvm, self._scratch, may_record=True)
-            with ThreadPoolExecutor(1) as launcher:
-                launch = launcher.submit(self._jvm.launch)
-                _import_spark_job_modules()
-                launch.result()
+    def _adopt_environment(self, environment: dict[str, str]) -> None:
+        os.environ.update(environment)
+
+    def _launch_jvm(self, settings: dict[str, str]) -> Jvm:
+        from cupola.engine.jvm import Jvm
+
+        self._jvm = Jvm(settings, self._scratch)
+        with ThreadPoolExecutor(1) as launcher:
+            launch = launcher.submit(self._jvm.launch)
+            _import_spark_job_modules()
+            launch.result()
+        return self._jvm
+
+    def _record_missing_archive(self) -> None:
+        if self._jvm and self._jvm.lacks_archive:
+            record_in_background(self._jvm.heap)
+
+    def _preload(self) -> None:
         import_module("cupola.engine.workers.job_process")
         while self._to_preload:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -140,10 +161,7 @@ class Worker:
 
             self._remote = RemoteSession(url)
         answers, child_end = Pipe(duplex=False)
-        gc.freeze()  # Or the job's collector would copy every page that it shares with this one.
-        with warnings.catch_warnings(action="ignore"):  # The other threads here only wait.
-            pid = os.fork()
-        if not pid:
+        if not (pid := fork()):
             self._run_job(request, child_end)
         child_end.close()
         self._job_pid = pid
@@ -164,8 +182,6 @@ class Worker:
         status, inherited = 1, set(sys.modules)
         try:
             atexit._clear()
-            if random := sys.modules.get("numpy.random"):
-                random.seed()  # Or every job would draw the same numbers.
             answer = self._output_or_failure(request)
             atexit._run_exitfuncs()
             logging.shutdown()
@@ -229,7 +245,10 @@ class Worker:
         status = os.waitstatus_to_exitcode(wait_status)
         if status == -signal.SIGKILL:
             os.killpg(0, signal.SIGKILL)
-        os._exit(status if status >= 0 else 128 - status)
+        self._exit(status if status >= 0 else 128 - status)
+
+    def _exit(self, status: int) -> NoReturn:
+        os._exit(status)
 
     def _failure(self, error: BaseException) -> CupolaError:
         with suppress(OSError):  # The log may be on the disk that is full.
@@ -267,11 +286,11 @@ if __name__ == "__main__":
     descriptor, folder = int(sys.argv[1]), Path(sys.argv[2])
     os.set_inheritable(descriptor, False)
     # The build waits for this copy to close, which it does only once exit handlers have run.
-    worker = Worker(Connection(os.dup(descriptor)), folder)
+    build, worker = Connection(os.dup(descriptor)), Worker(folder)
     threading.Thread(target=worker.end_when_closed, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # So that input() fails and does not hang.
     try:
-        worker.serve()
+        worker.serve(build)
         gc.freeze()  # Or Python would spend a fifth of a second looking for garbage as it ends.
     except (EOFError, ConnectionError):
         threading.Event().wait()  # The build is gone, and the other thread ends all of this.

@@ -16,6 +16,7 @@ from cupola.engine.messages import JobOutput, JobRequest
 from cupola.engine.planning.plan import Job
 from cupola.engine.workers.handle import WorkerHandle
 from cupola.engine.workers.system_load import SystemLoad
+from cupola.warm import choice
 from cupola.workspace import Workspace
 
 # How long a core must have been idle. A JVM costs several seconds of CPU to start.
@@ -26,7 +27,7 @@ _IDLE_BEFORE_A_JVM = 1.5
 class ChildRunner:
     """Runs jobs in worker processes, and reuses a JVM while jobs agree on its settings.
 
-    It starts no JVM until a job needs one.
+    It starts no JVM until a job needs one. If warm sessions are wanted, it borrows their workers.
     """
 
     def __init__(
@@ -34,10 +35,11 @@ class ChildRunner:
         repository: Repository,
         workspace: Workspace,
         on_print: Callable[[str], None],
-        on_archiving: Callable[[], None],
+        _on_archiving: object = None,
     ) -> None:
         self._repository, self._workspace = repository, workspace
-        self._on_print, self._on_archiving = on_print, on_archiving
+        self._on_print = on_print
+        self._is_warm = choice.is_wanted()
         self._environment = job_environment(workspace.path)
         self._idle: list[WorkerHandle] = []
         self._ending: list[WorkerHandle] = []
@@ -56,23 +58,24 @@ class ChildRunner:
     def finish(self) -> None:
         """Once no job is running, let each process tidy up."""
         while self._idle:
-            self._idle.pop().finish(self._on_archiving)
+            self._idle.pop().finish()
         self.stop()
 
     def start_early(self) -> None:
         """Start a worker while the build plans, in case a job must run."""
-        if self._workspace.path.exists():
+        if self._workspace.path.exists() and not self._is_warm:
             with suppress(OSError):  # The job will tell of it, if there is one.
                 self._idle.append(self._new_worker())
 
     def stop(self) -> None:
-        """Kill every worker, and delete the log if no job ran."""
+        """Kill every worker but the idle warm ones, and delete the log if no job ran."""
         with self._lock:
             self._is_stopped = True
             for worker in (*self._busy.values(), *self._ending):
                 worker.kill()
             while self._idle:
-                self._idle.pop().discard()
+                worker = self._idle.pop()
+                worker.finish() if worker.is_warm else worker.discard()
             if self.log and not self._has_run:
                 self.log.unlink(missing_ok=True)
                 self.log = None
@@ -102,7 +105,7 @@ class ChildRunner:
                 self._load.reset_idle_time()
                 return True
             if not worker:
-                self._idle.append(worker := self._new_worker())
+                self._idle.append(worker := self._new_worker(job))
             worker.prepare_for(job)
             return False
 
@@ -115,7 +118,7 @@ class ChildRunner:
         finally:
             # Before its staged files are removed. A failure can also leave the JVM unusable.
             if not is_reusable:
-                worker.finish(self._on_archiving)
+                worker.finish()
             with self._lock:
                 del self._busy[job]
                 if is_reusable:
@@ -131,7 +134,7 @@ class ChildRunner:
             self._idle = [worker for worker in self._idle if worker.suits(job)]
             self._ending += unsuitable
         for worker in unsuitable:
-            worker.finish(self._on_archiving)
+            worker.finish()
         with self._lock:
             self._ending = [worker for worker in self._ending if worker not in unsuitable]
             if self._is_stopped:
@@ -139,7 +142,7 @@ class ChildRunner:
             self._has_run = True
             if best := self._best_idle(job):
                 self._idle.remove(best)
-            self._busy[job] = best or self._new_worker()
+            self._busy[job] = best or self._new_worker(job)
             return self._busy[job]
 
     def _best_idle(self, job: Job) -> WorkerHandle | None:
@@ -154,7 +157,10 @@ class ChildRunner:
             default=None,
         )
 
-    def _new_worker(self) -> WorkerHandle:
+    def _new_worker(self, job: Job | None = None) -> WorkerHandle:
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
         self.log = self.log or self._workspace.folder("logs") / name
-        return WorkerHandle(self._repository, self._workspace.path, self.log, self._environment)
+        warm_for = job if self._is_warm else None
+        return WorkerHandle(
+            self._repository, self._workspace.path, self.log, self._environment, warm_for
+        )

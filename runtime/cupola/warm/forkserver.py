@@ -1,0 +1,136 @@
+"""Runs the warm session that imports the libraries once, and forks a process for each command.
+
+It never imports the user's code, opens a workspace or sees a command's arguments.
+"""
+
+import atexit
+import io
+import marshal
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+import warnings
+from contextlib import suppress
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NoReturn
+
+from cupola.core.user_modules import preloaded_modules
+from cupola.warm.server import Server, fork
+from cupola.warm.sessions import FORK_SAFETY
+
+# What every command has imported before it reaches the user's code.
+_COMMAND = ("cupola.cli", "cupola.project.building", "cupola.project.fresh_process")
+# What a build or a repository is likely to import. None of these changes the environment.
+_LIKELY = (
+    *("sqlalchemy.dialects.sqlite", "rich.progress", "rich.table", "numpy", "pandas"),
+    *("pyarrow.parquet", "pyspark.sql.functions", "pyspark.sql.window", "transforms.expectations"),
+    *("palantir_models.transforms", "cupola.engine.workers.warm_process"),
+)
+_MAX_DESCRIPTORS = 8
+
+
+def _preload(server: Server) -> None:
+    for name in _COMMAND:
+        import_module(name)
+    needed = set(sys.modules)
+    for name in _LIKELY:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            import_module(name)
+    preloaded_modules.update(sys.modules.keys() - needed)
+    server.loaded.add_modules()
+    # These ask at import whether they print to a terminal.
+    for name in [name for name in sys.modules if name.startswith("cupola.cli")]:
+        del sys.modules[name]
+    delattr(sys.modules["cupola"], "cli")
+
+
+def _serve(server: Server) -> NoReturn:
+    _preload(server)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system then removes ended children.
+    while True:
+        with server.accept() as connection:
+            if not fork():
+                server.listener.close()
+                _run_command(connection)
+
+
+def _run_command(connection: socket.socket) -> NoReturn:
+    status = 1
+    try:
+        function, arguments = _take_place_of_caller(connection)
+        threading.Thread(target=_die_with_caller, args=[connection], daemon=True).start()
+        status = _exit_status(function, arguments)
+        # Python's own ending, without the slow freeing of every module.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+    finally:
+        with suppress(OSError):
+            os.closerange(0, 3)  # Whoever reads them need not wait for this memory to be freed.
+            connection.send(bytes([status % 256]))
+        os._exit(status % 256)
+
+
+def _take_place_of_caller(connection: socket.socket) -> tuple[str, list[int]]:
+    """Become as a new child of the caller would be, and return what to call, and with what."""
+    os.setsid()  # So that ending the session does not end this command.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    connection.send(str(os.getpid()).encode())
+    size, descriptors, _, _ = socket.recv_fds(connection, 4, _MAX_DESCRIPTORS)
+    request = marshal.loads(connection.recv(int.from_bytes(size), socket.MSG_WAITALL))
+    function, environment, folder, sys.argv, path, is_unbuffered = request
+    for number, descriptor in enumerate(descriptors[:3]):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    _reopen_streams(is_unbuffered)
+    os.chdir(Path(folder))
+    # The rest is the caller's already, with what importing the libraries has added.
+    os.environ.update({n: v for n, v in environment.items() if n not in os.environ})
+    if FORK_SAFETY not in environment:
+        del os.environ[FORK_SAFETY]
+    sys.path[:] = path or sys.path
+    invalidate_caches()
+    return function, descriptors[3:]
+
+
+def _reopen_streams(is_unbuffered: bool) -> None:
+    """Open the standard streams as Python does at its start, since they may now be terminals."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        old: Any = getattr(sys, name)
+        is_raw = is_unbuffered and number > 0
+        file = open(number, "wb" if number else "rb", 0 if is_raw else -1, closefd=False)  # noqa: SIM115
+        by_line = number == 2 or file.isatty()
+        stream = io.TextIOWrapper(file, old.encoding, old.errors, "\n", by_line, is_raw)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def _die_with_caller(connection: socket.socket) -> None:
+    with suppress(OSError):
+        connection.recv(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _exit_status(function: str, arguments: list[int]) -> int:
+    try:
+        resolve_name(function)(*arguments)
+    except SystemExit as end:
+        if end.code is None or isinstance(end.code, int):
+            return end.code or 0
+        print(end.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    _serve(Server())

@@ -1,0 +1,132 @@
+"""The life of sessions, with jobs that need no JVM."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from cupola import Project
+from cupola.warm.folders import sessions_folder
+from warm_sessions import is_alive, wait_until
+
+JOB = """
+    import os, sys, time
+    import pandas as pd
+    from transforms.api import Output, transform
+    {imports}
+    print("planned by", os.getppid())
+
+    @transform.using(out=Output("/out"))
+    def compute(out):
+        {work}
+        out.write_pandas(pd.DataFrame({{"value": [str({value})], "worker": [os.getppid()]}}))
+"""
+
+
+def write(repo, value=1, imports="", work=""):
+    repo.write("jobs.py", JOB.format(value=value, imports=imports, work=work))
+
+
+def built(repo, **environment):
+    """Build, and return the job's value and the pid of its worker."""
+    repo.cupola("build", "--force", **environment)
+    return tuple(repo.workspace.dataset("/out").pandas().iloc[0])
+
+
+def test_a_second_build_is_forked_from_the_sessions_and_sees_an_edit(repo, sessions):
+    write(repo, "(helper.NUMBER, os.environ.get('OLDPWD'))", "import helper")
+    repo.write("helper.py", "NUMBER = 1")
+    assert built(repo, OLDPWD="/a") == ("(1, '/a')", *sessions("lightweight"))
+    [worker], [command] = sessions("lightweight"), sessions("command")
+    repo.write("helper.py", "NUMBER = 2")
+    assert built(repo, OLDPWD="/b") == ("(2, '/b')", worker)
+
+    repo.write("broken.py", "import transforms.api, no_such_library")
+    failed = repo.cupola("check", status=1)
+    assert f"planned by {command}" in failed.stderr
+    assert "no_such_library" in failed.stderr + failed.stdout
+
+    listed = json.loads(repo_less("session", "status", "--json"))["sessions"]
+    assert {each["pid"]: each["repository"] for each in listed} == {
+        worker: str(repo.root),
+        command: None,
+    }
+    assert "Stopped 2" in repo_less("session", "stop")
+    wait_until(lambda: not is_alive(worker) and not is_alive(command))
+    assert not list(sessions_folder().iterdir())
+
+
+def repo_less(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "cupola", *arguments], text=True)
+
+
+@pytest.mark.slow
+def test_a_killed_stopped_or_outdated_session_is_replaced(repo, sessions, tmp_path, monkeypatch):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "sitecustomize.py").write_text("VERSION = 1")
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    write(repo, "sitecustomize.VERSION", "import sitecustomize")
+    _, first = built(repo)
+
+    (library / "sitecustomize.py").write_text("VERSION = 2")
+    value, second = built(repo)
+    assert value == "2"
+
+    (library / "newly_installed.py").touch()
+    _, third = built(repo)
+
+    for pid in (third, *sessions("command")):
+        os.kill(pid, signal.SIGKILL)
+    _, fourth = built(repo)
+
+    os.kill(fourth, signal.SIGSTOP)
+    _, fifth = built(repo)
+    assert sessions("lightweight") == [fifth]
+    assert not any(map(is_alive, (first, second, third, fourth)))
+
+
+@pytest.mark.slow
+def test_sessions_are_few_and_end_when_idle(repo, sessions):
+    write(repo, "os.environ['SETTING']")
+    workers = [built(repo, SETTING=str(number)) for number in range(4)]
+    assert [value for value, _ in workers] == ["0", "1", "2", "3"]
+    assert sessions("lightweight") == [worker for _, worker in workers[:0:-1]]
+    assert len(sessions("command")) == 3
+    _, brief = built(repo, SETTING="", CUPOLA_WARM_MINUTES="0")
+    wait_until(lambda: not is_alive(brief))
+    assert len(list(sessions_folder().glob("lightweight-*"))) == 2
+
+
+@pytest.mark.slow
+def test_switching_to_warm_and_back_leaves_jobs_fresh(repo, sessions):
+    # A library of Python's that a session has imported must not hide the user's module.
+    repo.write("profile.py", "NUMBER = 7")
+    repo.write("data.txt", "text")
+    value = "(profile.NUMBER, len(dict(os.environ)) > 0, open('data.txt').read())"
+    write(repo, value, "import profile")
+    assert built(repo, CUPOLA_WARM="0")[0] == "(7, True, 'text')"
+    for _ in range(2):
+        assert repo.build()["/out"]["status"] == "fresh"
+    assert built(repo)[0] == "(7, True, 'text')"
+    assert repo.build(CUPOLA_WARM="0")["/out"]["status"] == "fresh"
+    repo.write("data.txt", "other")
+    assert repo.build()["/out"]["status"] == "built"
+
+
+@pytest.mark.slow
+def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
+    write(
+        repo, work="import subprocess; left = subprocess.Popen(['sleep', '300'])", value="left.pid"
+    )
+    for _ in range(2):
+        Project(repo.root).build(force=True)
+    assert f"planned by {sessions('command')[0]}" in capfd.readouterr().err
+    left, worker = repo.workspace.dataset("/out").pandas().iloc[0]
+    assert sessions("lightweight") == [worker]
+    wait_until(lambda: not is_alive(int(left)))
+    write(repo, work="os._exit(7)")
+    assert "ended with status 7" in repo.build(status=1)["/out"]["error"]
