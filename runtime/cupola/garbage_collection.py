@@ -1,4 +1,4 @@
-"""Frees what dead writers left behind, and all that a retention rule lets go."""
+"""Frees what dead writers left behind, what was removed, and all that a retention rule lets go."""
 
 import os
 from collections import Counter, defaultdict
@@ -14,6 +14,7 @@ from cupola.catalog.catalog import Catalog, read_versions
 from cupola.catalog.leases import MOVE_LOCK, LeaseRecord, read_leases, revoke
 from cupola.catalog.ownership import check_owner, marker_of
 from cupola.catalog.records import Version
+from cupola.catalog.removed_heads import IS_REMOVED, read_removed_heads
 from cupola.catalog.retention import HeadIds, Retention, VersionGraph, needed_versions
 from cupola.catalog.tables import heads, identity, job_inputs, leases, versions
 from cupola.core.errors import ConflictError
@@ -104,7 +105,7 @@ def collect(
             file.unlink(missing_ok=True)
         _forget(catalog, dead)
     copies = FreedCopies()
-    if has_rule:
+    if has_rule or graph.removed:
         models = [v for v in graph.versions if v.kind == "model" and v.folder in unwanted]
         copies = free_mlflow_copies(workspace, models, dry_run)
     return Garbage(expired, aborted, size + copies.size, logs, records, copies.uris, copies.problem)
@@ -114,11 +115,12 @@ def _read_graph(connection: Connection) -> VersionGraph:
     inputs: dict[int | None, list[int]] = defaultdict(list)
     for job_id, version_id in connection.execute(select(job_inputs)):
         inputs[job_id].append(version_id)
-    pointers = connection.execute(select(heads.c.version_id, heads.c.champion_id, heads.c.job_id))
-    current = [HeadIds(*row) for row in pointers]
+    pointers = select(heads.c.version_id, heads.c.champion_id, heads.c.job_id).where(~IS_REMOVED)
+    current = [HeadIds(*row) for row in connection.execute(pointers)]
     lineage = connection.execute(select(versions.c.id, versions.c.parent_id))
     parents = {row.id: row.parent_id for row in lineage}
-    return VersionGraph(read_versions(connection), current, parents, inputs)
+    removed = read_removed_heads(connection)
+    return VersionGraph(read_versions(connection), current, parents, inputs, removed)
 
 
 def _damaged_models(workspace: Workspace) -> set[int]:

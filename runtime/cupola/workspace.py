@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -23,6 +23,7 @@ from cupola.catalog.model_loading import load_version
 from cupola.catalog.ownership import bind_storage, storage_prefix, versions_root
 from cupola.catalog.records import BRANCH, Change, JobRecord, Kind, Staged, Transaction, Version
 from cupola.catalog.registered_names import with_registered_name
+from cupola.catalog.removed_heads import REMOVED_PREFIX
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.catalog.staging import StagingArea
 from cupola.core.atomic import sync, write_durably
@@ -33,6 +34,7 @@ from cupola.data.storage import STORAGE_VARIABLE, Storage
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_GIT_LOCK = Lock()  # A build's jobs begin on several threads.
 _VERSION_REFERENCE = re.compile(r"(.+)@(?:(\d+)|(champion))")
 
 
@@ -71,6 +73,8 @@ class Workspace:
         if not branch.strip():
             raise CupolaError("The branch's name is empty. Leave it out for master.")
         branches = tuple(dict.fromkeys([branch, *fallbacks]))
+        if any(name.startswith(REMOVED_PREFIX) for name in branches):
+            raise CupolaError(f"A branch's name cannot begin with {REMOVED_PREFIX!r}. Use another.")
         self.path = Path(path).expanduser().resolve()
         url = os.environ.get(URL_VARIABLE) if catalog_url is None else catalog_url
         given = os.environ.get(STORAGE_VARIABLE) if storage is None else storage
@@ -80,6 +84,7 @@ class Workspace:
         self.catalog = Catalog(database, files, branches)
         self._is_bound = False
         self._repository: Path | None = None
+        self._git_states: list[GitRecord | None] = []
         self.names = Shrinkwrap()
 
     def __repr__(self) -> str:
@@ -101,12 +106,19 @@ class Workspace:
         return workspace
 
     def git_state(self) -> GitRecord | None:
-        """Return the Git commit that a version begun now would record, if there is one.
+        """Return the Git commit that a build's versions record, if there is one.
+
+        Git is asked only once, so that a build of many jobs pays for one call.
 
         Example:
             >>> state = workspace.git_state()
         """
-        return git_state(self._repository) if self._repository else None
+        with _GIT_LOCK:
+            self._git_states = self._git_states or [self._ask_git()]
+        return self._git_states[0]
+
+    def _ask_git(self) -> GitRecord | None:
+        return git_state(self._repository, self.path) if self._repository else None
 
     def dataset(self, alias: str, version: int | None = None) -> DatasetView:
         """Return a dataset, to be read with `.pandas()`, `.arrow()` or `.dataframe(spark)`.
@@ -242,7 +254,7 @@ class Workspace:
                 "which adds a new one, or choose another path."
             )
         with self.write_lock(alias) as lease:
-            current, git = after or self.catalog.current(alias), self.git_state()
+            current, git = after or self.catalog.current(alias), self._ask_git()
             with self.staging(lease, 1, [current] if current else ()) as [area]:
                 change = Change(alias, kind, current, replace(write(area), transaction=transaction))
                 return commit(self.catalog, [change], job() if job else None, lease, git)[0]

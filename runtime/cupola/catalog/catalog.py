@@ -1,6 +1,7 @@
 """Reads the catalog as one branch sees it."""
 
 import json
+import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,6 +23,7 @@ from cupola.catalog.records import (
     LocatedFile,
     Version,
 )
+from cupola.catalog.removed_heads import RemovedHead, read_removed_heads
 from cupola.catalog.staging import RUN_FILE
 from cupola.catalog.tables import aliases, files, heads, job_inputs, jobs, resources, versions
 from cupola.core.errors import CupolaError, NotFoundError, did_you_mean
@@ -76,6 +78,7 @@ class Catalog:
         """Return the current version, a numbered one or the champion, or raise `NotFoundError`."""
         head = self.heads([alias]).get(alias)
         if not head or not head.version:
+            self._check_not_removed(alias)
             branch = f" on the branch {self.branches[0]}" if self.branches != (BRANCH,) else ""
             raise NotFoundError(
                 f"There is no {kind or 'dataset or model'} {alias!r}{branch} "
@@ -98,6 +101,30 @@ class Catalog:
             raise NotFoundError(f"{alias} has no version {number}. `cupola log` lists its numbers.")
         return found[0]
 
+    def removed_heads(self, alias: str | None = None) -> list[RemovedHead]:
+        """Return what `cupola rm` removed, of one alias or of all, on every branch."""
+        with self.database.reading() as connection:
+            return read_removed_heads(connection, alias)
+
+    def _check_not_removed(self, alias: str) -> None:
+        for head in reversed(self.removed_heads(alias)):
+            if head.branch in self.branches and head.version_id:
+                on_branch = [] if head.branch == BRANCH else ["--branch", head.branch]
+                step = "To restore it: " + shlex.join(["cupola", "rm", "--undo", alias, *on_branch])
+                if self.version_by_id(head.version_id).expired:
+                    step = "`cupola gc` has freed it, so import or build it again."
+                raise NotFoundError(f"{alias} was removed. {step}")
+
+    def version_before(self, version: Version) -> Version | None:
+        """Return the version that this one followed on its branch, or that it was forked from."""
+        earlier = select(func.max(versions.c.id)).where(versions.c.id < version.id)
+        earlier = earlier.filter_by(resource_id=version.resource_id, branch=version.branch)
+        with self.database.reading() as connection:
+            parent = connection.scalar(select(versions.c.parent_id).filter_by(id=version.id))
+            if not parent or version.transaction == "ROLLBACK":  # Its parent is what it restored.
+                parent = connection.scalar(earlier) or parent
+        return self.version_by_id(parent) if parent else None
+
     def version_by_id(self, version_id: int) -> Version:
         """Return the version with this id, on whichever branch it is."""
         with self.database.reading() as connection:
@@ -105,7 +132,9 @@ class Catalog:
 
     def history(self, alias: str | None = None) -> list[Version]:
         """Return the versions of one dataset or model, or of all, on every branch, oldest first."""
-        conditions = [] if alias is None else [aliases.c.alias == self.version(alias).alias]
+        if alias is not None and not self.removed_heads(alias):
+            self.version(alias)  # It raises if there is none.
+        conditions = [] if alias is None else [aliases.c.alias == alias]
         with self.database.reading() as connection:
             return read_versions(connection, *conditions)
 

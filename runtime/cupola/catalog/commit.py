@@ -13,6 +13,7 @@ from cupola.catalog.details import GitRecord
 from cupola.catalog.early_cutoff import has_same_data
 from cupola.catalog.leases import Lease
 from cupola.catalog.records import Change, JobRecord, Staged, Version
+from cupola.catalog.removed_heads import IS_REMOVED
 from cupola.catalog.tables import (
     aliases,
     files,
@@ -131,6 +132,12 @@ def set_head(
 def _resource_id(connection: Connection, change: Change) -> str:
     known = select(resources).join(aliases).where(aliases.c.alias == change.alias)
     if resource := connection.execute(known).first():
+        in_use = select(heads).filter_by(resource_id=resource.id).where(~IS_REMOVED)
+        if resource.kind != change.kind and not connection.execute(in_use).first():
+            raise CupolaError(
+                f"{change.alias} was a {resource.kind} until it was removed, and a path keeps its "
+                f"history. Give the {change.kind} another path."
+            )
         check_kind(change.alias, resource.kind, change.kind)
         return str(resource.id)
     new = str(uuid4())

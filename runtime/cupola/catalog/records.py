@@ -47,6 +47,12 @@ class Version:
         """Tell whether its rows are in a linked table's files, outside the workspace."""
         return bool(self.metadata.link and not self.metadata.link["why_copied"])
 
+    @property
+    def git_commit(self) -> str | None:
+        """Name the Git commit that it was made at, briefly, if it recorded one."""
+        git = self.metadata.git
+        return git["commit"][:10] + (" + changes" if git["has_changes"] else "") if git else None
+
     def __str__(self) -> str:
         return f"{self.alias}@{self.number}"
 
@@ -58,7 +64,7 @@ class Version:
             "columns": self.schema and self.schema.types,
             "adapter": self.metadata.adapter,
             "metrics": self.metadata.metrics,
-            "git": self.metadata.git,
+            "git": self.git_commit,
         }
         return html_facts(f"{self}: {self.kind}", facts)
 

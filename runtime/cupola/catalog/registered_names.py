@@ -5,9 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 from hashlib import sha256
 
+from sqlalchemy import select
+
 from cupola.catalog.catalog import Catalog, read_versions
 from cupola.catalog.records import BRANCH, Staged, Version
-from cupola.catalog.tables import resources
+from cupola.catalog.removed_heads import IS_REMOVED
+from cupola.catalog.tables import heads, resources
 from cupola.core.errors import CupolaError
 
 
@@ -29,9 +32,12 @@ class RegisteredNames:
         with catalog.database.reading() as connection:
             for version in read_versions(connection, resources.c.kind == "model"):
                 self._versions[version.resource_id].append(version)
+            in_use = set(connection.scalars(select(heads.c.resource_id).where(~IS_REMOVED)))
         self._holders: dict[str, Version] = {}
         choices = [
-            self._last_choice(each[0], BRANCH) or each[0] for each in self._versions.values()
+            self._last_choice(each[0], BRANCH) or each[0]
+            for resource, each in self._versions.items()
+            if resource in in_use  # A model that was removed leaves its name to another.
         ]
         for choice in sorted(choices, key=lambda version: version.id):
             self._holders.setdefault(self._name(choice, BRANCH), choice)

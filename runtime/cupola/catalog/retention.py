@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from cupola.catalog.records import Version
+from cupola.catalog.removed_heads import RemovedHead
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ T = TypeVar("T")
 class Retention:
     """Holds the rules for what to keep.
 
-    Something may go only if every given rule lets it. With no rule, nothing goes.
+    Something may go only if every given rule lets it. With no rule, only what was removed goes.
     """
 
     newest: int | None = None
@@ -46,6 +47,7 @@ class VersionGraph:
     heads: Sequence[HeadIds]
     parents: Mapping[int, int | None]
     job_inputs: Mapping[int | None, Sequence[int]] = field(default_factory=dict)
+    removed: Sequence[RemovedHead] = ()
 
 
 def needed_versions(
@@ -55,9 +57,16 @@ def needed_versions(
     in_use: Collection[int] = (),
 ) -> set[int]:
     """Return the ids of the versions whose files must stay."""
+    heads, removed_up_to = list(graph.heads), {}
+    for each in graph.removed:
+        if retention.age and each.removed > datetime.now(UTC) - retention.age:
+            heads.append(HeadIds(each.version_id, each.champion_id, each.job_id))
+        else:
+            removed_up_to[each.resource_id, each.branch] = each.version_id or 0
     histories = defaultdict(list)
     for version in graph.versions:
-        histories[version.resource_id, version.branch].append(version)
+        if version.id > removed_up_to.get(place := (version.resource_id, version.branch), 0):
+            histories[place].append(version)
     by_id = {version.id: version for version in graph.versions}
 
     needed: set[int | None] = {*in_use}
@@ -65,7 +74,7 @@ def needed_versions(
         kept = retention.keeps(history, lambda version: datetime.fromisoformat(version.created))
         needed.update(version.id for version in kept)
     needed.update(v.id for v in graph.versions if (v.alias, v.number) in pins)
-    for head in graph.heads:
+    for head in heads:
         needed.update((head.version_id, head.champion_id))
         # What the last job read is what an incremental one goes on from, and has its pinned models.
         needed.update(graph.job_inputs.get(head.job_id, ()))

@@ -64,9 +64,14 @@ def _console(stderr: bool) -> Console:
 output, errors = _console(stderr=False), _console(stderr=True)
 
 
+def json_text(value: object, indent: int | None = None) -> str:
+    """Return a value as strict JSON, with secrets hidden."""
+    return strict_json(redact_data(value, by_name=False), lambda v: redact(str(v)), indent)
+
+
 def print_json(value: object) -> None:
-    """Print a value as strict JSON, with secrets hidden."""
-    print(strict_json(redact_data(value, by_name=False), lambda v: redact(str(v)), indent=2))
+    """Print a value as indented JSON."""
+    print(json_text(value, indent=2))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

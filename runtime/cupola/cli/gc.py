@@ -26,7 +26,7 @@ def gc(
     repo: Repo = Path(),
     json: AsJson = False,
 ) -> None:
-    """Free the files of killed builds and, given a rule, old versions and logs.
+    """Free the files of killed builds, what `rm` removed and, given a rule, old versions and logs.
 
     It spares what a branch, a running build, a champion or pinned model, a kept model's training
     or MLflow needs. With both rules, a version goes only if both let it. The rules also apply to

@@ -8,7 +8,7 @@ import typer
 
 from cupola.catalog.catalog import Catalog, check_present
 from cupola.catalog.details import JobDetails
-from cupola.catalog.formatting import as_cell, cause_of, in_words, size_of, when
+from cupola.catalog.formatting import cause_of, in_words, size_of, when
 from cupola.catalog.records import JobRecord, Version
 from cupola.cli.console import (
     AsJson,
@@ -19,13 +19,16 @@ from cupola.cli.console import (
     print_json,
     print_table,
 )
+from cupola.cli.rows import print_rows
 from cupola.core.redaction import redact_settings, remember_secrets
 from cupola.core.terminal import printable
 from cupola.links.replaced_files import reading_unreplaced
 from cupola.mlflow_sync import model_uri
-from cupola.project.linking import refresh_if_linked
+from cupola.project.references import look_up
 from cupola.workspace import Workspace
 from cupola_profiles import Machine, ProfileRegistry, on_machine
+
+_MAX_COLUMNS_OF_ROWS = 50
 
 
 def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
@@ -49,12 +52,14 @@ def show(
     repo: Repo = Path(),
     branch: Branches = None,
     rows: Annotated[int, typer.Option(min=0, help="How many rows of a dataset to show.")] = 5,
+    no_profile: Annotated[
+        bool, typer.Option("--no-profile", help="List the columns without reading their values.")
+    ] = False,
     json: AsJson = False,
 ) -> None:
-    """Show where a dataset or model came from, and its first rows or its settings."""
+    """Show where a dataset or model came from, and its columns and first rows, or its settings."""
     workspace = Workspace.of_repository(repo, branch)
-    refresh_if_linked(repo.expanduser().resolve(), workspace, alias)
-    catalog, version = workspace.catalog, workspace.find_version(alias)
+    catalog, version = workspace.catalog, look_up(repo.expanduser().resolve(), workspace, alias)
     job = catalog.job(version.job_id) if version.job_id else None
     details = job.metadata if job else JobDetails()
     parameters = details.parameters
@@ -71,13 +76,20 @@ def show(
         facts |= {"mlflow": model_uri(workspace, version), "settings": record.params}
         facts["metrics"] = dict(version.metadata.metrics)
     types = version.schema.types if version.schema else {}
-    sample = {}
-    if rows and types:
+    sample = profile = None
+    if types and (rows or not no_profile):
+        from cupola.cli.column_profiles import print_profile, profile_as_json
+        from cupola.data.profiling import profile_columns
+
         with reading_unreplaced(catalog, [version]):
-            sample = catalog.view(version).sample(rows).to_pydict()
+            view = catalog.view(version)
+            sample = view.sample(rows) if rows else None
+            profile = None if no_profile else profile_columns(view)
     if json:
-        print_json(_facts(version) | facts | {"columns": types, "first_rows": sample})
+        facts |= {"columns": types, "first_rows": {} if sample is None else sample.to_pydict()}
+        print_json(_facts(version) | facts | {"profile": profile and profile_as_json(profile)})
         return
+    facts["git"] = version.git_commit
     output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
     for name, fact in [*facts.items(), *facts.get("settings", {}).items()]:
         if fact and name != "settings":
@@ -86,11 +98,16 @@ def show(
             )
             output.print(printable(f"  {name:16} {text}"))
     if types:
-        output.print()  # A line for each column, so that a wide table stays readable.
-        cells = {name: ", ".join(map(as_cell, values)) for name, values in sample.items()}
-        print_table(
-            ["column", "type", "first rows"], [(n, t, cells.get(n)) for n, t in types.items()]
-        )
+        output.print()
+        if profile:
+            print_profile(profile, types, version.rows or 0)
+        else:
+            print_table(["column", "type"], types.items())
+    if sample:
+        output.print()
+        print_rows(sample.select(range(min(sample.num_columns, _MAX_COLUMNS_OF_ROWS))))
+        if (more := sample.num_columns - _MAX_COLUMNS_OF_ROWS) > 0:
+            output.print(f"and {more:,} more columns, which --json gives", style="dim")
 
 
 def log(
@@ -105,21 +122,26 @@ def log(
     versions = workspace.catalog.history(alias and workspace.names.path_of(alias))[::-1][:limit]
     jobs = workspace.catalog.jobs(version.job_id for version in versions)
     entries = [(version, _origin(version, jobs.get(version.job_id))) for version in versions]
+    removed = {(h.resource_id, h.branch): h.version_id for h in workspace.catalog.removed_heads()}
+    gone = {v.id for v in versions if v.id <= (removed.get((v.resource_id, v.branch)) or 0)}
     if json:
-        print_json([_facts(version) | origin for version, origin in entries])
+        print_json([_facts(v) | origin | {"removed": v.id in gone} for v, origin in entries])
         return
     rows = [
         (
             v,
             v.branch,
             when(v),
-            "expired" if v.expired else size_of(v),
+            "expired" if v.expired else "removed" if v.id in gone else size_of(v),
             o["reason"],
             ", ".join(o["inputs"]),
+            v.git_commit,
         )
         for v, o in entries
     ]
-    print_table(["version", "branch", "when", "contents", "reason", "from"], rows)
+    headings = ["version", "branch", "when", "contents", "reason", "from"]
+    headings += ["git"] if any(version.metadata.git for version in versions) else []
+    print_table(headings, (row[: len(headings)] for row in rows))
 
 
 def profiles(
@@ -168,6 +190,7 @@ def _facts(version: Version) -> dict[str, Any]:
         "rows": version.rows,
         "created": version.created,
         "expired": version.expired,
+        "git": version.metadata.git,
     }
 
 

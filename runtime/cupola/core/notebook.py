@@ -15,21 +15,21 @@ _MAX_ITEMS = 100
 _NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'
 
 
-def escaped(value: object) -> str:
+def _escaped(value: object) -> str:
     """Return a value as HTML that shows its text and does nothing else."""
     return html.escape(printable_lines(redact(str(value))))
 
 
 def html_paragraph(text: str, is_bold: bool = False) -> str:
     """Return text as a paragraph."""
-    return f"<p {_NO_MATH}>{f'<b>{escaped(text)}</b>' if is_bold else escaped(text)}</p>"
+    return f"<p {_NO_MATH}>{f'<b>{_escaped(text)}</b>' if is_bold else _escaped(text)}</p>"
 
 
 def html_table(headings: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     """Return a table. A cell that is None is left empty."""
 
     def line(tag: str, cells: Iterable[object]) -> str:
-        texts = ("" if cell is None else escaped(cell) for cell in cells)
+        texts = map(_escaped, map(_as_lines, cells))
         return f"<tr>{''.join(f'<{tag} {_CELL_STYLE}>{text}</{tag}>' for text in texts)}</tr>"
 
     body = "".join(line("td", row) for row in rows)
@@ -47,7 +47,9 @@ class ShowsFields:
     """Makes a notebook show a result as a table of its fields."""
 
     def _repr_html_(self) -> str:
-        return html_facts(type(self).__name__, vars(self))
+        return html_facts(
+            type(self).__name__, {name.replace("_", " "): v for name, v in vars(self).items()}
+        )
 
 
 class ResultList(list[T]):
@@ -65,6 +67,8 @@ class ResultList(list[T]):
 
 
 def _as_lines(fact: object) -> str:
+    if isinstance(fact, ShowsFields):
+        fact = {name: value for name, value in vars(fact).items() if value}
     if isinstance(fact, Mapping):
         fact = [f"{key}: {_as_lines(value)}" for key, value in fact.items()]
     if isinstance(fact, list | tuple):

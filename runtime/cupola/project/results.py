@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cupola.catalog.records import Version
+from cupola.core.notebook import ResultList, ShowsFields, html_facts
 from cupola.links.settings import Link
 
 if TYPE_CHECKING:
@@ -33,9 +34,13 @@ class PlanResult:
     moved: dict[str, str] = field(default_factory=dict)
     """Says, by alias, how each linked table changed since its version was last recorded."""
 
+    def _repr_html_(self) -> str:
+        jobs = ResultList(self.jobs, ["transform", "inputs", "outputs", "notes"])._repr_html_()
+        return html_facts("Plan", {"not planned": self.unselected, "moved": self.moved}) + jobs
+
 
 @dataclass(frozen=True)
-class LinkResult:
+class LinkResult(ShowsFields):
     """Describes a link that was just made."""
 
     link: Link
@@ -47,7 +52,7 @@ class LinkResult:
 
 
 @dataclass(frozen=True)
-class ImportResult:
+class ImportResult(ShowsFields):
     """Says which version holds an imported file."""
 
     version: Version
@@ -57,7 +62,7 @@ class ImportResult:
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(ShowsFields):
     """Describes a file or folder that was written outside the workspace."""
 
     path: Path | str
@@ -71,7 +76,7 @@ class ExportResult:
 
 
 @dataclass(frozen=True)
-class ScoreResult:
+class ScoreResult(ShowsFields):
     """Says where scores were written: in a new version of a dataset, or in a file."""
 
     version: Version | None
@@ -81,7 +86,7 @@ class ScoreResult:
 
 
 @dataclass(frozen=True)
-class PromotionResult:
+class PromotionResult(ShowsFields):
     """Says whether a model version became the champion."""
 
     version: Version
@@ -95,7 +100,7 @@ class PromotionResult:
 
 
 @dataclass(frozen=True)
-class RollbackResult:
+class RollbackResult(ShowsFields):
     """Describes the new version that has an earlier one's contents."""
 
     version: Version
@@ -104,3 +109,15 @@ class RollbackResult:
     """These outputs are stale until the next build."""
     mlflow_problem: str | None
     """This says why MLflow was not updated. The catalog was, and the next build tries again."""
+
+
+@dataclass(frozen=True)
+class RemovalResult(ShowsFields):
+    """Describes a dataset or model that was removed, or restored."""
+
+    alias: str
+    version: Version | None
+    """This is None for an output that its jobs never wrote."""
+    champion: Version | None
+    notes: list[str]
+    """These say what stays: on other branches, in what was built from it, and in MLflow."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from cupola.core.notebook import html_facts, html_table
 from cupola.core.record import RunRecord
 from cupola.core.redaction import redact_settings
 from cupola.core.terminal import printable
@@ -11,6 +12,8 @@ from cupola.ml.training.record import as_stored
 from cupola.ml.tuning.search.samplers import quiet_optuna
 from cupola.ml.tuning.search.trial_log import TrialLog
 from cupola_adapters import BoosterModelAdapter
+
+_TRIALS_SHOWN = 5
 
 
 class SearchResult:
@@ -52,6 +55,21 @@ class SearchResult:
             f"Best {self.metric} {self.best_score:.5g} with {redact_settings(self.best_params)}; "
             f"trials: {counts}, up to {self.concurrency} at once"
         )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "settings": redact_settings(self.best_params),
+            "trials": self.trials["state"].value_counts().to_dict(),
+        }
+        complete = [trial for trial in self.record.trials if trial.state == "complete"]
+        ranked = sorted(
+            ((trial.last_metrics.get(self.metric), trial) for trial in complete),
+            key=lambda pair: pair[0] or 0,
+            reverse=self.record.direction == "maximize",
+        )
+        rows = [(trial.number, score, trial.params) for score, trial in ranked[:_TRIALS_SHOWN]]
+        title = f"Best {self.metric} {self.best_score:.5g}"
+        return html_facts(title, facts) + html_table(["best trials", self.metric, "settings"], rows)
 
     def plot_history(self) -> Any:
         """Plot each trial's score and the best so far, and return the Matplotlib axes."""

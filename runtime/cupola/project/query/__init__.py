@@ -1,0 +1,1 @@
+"""Runs one SQL query on stored datasets, in DuckDB."""
