@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -44,6 +45,8 @@ _HOW_TO_NAME = (
 )
 _BEFORE_TABLE = {"from", "join", "describe", "summarize", "pivot", "unpivot"}
 _ALIAS_PREFIXES = ("/", "ri.")
+# The answer to these is a table's columns, which no plan shows.
+_DESCRIBES = re.compile(r"\b(describe|show)\b|\(\s*desc\b", re.IGNORECASE)
 _BATCH_ROWS = 1 << 13
 _SETTINGS = """
     SET default_null_order = 'nulls_first_on_asc_last_on_desc';
@@ -192,7 +195,7 @@ def _register_columns_read(
             return json.loads(plan), str(connection.sql(sql).description)
         return None, ""
 
-    if not (whole := plan_with(views))[0]:
+    if not (whole := plan_with(views))[0] or _DESCRIBES.search(sql):
         return
     named = set(_texts_in(whole[0]))
     pruned = {}
