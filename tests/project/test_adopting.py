@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from cupola import CupolaError, Project
+from cupola.data import storage
 from cupola.project import adopting
 from transforms.api import Input, Output, incremental, transform
 
@@ -129,3 +130,23 @@ def test_a_full_run_never_appends_to_imported_history(workspace):
     with pytest.raises(CupolaError, match="would repeat its rows"):
         workspace.build(always_appends, force=True)
     assert workspace.dataset("/out").rows == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("either_catalog", ["postgresql"], indirect=True)
+def test_exports_history_and_workspace_may_all_be_in_a_bucket(
+    repo, bucket_workspace, object_store, either_catalog
+):
+    shop, exports = Shop(repo), object_store.new_prefix()
+    for name, text in {"rows/a.csv": "n\n3", "rate.csv": "n\n10", "rate.ddl": "n int"}.items():
+        storage.upload(repo.write("scratch", text), f"{exports}/{name}")
+    assert repo.cupola("import", exports, "--all").stdout.count("imported") == 2
+    assert repo.cupola("import", exports, "--all").stdout.count("unchanged") == 2
+    assert repo.workspace.dataset("/rate").schema.types == {"n": "integer"}
+    shop.put("/scaled", 10, 20, 30)
+    shop.put("/total", 6)
+    shop.adopt("/scaled")
+    storage.upload(repo.write("scratch", "n\n4"), f"{exports}/rows/b.csv")
+    repo.cupola("import", exports, "--all", "--append")
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([10, 20, 30, 40], [10])

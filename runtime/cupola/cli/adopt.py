@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cupola.catalog.formatting import size_of
+from cupola.catalog.records import Version
 from cupola.cli.console import Branches, Repo, output
 from cupola.cli.project import CommandProject
 from cupola.project import adopting
@@ -27,14 +28,15 @@ def adopt(
     They count as the result of the inputs as they are now, so a build processes only later rows.
     """
     project = CommandProject(repo, branch)
-    for result in adopting.adopt(
-        project.repo, project.workspace, targets=targets, new_rows=new_rows
-    ):
-        verb = "now goes on" if result.is_new else "already goes on"
-        output.print(f"{result.transform} {verb} from", style="green")
-        for version in result.outputs:
-            output.print(f"  {version}: {size_of(version)}")
-        if result.inputs:
-            output.print("as the result of")
-        for version in result.inputs:
-            output.print(f"  {version}: {size_of(version)}")
+    workspace = project.workspace
+
+    def show(heading: str, versions: list[Version]) -> None:
+        if versions:
+            output.print(heading)
+        for version in versions:
+            output.print(f"  {workspace.names.readable(str(version))}: {size_of(version)}")
+
+    for result in adopting.adopt(project.repo, workspace, targets=targets, new_rows=new_rows):
+        when = "now" if result.is_new else "already"
+        show(f"{result.transform} {when} goes on from", result.outputs)
+        show("as the result of", result.inputs)

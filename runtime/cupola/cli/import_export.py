@@ -135,7 +135,8 @@ def _import_all(
         if export.alias:
             line += f" -> {workspace.names.name_of(export.alias)}"
         if export.version:
-            line += f"@{export.version.number}: {size_of(export.version)}"
+            line += f"@{export.version.number}"
+            line += "" if export.is_raw else f": {size_of(export.version)}"
         output.print(f"{export.status:<10}", style=_STYLES.get(export.status), end="")
         output.print(line + (" (raw)" if export.is_raw else ""))
         print_notes(indent(note, " " * 10) for note in export.notes)

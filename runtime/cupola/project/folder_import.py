@@ -64,7 +64,7 @@ class RepositoryDatasets:
     """Lists each dataset's path, RID and readable names, by its alias."""
     inputs: dict[str, SourceInput]
     """Holds the inputs that no transform builds."""
-    incremental_outputs: set[str]
+    unbuilt_incremental_outputs: set[str]
 
 
 def repository_datasets(repo: Path, workspace: Workspace) -> RepositoryDatasets:
@@ -82,7 +82,8 @@ def repository_datasets(repo: Path, workspace: Workspace) -> RepositoryDatasets:
     return RepositoryDatasets(
         names,
         {each.alias: each for each in sources},
-        {alias for alias, transform in writers if transform.incremental},
+        {alias for alias, transform in writers if transform.incremental}
+        - workspace.catalog.heads().keys(),
     )
 
 
@@ -146,9 +147,12 @@ def _without_importing(
         return ExportImport(name, "unmatched", notes=[f"No input has this name.{hint}"])
     if not datasets.inputs.keys() & set(aliases):
         note = f"The repository builds {listed(aliases)}."
-        if len(aliases) == 1 and aliases[0] in datasets.incremental_outputs:
+        if len(aliases) == 1 and aliases[0] in datasets.unbuilt_incremental_outputs:
             file, alias = shlex.quote(str(path)), shlex.quote(aliases[0])
-            note += f" To keep this history: cupola import {file} {alias} && cupola adopt {alias}"
+            note += (
+                f" To keep this history, run `cupola import {file} {alias}`, with --raw if it is "
+                f"no table, and then `cupola adopt {alias}`."
+            )
         return ExportImport(name, "skipped", notes=[note])
     if len(aliases) > 1:
         note = f"It may be {listed(aliases)}. Put more of the path in its name, or import it alone."

@@ -121,7 +121,8 @@ class Conversion:
 
     def _for_declared(self, field: pa.Field, name: str, kind: pa.DataType) -> Convert:
         """Convert a column, or a part of a nested one, to its declared type without loss."""
-        own, convert = field.type, None
+        own = field.type
+        convert: Convert | None = None
         if pa.types.is_dictionary(own):
             decoded = self._for_declared(field.with_type(own.value_type), name, kind)
             return lambda values, locate: decoded(values.dictionary_decode(), locate)
