@@ -72,10 +72,11 @@ def preview(
     # Each round of a watch imports the user's code in a new process.
     project = (Project if watch else CommandProject)(repo, branch)
     run = partial(
-        project._with_user_code,
-        previewing.preview,
-        target=with_absolute_files([target])[0],
-        sampling=previewing.sampling_of(_limits(sample or []), _filters(where or [])),
+        project.preview,
+        with_absolute_files([target])[0],  # Now, since an editor's save may remove it for a moment.
+        sample=_limits(sample or []),
+        where=_filters(where or []),
+        check=False,
         rows=rows,
         full_run=full_run,
         params=dict(pair.partition("=")[::2] for pair in param or ()),

@@ -10,10 +10,21 @@ from typing import Any, Literal, TypeVar
 from cupola.catalog.retention import Retention
 from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
+from cupola.engine.execution.preview.results import PreviewResult
 from cupola.engine.execution.results import JobResult
+from cupola.engine.planning.selection import with_absolute_files
 from cupola.garbage_collection import Garbage, collect
 from cupola.links.settings import Link, new_link
-from cupola.project import building, files, lifecycle, linking, moving, planning, scoring
+from cupola.project import (
+    building,
+    files,
+    lifecycle,
+    linking,
+    moving,
+    planning,
+    previewing,
+    scoring,
+)
 from cupola.project.listener import BuildListener
 from cupola.project.results import (
     ExportResult,
@@ -82,7 +93,7 @@ class Project:
         or "publish".
 
         Args:
-            targets: Outputs, transform names or globs. With none, everything is built.
+            targets: Outputs, transform names, globs or source files. With none, everything is built.
             params: Values for the transforms' parameters. None leaves one at its default.
             force: Whether to rebuild the targets even if they are fresh.
             dry_run: Whether to run nothing, and report the stale jobs as skipped.
@@ -103,14 +114,10 @@ class Project:
             ['fresh', 'built']
         """
         _check_at_least("jobs", jobs, 1)
-        given = (params or {}).items()
-        params_as_text = {name: str(value) for name, value in given if value is not None}
-        for secrets in (os.environ, params_as_text, {"master": master}):
-            remember_secrets(secrets)
         results = self._with_user_code(
             building.build,
-            targets=_as_list(targets),
-            params=params_as_text,
+            targets=with_absolute_files(_as_list(targets)),
+            params=_params_as_text(params, master),
             force=force,
             dry_run=dry_run,
             master=master,
@@ -125,7 +132,7 @@ class Project:
         """Validate the graph, inputs and profiles, and return the jobs without running them.
 
         Args:
-            targets: Outputs, transform names or globs, as for `build`.
+            targets: Outputs, transform names, globs or source files, as for `build`.
 
         Raises:
             CupolaError: The repository does not load, or its plan has problems.
@@ -133,7 +140,58 @@ class Project:
         Example:
             >>> [job.outputs for job in project.check().jobs]
         """
-        return self._with_user_code(planning.check, targets=_as_list(targets))
+        return self._with_user_code(planning.check, targets=with_absolute_files(_as_list(targets)))
+
+    def preview(
+        self,
+        target: str | os.PathLike[str],
+        *,
+        sample: previewing.Limit | Mapping[str, previewing.Limit] | None = None,
+        where: str | Mapping[str, str] | None = None,
+        rows: int = 10,
+        full_run: bool = False,
+        params: Mapping[str, object] | None = None,
+        master: str | None = None,
+        check: bool = True,
+        listener: BuildListener | None = None,
+    ) -> PreviewResult:
+        """Run one transform on samples of its inputs, commit nothing, and return what it wrote.
+
+        Args:
+            target: An output, a transform's name, or the path of its file.
+            sample: How many rows to read, or "all", of every input or of each by name or alias.
+                By default the largest is cut to 10,000 rows, and others are whole up to a million.
+            where: A condition in DuckDB's SQL for each input that has its columns, or one for
+                each by name or alias.
+            rows: How many rows of each output to return.
+            full_run: Whether an incremental transform runs as if it had never been built.
+            params: Values for the transform's parameters. None leaves one at its default.
+            master: A Spark master URL, as for `build`.
+            check: Whether to raise if the transform or a check fails.
+            listener: What receives the lines that the transform prints.
+
+        Raises:
+            ChecksFailedError: A check failed that would stop a build.
+            NotFoundError: No transform builds the target, or an input is missing.
+            CupolaError: A filter does not suit the inputs, or the transform failed.
+
+        Example:
+            >>> project.preview("/shop/scores", sample=100).outputs["/shop/scores"].rows
+        """
+        _check_at_least("rows", rows, 0)
+        result = self._with_user_code(
+            previewing.preview,
+            target=with_absolute_files([os.fspath(target)])[0],
+            sampling=previewing.sampling_of(sample, where),
+            rows=rows,
+            full_run=full_run,
+            params=_params_as_text(params, master),
+            master=master,
+            listener=listener or BuildListener(),
+        )
+        if check:
+            result.raise_if_failed()
+        return result
 
     def import_file(
         self,
@@ -420,6 +478,14 @@ class Project:
 
 def _as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _params_as_text(params: Mapping[str, object] | None, master: str | None) -> dict[str, str]:
+    """Return the parameters that have a value, once the secrets of a run are known."""
+    texts = {name: str(value) for name, value in (params or {}).items() if value is not None}
+    for secrets in (os.environ, texts, {"master": master}):
+        remember_secrets(secrets)
+    return texts
 
 
 def _check_at_least(name: str, value: int | None, minimum: int) -> None:
