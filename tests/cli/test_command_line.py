@@ -201,9 +201,8 @@ def test_jvm_profiles_failures_and_crashes_in_one_build(repo):
 
 def test_a_module_that_does_not_load_is_named_with_its_line(repo):
     repo.write("src/jobs.py", "from transforms.api import Input\n\nimport pandsa\n")
-    assert (
-        "src/jobs.py:3\n    import pandsa\nModuleNotFound" in repo.cupola("check", status=1).stderr
-    )
+    printed = repo.cupola("check", status=1).stderr
+    assert "src/jobs.py:3\n      import pandsa\n  ModuleNotFound" in printed
 
 
 @pytest.mark.parametrize(

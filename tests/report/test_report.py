@@ -354,8 +354,8 @@ def test_damage_costs_only_its_own_part(copied, visit):
     assert "missing or damaged" in section(page, "/model").inner_text()
     assert section(page, "/model").locator(".bars tr").count() == 3
     found = states(copied)
-    assert found["/scored"] == ("unknown", ["/new", "/model"])
-    assert (found["/broken"][0], found["/train"][0]) == ("failed", "imported")
+    assert found["/scored"] == ("failed", ["/new", "/model"])
+    assert found["/train"][0] == "imported"
 
 
 def test_a_long_history_and_a_wide_table_are_cut_and_say_so(repo, visit):

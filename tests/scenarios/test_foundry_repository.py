@@ -90,6 +90,7 @@ def test_what_needs_the_platform_loads_fails_alone_and_can_be_stood_in_for(expor
     for alias in ("/fetched", "/sizes"):
         exported.cupola("import", exported.root / "raw.csv", alias, "--raw")
     assert list(exported.build(**NO_JAVA)) == ["/scaled"]
+    assert "transforms need Foundry: /fetched, /sizes" in exported.cupola("check").stdout
 
 
 def test_a_job_ends_at_its_allowed_duration(repo):

@@ -174,10 +174,9 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
     }
     if targets:
         chosen = jobs_named(repository, summary.workspace, targets)
-        sources = {a: replace(nodes[a], reads=()) for job in chosen for a in job.inputs}
-        nodes = sources | {
-            alias: nodes[alias] for job in chosen for alias in aliases_of(job.transform.outputs)
-        }
+        outputs = {a: nodes[a] for job in chosen for a in aliases_of(job.transform.outputs)}
+        sources = {a: replace(nodes[a], reads=()) for node in outputs.values() for a in node.inputs}
+        nodes = sources | outputs
     order = _upstream_first({alias: node.inputs for alias, node in nodes.items()})
     names, unloaded = summary.workspace.names, Obstacles.of_all(job.obstacles for job in jobs)
     nodes = {a: replace(nodes[a], reason=names.readable(nodes[a].reason)) for a in order}
@@ -187,9 +186,9 @@ def read_lineage(repository: Path, summary: CatalogSummary, targets: Sequence[st
 def _declared(alias: str, job: Job, result: JobResult, summary: CatalogSummary) -> Node:
     version = summary.current(alias)
     state: State = "fresh" if result.status == "fresh" else "stale" if version else "never built"
-    if job.obstacles.load_failures:
-        state = "failed"
     reads = tuple(Read(str(p.alias), p.version, p.branch) for p in job.transform.inputs.values())
+    if job.obstacles.load_failures:  # Its source may not tell what it reads.
+        state, reads = "failed", reads or _recorded(Read(alias), summary, "").reads
     return Node(alias, state, result.reason, version, result.transform, reads, result.error)
 
 

@@ -15,7 +15,7 @@ from cupola.catalog.formatting import counted
 from cupola.core.tracebacks import describe_failure
 from cupola.core.user_modules import is_user_file
 
-_MAX_FILES_NAMED = 8
+_MAX_FILES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class LoadFailure:
 
 def describe_load_failures(failures: Iterable[LoadFailure]) -> str:
     """Name each cause once, with the files that it stops, and then say what to install."""
-    distinct = list(dict.fromkeys(failures))
+    distinct = sorted(dict.fromkeys(failures), key=lambda failure: failure.file)
     if not distinct:
         return ""
     by_cause = defaultdict[str, list[LoadFailure]](list)

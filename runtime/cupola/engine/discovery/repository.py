@@ -82,7 +82,8 @@ class Repository:
         With `needed`, only those modules must load, and any other's transforms are left out.
         """
         code = self.load()
-        if failures := [f for f in code.failures if needed is None or f.module in needed]:
+        lacking = set(needed or ()) - sys.modules.keys()
+        if failures := [f for f in code.failures if needed is None or f.module in lacking]:
             raise CupolaError(describe_load_failures(failures))
         return code.transforms
 

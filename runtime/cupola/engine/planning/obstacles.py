@@ -26,9 +26,10 @@ class Obstacles:
     def of_all(cls, several: Iterable["Obstacles"]) -> "Obstacles":
         """Gather the obstacles of several jobs, each once."""
         each = list(several)
+        failures = {failure for one in each for failure in one.load_failures}
         missing = {source for one in each for source in one.missing_inputs}
         return cls(
-            tuple(dict.fromkeys(failure for one in each for failure in one.load_failures)),
+            tuple(sorted(failures, key=lambda failure: (failure.file, failure.error))),
             tuple(sorted(missing, key=lambda source: source.alias)),
             tuple(dict.fromkeys(problem for one in each for problem in one.problems)),
         )
