@@ -39,6 +39,9 @@ class NotImported:
     def __iter__(self) -> Iterator[Transform]:
         return iter(())
 
+    def __bool__(self) -> bool:
+        raise ImportError("This tests a value from an import that failed.")
+
     def __add__(self, other: object) -> object:
         return other if isinstance(other, list | tuple) else self
 
