@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 
+from cupola import CupolaError
 from cupola.core.user_modules import SourceModule
 from cupola.engine.discovery.conda_recipe import uninstalled_packages
 from cupola.engine.discovery.load_failures import LoadFailure
@@ -91,4 +92,5 @@ def test_a_recipe_gives_what_pip_must_install(tmp_path, saved):
     ]
     for unreadable in ("{% if", "requirements: [", "", "requirements: {run: 3}"):
         recipe.write_text(unreadable)
-        assert uninstalled_packages(tmp_path) == []
+        with pytest.raises(CupolaError, match="cannot be read as a conda recipe"):
+            uninstalled_packages(tmp_path)

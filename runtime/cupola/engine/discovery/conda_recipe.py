@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from cupola.core.errors import CupolaError
+
 # Cupola provides Foundry's own, and pip cannot install the others.
 _NOT_FOR_PIP = re.compile(
     r"python|pip|openjdk|pyspark-src|transforms(-.*)?|foundry(-.*)?|palantir(-.*)?"
@@ -34,7 +36,11 @@ _VERSION_BOUND = re.compile(r"(==|!=|<=|>=|~=|<|>)\d[\w.*]*")
 
 
 def uninstalled_packages(repository: Path) -> list[str]:
-    """List what the recipes need at run time and this Python lacks, as requirements for pip."""
+    """List what the recipes need at run time and this Python lacks, as requirements for pip.
+
+    Raises:
+        CupolaError: A recipe cannot be read.
+    """
     recipes = [*repository.glob("conda_recipe/meta.yaml")]
     recipes += sorted(repository.glob("[!.]*/conda_recipe/meta.yaml"))
     found = {}
@@ -56,7 +62,7 @@ def can_import(name: str) -> bool:
 
 
 def _requirements(recipe: Path) -> Iterator[tuple[str, str]]:
-    """Yield each requirement with its section. A recipe that cannot be read gives none."""
+    """Yield each requirement with its section."""
     import jinja2.sandbox
     import yaml
 
@@ -68,14 +74,17 @@ def _requirements(recipe: Path) -> Iterator[tuple[str, str]]:
 
         unsafe_callable = alters_data = False
 
-    # It only adds to the advice on another error, which must not be lost.
-    with suppress(OSError, jinja2.TemplateError, yaml.YAMLError, AttributeError, TypeError):
+    try:
         template = recipe.read_text(encoding="utf-8-sig", errors="replace")
         text = jinja2.sandbox.SandboxedEnvironment(undefined=Blank).from_string(template).render()
         sections = yaml.safe_load(re.sub(r"(?m)^.*# *\[win\d*\].*", "", text)).get("requirements")
         for section in ("run", "pip"):
             lines = sections.get(section) or ()
             yield from ((section, line) for line in lines if isinstance(line, str))
+    except (OSError, jinja2.TemplateError, yaml.YAMLError, AttributeError, TypeError) as error:
+        raise CupolaError(
+            f"{recipe} cannot be read as a conda recipe, so its packages are not listed."
+        ) from error
 
 
 def _is_installed(name: str) -> bool:

@@ -33,6 +33,7 @@ class LoadFailure:
     """The module imports these, and they are not installed."""
     packages: tuple[str, ...] = ()
     """The repository's conda recipe asks for these, as pip names them, and none is installed."""
+    recipe_error: str | None = None
     can_be_excluded: bool = True
 
     @classmethod
@@ -89,6 +90,7 @@ def packages_to_install(failures: Iterable[LoadFailure]) -> list[str]:
 def _installation_advice(failures: list[LoadFailure]) -> list[str]:
     missing = sorted({name for failure in failures for name in failure.missing_modules})
     lines = [f"Imported, and not found: {', '.join(missing)}."] if missing else []
+    lines += {failure.recipe_error for failure in failures if failure.recipe_error}
     if packages := packages_to_install(failures):
         lines += [
             "conda_recipe/meta.yaml asks for packages that are not installed. First take any "

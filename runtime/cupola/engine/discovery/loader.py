@@ -159,16 +159,21 @@ class Loader:
             absent = sorted(each for each in top_level_imports(own) if not can_import(each))
             missing = tuple(dict.fromkeys([*failure.missing_modules, *absent]))
             failure = replace(failure, missing_modules=missing)
-        packages = self._packages if failure.missing_modules else ()
-        failure = replace(failure, packages=packages, can_be_excluded=can_be_excluded)
+        if failure.missing_modules:
+            failure = replace(failure, **self._recipe)
+        failure = replace(failure, can_be_excluded=can_be_excluded)
         self._sources[failure] = sources = list(filter(None, map(index.find, lost)))
         for source in sources:
             self.unloaded += transforms_in_source(source, failure, self._constants)
         return failure
 
     @cached_property
-    def _packages(self) -> tuple[str, ...]:
-        return tuple(uninstalled_packages(self._repository))
+    def _recipe(self) -> dict[str, Any]:
+        """Return the fields of a failure that come from the conda recipe."""
+        try:
+            return {"packages": tuple(uninstalled_packages(self._repository))}
+        except CupolaError as error:
+            return {"recipe_error": str(error)}
 
 
 def _pipeline_modules(root: Path) -> list[tuple[str, str | None]]:
