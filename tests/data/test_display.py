@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from cupola import Workspace
+from cupola import Workspace, search
 from cupola.cli.console import output
 from cupola.cli.rows import print_rows
 from cupola.core.notebook import ResultList
@@ -52,6 +52,13 @@ def test_columns_that_do_not_fit_go_on_below(capsys, monkeypatch):
     printed = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert printed[:3] == [["a", "b"], ["long", "string"], ["1", "\\x1b"]]
     assert printed[3:] == [[], ["c"], ["date"], ["null"]]
+
+
+def test_a_search_shows_its_best_trial_first():
+    result = search(lambda params: params["x"], {"x": [1, 3, 2]}, direction="maximize")
+    html = result._repr_html_()
+    assert "Best score 3" in html
+    assert html.index("x=3") < html.index("x=2") < html.index("x=1")
 
 
 def test_a_notebook_is_given_text_and_no_markup_or_secret(tmp_path):

@@ -33,6 +33,7 @@ def expired(repo, **rules):
     return list(map(str, collect(repo.workspace, Retention(**rules), (), False).expired))
 
 
+@pytest.mark.slow
 def test_an_output_goes_once_its_transform_has_and_comes_back_fresh(repo, put, cupola):
     put("/in", {"n": [1]})
     file = repo.write("jobs.py", JOB)
@@ -60,6 +61,14 @@ def test_an_output_goes_once_its_transform_has_and_comes_back_fresh(repo, put, c
     put("/in", {"n": [3]}, "APPEND")
     assert "was replaced" in repo.build()["/out"]["mode"]
     assert repo.workspace.dataset("/out").arrow()["n"].to_pylist() == [3]
+
+
+def test_what_a_transform_uses_stays(repo, put):
+    put("/t", {"n": [1]})
+    for users, message in [((["f"], []), "f still writes"), (([], ["f"]), "still read by 'f'")]:
+        with pytest.raises(CupolaError, match=message):
+            removal.remove(repo.root, repo.workspace, "/t", lambda alias, users=users: users)
+    assert repo.workspace.catalog.current("/t")
 
 
 def test_gc_frees_what_was_removed_and_nothing_else(either_catalog, repo, put, cupola):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cupola import CupolaError, Project
-from cupola.data import parquet
+from cupola.data import duckdb_streams, parquet
 from cupola.project.query.running import run_query
 from cupola.project.query.spark_habits import check_spark_habits
 from cupola.project.query.tokens import tokenize
@@ -43,7 +43,8 @@ def test_versions_branches_rids_and_case_each_name_their_own_rows(repo, put, que
     assert values(query(f"SELECT {each} -- `/absent`")) == [(1, 2, 3, 4, 5, 1)]
     assert values(query("SELECT '`/a`' IS DISTINCT FROM '/a'")) == [(True,)]
     assert cupola("sql --branch trial", "FROM `/a`").out.split() == ["n", "3"]
-    assert "mean 'trial'" in cupola("sql --branch trail", "FROM `/a`", status=1).err
+    assert "mean 'trial'" in cupola("sql --branch trail", "FROM `/a`").err
+    assert "mean 'trial'" in cupola("sql", "FROM `/a@trail`", status=1).err
     put("/b", {"n": [6]})
     with pytest.raises(CupolaError, match="no dataset or model '/B'"):
         query("FROM `/b`, `/B`")
@@ -135,6 +136,19 @@ def test_the_table_json_and_a_file_hold_the_result(put, cupola, monkeypatch):
     assert pq.read_table("out.parquet")["N_1"].to_pylist() == list(range(0, 40_000, 2))
 
 
+def test_a_value_that_arrow_would_garble_is_refused(query):
+    with pytest.raises(CupolaError, match="Cast it to text"):
+        query("SELECT [12::BIGNUM]")
+
+
+def test_a_sort_that_does_not_fit_spills(put, query, monkeypatch):
+    monkeypatch.setattr(duckdb_streams, "free_memory", lambda: 160 << 20)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    put("/t", {"n": range(300_000)})
+    text = "SELECT n, repeat(n::TEXT, 80) AS s FROM `/t` ORDER BY n DESC"
+    assert query(text)["n"][0].as_py() == 299_999
+
+
 def test_a_late_failure_leaves_no_file(repo, put, cupola):
     put("/t", {"n": ["1"] * 500_000})
     put("/t", {"n": ["x"]}, "APPEND")
@@ -156,6 +170,7 @@ def test_a_late_failure_leaves_no_file(repo, put, cupola):
         "log(abs(x))",
         "DayOfWeek(d)",
         "extract(dow FROM d)",
+        "date_part('DOW', d)",
         "regexp_extract(coalesce(a, b), '(x),y')",
         "regexp_replace(a, 'x', '')",
         "split(a, '[,;]')",

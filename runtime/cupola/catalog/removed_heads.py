@@ -41,6 +41,6 @@ def read_removed_heads(connection: Connection, alias: str | None = None) -> list
     found = []
     for row in connection.execute(query.where(IS_REMOVED)):
         time, branch = row.branch.removeprefix(REMOVED_PREFIX).split(" ", 1)
-        fields = row._asdict() | {"branch": branch, "removed": datetime.fromisoformat(time)}
-        found.append(RemovedHead(**fields))
+        fields = row._asdict() | {"branch": branch}
+        found.append(RemovedHead(**fields, removed=datetime.fromisoformat(time)))
     return sorted(found, key=lambda head: (head.version_id or 0, head.removed))

@@ -37,7 +37,7 @@ def profile_as_json(profile: Profile) -> dict[str, Any]:
     """Return a profile as `cupola show --json` prints it."""
     columns = {}
     for name, column in profile.columns.items():
-        facts = {"nulls": column.nulls, "non_finite": column.non_finite}
+        facts: dict[str, Any] = {"nulls": column.nulls, "non_finite": column.non_finite}
         columns[name] = known = facts | {"distinct": column.distinct, "histogram": column.histogram}
         if column.extremes is not None:
             suffix = "_length" if column.is_of_lengths else ""

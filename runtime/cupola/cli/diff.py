@@ -10,9 +10,9 @@ import typer
 
 from cupola.catalog.formatting import size_of
 from cupola.cli.console import AsJson, Branches, Repo, output, print_json, print_table
+from cupola.cli.inspect import workspace_to_read
 from cupola.cli.rows import print_rows
 from cupola.project import diffing
-from cupola.workspace import Workspace
 
 if TYPE_CHECKING:
     from cupola.data.row_diff import RowDiff
@@ -36,7 +36,7 @@ def diff(
     json: AsJson = False,
 ) -> None:
     """Compare two versions or branches of a dataset or model. Exits with 3 if they differ."""
-    result = diffing.diff(repo, Workspace.of_repository(repo, branch), old, new, key or (), rows)
+    result = diffing.diff(repo, workspace_to_read(repo, branch), old, new, key or (), rows)
     if json:
         print_json(_as_json(result))
     else:

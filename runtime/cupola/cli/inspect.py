@@ -15,6 +15,7 @@ from cupola.cli.console import (
     Branches,
     Reference,
     Repo,
+    errors,
     output,
     print_json,
     print_table,
@@ -24,16 +25,24 @@ from cupola.core.redaction import redact_settings, remember_secrets
 from cupola.core.terminal import printable
 from cupola.links.replaced_files import reading_unreplaced
 from cupola.mlflow_sync import model_uri
-from cupola.project.references import look_up
+from cupola.project.references import empty_branch_note, look_up
 from cupola.workspace import Workspace
 from cupola_profiles import Machine, ProfileRegistry, on_machine
 
 _MAX_COLUMNS_OF_ROWS = 50
 
 
+def workspace_to_read(repo: Path, branches: list[str] | None) -> Workspace:
+    """Open the workspace, with a warning if all that it shows will come from another branch."""
+    workspace = Workspace.of_repository(repo, branches)
+    if note := empty_branch_note(workspace, workspace.catalog.branches[0]):
+        errors.print(note, style="yellow")
+    return workspace
+
+
 def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False) -> None:
     """List the datasets and models in the workspace."""
-    workspace = Workspace.of_repository(repo, branch)
+    workspace = workspace_to_read(repo, branch)
     heads = workspace.catalog.heads().values()
     current = [(h.version, h.champion and h.champion.number) for h in heads if h.version]
     if json:
@@ -42,7 +51,8 @@ def list_all(repo: Repo = Path(), branch: Branches = None, json: AsJson = False)
         output.print(f"{workspace.path} is empty. Run `cupola build` or `cupola import`.")
     else:
         rows = [
-            (v.alias, v.kind, v.number, champion, size_of(v), when(v)) for v, champion in current
+            (workspace.names.name_of(v.alias), v.kind, v.number, champion, size_of(v), when(v))
+            for v, champion in current
         ]
         print_table(["alias", "kind", "version", "champion", "contents", "updated"], rows)
 
@@ -58,7 +68,7 @@ def show(
     json: AsJson = False,
 ) -> None:
     """Show where a dataset or model came from, and its columns and first rows, or its settings."""
-    workspace = Workspace.of_repository(repo, branch)
+    workspace = workspace_to_read(repo, branch)
     catalog, version = workspace.catalog, look_up(repo.expanduser().resolve(), workspace, alias)
     job = catalog.job(version.job_id) if version.job_id else None
     details = job.metadata if job else JobDetails()
@@ -90,7 +100,10 @@ def show(
         print_json(_facts(version) | facts | {"profile": profile and profile_as_json(profile)})
         return
     facts["git"] = version.git_commit
-    output.print(f"{version}: {version.kind}, {size_of(version)}, {when(version)}", style="bold")
+    readable = workspace.names.readable
+    title = f"{readable(str(version))}: {version.kind}, {size_of(version)}, {when(version)}"
+    output.print(title, style="bold")
+    facts |= {"reason": readable(facts["reason"]), "inputs": [*map(readable, facts["inputs"])]}
     for name, fact in [*facts.items(), *facts.get("settings", {}).items()]:
         if fact and name != "settings":
             text = (
@@ -118,7 +131,7 @@ def log(
     json: AsJson = False,
 ) -> None:
     """List versions, newest first, each with its cause and its inputs."""
-    workspace = Workspace.of_repository(repo, branch)
+    workspace = workspace_to_read(repo, branch)
     versions = workspace.catalog.history(alias and workspace.names.path_of(alias))[::-1][:limit]
     jobs = workspace.catalog.jobs(version.job_id for version in versions)
     entries = [(version, _origin(version, jobs.get(version.job_id))) for version in versions]
@@ -127,14 +140,15 @@ def log(
     if json:
         print_json([_facts(v) | origin | {"removed": v.id in gone} for v, origin in entries])
         return
+    readable = workspace.names.readable
     rows = [
         (
-            v,
+            readable(str(v)),
             v.branch,
             when(v),
             "expired" if v.expired else "removed" if v.id in gone else size_of(v),
-            o["reason"],
-            ", ".join(o["inputs"]),
+            readable(o["reason"]),
+            readable(", ".join(o["inputs"])),
             v.git_commit,
         )
         for v, o in entries

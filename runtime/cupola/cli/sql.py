@@ -11,9 +11,9 @@ import typer
 from cupola.catalog.formatting import counted
 from cupola.cli.console import AsJson, Branches, Repo, errors, json_text, output
 from cupola.cli.import_export import Verbatim, print_export
+from cupola.cli.inspect import workspace_to_read
 from cupola.cli.rows import print_rows
 from cupola.core.errors import CupolaError
-from cupola.workspace import Workspace
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -52,7 +52,7 @@ def sql(
 
     if rows and (json or file is not None):
         raise typer.BadParameter("--rows goes with the table. Put a LIMIT in the query.")
-    workspace = Workspace.of_repository(repo, branch)
+    workspace = workspace_to_read(repo, branch)
     with run_query(repo, workspace, _standard_input() if query == "-" else query) as result:
         if file is not None:
             written = write_result(workspace, result.batches, file, verbatim)

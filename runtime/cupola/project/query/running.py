@@ -47,6 +47,7 @@ _BEFORE_TABLE = {"from", "join", "describe", "summarize", "pivot", "unpivot"}
 _ALIAS_PREFIXES = ("/", "ri.")
 # The answer to these is a table's columns, which no plan shows.
 _DESCRIBES = re.compile(r"\b(describe|show)\b|\(\s*desc\b", re.IGNORECASE)
+_LOST_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)\b(?!\")")
 _BATCH_ROWS = 1 << 13
 _SETTINGS = """
     SET default_null_order = 'nulls_first_on_asc_last_on_desc';
@@ -83,7 +84,11 @@ def run_query(repo: Path, workspace: Workspace, query: str) -> Iterator[QueryRow
         streams: list[RowStream] = []
         with _explaining_errors(streams, not_datasets):
             _register_columns_read(connection, sql, views, streams)
-            rows = connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
+            relation = connection.sql(sql)
+            for name, kind in zip(relation.columns, relation.types, strict=True):
+                if _LOST_IN_ARROW.search(str(kind)):
+                    raise CupolaError(f"The column {name} has the type {kind}. Cast it to text.")
+            rows = relation.to_arrow_reader(_BATCH_ROWS)
         columns = _told_apart(rows.schema.names, "{}_{}")
 
         def batches() -> Iterator[pa.RecordBatch]:

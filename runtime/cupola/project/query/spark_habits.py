@@ -27,6 +27,8 @@ _NOTED_CALLS = {
     "concat": "skips nulls, where Spark's gives null. `a || b` is the same in both.",
     "skewness": "is corrected for the sample's size, and Spark's is not.",
     "kurtosis": "is corrected for the sample's size. Spark's is kurtosis_pop.",
+    "dayname": "gives Monday, where Spark's gives Mon.",
+    "monthname": "gives January, where Spark's gives Jan.",
     "hash": "is not Spark's hash.",
     "array_position": "gives null for an absent value, where Spark's gives 0.",
     "array_distinct": "drops nulls and the order, which Spark's keeps.",
@@ -63,7 +65,7 @@ def check_spark_habits(tokens: Sequence[Token]) -> list[str]:
     outline = f" {' '.join(masks.get(kind, text.lower()) for kind, text in tokens)} "
     calls = list(_calls(outline.split()))
     refused = [
-        *_misread_quotes(tokens),
+        *_misread_text(tokens),
         *(f"{call[0]} {_REFUSED_CALLS[call]}" for call in calls if call in _REFUSED_CALLS),
         *(why for pattern, why in _REFUSED_SYNTAX.items() if re.search(pattern, outline)),
     ]
@@ -75,12 +77,14 @@ def check_spark_habits(tokens: Sequence[Token]) -> list[str]:
     return [f"In DuckDB, {why}" for why in dict.fromkeys(noted)]
 
 
-def _misread_quotes(tokens: Sequence[Token]) -> Iterator[str]:
+def _misread_text(tokens: Sequence[Token]) -> Iterator[str]:
     words = {text.lower() for kind, text in tokens if kind == "word"}
     for before, (kind, text) in zip([Token("", ""), *tokens], tokens, strict=False):
         is_pattern = before.text.lower() in ("like", "ilike") and "escape" not in words
         if kind == "double_quoted":
             yield f"{text} is a name. Put text in 'single quotes', and names in `backticks`."
+        elif text.lower() in ("'dow'", "'dayofweek'") and words & {"date_part", "datepart"}:
+            yield f"{text} {_DAY_NUMBERS}"
         elif kind == "string" and is_pattern and "\\" in text:
             yield f"a backslash in LIKE {text} escapes nothing. Add ESCAPE '\\' after it."
         elif kind == "string" and _SPARK_ESCAPE.search(text):

@@ -67,7 +67,10 @@ class SearchResult:
             key=lambda pair: pair[0] or 0,
             reverse=self.record.direction == "maximize",
         )
-        rows = [(trial.number, score, trial.params) for score, trial in ranked[:_TRIALS_SHOWN]]
+        rows = [
+            (trial.number, score, ", ".join(f"{k}={v}" for k, v in trial.params.items()))
+            for score, trial in ranked[:_TRIALS_SHOWN]
+        ]
         title = f"Best {self.metric} {self.best_score:.5g}"
         return html_facts(title, facts) + html_table(["best trials", self.metric, "settings"], rows)
 
