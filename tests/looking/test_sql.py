@@ -177,6 +177,7 @@ def test_a_late_failure_leaves_no_file(repo, put, cupola):
         "trim('x', a)",
         "substr(lower(a), 0, 2)",
         "10L",
+        "TIMESTAMP '2024-01-01 00:00:00+02:00'",
         "a ^ b",
     ],
 )

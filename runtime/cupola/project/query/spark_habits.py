@@ -53,8 +53,12 @@ _NOTED_SYNTAX = {
     r" (?:as|::) (?:int|integer|bigint|long|smallint|short|tinyint)\b": (
         "a cast to an integer rounds, where Spark's truncates. trunc(x) truncates."
     ),
+    r" (?:as timestamp \)|:: timestamp (?!with ))": (
+        "a cast to TIMESTAMP drops any offset in the text. TIMESTAMPTZ applies it, as Spark does."
+    ),
     r" (?:as|::) decimal (?!\()": "DECIMAL has three decimal places, and in Spark none.",
 }
+_TIME_WITH_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?[-+](?!00:?(?:00)?')\d\d(?::?\d\d)?'$")
 _SPARK_ESCAPE = re.compile(r"\\[\\ntr]|\\u[0-9a-fA-F]{4}")
 
 
@@ -79,12 +83,15 @@ def check_spark_habits(tokens: Sequence[Token]) -> list[str]:
 
 def _misread_text(tokens: Sequence[Token]) -> Iterator[str]:
     words = {text.lower() for kind, text in tokens if kind == "word"}
+    has_plain_timestamp = "timestamp" in words and not words & {"timestamptz", "zone"}
     for before, (kind, text) in zip([Token("", ""), *tokens], tokens, strict=False):
         is_pattern = before.text.lower() in ("like", "ilike") and "escape" not in words
         if kind == "double_quoted":
             yield f"{text} is a name. Put text in 'single quotes', and names in `backticks`."
         elif text.lower() in ("'dow'", "'dayofweek'") and words & {"date_part", "datepart"}:
             yield f"{text} {_DAY_NUMBERS}"
+        elif kind == "string" and has_plain_timestamp and _TIME_WITH_OFFSET.search(text):
+            yield f"TIMESTAMP would drop the offset of {text}. Use TIMESTAMPTZ."
         elif kind == "string" and is_pattern and "\\" in text:
             yield f"a backslash in LIKE {text} escapes nothing. Add ESCAPE '\\' after it."
         elif kind == "string" and _SPARK_ESCAPE.search(text):
