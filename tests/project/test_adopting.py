@@ -59,11 +59,8 @@ def shop(repo):
 
 
 def test_builds_go_on_from_adopted_history_and_never_drop_it_unasked(shop):
-    results = shop.adopt("/scaled", "/copy")
-    assert [list(map(str, each.inputs)) for each in results] == [
-        ["/rows@1", "/rate@1"],
-        ["/scaled@2"],
-    ]
+    printed = shop.repo.cupola("adopt", "/scaled", "/copy").stdout
+    assert "as the result of\n  /rows@1: 1 row\n  /rate@1: 1 row\n" in printed
 
     shop.put("/rows", 4, append=True)
     shop.put("/rate", 100)

@@ -165,17 +165,15 @@ def test_a_history_of_snapshots_keeps_a_day_on_which_nothing_changed(workspace):
     assert workspace.build(history)[0].status == "fresh"
 
 
-def test_an_imported_history_is_not_replaced_by_fewer_rows_unasked(workspace):
+def test_an_imported_history_is_not_replaced_unasked(workspace):
     [clean, *_] = pipeline("/clean", [], None, 1)
-    workspace.put("/raw", pd.DataFrame({"n": [9]}))
+    workspace.put("/raw", pd.DataFrame({"n": [6, 7, 8, 9]}))
     workspace.put("/clean", pd.DataFrame({"n": [1, 2, 3]}))
-    with pytest.raises(
-        CupolaError, match="replace the 3 rows that were imported into /clean with 1"
-    ):
+    with pytest.raises(CupolaError, match=r"/clean@1 was imported.*cupola adopt /clean"):
         workspace.build(clean)
     assert workspace.dataset("/clean").rows == 3
     workspace.build(clean, force=True)
-    assert workspace.dataset("/clean").rows == 1
+    assert workspace.dataset("/clean").rows == 4
 
 
 def test_a_returned_table_that_was_not_written_is_an_error(workspace):

@@ -93,7 +93,10 @@ class JobDetails:
     the earlier runs that it continued.
     """
     dropped_inputs: Mapping[str, str] = field(default_factory=dict)
-    """Maps the alias of each former input whose rows the outputs still hold to its kind."""
+    """Maps the alias of each former input whose rows the outputs still hold to its kind.
+
+    An output that holds imported history is listed too, as "adopted".
+    """
     stamps_versions: bool = False
     """Tells whether the outputs' rows carry the version of the model that scored them."""
     parameters: Mapping[str, Any] = field(default_factory=dict)

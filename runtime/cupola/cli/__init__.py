@@ -12,6 +12,7 @@ import typer
 
 import cupola
 from cupola.cli import (
+    adopt,
     build,
     diff,
     gc,
@@ -76,6 +77,7 @@ _add(
     "Data in and out",
     {
         "import": import_export.import_file,
+        "adopt": adopt.adopt,
         "export": import_export.export_file,
         "score": score.score,
         "link": link.link,

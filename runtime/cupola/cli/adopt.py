@@ -36,7 +36,7 @@ def adopt(
         for version in versions:
             output.print(f"  {workspace.names.readable(str(version))}: {size_of(version)}")
 
-    for result in adopting.adopt(project.repo, workspace, targets=targets, new_rows=new_rows):
+    for result in project.adopt(targets, new_rows=new_rows):
         when = "now" if result.is_new else "already"
         show(f"{result.transform} {when} goes on from", result.outputs)
         show("as the result of", result.inputs)

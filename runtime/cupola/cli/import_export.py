@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from functools import partial, wraps
+from functools import wraps
 from itertools import islice
 from pathlib import Path
 from textwrap import indent
@@ -18,7 +18,7 @@ from cupola.core.errors import listed
 from cupola.core.terminal import printable
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.user_paths import user_path
-from cupola.project.folder_import import ExportImport, import_folder, repository_datasets
+from cupola.project.folder_import import ExportImport
 from cupola.project.results import ExportResult
 
 _MAX_NOTES = 20
@@ -141,9 +141,8 @@ def _import_all(
         output.print(line + (" (raw)" if export.is_raw else ""))
         print_notes(indent(note, " " * 10) for note in export.notes)
 
-    find_datasets = partial(repository_datasets, project.repo, workspace)
-    result = import_folder(
-        project.repo, workspace, folder, find_datasets, append, dry_run, reading, show
+    result = project.import_folder(
+        folder, append=append, dry_run=dry_run, on_export=show, **vars(reading)
     )
     if as_json:
         exports = [vars(e) | {"version": e.version and e.version.number} for e in result.exports]

@@ -16,8 +16,10 @@ from cupola.engine.planning.selection import with_absolute_files
 from cupola.garbage_collection import Garbage, collect
 from cupola.links.settings import Link, new_link
 from cupola.project import (
+    adopting,
     building,
     files,
+    folder_import,
     lifecycle,
     linking,
     moving,
@@ -93,7 +95,7 @@ class Project:
         or "publish".
 
         Args:
-            targets: Outputs, transform names, globs or source files. With none, everything is built.
+            targets: Outputs, transform names, globs or source files. With none, all is built.
             params: Values for the transforms' parameters. None leaves one at its default.
             force: Whether to rebuild the targets even if they are fresh.
             dry_run: Whether to run nothing, and report the stale jobs as skipped.
@@ -224,6 +226,62 @@ class Project:
         options = files.read_options(reading)
         linking.check_not_linked(self.repo, self.workspace, alias)
         return files.import_file(self.workspace, file, alias, append, force, raw, options)
+
+    def import_folder(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        append: bool = False,
+        dry_run: bool = False,
+        on_export: Callable[[folder_import.ExportImport], None] = lambda export: None,
+        **reading: Any,
+    ) -> folder_import.FolderImportResult:
+        """Import each file or subfolder into the repository's input that its name matches.
+
+        An export that fails, or fits no input or several, is in the result's `problems`.
+
+        Args:
+            folder: The path or URI of a folder of exports.
+            append: Whether to add what is new to each dataset, and replace none.
+            dry_run: Whether only to report what would be imported.
+            on_export: What receives each export's result as soon as it is known.
+            **reading: As for `import_file`, except those that name columns.
+
+        Raises:
+            CupolaError: There is no such folder, or the repository has no transforms.
+
+        Example:
+            >>> (project.repo / "exports").mkdir()
+            >>> project.import_folder(project.repo / "exports").problems
+            []
+        """
+        find_datasets = partial(self._with_user_code, folder_import.repository_datasets)
+        options = files.read_options(reading)
+        return folder_import.import_folder(
+            self.repo, self.workspace, folder, find_datasets, append, dry_run, options, on_export
+        )
+
+    def adopt(
+        self, targets: str | Iterable[str], *, new_rows: adopting.NewRows | None = None
+    ) -> list[adopting.AdoptionResult]:
+        """Make incremental transforms go on from outputs that were imported.
+
+        The outputs count as the result of the inputs as they are now.
+
+        Args:
+            targets: Outputs, transform names or globs, as for `build`.
+            new_rows: Whether to "process" or "skip" input rows that came after an earlier build
+                or adoption. It is needed only if there are some.
+
+        Raises:
+            CupolaError: A target is not incremental or was not imported, or an input is stale.
+
+        Example:
+            project.adopt("/shop/order_history")
+        """
+        return self._with_user_code(
+            adopting.adopt, targets=with_absolute_files(_as_list(targets)), new_rows=new_rows
+        )
 
     def export(
         self,

@@ -23,8 +23,8 @@ from cupola.engine.execution.results import JobResult, Status
 from cupola.engine.execution.runner import Runner
 from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed
 from cupola.engine.planning.incremental import (
-    WRITTEN_OUTSIDE,
     IncrementalPlan,
+    check_no_import_is_replaced,
     plan_incremental_run,
 )
 from cupola.engine.planning.plan import Job
@@ -90,6 +90,8 @@ class JobRun:
             if transform.incremental:
                 run = plan_incremental_run(transform, inputs, heads, catalog)
                 mode = run.mode
+                if not (self.force and job.is_target):
+                    check_no_import_is_replaced(heads)
             if not means:
                 return self.result("skipped", reason, mode=mode)
             on_start(job, reason)
@@ -157,8 +159,6 @@ class JobRun:
             with self.reading(run):
                 output = runner.run(job, request)
             changes = self.changes(run, heads, output)
-            if run.why_full == WRITTEN_OUTSIDE and not self.force:
-                _check_no_history_is_lost(changes)
             record = JobRecord(
                 transform=job.name,
                 reason=f"{reason}; {run.mode}" if transform.incremental else reason,
@@ -235,20 +235,6 @@ class JobRun:
         if not seen:
             return DatasetState(version, current, DatasetView(schema=current.schema))
         return DatasetState(version, current, current if seen == version else view(seen))
-
-
-def _check_no_history_is_lost(changes: list[Change]) -> None:
-    """Refuse a full run that would leave fewer rows than were imported into its output."""
-    for change in changes:
-        imported, staged = change.expected, change.staged
-        if not imported or imported.job_id or not staged or staged.transaction != "SNAPSHOT":
-            continue
-        if (rows := sum(file.rows or 0 for file in staged.files)) < (imported.rows or 0):
-            raise CupolaError(
-                f"This full run would replace the {imported.rows:,} rows that were imported into "
-                f"{change.alias} with {rows:,}, so nothing was committed. To keep them, import "
-                "them under another path, and read that as an input. To replace them, use --force."
-            )
 
 
 def _check_no_row_is_doubled(changes: list[Change], run: IncrementalPlan) -> None:

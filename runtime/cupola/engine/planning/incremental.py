@@ -11,7 +11,6 @@ from cupola.catalog.records import ChainEntry, Head, JobRecord, Version
 from cupola.core.errors import CupolaError
 from transforms.api import Transform
 
-WRITTEN_OUTSIDE = "an output was written outside a build"
 NEW_SEMANTIC_VERSION = "semantic_version changed"
 
 ADOPTED = "adopted"
@@ -220,7 +219,7 @@ def _why_unsound(
     chains: Mapping[str, list[ChainEntry]],
 ) -> str | None:
     if not all(run and run.metadata.semantic_version is not ABSENT for run in runs):
-        return WRITTEN_OUTSIDE
+        return "an output was written outside a build"
     if len({frozenset(version.id for version in run.inputs) for run in runs if run}) > 1:
         return "its outputs were last written from different inputs"
     for name, before in seen.items():
