@@ -130,3 +130,40 @@ def test_a_spark_output_that_was_never_built_cannot_be_read_without_a_schema(wor
         assert out.dataframe().count() == 2
 
     assert workspace.build(job)[0].status == "built"
+
+
+def test_kept_files_and_their_rows_grow_together(project, workspace):
+    def both(ctx, rows):
+        return f"{listed(rows, glob='**/*.csv')} {rows.arrow().to_pydict()}"
+
+    def add(day, **options):
+        (folder := project.repo / f"days/day={day}").mkdir(parents=True, exist_ok=True)
+        (folder / "a.csv").write_text(f"n\n{day}0\n")
+        return project.import_file(folder.parent, "/rows", append=True, **options)
+
+    assert [add(day, keep_files=True).is_new for day in (1, 1, 2)] == [True, False, True]
+    workspace.build(reading(both))
+    found = "['day=1/a.csv', 'day=2/a.csv'] {'n': [10, 20], 'day': [1, 2]}"
+    assert workspace.dataset("/out").pandas().found.item() == found
+    for options in ({}, {"raw": True}):
+        with pytest.raises(CupolaError, match="stored with --keep-files"):
+            add(3, **options)
+
+
+def test_a_folder_import_keeps_the_files_of_an_input_that_is_read_both_ways(repo):
+    repo.write("exports/rows.csv", "n\n1\n")
+    repo.write(
+        "jobs.py",
+        """
+        from transforms.api import Input, Output, transform
+
+        @transform.using(rows=Input("/rows"), out=Output("/out"))
+        def compute(rows, out):
+            out.write_table(rows.pandas().assign(text=rows.filesystem().open("rows.csv").read()))
+        """,
+    )
+    assert "--keep-files" in repo.cupola("check", status=1).stderr
+    for status in ("imported", "unchanged"):
+        assert status in repo.cupola("import", repo.root / "exports", "--all").stdout
+    repo.build()
+    assert repo.workspace.dataset("/out").arrow().to_pylist() == [{"n": 1, "text": "n\n1\n"}]

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 RUN_FILE = "run.json"
+TABLE_COPY = "_table"
+"""The hidden folder that holds a dataset's rows as Parquet, when its files have another format."""
 
 
 @dataclass(frozen=True)

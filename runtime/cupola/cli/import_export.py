@@ -87,6 +87,9 @@ def import_file(
         bool, typer.Option("--force", help="Append it all, even what is there already.")
     ] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Store a file or folder as it is.")] = False,
+    keep_files: Annotated[
+        bool, typer.Option("--keep-files", help="Store the files as they are, and their rows too.")
+    ] = False,
     repo: Repo = Path(),
     branch: Branches = None,
     *,
@@ -95,19 +98,21 @@ def import_file(
     """Store a file or folder as a new version of a dataset; or with --all, a folder of exports."""
     project = CommandProject(repo, branch)
     if is_all:
-        if alias is not None or force or raw:
-            raise typer.BadParameter("--all takes no alias, --force or --raw.")
+        if alias is not None or force or raw or keep_files:
+            raise typer.BadParameter("--all takes no alias, --force, --raw or --keep-files.")
         _import_all(project, file, append, dry_run, as_json, reading)
         return
     if alias is None:
         raise typer.BadParameter("Give the dataset's path, or --all for a folder of exports.")
     if dry_run or as_json:
         raise typer.BadParameter("--dry-run and --json go with --all.")
-    result = project.import_file(file, alias, append=append, force=force, raw=raw, **vars(reading))
+    result = project.import_file(
+        file, alias, append=append, force=force, raw=raw, keep_files=keep_files, **vars(reading)
+    )
     version = result.version
     if not result.is_new:
         what = f"all of {source}" if (source := user_path(file)).is_dir() else "this file"
-        again = "" if raw else " --force adds it again."
+        again = "" if raw or keep_files else " --force adds it again."
         output.print(f"{version} holds {what} already, so nothing was added.{again}")
         return
     output.print(f"{version}: {size_of(version)}")

@@ -16,6 +16,7 @@ from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
+from cupola.fileio.appending.files_and_rows import has_files_and_rows, stage_files_and_rows
 from cupola.fileio.appending.history import NothingNew
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.user_paths import UserPath, user_path
@@ -58,6 +59,7 @@ def import_file(
     raw: bool,
     reading: ReadOptions,
     unless_same: bool = False,
+    keep_files: bool = False,
 ) -> ImportResult:
     """Store a file or folder as a new version of a dataset.
 
@@ -65,6 +67,8 @@ def import_file(
     """
     if raw and reading != ReadOptions():
         raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
+    if raw and keep_files:
+        raise CupolaError("--raw stores only files, and --keep-files their rows too. Choose one.")
     alias = workspace.names.path_of(alias)
     stage: Callable[[StagingArea, Catalog, Version | None, bool], Staged]
     if raw:
@@ -76,12 +80,19 @@ def import_file(
         from cupola.fileio.read import FileReader
 
         reader = FileReader(user_path(file), reading)
-        stage, notes = partial(stage_table, reader), reader.notes
+        stage = partial(stage_files_and_rows if keep_files else stage_table, reader)
+        notes = reader.notes
 
     with workspace.write_lock(alias):
         catalog = workspace.catalog
         latest = catalog.current(alias)
         current = latest if append else None
+        if current and has_files_and_rows(current) != keep_files:
+            how = "without" if keep_files else "with"
+            raise CupolaError(
+                f"Cannot append: {current} was stored {how} --keep-files, so its files and rows "
+                f"would disagree. Append {how} that flag, or replace the dataset."
+            )
 
         def write(area: StagingArea) -> Staged:
             # An append may rewrite its rows, so they are uploaded only when they are final.

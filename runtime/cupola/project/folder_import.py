@@ -115,10 +115,13 @@ def import_folder(
         name = export.path.relative_to(root).as_posix()
         if not (result := _without_importing(name, export, datasets, claims)):
             [alias] = export.aliases
-            result = ExportImport(name, "planned", alias, datasets.inputs[alias].read_as_files)
+            source = datasets.inputs[alias]
+            result = ExportImport(name, "planned", alias, source.read_as_files)
             try:
                 linking.check_not_linked(repo, workspace, alias)
-                result = _import(workspace, export.path, result, append, dry_run, reading)
+                result = _import(
+                    workspace, export.path, result, source.read_as_rows, append, dry_run, reading
+                )
             except (CupolaError, OSError) as error:
                 result = replace(result, status="failed", notes=[redact(describe_error(error))])
         on_export(result)
@@ -167,10 +170,12 @@ def _import(
     workspace: Workspace,
     path: UserPath,
     planned: ExportImport,
+    needs_rows: bool,
     append: bool,
     dry_run: bool,
     reading: ReadOptions,
 ) -> ExportImport:
+    from cupola.fileio.appending.files_and_rows import has_files_and_rows
     from cupola.fileio.appending.raw_files import RawImport
     from cupola.fileio.appending.unchanged import is_unchanged
     from cupola.fileio.read import FileReader
@@ -178,9 +183,15 @@ def _import(
     alias, catalog = str(planned.alias), workspace.catalog
     current = catalog.current(alias)
     was_imported_raw = bool(current and current.metadata.stat_keys)
-    if is_raw := planned.is_raw or was_imported_raw:
+    has_both = bool(current and has_files_and_rows(current))
+    needs_files = planned.is_raw or was_imported_raw
+    keep_files = has_both or (needs_files and needs_rows)
+    is_raw = needs_files and not keep_files
+    if is_raw:
         reading = ReadOptions()
         is_held = current and RawImport(path).is_unchanged(catalog, current)
+    elif keep_files:
+        is_held = None  # Only reading the rows tells whether a schema file has changed them.
     else:
         reader = FileReader(path, reading)
         # Only reading the rows tells whether the flags change them.
@@ -192,7 +203,15 @@ def _import(
     if dry_run:
         return planned
     done = files.import_file(
-        workspace, path, alias, append, False, is_raw, reading, unless_same=True
+        workspace,
+        path,
+        alias,
+        append,
+        False,
+        is_raw,
+        reading,
+        unless_same=True,
+        keep_files=keep_files,
     )
     status: Status = "imported" if done.is_new else "unchanged"
     return replace(planned, status=status, version=done.version, notes=done.notes)

@@ -203,6 +203,7 @@ class Project:
         append: bool = False,
         force: bool = False,
         raw: bool = False,
+        keep_files: bool = False,
         **reading: Any,
     ) -> ImportResult:
         """Store a file or folder as a new version of a dataset.
@@ -214,6 +215,7 @@ class Project:
             append: Whether to add what is new to the rows that the dataset has.
             force: Whether to append it all, even what the dataset has already.
             raw: Whether to store the file or folder as it is, unread.
+            keep_files: Whether to store it as it is, and its rows too.
             **reading: The command's flags for reading a file, such as `skip_lines=2`.
 
         Raises:
@@ -225,7 +227,9 @@ class Project:
         """
         options = files.read_options(reading)
         linking.check_not_linked(self.repo, self.workspace, alias)
-        return files.import_file(self.workspace, file, alias, append, force, raw, options)
+        return files.import_file(
+            self.workspace, file, alias, append, force, raw, options, keep_files=keep_files
+        )
 
     def import_folder(
         self,

@@ -118,8 +118,8 @@ class InputDataset(Dataset):
     def filesystem(self, mode: str | None = None) -> FileSystem:
         """Return the files that a read mode selects, read-only."""
         view, version = self._select(mode), self._state.version
-        is_table = view.entries and all(path.endswith(".parquet") for path, _ in view.entries)
-        table = TableAsFiles.of(version) if version and is_table and view.schema.types else None
+        is_table = view.entries and {file for _, file in view.entries} <= set(view.files)
+        table = TableAsFiles.of(version) if version and is_table else None
         return FileSystem(self.alias, view, self._scratch, None, self._spark, table)
 
     @property
@@ -132,7 +132,7 @@ class InputDataset(Dataset):
             names = listed(path for path, _ in self._state.current.entries)
             raise CupolaError(
                 f"{self.alias} has no rows, only raw files: {names}. Read them with "
-                "filesystem(), or import them again without --raw."
+                "filesystem(), or import them again without --raw. --keep-files stores both."
             )
 
     def _select(self, mode: str | None) -> DatasetView:

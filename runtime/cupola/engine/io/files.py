@@ -16,6 +16,7 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cupola.catalog.staging import TABLE_COPY
 from cupola.core.conf import scratch_folder
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.data import storage
@@ -32,9 +33,6 @@ from transforms.api import FileStatus
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
-
-TABLE_COPY = "_table"
-"""The hidden folder that holds a dataset's rows as Parquet, when its files have another format."""
 
 _STATUS_COLUMNS = pa.schema({"path": pa.string(), "size": pa.int64(), "modified": pa.int64()})
 

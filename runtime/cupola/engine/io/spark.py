@@ -7,14 +7,13 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from cupola.catalog.records import Staged
-from cupola.catalog.staging import StagingArea
+from cupola.catalog.staging import TABLE_COPY, StagingArea
 from cupola.core.errors import CupolaError, did_you_mean
 from cupola.core.names import Names, as_names
 from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
 from cupola.data.schema import Schema, quoted
 from cupola.engine.io.datasets import Dataset, InputDataset, OutputDataset, type_name
-from cupola.engine.io.files import TABLE_COPY
 from cupola.spark.reading import is_frame_attribute
 from cupola.spark.repeated_reads import RepeatedReads, repeated_reads
 from cupola.spark.session import is_spark_frame

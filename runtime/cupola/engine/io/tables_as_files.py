@@ -52,7 +52,8 @@ class TableAsFiles:
         """Return the error that says how to import the files instead."""
         return CupolaError(
             f"{self.alias} was imported as a table and is stored as Parquet files, so {problem}. "
-            f"To keep the files, run: cupola import FILE {shlex.quote(self.alias)} --raw"
+            f"Run: cupola import FILE {shlex.quote(self.alias)} --raw, or with --keep-files if "
+            "its rows are read too."
         )
 
 

@@ -53,7 +53,7 @@ class SourceInput:
     @property
     def import_command(self) -> str | None:
         """Return the command that imports it, or None for a model, which is published."""
-        raw = " --raw" if self.read_as_files and not self.read_as_rows else ""
+        raw = (" --keep-files" if self.read_as_rows else " --raw") if self.read_as_files else ""
         command = f"cupola import FILE {shlex.quote(self.alias)}{raw}"
         return command if self.kind == "dataset" else None
 
