@@ -139,6 +139,20 @@ def test_a_job_does_not_run_on_a_value_that_a_broken_module_changes(repo, code):
     assert jobs["/counts"]["load_failures"] == ["shop.adds"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "import absent_library"])
+def test_a_job_that_needs_every_module_runs_without_the_broken_one(repo, first):
+    module(
+        repo,
+        "pipeline",
+        f"import pandas\npandas.set_option('display.width', 9)\n{DISCOVERS}",
+        first,
+    )
+    module(repo, "broken", "import absent_library")
+    module(repo, "width", making("'/width'", "pandas.get_option('display.width')"), "import pandas")
+    assert repo.build("/width")["/width"]["metrics"] == {"n": 9}
+
+
 def test_missing_inputs_are_listed_once_and_the_rest_is_built(repo):
     put(repo, "/data/orders")
     module(repo, "fine", copying("/data/orders", "/fine"))
@@ -176,6 +190,9 @@ def test_missing_inputs_are_listed_once_and_the_rest_is_built(repo):
     ]
     with pytest.raises(NotFoundError, match="/data/ordres is read by"):
         Project(repo.root).check("/typo")
+    with pytest.raises(NotFoundError, match="/data/ordres is read by"):
+        Project(repo.root).build(["/typo", "/fine"], force=True)
+    assert repo.workspace.find_version("/fine").number == 2
 
 
 @pytest.mark.slow

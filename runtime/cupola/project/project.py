@@ -12,6 +12,7 @@ from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.preview.results import PreviewResult
 from cupola.engine.execution.results import JobResult
+from cupola.engine.planning.obstacles import Obstacles
 from cupola.engine.planning.selection import with_absolute_files
 from cupola.garbage_collection import Garbage, collect
 from cupola.links.settings import Link, new_link
@@ -108,8 +109,8 @@ class Project:
         Raises:
             ChecksFailedError: Every job that failed was stopped by a data check.
             ConflictError: Every job that failed lost a race with another process. Try again.
-            NotFoundError: No transform builds a target.
-            CupolaError: The repository does not load or plan, or a job failed.
+            NotFoundError: No transform builds a target, or every job that failed lacks an input.
+            CupolaError: The repository cannot be planned, a file does not load, or a job failed.
 
         Example:
             >>> [job.status for job in project.build("/shop/model", params={"month": 11})]
@@ -137,7 +138,8 @@ class Project:
             targets: Outputs, transform names, globs or source files, as for `build`.
 
         Raises:
-            CupolaError: The repository does not load, or its plan has problems.
+            NotFoundError: Inputs are missing, and nothing else is wrong.
+            CupolaError: A file does not load, or the plan has problems.
 
         Example:
             >>> [job.outputs for job in project.check().jobs]
@@ -557,13 +559,17 @@ def _check_at_least(name: str, value: int | None, minimum: int) -> None:
 
 def _build_error(failed: Sequence[JobResult]) -> CupolaError:
     """Return one error that describes every failed job."""
+    obstacles = Obstacles.of_all(job.obstacles for job in failed)
+    if all(job.obstacles for job in failed):
+        return type(obstacles.as_error())(redact(str(obstacles)))
     lines, stopped_by_checks = [], []
     for job in failed:
         checks = [check for check in job.checks if not check.passed and check.on_error == "FAIL"]
         stopped_by_checks.append(bool(checks))
-        lines += [f"{', '.join(job.outputs)} failed.", str(job.error), *job.notes]
+        if not job.obstacles:
+            lines += [f"{', '.join(job.output_names)} failed.", str(job.error), *job.notes]
         lines += [f"{check}\n{check.evidence}".rstrip() for check in checks]
-    message = redact("\n".join(lines))
+    message = redact("\n".join([*lines, str(obstacles)]).rstrip())
     if all(job.is_retryable for job in failed):
         return ConflictError(message)
     return ChecksFailedError(message) if all(stopped_by_checks) else CupolaError(message)

@@ -121,7 +121,7 @@ def _import_modules(
             os.environ.pop(name, None)
         os.environ.update(request.environment_before_import)
     if request.imports_all:
-        declared = repository.transforms()
+        declared = repository.transforms(needed=request.logic.modules)
         recorder.observed = {k: v for k, v in recorder.observed.items() if k.kind != "module"}
     else:
         try:
