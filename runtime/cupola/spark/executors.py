@@ -249,10 +249,16 @@ def _lasting_folder(context: SparkContext) -> Path:
     return Path(mkdtemp(dir=context._temp_dir))
 
 
+def added_files(spark: SparkSession) -> list[str]:
+    """List a classic application's added files, without the 200 calls to Java of `listFiles`."""
+    context: Any = spark.sparkContext
+    return str(context._jsc.sc().listFiles().mkString("\n")).splitlines()
+
+
 def resume_shipped(spark: SparkSession) -> None:
     """Let this process's tasks import the archives that earlier ones sent through this JVM."""
     context: Any = spark.sparkContext
-    names = (PurePosixPath(file).name for file in context.listFiles)
+    names = (PurePosixPath(file).name for file in added_files(spark))
     context._python_includes += [n for n in names if re.fullmatch(r"cupola.*\.zip", n)]
 
 

@@ -9,7 +9,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.sql import SparkSession
 
 from cupola.core.shell_variables import without_shell_variables
-from cupola.spark.executors import is_cluster, resume_shipped
+from cupola.spark.executors import added_files, is_cluster, resume_shipped
 
 _inherited: list[object] = []
 
@@ -121,7 +121,8 @@ def clear_shared_state(spark: SparkSession) -> None:
     if SparkSession.getActiveSession():  # The job may have stopped it.
         spark.catalog.clearCache()
         spark._jsparkSession.sharedState().globalTempViewManager().clear()
-        for rdd in spark.sparkContext._jsc.getPersistentRDDs().values():
+        kept = spark.sparkContext._jsc.getPersistentRDDs()
+        for rdd in kept.values() if kept else ():  # Py4J is slow to end even an empty loop.
             rdd.unpersist(False)
 
 
@@ -133,7 +134,7 @@ def lasting_state(spark: SparkSession) -> object:
     hadoop = context._jsc.hadoopConfiguration()
     explicit = hadoop.getClass().getDeclaredMethod("getOverlay", None)
     explicit.setAccessible(True)
-    files = [file for file in context.listFiles if "cupola" not in file.rpartition("/")[2]]
+    files = [file for file in added_files(spark) if "cupola" not in file.rpartition("/")[2]]
     state = [explicit.invoke(hadoop, None).toString(), files, context._jsc.sc().listJars().size()]
     if spark.conf.get("spark.sql.catalogImplementation") == "in-memory":
         catalog = spark._jsparkSession.sharedState().externalCatalog()

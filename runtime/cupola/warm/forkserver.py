@@ -19,6 +19,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+from typer.main import get_command
+
 from cupola.core.user_modules import preloaded_modules
 from cupola.warm.server import Server, fork
 from cupola.warm.sessions import FORK_SAFETY
@@ -37,6 +39,9 @@ _MAX_DESCRIPTORS = 8
 def _preload(server: Server) -> None:
     for name in _COMMAND:
         import_module(name)
+    # Parsing imports more of Typer.
+    commands: Any = get_command(resolve_name("cupola.cli:app"))
+    commands.commands["build"].make_context("build", ["--jobs", "1", "--repo", "/", "target"])
     needed = set(sys.modules)
     for name in _LIKELY:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
