@@ -1,19 +1,24 @@
 """The edit-build loop, against stock PySpark. Each figure is a whole process, start-up included."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import psutil
 
 from common import print_heading, print_row
 from cupola import Workspace
+from cupola.warm.sessions import list_sessions, stop_sessions
 
 REPEATS = 7
+STOCK_NAME = "Stock PySpark"
 QUERY = 'rows.groupBy("k").agg((F.sum("v") + {edit}).alias("total"))'
 STOCK = f"""
 from pyspark.sql import SparkSession, functions as F
@@ -27,6 +32,14 @@ from transforms.api import Input, Output, transform_df
 @transform_df(Output("/totals"), rows=Input("/rows"))
 def totals(rows):
     return {QUERY}
+"""
+TEST = """
+from pathlib import Path
+from jobs import totals
+
+def test_totals(spark_session):
+    rows = spark_session.range(1).selectExpr("id AS k", "id AS v")
+    assert totals(rows).first().total == int(Path("expected.txt").read_text())
 """
 INDEPENDENT = """
 import time
@@ -56,41 +69,105 @@ KINDS = {
 }
 
 
-def seconds(folder: Path, *arguments: str) -> float:
+def run(folder: Path, *arguments: str, warm: bool = False) -> tuple[float, str]:
+    """Return how long a Python process took, and what it printed."""
+    environment = os.environ | {"CUPOLA_WARM": str(int(warm))}
     started = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - started
-
-
-def cupola(folder: Path, command: str) -> float:
-    return seconds(folder, "-m", "cupola", *command.split())
-
-
-def one_job(folder: Path) -> None:
-    pd.DataFrame({"k": list(range(10)) * 1000, "v": range(10_000)}).to_parquet(
-        folder / "rows.parquet"
+    printed = subprocess.check_output(
+        [sys.executable, *arguments], cwd=folder, env=environment, stderr=subprocess.DEVNULL
     )
-    cupola(folder, "import rows.parquet /rows")
-    (folder / "jobs.py").write_text(TRANSFORM.format(edit=0))
-    first = cupola(folder, "build")
-    times: dict[str, list[float]] = {}
-    for edit in range(1, REPEATS + 1):
-        (folder / "jobs.py").write_text(TRANSFORM.format(edit=edit))
-        turn = {
-            "Stock PySpark": seconds(folder, "-c", STOCK.format(edit=edit)),
-            "`build`, after an edit": cupola(folder, "build"),
-            "`build`, up to date": cupola(folder, "build"),
-            **{f"`{c.split()[0]}`": cupola(folder, c) for c in ("ls", "show /totals", "log")},
-        }
-        for name, took in turn.items():
-            times.setdefault(name, []).append(took)
-        ours = Workspace(folder / ".cupola").dataset("/totals").pandas()
-        assert sorted(ours.values.tolist()) == sorted(
-            pd.read_parquet(folder / "stock").values.tolist()
-        )
-    stock = median(times["Stock PySpark"])
+    return time.perf_counter() - started, printed.decode()
+
+
+def cupola(folder: Path, command: str, warm: bool = False) -> float:
+    return run(folder, "-m", "cupola", *command.split(), warm=warm)[0]
+
+
+def wait_for_background_work() -> None:
+    """Pause as an edit does, until the sessions are quiet. Their work would slow the next figure."""
+
+    def used() -> float:
+        total = 0.0
+        for session in list_sessions():
+            with suppress(psutil.Error):
+                process = psutil.Process(session.pid)
+                total += sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
+        return total
+
+    before = -1.0
+    while abs((now := used()) - before) > 0.05:
+        before = now
+        time.sleep(1)
+
+
+class OneJob:
+    """Times commands on a repository of one job, and checks what each of them gave."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.edits = folder, 0
+        self.times: dict[str, list[float]] = {}
+        self.rows = pd.DataFrame({"k": list(range(10)) * 1000, "v": range(10_000)})
+        self.rows.to_parquet(folder / "rows.parquet")
+        cupola(folder, "import rows.parquet /rows")
+        (folder / "test_jobs.py").write_text(TEST)
+
+    def edit(self) -> None:
+        self.edits += 1
+        (self.folder / "jobs.py").write_text(TRANSFORM.format(edit=self.edits))
+
+    def timed(self, name: str, *arguments: str, warm: bool = False, pause: bool = True) -> str:
+        if pause:
+            wait_for_background_work()
+        took, printed = run(self.folder, *arguments, warm=warm)
+        self.times.setdefault(name, []).append(took)
+        return printed
+
+    def check(self, totals: pd.DataFrame) -> None:
+        expected = self.rows.groupby("k")["v"].sum() + self.edits
+        assert dict(totals[["k", "total"]].values.tolist()) == expected.to_dict()
+
+    def stock(self) -> None:
+        self.timed(STOCK_NAME, "-c", STOCK.format(edit=self.edits))
+        self.check(pd.read_parquet(self.folder / "stock"))
+
+    def build(self, name: str, warm: bool, pause: bool = True) -> None:
+        self.edit()
+        self.timed(name, "-m", "cupola", "build", warm=warm, pause=pause)
+        self.check(Workspace(self.folder / ".cupola").dataset("/totals").pandas())
+
+    def preview(self, name: str, warm: bool) -> None:
+        self.edit()
+        printed = self.timed(name, "-m", "cupola", "preview", "/totals", "--json", warm=warm)
+        self.check(pd.DataFrame(PREVIEW_ROWS))
+
+    def test(self, name: str, warm: bool) -> None:
+        self.edit()
+        (self.folder / "expected.txt").write_text(str(self.edits))
+        assert "1 passed" in self.timed(name, "-B", "-m", "pytest", "-q", warm=warm)
+
+
+def one_job(folder: Path, cache: Path) -> None:
+    job = OneJob(folder)
+    job.build("The first `build` on a machine", warm=False)
+    while not list(cache.glob("*.jsa")):
+        time.sleep(1)
+    job.build("The `build` that starts a session", warm=True)
+    job.test("The `pytest` that starts a session", warm=True)
+    firsts, job.times = job.times, {}
+    for _ in range(REPEATS):
+        job.stock()
+        for kind, warm in (("warm", True), ("cold", False)):
+            job.build(f"`build` after an edit, {kind}", warm)
+            if warm:
+                job.build("`build` straight after another, warm", warm, pause=False)
+            job.timed(f"`build`, up to date, {kind}", "-m", "cupola", "build", warm=warm)
+            job.preview(f"`preview` after an edit, {kind}", warm)
+            job.test(f"`pytest` after an edit, {kind}", warm)
+        for command in ("ls", "show /totals", "log"):
+            job.timed(f"`{command.split()[0]}`", "-m", "cupola", *command.split(), pause=False)
+    stock = median(job.times[STOCK_NAME])
     print_heading(["One small job", "Time", "Against stock"])
-    for name, took in [*times.items(), ("The first `build` on a machine", [first])]:
+    for name, took in (job.times | firsts).items():
         print_row([name, f"{median(took):.2f} s", f"{stock / median(took):.1f}x"])
 
 
@@ -104,8 +181,12 @@ def independent_jobs(folder: Path) -> None:
 
 if __name__ == "__main__":
     os.environ.pop("CUPOLA_WORKSPACE", None)
-    with TemporaryDirectory() as scratch, TemporaryDirectory() as cache:
-        os.environ["CUPOLA_CACHE"] = cache
-        one_job(Path(scratch))
+    with TemporaryDirectory() as scratch, TemporaryDirectory(dir="/tmp") as cache:
+        os.environ.update(CUPOLA_CACHE=cache, TMPDIR=cache)  # The user's own sessions stay apart.
+        try:
+            one_job(Path(scratch), Path(cache))
+        finally:
+            stop_sessions()
         if "--one-job" not in sys.argv:
+            (Path(scratch) / "test_jobs.py").unlink()
             independent_jobs(Path(scratch))

@@ -20,7 +20,11 @@ def main() -> None:
         from cupola.warm.client import fork_warm
 
         environment[choice.VARIABLE] = "1"
-        if forked := fork_warm("cupola.__main__:run_command", environment, [0, 1, 2], sys.path):
+        try:
+            forked = fork_warm("cupola.__main__:run_command", environment, [0, 1, 2], sys.path)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        if forked:
             forked.forward_signals()
             status = forked.wait()
             if status < 0:

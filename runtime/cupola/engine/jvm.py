@@ -58,9 +58,16 @@ class Jvm:
         self._archive: ClassArchive | None = None
 
     @property
-    def lacks_archive(self) -> bool:
-        """Tell whether a class archive would speed up such a JVM's start, and there is none."""
-        return bool(self._archive and self._archive.is_missing)
+    def pid(self) -> int:
+        """Return the process id of the launched JVM."""
+        process = jvm_process()
+        assert process
+        return process.pid
+
+    @property
+    def missing_archive(self) -> ClassArchive | None:
+        """Return the class archive that would speed up such a JVM's start, if it is not there."""
+        return self._archive if self._archive and self._archive.is_missing else None
 
     def launch(self) -> None:
         """Start the JVM. This mostly waits for Java, so another thread can import meanwhile."""

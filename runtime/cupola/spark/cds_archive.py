@@ -44,7 +44,8 @@ class ClassArchive:
 
     def __init__(self, file: Path) -> None:
         self._file, self._draft = file, file.with_suffix(f".{os.getpid()}.draft")
-        self._lock = FileLock(file.parent / "lock", thread_local=False)
+        self.folder = file.parent
+        self._lock = FileLock(self.folder / "lock", thread_local=False)
 
     @classmethod
     def for_installation(cls, heap_megabytes: int) -> Self | None:
@@ -89,7 +90,7 @@ class ClassArchive:
         """Return the options that make Java record the archive, unless another does or did."""
         with suppress(Timeout, OSError):
             self._lock.acquire(timeout=0)
-            for abandoned in self._file.parent.glob("*.draft"):
+            for abandoned in self.folder.glob("*.draft"):
                 abandoned.unlink()
             if self.is_missing:
                 return [f"-XX:ArchiveClassesAtExit={self._draft}"]
@@ -108,7 +109,7 @@ class ClassArchive:
             else:
                 self._draft.unlink(missing_ok=True)
                 self._file.touch()
-            by_age = sorted(self._file.parent.glob("*.jsa"), key=lambda file: file.stat().st_mtime)
+            by_age = sorted(self.folder.glob("*.jsa"), key=lambda file: file.stat().st_mtime)
             for old in by_age[:-_MAX_ARCHIVES]:
                 old.unlink()
         self._lock.release()

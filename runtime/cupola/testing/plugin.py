@@ -33,7 +33,8 @@ def spark_session(
         "spark.default.parallelism": "2",
         "spark.sql.shuffle.partitions": "2",
     }
-    if choice.is_wanted():
+    # pytest-xdist's processes have a new environment in each run, so could never reuse a JVM.
+    if choice.is_wanted() and not hasattr(pytestconfig, "workerinput"):
         with warm_spark_session(settings) as spark:
             if spark:
                 yield spark

@@ -31,7 +31,7 @@ _COMMAND = ("cupola.cli", "cupola.project.building", "cupola.project.fresh_proce
 _LIKELY = (
     *("sqlalchemy.dialects.sqlite", "rich.progress", "rich.table", "numpy", "pandas"),
     *("pyarrow.parquet", "pyspark.sql.functions", "pyspark.sql.window", "transforms.expectations"),
-    *("palantir_models.transforms", "cupola.engine.workers.warm_process"),
+    *("palantir_models.transforms", "cupola.spark.cds_archive", "cupola.__main__"),
 )
 _MAX_DESCRIPTORS = 8
 

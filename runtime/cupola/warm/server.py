@@ -18,7 +18,7 @@ import psutil
 
 from cupola.core.conf import free_memory
 from cupola.warm.folders import SOCKET
-from cupola.warm.sessions import RECORD, Claim, resident_bytes
+from cupola.warm.sessions import RECORD, SCRATCH, Claim, make_room_for, process_of, resident_bytes
 
 _IDLE_VARIABLE = "CUPOLA_WARM_MINUTES"
 _IDLE_MINUTES = 30
@@ -72,7 +72,9 @@ class Server:
     def accept(self) -> socket.socket:
         """Return the next connection, unless the session ends first."""
         self.loaded.add_modules()
-        self._mark_used()
+        with suppress(OSError):
+            os.utime(self.folder / RECORD)
+            make_room_for(self.folder)  # Others may have been in use when this one started.
         deadline = time.time() + self._idle_seconds  # This clock runs on while a laptop sleeps.
         while not self.is_awaited(_SECONDS_BETWEEN_CHECKS):
             if time.time() > deadline or self._is_unwanted():
@@ -83,26 +85,33 @@ class Server:
         return connection
 
     def end(self) -> NoReturn:
-        """Kill this session's processes. Its files are left to whoever has claimed it, if any."""
+        """Kill this session's processes, and remove its files."""
         try:
-            if Claim.of(self.folder):
-                for child in psutil.Process().children():
-                    with suppress(psutil.Error):
-                        if os.getpgid(child.pid) == os.getpid():  # It could write more files.
-                            child.kill()
-                shutil.rmtree(self.folder, ignore_errors=True)
+            kill_own_group()  # First, or they could write more files.
+            if self._owns_folder():
+                shutil.rmtree(self.folder / SCRATCH, ignore_errors=True)
+                if Claim.of(self.folder):  # Otherwise its holder removes or reuses it.
+                    shutil.rmtree(self.folder, ignore_errors=True)
         finally:
             os.killpg(0, signal.SIGKILL)
             os._exit(1)
 
-    def _mark_used(self) -> None:
-        with suppress(OSError):
-            os.utime(self.folder / RECORD)
+    def _owns_folder(self) -> bool:
+        """Tell that the folder was not removed, and perhaps made again for another process."""
+        return process_of(self.folder) == psutil.Process()
 
     def _is_unwanted(self) -> bool:
-        """Tell whether the session was stopped, or holds more memory than others have left."""
-        is_reachable = (self.folder / SOCKET).exists()
-        return not is_reachable or resident_bytes(psutil.Process()) > free_memory()
+        """Tell whether the session was stopped, or holds memory that the machine is short of."""
+        is_reachable = self._owns_folder() and (self.folder / SOCKET).exists()
+        return not is_reachable or resident_bytes(psutil.Process()) > 2 * free_memory()
+
+
+def kill_own_group(spared: int | None = None) -> None:
+    """Kill the other processes of this one's group, such as the programs that a job started."""
+    for pid in set(psutil.pids()) - {0, os.getpid(), spared}:
+        with suppress(OSError):
+            if os.getpgid(pid) == os.getpid():
+                os.kill(pid, signal.SIGKILL)
 
 
 def fork() -> int:

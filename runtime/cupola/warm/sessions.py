@@ -20,7 +20,7 @@ import psutil
 from cupola.warm.folders import SOCKET, session_environment, sessions_folder
 
 FORK_SAFETY = "OBJC_DISABLE_INITIALIZE_FORK_SAFETY"
-RECORD = "session.json"
+RECORD, SCRATCH = "session.json", "scratch"
 _MAX_OF_A_KIND = 3
 
 _started: list[subprocess.Popen[bytes]] = []  # Python warns of a running child that is dropped.
@@ -68,7 +68,7 @@ class Claim:
         The module's arguments are the folder and the descriptor of its listening socket.
         """
         self.clear()
-        _make_room_for(self.folder)
+        make_room_for(self.folder)
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(self.folder / SOCKET))
             listener.listen()
@@ -89,10 +89,10 @@ class Claim:
 
     def clear(self) -> None:
         """Kill the session's processes, and remove its files."""
-        if process := _process_of(self.folder):
+        if process := process_of(self.folder):
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-        shutil.rmtree(self.folder / "scratch", ignore_errors=True)
+        shutil.rmtree(self.folder / SCRATCH, ignore_errors=True)
         for name in (SOCKET, RECORD):
             (self.folder / name).unlink(missing_ok=True)
 
@@ -126,7 +126,7 @@ def stop_sessions() -> list[Session]:
 
 def _describe(folder: Path) -> Session | None:
     with suppress(OSError, psutil.Error):
-        if process := _process_of(folder):
+        if process := process_of(folder):
             if claim := Claim.of(folder):
                 claim.release()
             return Session(
@@ -148,14 +148,14 @@ def resident_bytes(process: psutil.Process) -> int:
     return total
 
 
-def _make_room_for(new: Path) -> None:
+def make_room_for(new: Path) -> None:
     """End the idle sessions of this kind that were used longest ago, and tidy up after the dead."""
     others = [folder for folder in _folders() if folder != new]
-    dead = [folder for folder in others if not _process_of(folder)]
+    dead = [folder for folder in others if not process_of(folder)]
     alike = [folder for folder in others if _kind(folder) == _kind(new) and folder not in dead]
     for folder in [*dead, *alike[_MAX_OF_A_KIND - 1 :]]:
         if claim := Claim.of(folder):
-            if folder in dead and _process_of(folder):  # It was only starting.
+            if folder in dead and process_of(folder):  # It was only starting.
                 claim.release()
             else:
                 claim.end()
@@ -175,7 +175,7 @@ def _last_used(folder: Path) -> float:
     return 0
 
 
-def _process_of(folder: Path) -> psutil.Process | None:
+def process_of(folder: Path) -> psutil.Process | None:
     """Return the session's process, unless it has ended. Its pid may since be another's."""
     with suppress(OSError, ValueError, psutil.Error):
         process = psutil.Process(json.loads((folder / RECORD).read_text())["pid"])

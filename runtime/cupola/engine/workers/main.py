@@ -48,7 +48,7 @@ _PRELOADED = OWN_PACKAGES | {
 }
 _POLL_SECONDS = 0.2
 
-_Answer = JobOutput | CupolaError | Signal
+Answer = JobOutput | CupolaError | Signal
 
 
 class Worker:
@@ -100,7 +100,7 @@ class Worker:
             shutil.rmtree(self._scratch, ignore_errors=True)
             os.killpg(0, signal.SIGKILL)
 
-    def _attempt(self, request: WorkerRequest) -> _Answer:
+    def _attempt(self, request: WorkerRequest) -> Answer:
         with suppress(OSError):
             print(f"===== {request.output}")
         try:
@@ -145,8 +145,8 @@ class Worker:
         return self._jvm
 
     def _record_missing_archive(self) -> None:
-        if self._jvm and self._jvm.lacks_archive:
-            record_in_background(self._jvm.heap)
+        if self._jvm and (archive := self._jvm.missing_archive):
+            record_in_background(archive.folder, self._jvm.heap)
 
     def _preload(self) -> None:
         import_module("cupola.engine.workers.job_process")
@@ -155,7 +155,7 @@ class Worker:
                 import_module(self._to_preload.pop())
         user_modules()  # Each job asks this of every library, and inherits the answers.
 
-    def _run_in_fork(self, request: WorkerRequest) -> _Answer:
+    def _run_in_fork(self, request: WorkerRequest) -> Answer:
         if url := _connect_url(request):
             from cupola.spark.connect import RemoteSession
 
@@ -170,7 +170,7 @@ class Worker:
             while not answers.poll(_POLL_SECONDS):
                 if (ended_job := os.waitpid(pid, os.WNOHANG))[0] and not answers.poll():
                     self._exit_like_job(ended_job[1])
-            reply: tuple[_Answer, list[str]] = answers.recv()
+            reply: tuple[Answer, list[str]] = answers.recv()
             answer, self._to_preload = reply
             self._remote = self._job_pid = None
             with suppress(ChildProcessError):
@@ -193,7 +193,7 @@ class Worker:
         finally:
             os._exit(status)
 
-    def _output_or_failure(self, request: WorkerRequest) -> _Answer:
+    def _output_or_failure(self, request: WorkerRequest) -> Answer:
         from cupola.engine.workers.job_process import NeedsAllModules
 
         try:

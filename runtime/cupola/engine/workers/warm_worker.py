@@ -7,6 +7,7 @@ and whatever cannot be undone, or was not seen to end, ends the session.
 from __future__ import annotations
 
 import os
+import re
 import select
 import shutil
 import socket
@@ -15,16 +16,20 @@ import threading
 from contextlib import closing, suppress
 from importlib import invalidate_caches
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import psutil
 
+from cupola.core.errors import CupolaError
+from cupola.core.user_modules import top_level_names
 from cupola.engine.messages import WorkerRequest
 from cupola.engine.workers.build_log import END_OF_LOG
-from cupola.engine.workers.main import Worker
+from cupola.engine.workers.main import Answer, Worker
 from cupola.engine.workers.warm_process import GIVEN_BACK
 from cupola.warm.folders import session_environment
-from cupola.warm.server import Server, fork
+from cupola.warm.server import Server, fork, kill_own_group
+from cupola.warm.sessions import SCRATCH
 
 if TYPE_CHECKING:
     from cupola.engine.jvm import Jvm
@@ -32,6 +37,8 @@ if TYPE_CHECKING:
 # Spark's driver and block manager then demand a secret that only this JVM knows, as Py4J does.
 _PRIVATE = {"spark.authenticate": "true"}
 _AUTHENTICATED_PORTS = 3
+# Such as OutOfMemoryError, which may have left a class half initialised for good.
+_FATAL_JAVA_ERROR = re.compile(r"\bjava\.lang\.\w*Error\b|OutOfMemory|StackOverflow")
 # Java compiles a method only once it has run often, which would otherwise take many builds.
 _FIRST_REHEARSAL, _LATER_REHEARSALS = 41, 2
 
@@ -40,12 +47,15 @@ class WarmWorker(Worker):
     """Lends this process to whoever connects to its session, one at a time."""
 
     def __init__(self, server: Server) -> None:
-        (scratch := server.folder / "scratch").mkdir()
+        (scratch := server.folder / SCRATCH).mkdir()
         super().__init__(scratch)
         self._server = server
         self._connection: socket.socket
         self._state_at_launch: dict[str, str] = {}
         self._to_rehearse = _FIRST_REHEARSAL
+        self._is_damaged = False
+        self._source_roots: list[Path] = []
+        self._users_names: set[str] = set()
         self._output, inlet = os.pipe()
         for stream in (sys.stdout, sys.stderr):
             os.dup2(inlet, stream.fileno())
@@ -75,6 +85,9 @@ class WarmWorker(Worker):
             from cupola.spark.jvm_state import ping
 
             ping()
+        # A new module of the user's must be found before a library's of the same name.
+        if (top_level_names(self._source_roots) - self._users_names) & sys.modules.keys():
+            self._server.end()
         _, [pipe], _, _ = socket.recv_fds(self._connection, 1, 1)
         os.set_inheritable(pipe, False)
         self._pipe = Connection(pipe)
@@ -93,6 +106,9 @@ class WarmWorker(Worker):
             self.send(gateway_address())
             self._pipe.recv()
         else:
+            if not self._source_roots:
+                self._source_roots = first.source_roots
+                self._users_names = top_level_names(self._source_roots)
             self.serve_jobs(first)
 
     def _end_unless_given_back(self) -> None:
@@ -104,32 +120,26 @@ class WarmWorker(Worker):
 
     def _end_all_work(self) -> None:
         """End the programs that jobs left running, and the tasks of a job that failed."""
-        from cupola.spark.gateway import jvm_process
-        from cupola.spark.jvm_state import cancel_all_work
+        kill_own_group(spared=self._jvm.pid if self._jvm else None)
+        if self._jvm:
+            from cupola.spark.jvm_state import cancel_all_work
 
-        jvm = jvm_process()
-        for pid in set(psutil.pids()) - {os.getpid(), jvm and jvm.pid}:
-            with suppress(OSError, psutil.Error):
-                if os.getpgid(pid) == os.getpid():
-                    psutil.Process(pid).kill()
-        if self._jvm and not cancel_all_work():
-            self._server.end()
+            if self._is_damaged or not cancel_all_work():
+                self._server.end()
 
     def _renew_application(self, jvm: Jvm) -> None:
-        from cupola.spark.gateway import jvm_process
         from cupola.spark.jvm_state import global_state, stop_application
 
-        is_changed = global_state() != self._state_at_launch
+        if global_state() != self._state_at_launch:
+            self._server.end()
         stop_application()
         for pattern in ("tables", "workers-*", "spark-*/pyspark-*", "artifacts-*/*"):
             for path in self._scratch.glob(pattern):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        process = jvm_process()
-        if is_changed or not process:
-            self._server.end()
         self._start_application(jvm, self._to_rehearse)
-        self._to_rehearse = _LATER_REHEARSALS
-        if _listening_ports(process.pid) > _AUTHENTICATED_PORTS:
+        if not self._server.is_awaited():
+            self._to_rehearse = _LATER_REHEARSALS
+        if _listening_ports(jvm.pid) > _AUTHENTICATED_PORTS:
             self._server.end()
 
     def _start_application(self, jvm: Jvm, queries: int) -> None:
@@ -157,6 +167,12 @@ class WarmWorker(Worker):
             status = 0
         finally:
             os._exit(status)
+
+    def _attempt(self, request: WorkerRequest) -> Answer:
+        answer = super()._attempt(request)
+        if isinstance(answer, CupolaError) and _FATAL_JAVA_ERROR.search(str(answer)):
+            self._is_damaged = True
+        return answer
 
     def _adopt_environment(self, environment: dict[str, str]) -> None:
         super()._adopt_environment(session_environment(environment))
