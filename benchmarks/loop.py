@@ -84,7 +84,7 @@ def cupola(folder: Path, command: str, warm: bool = False) -> float:
 
 
 def wait_for_background_work() -> None:
-    """Pause as an edit does, until the sessions are quiet. Their work would slow the next figure."""
+    """Pause until the sessions are quiet, since their work would slow whatever is timed next."""
 
     def used() -> float:
         total = 0.0
@@ -138,7 +138,7 @@ class OneJob:
     def preview(self, name: str, warm: bool) -> None:
         self.edit()
         printed = self.timed(name, "-m", "cupola", "preview", "/totals", "--json", warm=warm)
-        self.check(pd.DataFrame(PREVIEW_ROWS))
+        self.check(pd.DataFrame(json.loads(printed)["outputs"]["/totals"]["rows"]))
 
     def test(self, name: str, warm: bool) -> None:
         self.edit()
