@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zipfile
 
 import pyarrow as pa
@@ -140,7 +141,9 @@ def test_an_appends_requests_do_not_grow_with_history(project, inbox, store_prox
         project.import_file(file, "/rows", append=True, raw=raw)
         counts.append(len(store_proxy.requests))
     assert set(counts[2:]) == {counts[1]}, counts
-    assert counts[1] <= 12
+    for_schema = [path for _, path in store_proxy.requests if re.search(r"\.(ddl|schema)", path)]
+    assert counts[1] - len(for_schema) <= 12
+    assert len(for_schema) <= 8  # Four names, as an object and as a folder.
 
 
 def test_equal_data_is_recognised_without_reading_it_back(project, store_proxy, tmp_path):

@@ -130,7 +130,7 @@ def test_the_table_json_and_a_file_hold_the_result(put, cupola, monkeypatch):
     assert shown.out.split() == ["n", "N_1", "0", "0", "1", "2"]
     assert "first 2 rows" in shown.err
     assert json.loads(cupola("sql --json", f"{text} WHERE n < 0").out) == []
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode("utf-16"))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode("utf-8-sig"))))
     assert json.loads(cupola("sql --json -").out) == [{"n": n, "N_1": 2 * n} for n in range(20_000)]
     assert "20,000 rows" in cupola("sql -o out.parquet", text).out
     assert pq.read_table("out.parquet")["N_1"].to_pylist() == list(range(0, 40_000, 2))

@@ -1,7 +1,6 @@
 """Defines `cupola rm`."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,7 @@ import typer
 
 from cupola.catalog.formatting import size_of
 from cupola.cli.console import Branches, Repo, output
-from cupola.project import removal
-from cupola.workspace import Workspace
+from cupola.cli.project import CommandProject
 
 
 def remove(
@@ -20,12 +18,7 @@ def remove(
     branch: Branches = None,
 ) -> None:
     """Remove a dataset or model that no transform uses. It can be restored until `gc` runs."""
-    workspace = Workspace.of_repository(repo, branch)
-    if undo:
-        result = removal.restore(workspace, alias)
-    else:
-        find_users = partial(removal.writers_and_readers, repo, workspace)
-        result = removal.remove(repo, workspace, alias, find_users)
+    result = CommandProject(repo, branch).remove(alias, undo=undo)
     size = (
         f" (version {result.version.number}, {size_of(result.version)})" if result.version else ""
     )

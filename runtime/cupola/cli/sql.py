@@ -69,9 +69,8 @@ def sql(
 
 
 def _standard_input() -> str:
-    data = sys.stdin.buffer.read()
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+        return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise CupolaError("The query is not in UTF-8. Save it in that encoding.") from None
 

@@ -1,14 +1,16 @@
 """Defines `Project`, which does from Python what the `cupola` command does."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from cupola.catalog.retention import Retention
 from cupola.core.errors import ChecksFailedError, ConflictError, CupolaError
+from cupola.core.notebook import ResultList
 from cupola.core.redaction import redact, remember_secrets
 from cupola.engine.execution.preview.results import PreviewResult
 from cupola.engine.execution.results import JobResult
@@ -19,6 +21,7 @@ from cupola.links.settings import Link, new_link
 from cupola.project import (
     adopting,
     building,
+    diffing,
     files,
     folder_import,
     lifecycle,
@@ -26,6 +29,7 @@ from cupola.project import (
     moving,
     planning,
     previewing,
+    removal,
     scoring,
 )
 from cupola.project.listener import BuildListener
@@ -35,10 +39,14 @@ from cupola.project.results import (
     LinkResult,
     PlanResult,
     PromotionResult,
+    RemovalResult,
     RollbackResult,
     ScoreResult,
 )
 from cupola.workspace import Workspace, workspace_folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -129,7 +137,7 @@ class Project:
         )
         if check and (failed := [result for result in results if result.status == "failed"]):
             raise _build_error(failed)
-        return results
+        return ResultList(results, ["outputs", "status", "reason", "metrics", "notes", "error"])
 
     def check(self, targets: str | Iterable[str] = ()) -> PlanResult:
         """Validate the graph, inputs and profiles, and return the jobs without running them.
@@ -459,6 +467,71 @@ class Project:
         linking.refresh_if_linked(self.repo, self.workspace, on)
         return lifecycle.promote(self.workspace, model, if_better, on, label, positive)
 
+    def sql(self, query: str) -> "pa.Table":
+        """Run one query in DuckDB's SQL, with no Spark, and return its rows as an Arrow table.
+
+        Where DuckDB's meaning may differ from Spark's, this warns.
+
+        Args:
+            query: It names datasets in backticks, as an alias, `ALIAS@N` or `ALIAS@BRANCH`.
+
+        Raises:
+            NotFoundError: There is no such dataset, version or branch.
+            CupolaError: The query fails, would write, or would mean something else in Spark.
+
+        Example:
+            >>> project.sql("SELECT count(*) AS n FROM `/shop/orders`").to_pandas()
+        """
+        from cupola.project.query.running import run_query
+
+        with run_query(self.repo, self.workspace, query) as result:
+            for note in result.notes:
+                warnings.warn(note, stacklevel=2)
+            return result.batches.read_all()
+
+    def diff(
+        self, old: str, new: str | None = None, *, key: str | Iterable[str] = (), rows: int = 10
+    ) -> diffing.DiffResult:
+        """Compare two versions: their columns and rows, or their settings and metrics.
+
+        Args:
+            old: An alias, `ALIAS@N`, `ALIAS@BRANCH` or `MODEL@champion`.
+            new: The same. Without it, `old` is compared with the version before it.
+            key: The columns that identify a row. Without them, whole rows are compared.
+            rows: How many added, removed and changed rows to return.
+
+        Raises:
+            NotFoundError: There is no such version, or none before it.
+            CupolaError: One is a dataset and the other a model, or one lacks a key's column.
+
+        Example:
+            >>> project.diff("/shop/orders@1", "/shop/orders@2", key="customer_id").rows.added
+            100
+        """
+        _check_at_least("rows", rows, 0)
+        return diffing.diff(self.repo, self.workspace, old, new, _as_list(key), rows)
+
+    def remove(self, alias: str, *, undo: bool = False) -> RemovalResult:
+        """Remove a dataset or model that no transform uses. It can be restored until `gc` runs.
+
+        Args:
+            alias: Its path.
+            undo: Whether to restore it instead.
+
+        Raises:
+            NotFoundError: The branch has no such dataset or model, or `gc` has freed it.
+            CupolaError: A transform writes or reads it, it is linked, or the code does not load.
+
+        Example:
+            >>> removed = project.remove("/shop/holdout")
+            >>> project.remove("/shop/holdout", undo=True).version == removed.version
+            True
+        """
+        if undo:
+            return removal.restore(self.workspace, alias)
+        find_users = partial(self._with_user_code, removal.writers_and_readers)
+        return removal.remove(self.repo, self.workspace, alias, find_users)
+
     def rollback(self, alias: str, to: int) -> RollbackResult:
         """Return to an earlier version, by committing it as a new one. Nothing is deleted.
 
@@ -478,7 +551,7 @@ class Project:
     def gc(
         self, *, keep: int | None = None, older_than: timedelta | None = None, dry_run: bool = False
     ) -> Garbage:
-        """Free the files of killed builds and, given a rule, of old versions.
+        """Free the files of killed builds, what was removed and, given a rule, old versions.
 
         It spares what a branch, a running build, a champion or pinned model, a kept model's
         training or MLflow needs. With both rules, a version goes only if both let it. The

@@ -1,18 +1,17 @@
 """Runs one query of a check in DuckDB, on the driver or in a task, within bounded memory."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from tempfile import TemporaryDirectory
 
 import duckdb
 import pyarrow as pa
 
-from cupola.core.conf import free_memory, scratch_folder, task_threads
-from cupola.core.errors import CupolaError
+from cupola.core.conf import free_memory, task_threads
 from cupola.core.redaction import first_line
 from cupola.data.dataset_view import DatasetView, RowRange
+from cupola.data.duckdb_streams import MAX_THREADS, Read, RowStream, open_duckdb, read_error
 
 ROWS = "checked_rows"
 """The name in SQL of the dataset that is being checked."""
@@ -20,9 +19,6 @@ ROWS = "checked_rows"
 # A JVM may hold most of the machine, so what does not fit in this goes to disk.
 MIN_MEGABYTES = 512
 MEGABYTES_PER_THREAD = 128
-MAX_THREADS = 16
-
-Read = Callable[[], Iterable[pa.RecordBatch]]
 
 
 class QueryError(Exception):
@@ -104,14 +100,13 @@ class Database:
         """
         self._define_python_search(query.python_patterns)
         streams = {
-            name: _Stream(scan.schema, (instead or {}).get(name, scan.batches))
+            name: RowStream(scan.schema, (instead or {}).get(name, scan.batches))
             for name, scan in query.scans.items()
         }
         try:
             return self.select(query.sql, **streams)
         except QueryError as error:
-            read_errors = (stream.error for stream in streams.values() if stream.error)
-            raise next(read_errors, error) from None
+            raise read_error(streams.values()) or error from None
 
     def select(self, sql: str, /, **tables: object) -> pa.Table:
         """Run SQL, in which these Arrow tables have these names, or raise `QueryError`."""
@@ -149,34 +144,5 @@ class Database:
 def open_database(threads: int | None = None) -> Iterator[Database]:
     """Yield an empty database that spills to disk. By default it has a Spark task's threads."""
     threads = min(threads or task_threads(), MAX_THREADS)
-    with TemporaryDirectory(dir=scratch_folder()) as spill:
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "threads": threads,
-            "memory_limit": f"{max(MIN_MEGABYTES, threads * MEGABYTES_PER_THREAD)}MiB",
-            "temp_directory": spill,
-            # Arrow would apply these filters, with other rules for NaN and for decimals.
-            "disabled_optimizers": "filter_pushdown,join_filter_pushdown",
-        }
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Database(connection)
-
-
-@dataclass
-class _Stream:
-    """Gives the rows batch by batch. Arrow's own scanner would read ahead without limit."""
-
-    schema: pa.Schema
-    read: Read
-    error: CupolaError | None = None
-    """The error met in reading, kept because DuckDB replaces it with one of its own."""
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self.schema, self._batches()).__arrow_c_stream__()
-
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        try:
-            yield from self.read()
-        except CupolaError as error:
-            self.error = error
-            raise
+    with open_duckdb(threads, max(MIN_MEGABYTES, threads * MEGABYTES_PER_THREAD)) as connection:
+        yield Database(connection)
