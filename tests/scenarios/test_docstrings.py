@@ -21,7 +21,7 @@ from transforms.api import Input, Output, transform_pandas
 
 JOBS = """
     from palantir_models.transforms import ModelInput, ModelOutput
-    from transforms.api import Input, IntegerParam, Output, transform
+    from transforms.api import Input, IntegerParam, Output, incremental, transform
 
     import cupola
 
@@ -40,6 +40,11 @@ JOBS = """
     )
     def predict(rows, model, out):
         out.write_table(model.predict(rows.pandas()))
+
+    @incremental()
+    @transform.using(orders=Input("/shop/orders"), out=Output("/shop/order_history"))
+    def collect(orders, out):
+        out.write_table(orders.arrow())
 """
 
 

@@ -291,7 +291,9 @@ class Project:
             CupolaError: A target is not incremental or was not imported, or an input is stale.
 
         Example:
-            project.adopt("/shop/order_history")
+            >>> imported = project.import_file("orders.csv", "/shop/order_history")
+            >>> [result.is_new for result in project.adopt("/shop/order_history")]
+            [True]
         """
         return self._with_user_code(
             adopting.adopt, targets=with_absolute_files(_as_list(targets)), new_rows=new_rows
