@@ -292,8 +292,8 @@ class Project:
 
         Example:
             >>> imported = project.import_file("orders.csv", "/shop/order_history")
-            >>> [result.is_new for result in project.adopt("/shop/order_history")]
-            [True]
+            >>> project.adopt("/shop/order_history", new_rows="skip")[0].is_new
+            True
         """
         return self._with_user_code(
             adopting.adopt, targets=with_absolute_files(_as_list(targets)), new_rows=new_rows
