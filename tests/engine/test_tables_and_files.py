@@ -34,7 +34,8 @@ def listed(rows, **filters):
     [
         ("orders.csv", lambda ctx, rows: listed(rows, glob="**/*.csv")),
         ("orders.csv", lambda ctx, rows: rows.filesystem().open("orders.csv")),
-        ("orders.csv", lambda ctx, rows: rows.filesystem().open(listed(rows)[0])),
+        ("orders.csv", lambda ctx, rows: rows.filesystem().open(listed(rows, glob="*.parquet")[0])),
+        ("orders.csv", lambda ctx, rows: [path for path in listed(rows) if path.endswith(".csv")]),
         ("orders.csv", lambda ctx, rows: rows.filesystem().hadoop_path),
         ("orders.parquet", lambda ctx, rows: listed(rows, regex="orders")),
     ],
@@ -56,6 +57,12 @@ def test_the_parquet_files_of_an_imported_table_can_be_read(project, workspace):
     [result] = workspace.build(reading(total))
     assert workspace.dataset("/out").pandas().found.item() == 6
     assert "path() does not give orders.csv" in result.notes[0]
+
+
+def test_listing_imported_parquet_notes_that_the_names_have_changed(project, workspace):
+    project.import_file(project.repo / "orders.parquet", "/rows")
+    [result] = workspace.build(reading(lambda ctx, rows: len(listed(rows))))
+    assert "do not have the names that were imported" in result.notes[0]
 
 
 @pytest.mark.parametrize("is_linked", [False, True])

@@ -91,7 +91,7 @@ class FileSystem:
             show_hidden: Whether to include paths with a part that begins with `.` or `_`.
 
         Raises:
-            CupolaError: Nothing matches, because the files were imported as a table.
+            CupolaError: The files that the pattern is meant for were imported as a table.
 
         Example:
             paths = [file.path for file in raw.filesystem().ls("**/*.csv")]
@@ -105,8 +105,8 @@ class FileSystem:
             return bool(is_shown and re.match(regex, path) and matches_glob)
 
         paths = sorted(filter(is_wanted, self._stored.keys() | new.keys()))
-        if self._table and not paths:
-            self._table.report_no_match(glob or regex)
+        if self._table:
+            self._table.check_listing(glob or regex, bool(paths))
         for path in paths:
             if file := new.get(path):
                 yield FileStatus(path, file.size, file.modified_ns // 1_000_000)
@@ -246,9 +246,9 @@ class FileSystem:
             return new
         if name in self._stored:
             return self._stored[name]
-        hint = did_you_mean(name, [file.path for file in self.ls(show_hidden=True)])
         if self._table and self._table.is_imported:
             raise self._table.error(f"it has no file {name!r}")
+        hint = did_you_mean(name, [file.path for file in self.ls(show_hidden=True)])
         raise FileNotFoundError(f"{self._alias} has no file {name!r}.{hint}")
 
     def _open_to_read(self, file: str, mode: str, options: dict[str, Any]) -> IO[Any]:

@@ -31,12 +31,18 @@ class TableAsFiles:
         converted = (path.name for path in paths if FORMATS.get(suffix_of(path)) != "parquet")
         return cls(version.alias, bool(record), next(converted, None))
 
-    def report_no_match(self, pattern: str) -> None:
-        """Raise if the table was imported, and otherwise add a note: Foundry finds none either."""
-        problem = f"no file matches {pattern!r}"
-        if self.is_imported:
-            raise self.error(problem)
-        _note(f"{self.alias} is a table, stored as Parquet files, and {problem}.")
+    def check_listing(self, pattern: str, has_matches: bool) -> None:
+        """Raise if a listing cannot be what the code expects, and add a note if it may not be."""
+        if not has_matches:
+            problem = f"no file matches {pattern!r}"
+            if self.is_imported:
+                raise self.error(problem)
+            _note(f"{self.alias} is a table, stored as Parquet files, and {problem}.")
+        elif not self.converted_file:
+            if self.is_imported:
+                _note(str(self.error("its files do not have the names that were imported")))
+        elif "parquet" not in pattern:  # The code may go on to filter the names itself.
+            self.check_not_converted("a listing")
 
     def check_not_converted(self, use: str) -> None:
         """Raise if the code would parse Parquet files as the format that was imported."""
