@@ -118,6 +118,15 @@ def test_switching_to_warm_and_back_leaves_jobs_fresh(repo, sessions):
 
 
 @pytest.mark.slow
+def test_a_new_module_hides_a_library_that_an_earlier_job_imported(repo, sessions):
+    write(repo, work="import llvmlite")
+    built(repo)
+    repo.write("llvmlite.py", "NUMBER = 7")
+    write(repo, "llvmlite.NUMBER", work="import llvmlite")
+    assert built(repo)[0] == "7"
+
+
+@pytest.mark.slow
 def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
     write(
         repo, work="import subprocess; left = subprocess.Popen(['sleep', '300'])", value="left.pid"

@@ -137,6 +137,13 @@ def test_a_changed_jvm_is_not_used_again(repo):
     assert not is_alive(first["jvm"])
 
 
+def test_a_killed_jvm_is_replaced(repo):
+    write(repo)
+    killed = seen_by(repo)["jvm"]
+    os.kill(killed, signal.SIGKILL)
+    assert seen_by(repo)["jvm"] != killed
+
+
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_build_leaves_no_task_running(repo, sent, status):
     write(repo, WAIT)

@@ -37,6 +37,12 @@ def ping() -> None:
     jvm.java.lang.System.nanoTime()
 
 
+def collect_garbage() -> None:
+    """Empty the heap, which Java would otherwise let grow to gigabytes and never give back."""
+    jvm: Any = SparkContext._jvm
+    jvm.java.lang.System.gc()
+
+
 def cancel_all_work() -> bool:
     """Cancel every Spark job, and tell whether all of their tasks have then ended."""
     if not (context := _running_context()):

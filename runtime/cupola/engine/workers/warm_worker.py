@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 # Spark's driver and block manager then demand a secret that only this JVM knows, as Py4J does.
 _PRIVATE = {"spark.authenticate": "true"}
 _AUTHENTICATED_PORTS = 3
+_MAX_BUILDS = 200  # Each Spark application leaves about a megabyte and two threads behind.
 # Such as OutOfMemoryError, which may have left a class half initialised for good.
 _FATAL_JAVA_ERROR = re.compile(r"\bjava\.lang\.\w*Error\b|OutOfMemory|StackOverflow")
 # Java compiles a method only once it has run often, which would otherwise take many builds.
@@ -63,7 +64,7 @@ class WarmWorker(Worker):
 
     def serve_builds(self) -> NoReturn:
         """Serve until the session is idle, outdated or no longer known to be clean."""
-        while True:
+        for _ in range(_MAX_BUILDS):
             with self._server.accept() as self._connection:
                 self._greet()
                 lifeline = threading.Thread(target=self._end_unless_given_back, daemon=True)
@@ -78,6 +79,7 @@ class WarmWorker(Worker):
             if self._jvm:
                 self._record_missing_archive()
                 self._renew_application(self._jvm)
+        self._server.end()
 
     def _greet(self) -> None:
         """Take the borrower's pipe, and give it this process's output from now on."""
@@ -152,6 +154,7 @@ class WarmWorker(Worker):
     def _start_and_rehearse(self, jvm: Jvm, queries: int) -> NoReturn:
         from cupola.engine.workers.job_session import start_application
         from cupola.spark.gateway import reconnect
+        from cupola.spark.jvm_state import collect_garbage
         from cupola.spark.rehearsal import rehearse
 
         status = 1
@@ -164,6 +167,8 @@ class WarmWorker(Worker):
                     if self._server.is_awaited():
                         break
                     next(rehearsal)
+                    if not self._server.is_awaited():
+                        collect_garbage()
             status = 0
         finally:
             os._exit(status)
