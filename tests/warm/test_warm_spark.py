@@ -1,6 +1,7 @@
 """What a JVM that serves several builds keeps, and what it must not."""
 
 import json
+import os
 import re
 import signal
 import subprocess
