@@ -7,8 +7,13 @@ from typing import Any
 from py4j.protocol import DEFAULT_JVM_ID, GATEWAY_SERVER_OBJECT_ID
 from pyspark import SparkContext
 
-# Java and Cupola set these themselves, after the launch.
-_SET_LATER = ("user.timezone", "sun.nio.ch.bugLevel", "spark.python.daemon.module")
+# Java, Spark 3.5 and Cupola set these themselves, after the launch.
+_SET_LATER = (
+    "user.timezone",
+    "sun.nio.ch.bugLevel",
+    "jetty.git.hash",
+    "spark.python.daemon.module",
+)
 _SECONDS_TO_CANCEL = 1
 
 
