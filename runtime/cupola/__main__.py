@@ -27,9 +27,7 @@ def main() -> None:
         if forked:
             forked.forward_signals()
             status = forked.wait()
-            if status < 0:
-                signal.raise_signal(-status)
-            os._exit(status)
+            os._exit(status if status >= 0 else 128 - status)
     if "PYTHONHASHSEED" not in os.environ:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
     run_command()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,10 +15,10 @@ from warm_sessions import is_alive, wait_until
 
 JOB = """
     import os, sys, time
-    import pandas as pd
+    import pandas as pd, psutil
     from transforms.api import Output, transform
     {imports}
-    print("planned by", os.getppid())
+    print("planned under", *(each.pid for each in psutil.Process().parents()), "")
 
     @transform.using(out=Output("/out"))
     def compute(out):
@@ -46,7 +47,7 @@ def test_a_second_build_is_forked_from_the_sessions_and_sees_an_edit(repo, sessi
 
     repo.write("broken.py", "import transforms.api, no_such_library")
     failed = repo.cupola("check", status=1)
-    assert f"planned by {command}" in failed.stderr
+    assert re.search(f"planned under.* {command} ", failed.stderr)
     assert "no_such_library" in failed.stderr + failed.stdout
 
     listed = json.loads(repo_less("session", "status", "--json"))["sessions"]
@@ -133,9 +134,11 @@ def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
     )
     for _ in range(2):
         Project(repo.root).build(force=True)
-    assert f"planned by {sessions('command')[0]}" in capfd.readouterr().err
+    assert re.search(f"planned under.* {sessions('command')[0]} ", capfd.readouterr().err)
     left, worker = repo.workspace.dataset("/out").pandas().iloc[0]
     assert sessions("lightweight") == [worker]
     wait_until(lambda: not is_alive(int(left)))
     write(repo, work="os._exit(7)")
     assert "ended with status 7" in repo.build(status=1)["/out"]["error"]
+    write(repo, imports="os._exit(8)")
+    repo.cupola("build", status=8)

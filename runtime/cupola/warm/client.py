@@ -26,8 +26,9 @@ class ForkedProcess:
         """Wait for the end, and return the exit status. One that told none was killed."""
         if self._status is None:
             self._status = -signal.SIGKILL
-            with self._connection, suppress(ConnectionError, IndexError):
-                self._status = self._connection.recv(1)[0]
+            with self._connection, suppress(ConnectionError):
+                if told := self._connection.recv(2):
+                    self._status = int.from_bytes(told, signed=True)
         return self._status
 
     def forward_signals(self) -> None:

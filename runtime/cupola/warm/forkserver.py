@@ -61,7 +61,24 @@ def _serve(server: Server) -> NoReturn:
         with server.accept() as connection:
             if not fork():
                 server.listener.close()
-                _run_command(connection)
+                _supervise_command(connection)
+
+
+def _supervise_command(connection: socket.socket) -> NoReturn:
+    """Run the command in a child, and tell its exit status in case it crashes before it can."""
+    try:
+        os.setsid()  # So that ending the session does not end this command.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if not (pid := fork()):
+            _run_command(connection)
+        _tell_status(connection, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def _tell_status(connection: socket.socket, status: int) -> None:
+    with suppress(OSError):
+        connection.send(status.to_bytes(2, signed=True))
 
 
 def _run_command(connection: socket.socket) -> NoReturn:
@@ -76,16 +93,14 @@ def _run_command(connection: socket.socket) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
     finally:
-        with suppress(OSError):
-            os.closerange(0, 3)  # Whoever reads them need not wait for this memory to be freed.
-            connection.send(bytes([status % 256]))
+        os.closerange(0, 3)  # Whoever reads them need not wait for this memory to be freed.
+        _tell_status(connection, status % 256)
         os._exit(status % 256)
 
 
 def _take_place_of_caller(connection: socket.socket) -> tuple[str, list[int]]:
     """Become as a new child of the caller would be, and return what to call, and with what."""
-    os.setsid()  # So that ending the session does not end this command.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     connection.send(str(os.getpid()).encode())
     size, descriptors, _, _ = socket.recv_fds(connection, 4, _MAX_DESCRIPTORS)
