@@ -68,6 +68,20 @@ LITTER = """
     in_worker(lambda: os.environ.update(LEFT="1"))
     os.chdir("/")
 """
+CALL_THE_DRIVER = """
+    java, seen["answers"] = sc._jvm.org.apache.spark, {}
+    driver = java.rpc.RpcAddress("127.0.0.1", int(sc.getConf().get("spark.driver.port")))
+    no_key = sc._jvm.scala.Option.empty()
+    for name, conf in {"with the secret": sc._conf._jconf, "without": java.SparkConf()}.items():
+        conf = conf.clone().set("spark.authenticate", str(name != "without").lower())
+        security = java.SecurityManager(conf, no_key, None)
+        client = java.rpc.RpcEnv.create("client", "127.0.0.1", 0, conf, security, True)
+        try:
+            seen["answers"][name] = bool(client.setupEndpointRef(driver, "HeartbeatReceiver"))
+        except Exception:
+            seen["answers"][name] = False
+        client.shutdown()
+"""
 WAIT = """
     def wait():
         Path("started").write_text(str(os.getpid()))
@@ -122,9 +136,9 @@ def test_nothing_of_one_build_reaches_the_next_in_the_same_jvm(repo):
 
 
 def test_the_jvm_listens_only_on_this_machine_and_asks_for_a_secret(repo):
-    write(repo, "seen['asks'] = sc.getConf().get('spark.authenticate')")
+    write(repo, CALL_THE_DRIVER)
     seen = seen_by(repo)
-    assert seen["asks"] == "true"
+    assert seen["answers"] == {"with the secret": True, "without": False}
     java = psutil.Process(seen["jvm"])
     listening = [each.laddr.ip for each in java.net_connections() if each.status == "LISTEN"]
     assert listening

@@ -98,7 +98,7 @@ class Server:
 
     def _owns_folder(self) -> bool:
         """Tell that the folder was not removed, and perhaps made again for another process."""
-        return process_of(self.folder) == psutil.Process()
+        return bool(process_of(self.folder) == psutil.Process())
 
     def _is_unwanted(self) -> bool:
         """Tell whether the session was stopped, or holds memory that the machine is short of."""
