@@ -100,6 +100,22 @@ ON_SPARK = """
         out.write_table(model.predict(orders.pandas()))
 """
 
+SEARCH = """
+    import pyarrow as pa
+    from transforms.api import Input, Output, transform
+
+    import cupola
+
+
+    @transform.using(out=Output("/best"), orders=Input("/orders"))
+    def best(out, orders):
+        rows = len(orders.arrow())
+        found = cupola.search(
+            lambda params: rows, {"x": (0.0, 1.0)}, trials=2, storage="journal.log"
+        )
+        out.write_table(pa.table({"rows": [found.best_value]}))
+"""
+
 
 def add_orders(repo, ids, transaction="SNAPSHOT"):
     repo.workspace.write("/orders", pa.table({"id": ids}).to_reader(), transaction)
@@ -143,6 +159,8 @@ def test_shows_every_output_of_a_transform_whose_input_was_never_built(shop):
         "/notes: 1 file\nnotes.txt (4 bytes)\n",
         "/unused: aborted",
         "orders (/orders@1): first 4 of 20 rows, where id > 2\n",
+        "rows (/even): 2 rows made from samples\n",
+        "use --sample all, or run: cupola build /even\n",
         "/even was previewed first: 2 rows",
         "Check 'small' passed on /scaled.",
         "on samples",
@@ -162,6 +180,12 @@ def test_a_failed_check_still_shows_the_rows_and_a_stale_input_is_named(shop):
     [note] = result["notes"]
     assert "/even is stale (/orders is now at version 2)" in note
     assert note.endswith("cupola build /even")
+
+
+def test_an_unbuilt_input_that_is_made_from_whole_inputs_is_whole(shop):
+    shown = shop.cupola("preview", "/notes", "--sample", "all", "--param", "by=12").stdout
+    assert "rows (/even): all 10 rows\n" in shown
+    assert "samples" not in shown
 
 
 def test_a_failure_names_the_line_and_leaves_no_file(shop):
@@ -300,6 +324,40 @@ def test_a_model_is_trained_and_not_registered(repo):
     result = preview(repo, "/scores", "--sample", 3)
     assert result["outputs"]["/scores"]["row_count"] == 3
     assert [(i["alias"], i["version"]) for i in result["inputs"]] == [("/orders", 1), ("/model", 1)]
+
+
+@pytest.mark.slow
+def test_with_postgresql_a_search_writes_no_journal(repo, postgres, monkeypatch):
+    monkeypatch.setenv("CUPOLA_CATALOG_URL", postgres.new_database())
+    repo.write("src/jobs.py", SEARCH)
+    add_orders(repo, range(20))
+    before = stored(repo)
+    assert values(preview(repo, "/best", "--sample", 3), "/best", "rows") == [3]
+    assert stored(repo) == before
+    assert not list(repo.root.glob("journal*"))
+    repo.build()
+    journal = (repo.root / "journal.log").read_bytes()
+    assert values(preview(repo, "/best", "--sample", 3), "/best", "rows") == [3]
+    assert (repo.root / "journal.log").read_bytes() == journal
+
+
+@pytest.mark.slow
+def test_a_linked_table_that_must_be_copied_is_read_at_its_last_version(repo, tmp_path):
+    def write(*ids):
+        pq.write_table(pa.table({"id": pa.array(ids, pa.uint32())}), tmp_path / "table.parquet")
+
+    write(2, 3)
+    repo.write("src/jobs.py", JOBS)
+    repo.write("cupola.toml", f'[links]\n"/orders" = "{tmp_path}/table.parquet"\n')
+    assert "has no version yet" in repo.cupola("preview", "/even", status=1).stderr
+    repo.build("/even")
+    assert not preview(repo, "/even")["notes"]
+    write(4, 6, 8)
+    before = stored(repo)
+    result = preview(repo, "/even")
+    assert values(result, "/even") == [2]
+    assert "Only a build reads its present rows" in result["notes"][0]
+    assert stored(repo) == before
 
 
 @pytest.mark.slow

@@ -128,12 +128,36 @@ def test_a_filter_with_no_name_applies_to_each_input_that_has_its_columns(cut):
         ({"where": ["id = 1) OR (true"]}, "not one condition"),
         ({"where": ["id = 'x'"]}, "filter of orders does not work"),
         ({"where": ["orders: "]}, "filter is empty"),
+        (
+            {"where": ["orders: id IN (SELECT id FROM customers)"]},
+            "uses the column id, which its own tables lack.* orders.id if",
+        ),
+        (
+            {"where": ["EXISTS (SELECT 1 WHERE 1 IN (SELECT id FROM customers))"]},
+            "uses the column id",
+        ),
+        ({"where": ["orders: id IN (SELECT id FROM orders)"]}, "orders -> orders"),
+        ({"where": ["nope IN (FROM customers)"]}, "filter of orders.*nope"),
+        ({"where": ["orders: id IN (FROM other)"]}, "A subquery reads the other inputs"),
         ({"sample": ["0"]}, "from 1 up"),
     ],
 )
 def test_bad_limits_and_filters_are_refused(cut, options, message):
     with pytest.raises(CupolaError, match=message):
         cut("orders", "customers", **options)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "customer IN (SELECT customer FROM Customers)",
+        'orders: customer IN (SELECT customer FROM "/customers")',
+        "orders: EXISTS (FROM customers WHERE customer = orders.customer)",
+    ],
+)
+def test_a_subquery_reads_another_inputs_sample_in_any_order(cut, condition):
+    both = cut("orders", "customers", where=[condition, "customers: customer = 58"])
+    assert column(both, "orders") == [1, 61, 121, 181, 241]
 
 
 def test_files_are_cut_and_filtered_by_path_and_size(cut, monkeypatch):

@@ -1,6 +1,7 @@
 """Repositories that do not load whole or lack inputs, through the command line."""
 
 import json
+import signal
 from textwrap import dedent
 
 import pyarrow as pa
@@ -95,6 +96,34 @@ def test_the_old_output_of_a_broken_module_does_not_pass_for_an_import(repo):
     assert ask(repo, writer_of, alias="/computed") == "shop.writer:compute"
     with pytest.raises(CupolaError, match=r"(?s)is unknown.*absent_library"):
         ask(repo, writer_of, alias="/other")
+
+    (repo.root / SHOP / "writer.py").rename(repo.root / SHOP / "moved.py")
+    printed = repo.cupola("build", "/copy", status=1).stdout
+    assert "skipped /copy" in printed
+    assert "/computed may be out of date: shop.writer:compute built it" in printed
+    assert "absent_library" in printed
+    assert "/computed is stale" in repo.cupola("preview", "/copy").stdout
+    repo.write("cupola.toml", 'exclude = ["shop.moved"]')
+    assert repo.build("/copy", "--dry-run").keys() == {"/copy"}
+
+
+def test_many_obstacles_take_a_line_each(repo):
+    for n in range(30):
+        module(repo, f"reader{n}", copying(f"/raw/in{n:02}", f"/out{n}"))
+    for n in range(7):
+        module(repo, f"broken{n}", making(f"'/made{n}'"), first=f"import os; os._exit({n})")
+    printed = repo.cupola("build", status=1).stdout
+    assert all(printed.count(f"/raw/in{n:02} is read") == 1 for n in range(30))
+    assert f"{SHOP}/broken0.py:1: SystemExit: os._exit(0) was called\n" in printed
+    assert "27 more jobs that cannot start" in printed
+    assert "cupola import FOLDER --all" in printed
+    assert len(printed.splitlines()) < 30 + 7 + 25
+
+
+def test_a_crash_on_import_names_its_line(repo):
+    crash = "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()"
+    module(repo, "crashes", making("'/a'"), first=crash)
+    assert 'crashes.py", line 1' in repo.cupola("check", status=-signal.SIGABRT).stderr
 
 
 @pytest.mark.slow

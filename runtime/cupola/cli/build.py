@@ -7,6 +7,7 @@ import typer
 
 from cupola.catalog.shrinkwrap import Shrinkwrap
 from cupola.cli.console import AsJson, Branches, Repo, errors, output, print_json, print_table
+from cupola.cli.job_options import Master, Params, parse_params
 from cupola.cli.progress import Progress
 from cupola.cli.project import CommandProject
 from cupola.engine.planning.obstacles import Obstacles
@@ -31,17 +32,9 @@ def build(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would run, and why.")
     ] = False,
-    master: Annotated[
-        str | None,
-        typer.Option(
-            help="A Spark master URL, or sc://HOST:PORT for Spark Connect. By default, "
-            "SPARK_REMOTE or else local."
-        ),
-    ] = None,
+    master: Master = None,
     branch: Branches = None,
-    param: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter; repeat it.")
-    ] = None,
+    param: Params = None,
     jobs: Annotated[
         int | None,
         typer.Option(
@@ -54,13 +47,12 @@ def build(
 
     For example: cupola build '/census/*' '/raw/people+' --param month=11
     """
-    if not all("=" in pair for pair in param or ()):
-        raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--param")
+    params = parse_params(param)
     project = CommandProject(repo, branch)
     with Progress(errors if json else output, project.workspace, dry_run) as progress:
         results = project.build(
             targets or (),
-            params=dict(pair.partition("=")[::2] for pair in param or ()),
+            params=params,
             force=force,
             dry_run=dry_run,
             master=master,

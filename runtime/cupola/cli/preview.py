@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from cupola.cli.console import AsJson, Branches, Repo, errors, output, print_json
+from cupola.cli.job_options import Master, Params, parse_params
 from cupola.cli.project import CommandProject
 from cupola.cli.rows import print_rows
 from cupola.core.errors import CupolaError
@@ -54,21 +55,16 @@ def preview(
         bool, typer.Option("--full-run", help="Run an incremental transform as if never built.")
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Repeat it on each save.")] = False,
-    master: Annotated[
-        str | None, typer.Option(help="A Spark master URL, or sc://HOST:PORT, as for build.")
-    ] = None,
+    master: Master = None,
     branch: Branches = None,
-    param: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a parameter; repeat it.")
-    ] = None,
+    param: Params = None,
     json: AsJson = False,
 ) -> None:
     """Run one transform on samples of its inputs, show the result, and commit nothing.
 
     For example: cupola preview src/shop/totals.py --where "orders: country = 'FR'" --watch
     """
-    if not all("=" in pair for pair in param or ()):
-        raise typer.BadParameter("Write it as NAME=VALUE.", param_hint="--param")
+    params = parse_params(param)
     # Each round of a watch imports the user's code in a new process.
     project = (Project if watch else CommandProject)(repo, branch)
     run = partial(
@@ -79,7 +75,7 @@ def preview(
         check=False,
         rows=rows,
         full_run=full_run,
-        params=dict(pair.partition("=")[::2] for pair in param or ()),
+        params=params,
         master=master,
         listener=_Printer(errors if json else output),
     )

@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from cupola.catalog.formatting import in_words, size_of
+from cupola.catalog.formatting import counted, in_words, size_of
 from cupola.engine.execution.results import JobResult
 from cupola.engine.planning.obstacles import Obstacles
 from cupola.mlflow_sync import model_uri
@@ -27,6 +27,7 @@ _STYLES = {
 }
 _MARGIN = " " * 8
 _MAX_SUMMARY_LINES = 12
+_MAX_UNSTARTED_SHOWN = 10
 
 
 class Progress(BuildListener):
@@ -48,6 +49,7 @@ class Progress(BuildListener):
         )
         self._task = self._bar.add_task("")
         self._results: list[JobResult] = []
+        self._unstarted = 0
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +89,9 @@ class Progress(BuildListener):
         """Print a job's status, with its notes, failed checks and error."""
         self._results.append(result)
         self._bar.advance(self._task)
+        self._unstarted += bool(result.obstacles)
+        if result.obstacles and self._unstarted > _MAX_UNSTARTED_SHOWN:
+            return
         status = self._status(result)
         outputs = [
             f"{name}@{v.number} ({size_of(v)})" if (v := result.versions.get(alias)) else name
@@ -112,6 +117,9 @@ class Progress(BuildListener):
     def ended(self, log: Path | None) -> None:
         """Print the summary: counts, metrics, models, and where to look next."""
         workspace = self._workspace
+        if (unshown := self._unstarted - _MAX_UNSTARTED_SHOWN) > 0:
+            more = f"{counted(unshown, 'more job')} that cannot start; --json lists each"
+            self._console.print(Text.assemble((f"{'failed':8}", _STYLES["failed"]), more))
         if obstacles := Obstacles.of_all(result.obstacles for result in self._results):
             self._console.print(f"\n{obstacles}", style="red")
         counts = Counter(map(self._status, self._results))

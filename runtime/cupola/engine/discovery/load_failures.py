@@ -1,6 +1,7 @@
 """Describes the modules and SQL files that do not load, and words their causes for the user."""
 
 import os
+import re
 import shlex
 import sys
 import traceback
@@ -16,6 +17,8 @@ from cupola.core.tracebacks import describe_failure
 from cupola.core.user_modules import is_user_file
 
 _MAX_FILES_NAMED = 5
+_MAX_CAUSES_IN_FULL = 6
+_FRAMES = re.compile(r"(?:(.+:\d+)\n    .*\n)+")
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,18 @@ def describe_load_failures(failures: Iterable[LoadFailure]) -> str:
         by_cause[failure.cause].append(failure)
     verb = "does" if len(distinct) == 1 else "do"
     lines = [f"{counted(len(distinct), 'file')} {verb} not load:"]
+    is_brief = len(by_cause) > _MAX_CAUSES_IN_FULL
     for stopped in by_cause.values():
         error = min((failure.error for failure in stopped), key=len)
         files = [failure.file for failure in stopped]
-        lines.append(indent(error, "  "))
+        error = _on_one_line(error) if is_brief else error
+        parts = [error]
         if len(files) > 1 or not error.startswith(files[0]):
             rest = len(files) - _MAX_FILES_NAMED
             more = f" and {rest} more" if rest > 0 else ""
-            lines.append(f"  This stops {', '.join(files[:_MAX_FILES_NAMED])}{more}.")
-        lines.append("")
+            parts.append(f"This stops {', '.join(files[:_MAX_FILES_NAMED])}{more}.")
+        lines.append(indent("  ".join(parts) if is_brief else "\n".join([*parts, ""]), "  "))
+    lines += ["`cupola check --json` has each error in full."] * is_brief
     lines += _installation_advice(distinct)
     if excludable := [failure.module for failure in distinct if failure.can_be_excluded]:
         listing = ", ".join(f'"{module}"' for module in excludable[:_MAX_FILES_NAMED])
@@ -85,6 +91,13 @@ def describe_load_failures(failures: Iterable[LoadFailure]) -> str:
 def packages_to_install(failures: Iterable[LoadFailure]) -> list[str]:
     """List the recipe's packages that may mend these failures."""
     return list(dict.fromkeys(package for failure in failures for package in failure.packages))
+
+
+def _on_one_line(error: str) -> str:
+    """Keep an error's innermost file and line, and the first line of its message."""
+    if frames := _FRAMES.match(error):
+        error = f"{frames[1]}: {error[frames.end() :]}"
+    return error.partition("\n")[0]
 
 
 def _installation_advice(failures: list[LoadFailure]) -> list[str]:

@@ -17,6 +17,7 @@ from cupola.core.user_modules import SourceIndex, use_source_roots
 from cupola.engine.discovery.load_failures import describe_load_failures
 from cupola.engine.discovery.loader import LoadedCode, Loader
 from cupola.engine.discovery.sql_files import is_sql_file_name, read_sql_transform
+from cupola.engine.discovery.sudden_exits import reporting_sudden_exits
 from transforms.api import Pipeline, Transform
 from transforms.api._pipeline import excluded_modules, transforms_in
 from transforms.api._transform import declared_transforms
@@ -107,7 +108,7 @@ class Repository:
         excluded_modules.set(excluded)
         self.names  # noqa: B018 - its own errors are not the code's
         try:
-            with chdir(self.root), redirect_stdout(sys.stderr):
+            with chdir(self.root), redirect_stdout(sys.stderr), reporting_sudden_exits():
                 yield
         except (Exception, SystemExit) as error:
             failure = describe_failure(error, self.root)

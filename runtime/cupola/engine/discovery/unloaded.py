@@ -34,6 +34,8 @@ class UnloadedTransform(Transform):
         inputs = {key: param for key, param in (params or {}).items() if not param.is_output}
         super().__init__(self._fail, inputs, outputs)
         self.is_lightweight = True
+        self.suspects: tuple[LoadFailure, ...] = ()
+        """If it is gone from where it was, these are the files that it may have moved to."""
 
     @property
     def name(self) -> str:

@@ -198,7 +198,7 @@ class _Planner:
             Logic(self.fingerprinter, transform, Reachable(), {}, {}),
         )
         if isinstance(transform, UnloadedTransform):
-            obstacles = replace(obstacles, load_failures=(transform.failure,))
+            obstacles = self._with_load_failures(transform, obstacles)
             return Job(transform, settings, logic, is_target, values, obstacles)
         problems = [] if transform.unavailable else list(_own_problems(transform))
         try:
@@ -211,6 +211,16 @@ class _Planner:
         failures = self._shared_state.failures_behind(logic)
         obstacles = Obstacles(failures, obstacles.missing_inputs, (*problems, *obstacles.problems))
         return Job(transform, settings, logic, is_target, values, obstacles, self._unloaded_files)
+
+    def _with_load_failures(self, transform: UnloadedTransform, obstacles: Obstacles) -> Obstacles:
+        if not transform.suspects:
+            return replace(obstacles, load_failures=(transform.failure,))
+        name = self.workspace.names.name_of(aliases_of(transform.outputs)[0])
+        problem = (
+            f"{name} may be out of date: {transform.name} built it, and may have moved to a file "
+            "that does not load. Mend or exclude each such file."
+        )
+        return Obstacles(transform.suspects, problems=(problem,))
 
     def _values(self, transform: Transform) -> dict[str, Any]:
         """Return its parameters' values. An unfit one is the command's mistake, and stops it."""

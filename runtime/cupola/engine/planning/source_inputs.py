@@ -23,9 +23,11 @@ from transforms.api._transform import ReturningTransform
 Reading = tuple[Transform, str]
 """A transform, and the name of one of its inputs."""
 
+_PUBLISH = "It is a model: publish it first."
 _READS_ROWS = {"dataframe", "pandas", "polars", "arrow"}
 _MAX_CALL_DEPTH = 3
 _MAX_READERS_NAMED = 3
+_MAX_COMMANDS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -94,20 +96,27 @@ def describe_input(
 
 
 def describe_missing(inputs: Iterable[SourceInput]) -> str:
-    """List each missing input once, with its readers and the command that imports it."""
+    """List each missing input once, with its readers and say how to import it."""
     distinct = sorted(set(inputs), key=lambda each: each.name)
     if not distinct:
         return ""
     verb, them = ("is", "it") if len(distinct) == 1 else ("are", "them")
     count = counted(len(distinct), "input")
     lines = [f"{count} {verb} not in the workspace, and no transform builds {them}:"]
+    is_brief = len(distinct) > _MAX_COMMANDS_SHOWN
     for each in distinct:
         rest = len(each.readers) - _MAX_READERS_NAMED
         readers = ", ".join(each.readers[:_MAX_READERS_NAMED]) + f" and {rest} more" * (rest > 0)
         how = f" as files{' and as rows' * each.read_as_rows}" * each.read_as_files
         hint = f" Did you mean {each.similar!r}?" if each.similar else ""
-        lines.append(f"  {each.name} is read{how} by {readers}.{hint}")
-        lines.append(f"    {each.import_command or 'It is a model: publish it first.'}")
+        rid = f" ({each.alias})" * (is_brief and each.alias != each.name)
+        lines.append(f"  {each.name}{rid} is read{how} by {readers}.{hint}")
+        if not is_brief:
+            lines.append(f"    {each.import_command or _PUBLISH}")
+        elif not each.import_command:
+            lines[-1] += f" {_PUBLISH}"
+    if is_brief and any(each.import_command for each in distinct):
+        lines.append("Put their exports in one folder, and run: cupola import FOLDER --all")
     if any(each.may_have_writer for each in distinct):
         lines.append(f"A file that does not load may build {them}. `cupola check` names each.")
     return "\n".join(lines)

@@ -25,12 +25,13 @@ def all_transforms(
 ) -> list[Transform]:
     """List the transforms, with a stand-in for each that a file that does not load has or had.
 
-    The catalog knows the writers of outputs whose names the source does not spell out.
+    The catalog knows the writers of outputs whose names the source does not spell out. If such a
+    writer is gone and its output is read, it may have moved to any file that does not load.
     """
     if not code.unloaded:
         return code.transforms
     recorded = list(_recorded_writers(code, catalog, catalog.heads(), linked))
-    represented = {each.failure for each in recorded}
+    represented = {each.failure for each in recorded if not each.suspects}
     kept = [each for each in code.unloaded if each.outputs or each.failure not in represented]
     return [*code.transforms, *kept, *recorded]
 
@@ -53,14 +54,26 @@ def _recorded_writers(
     by_file = {
         s.relative_path.as_posix(): f for f, sources in code.sources.items() for s in sources
     }
+    inputs = (p for t in code.transforms for p in t.inputs.values())
+    followed = {p.alias for p in inputs if not p.version}
+    # The likeliest are the files whose source names no output.
+    suspects = tuple(dict.fromkeys(t.failure for t in sorted(code.unloaded, key=_has_outputs)))
     for alias, job_id in job_ids.items():
         if not job_id:
             continue
         job = jobs[job_id]
         used = (by_file[part] for part in job.fingerprint["parts"] if part in by_file)
-        if owner := next(used, None) or owners.get(job.transform.partition(":")[0]):
+        owner = next(used, None) or owners.get(job.transform.partition(":")[0])
+        if owner or alias in followed:
+            failure = owner or suspects[0]
             output = declared_param(alias, heads[alias].kind, is_output=True)
-            yield UnloadedTransform(job.transform, owner, files[owner], {"output": output})
+            writer = UnloadedTransform(job.transform, failure, files[failure], {"output": output})
+            writer.suspects = () if owner else suspects
+            yield writer
+
+
+def _has_outputs(transform: Transform) -> bool:
+    return bool(transform.outputs)
 
 
 class SharedState:

@@ -7,7 +7,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 
 from sqlglot import exp
@@ -33,8 +33,7 @@ def parse_statement(text: str) -> Statement | None:
     Raises:
         NotUnderstood: The file is not one `CREATE TABLE ... AS` statement over datasets.
     """
-    # In Spark, a backslash continues a `--` comment on the next line, and `{#` starts no comment.
-    as_spark_reads_it = text.replace("\\\n", "\\ ").replace("{#", "{ ")
+    as_spark_reads_it = text.replace("{#", "{ ")  # In Spark, this starts no comment.
     tokenizer = Spark().tokenizer()
     try:
         try:
@@ -43,11 +42,31 @@ def parse_statement(text: str) -> Statement | None:
             rest = text[tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0 :].lstrip()
             problem = "A quote, a backtick or a comment is left open near this line. Close it."
             raise NotUnderstood(problem, len(text) - len(rest)) from None
+        _refuse_continued_comments(tokens, as_spark_reads_it)
         with _without_warnings():
             return _statement(tokens, text) if any(map(_is_not_semicolon, tokens)) else None
     except NotUnderstood as error:
         error.output = _output_of(tokenizer.tokens)
         raise
+
+
+def _refuse_continued_comments(tokens: list[Token], text: str) -> None:
+    """Raise if Spark would take code for part of a `--` comment whose line ends with a backslash.
+
+    It does so after LF and not after CRLF, so the meaning would depend on how the file is saved.
+    """
+    if "\\\n" not in text:
+        return
+    continued = Spark().tokenizer()
+    with suppress(TokenError):
+        continued.tokenize(text.replace("\\\n", "\\ "))
+    starts = [{token.start for token in each} for each in (tokens, continued.tokens)]
+    if differing := starts[0] ^ starts[1]:
+        raise NotUnderstood(
+            "This comment ends with a backslash, so Spark may take the next line for part of it. "
+            "Remove the backslash, or put a character after it.",
+            text.rfind("\\\n", 0, min(differing)),
+        )
 
 
 def _statement(tokens: list[Token], text: str) -> Statement:

@@ -14,9 +14,12 @@ from cupola.core.redaction import first_line
 from cupola.data.dataset_view import DatasetView
 from cupola.engine.checks.database import Database, QueryError, open_database
 from cupola.engine.execution.preview.options import UnknownColumnError
+from cupola.engine.execution.preview.subqueries import subqueries_in, tables_in
 
 _ROWS, _POSITION = "filtered rows", "position in batch"
 _UNKNOWN_COLUMN = re.compile(r"Referenced (column|table) .* not found")
+_UNKNOWN_TABLE = re.compile(r"Table with name .* does not exist")
+_COLUMN_IN_ERROR = re.compile(r'column (?:name )?"(.*?)"')
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,27 @@ class RowFilter:
             yield from (start + position for position in self._matches(batch))
             start += len(batch)
 
+    def check(self) -> None:
+        """Raise unless the condition works on these columns, and means what it seems to.
+
+        In SQL, a column that a subquery's table lacks is the outer row's, so that
+        `id IN (SELECT id FROM other)` would keep every row.
+        """
+        self._matches(pa.RecordBatch.from_pylist([], self.schema))
+        # With the rows named twice, only a qualified name can reach them.
+        twice = f'"{_ROWS}" AS {_identifier(self.name)}, "{_ROWS}"'
+        for subquery in subqueries_in(self.condition):
+            try:
+                self._database.select(f"SELECT EXISTS ({subquery}) FROM {twice}")
+            except QueryError as error:
+                column = found[1] if (found := _COLUMN_IN_ERROR.search(str(error))) else "COLUMN"
+                table = self.name if self.name.isidentifier() else _identifier(self.name)
+                raise CupolaError(
+                    f"In the filter of {self.name}, the subquery ({subquery}) uses the column "
+                    f"{column}, which its own tables lack. Correct the name, or write "
+                    f"{table}.{column} if you mean the filtered row's."
+                ) from None
+
     def _matches(self, batch: pa.RecordBatch) -> list[int]:
         numbered = batch.append_column(_POSITION, pa.array(np.arange(len(batch))))
         source = f'"{_ROWS}" AS {_identifier(self.name)}'
@@ -44,6 +68,8 @@ class RowFilter:
             found = self._database.select(sql, **{_ROWS: pa.Table.from_batches([numbered])})
         except QueryError as error:
             message = f"The filter of {self.name} does not work: {error}"
+            if _UNKNOWN_TABLE.search(str(error)):
+                message += " A subquery reads the other inputs of the transform that it filters."
             if not _UNKNOWN_COLUMN.search(str(error)):
                 raise CupolaError(message) from None
             raise UnknownColumnError(
@@ -66,10 +92,11 @@ def open_filter(
         ) from None
     text = condition.lower().replace('""', '"')
     with open_database(1) as database:
-        tables = {other: v.arrow_dataset() for other, v in others.items() if other.lower() in text}
+        read = tables_in(condition)
+        tables = {other: v.arrow_dataset() for other, v in others.items() if other.lower() in read}
         database.select("SET python_enable_replacements = false", **tables)
         on_all_columns = RowFilter(condition, name, schema, database)
-        list(on_all_columns.positions([pa.RecordBatch.from_pylist([], schema)]))
+        on_all_columns.check()
         used = [field for field in schema if field.name.lower() in text or "columns" in text]
         yield replace(on_all_columns, schema=pa.schema(used or list(schema)[:1]))
 

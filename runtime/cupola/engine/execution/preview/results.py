@@ -33,11 +33,13 @@ class InputSample:
     filter: str | None = None
     is_cut: bool = False
     """Tells whether the limit left out rows that the filter, if any, would keep."""
+    is_from_samples: bool = False
+    """Tells whether it is unbuilt and was made from samples, so that `total` is not a build's."""
 
     @property
     def is_whole(self) -> bool:
         """Tell whether nothing was left out."""
-        return self.count == self.total
+        return self.count == self.total and not self.is_from_samples
 
     @property
     def reference(self) -> str:
@@ -49,8 +51,10 @@ class InputSample:
         if self.unit == "model":
             return "model"
         total = counted(self.total, self.unit)
+        if self.is_from_samples:
+            total += " made from samples"
         if not self.is_cut and not self.filter:
-            return f"all {total}" if self.total > 1 else total
+            return f"all {total}" if self.total > 1 and self.is_whole else total
         where = f", where {self.filter}" if self.filter else ""
         return f"{'first ' if self.is_cut else ''}{self.count:,} of {total}{where}"
 

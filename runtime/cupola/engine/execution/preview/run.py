@@ -1,5 +1,6 @@
 """Runs one job on samples in a staging area, reads what it wrote, and commits nothing."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,10 @@ class Previewer:
     is_on_cluster: bool
     unrecorded: dict[str, DatasetView] = field(default_factory=dict)
     """Holds, by alias, the rows to read in place of what the catalog has, or lacks."""
+    _from_samples: set[str] = field(default_factory=set)
+    """Names those of them that were made from a part of their inputs."""
+    _from_cut: set[str] = field(default_factory=set)
+    """Names those of them for which a limit left out rows, and not only a filter."""
 
     def preview(self, job: Job, sampling: Sampling, is_full: bool = False) -> PreviewResult:
         """Run a job. If it fails, the result says why; if it cannot start, this raises."""
@@ -81,6 +86,11 @@ class Previewer:
             result.error = describe_error(error)
         else:
             self._add_output(transform, request, output, result)
+        made = self.unrecorded.keys() & job.outputs
+        if result.is_sampled:
+            self._from_samples.update(made)
+        if any(sample.is_cut or sample.alias in self._from_cut for sample in result.inputs):
+            self._from_cut.update(made)
         return result
 
     def _plan(
@@ -118,7 +128,17 @@ class Previewer:
         }
         scratch = request.scratch_location if self.is_on_cluster and job.jvm else request.scratch
         cut = SampledDatasets(request, aliases, sampling, storage.join(str(scratch), "samples"))
-        result.inputs += cut.samples
+        result.inputs += [
+            replace(
+                sample, is_from_samples=not sample.version and sample.alias in self._from_samples
+            )
+            for sample in cut.samples
+        ]
+        result.notes += [
+            f"{alias} was never built, and was made here from the first rows of its inputs. To "
+            f"make it from all of them, use --sample all, or run: cupola build {shlex.quote(alias)}"
+            for alias in sorted(self._from_cut.intersection(aliases.values()))
+        ]
         result.inputs += [
             InputSample(name, version.alias, version.number, "model", 1, 1)
             for name, (version, _) in request.models.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 
 from cupola.core.errors import CupolaError
@@ -41,11 +42,12 @@ class SampledDatasets:
         self._cut: dict[str, DatasetView] = {}
         self._mismatches: list[UnknownColumnError] = []
         self._samples: dict[str, list[InputSample]] = {name: [] for name in aliases}
-        # A filter's subqueries read the samples that were taken before it.
-        places = {name: place for place, name in enumerate(sampling.filters) if name}
-        order = sorted(aliases, key=lambda name: places.get(name, places.get(aliases[name], -1)))
-        self.datasets = request.datasets | {name: self._sampled(name) for name in order}
-        if self._mismatches and len(self._mismatches) == len(aliases):
+        # The filter of every input spares those that it reads, unless that leaves it none.
+        plain = sampling.filters.get(EVERY_INPUT)
+        spared = self._read_by([plain] if plain else [])
+        self._plainly_filtered = (aliases.keys() - spared or set(aliases)) if plain else set()
+        self.datasets = request.datasets | {name: self._sampled(name) for name in self._order()}
+        if self._mismatches and len(self._mismatches) == len(self._plainly_filtered):
             raise CupolaError("\n".join(map(str, self._mismatches)))
 
     @property
@@ -73,15 +75,43 @@ class SampledDatasets:
             )
         return notes
 
-    def _sampled(self, name: str) -> DatasetState:
+    def _order(self) -> list[str]:
+        """Order the datasets so that each comes after those whose samples its filter reads."""
+        sources = {name: self._read_by(self._conditions(name)) for name in self._aliases}
+        try:
+            return list(TopologicalSorter(sources).static_order())
+        except CycleError as error:
+            raise CupolaError(
+                f"The filter of {error.args[1][0]} needs the sample that it makes "
+                f"({' -> '.join(error.args[1])}). Let its subqueries read only other inputs."
+            ) from None
+
+    def _read_by(self, conditions: list[str]) -> list[str]:
+        """Name the arguments that these conditions' subqueries read."""
+        if not conditions:
+            return []
+        from cupola.engine.execution.preview.subqueries import tables_in
+
+        tables = set().union(*map(tables_in, conditions))
+        # Of two arguments with one alias, the last stands for it.
+        names = {key.lower(): name for name, a in self._aliases.items() for key in (a, name)}
+        return [name for key, name in names.items() if key in tables]
+
+    def _conditions(self, name: str) -> list[str]:
+        """List a dataset's filters, with that of every input last."""
+        keys = [name, self._aliases[name], *[EVERY_INPUT] * (name in self._plainly_filtered)]
         filters = self._sampling.filters
-        own = [filters[key] for key in dict.fromkeys([name, self._aliases[name]]) if key in filters]
-        if EVERY_INPUT in filters:
+        return [filters[key] for key in dict.fromkeys(keys) if key in filters]
+
+    def _sampled(self, name: str) -> DatasetState:
+        conditions = self._conditions(name)
+        if name in self._plainly_filtered:
             try:
-                return self._filtered(name, [*own, filters[EVERY_INPUT]])
+                return self._filtered(name, conditions)
             except UnknownColumnError as error:
                 self._mismatches.append(error)
-        return self._filtered(name, own)
+                conditions.pop()
+        return self._filtered(name, conditions)
 
     def _filtered(self, name: str, conditions: list[str]) -> DatasetState:
         state, alias = self._request.datasets[name], self._aliases[name]
