@@ -157,3 +157,30 @@ def test_a_hidden_folder_is_not_read_even_if_it_looks_like_a_partition(tmp_path)
     for folder in ("day=1", ".day=2", "_temporary"):
         saved(tmp_path / folder / "part.csv", "n\n1\n")
     assert imported(tmp_path).values == {"n": [1], "day": [1]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "problem"),
+    [
+        ("-- Orders\nCREATE TABLE orders (n INT);", "it holds a CREATE statement"),
+        ("Ask Ann about these.", "Cannot read the schema"),
+        ("", "schema in"),
+        (
+            '{"fieldSchemaList": [{"name": "n", "type": "DECIMAL", "precision": null}]}',
+            "in 'n', DECIMAL needs numbers for precision and scale",
+        ),
+    ],
+)
+def test_a_file_that_is_named_as_a_schema_and_is_none_gets_a_next_step(tmp_path, schema, problem):
+    saved(tmp_path / "a.ddl", schema)
+    with pytest.raises(CupolaError, match=f"(?s){problem}.*rename or move it"):
+        Project(tmp_path).import_file(saved(tmp_path / "a.csv", "n\n1\n"), "/a")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.csv", "s\nx\n"), ("a.json", '{"s": "x"}'), ("a.json", '{"s": {"b": 1}}')]
+)
+def test_only_csv_is_said_to_hold_no_struct(tmp_path, name, text):
+    with pytest.raises(CupolaError, match="is declared as") as raised:
+        Project(tmp_path).import_file(saved(tmp_path / name, text), "/a", schema="s struct<a:int>")
+    assert ("CSV cannot hold" in str(raised.value)) == (name == "a.csv")

@@ -40,8 +40,9 @@ class Shop:
         )
         self.project.import_file(file, alias, **options)
 
-    def adopt(self, *targets, new_rows=None):
-        return self.project._with_user_code(adopting.adopt, targets=targets, new_rows=new_rows)
+    def adopt(self, *targets, new_rows=None, covers=()):
+        options = {"targets": targets, "new_rows": new_rows, "covers": covers}
+        return self.project._with_user_code(adopting.adopt, **options)
 
     def __getitem__(self, alias):
         return sorted(self.project.workspace.dataset(alias).arrow()["n"].to_pylist())
@@ -105,6 +106,50 @@ def test_history_in_other_types_is_adopted_again_without_skipping_rows(shop):
     shop.repo.write("transforms-python/src/shop/datasets/jobs.py", restarted)
     shop.project.build("/scaled")
     assert (shop["/scaled"], shop["/total"]) == ([30, 40, 50], [12])
+
+
+@pytest.mark.slow
+def test_history_that_is_imported_again_goes_on_from_the_inputs_that_it_covers(shop):
+    shop.adopt("/scaled")
+    shop.put("/rows", 4, append=True)
+    shop.project.build("/scaled")
+
+    shop.put("/scaled", 10, 20, 30)
+    with pytest.raises(CupolaError, match="It is not known how much of '/rows'"):
+        shop.adopt("/scaled", new_rows="process")  # /total has row 4, and /scaled does not.
+    shop.put("/total", 6)
+    with pytest.raises(CupolaError, match=r"'/rows' changed since .* from '/rows@1'"):
+        shop.adopt("/scaled")
+    shop.put("/rows", 5, append=True)
+    shop.adopt("/scaled", new_rows="process")
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([10, 20, 30, 40, 50], [15])
+
+    shop.put("/scaled", 11, 20, 30, 40)
+    shop.put("/total", 10)
+    with pytest.raises(CupolaError, match=r"'/rows@1', '/rows@2', '/rows@3'.*--covers"):
+        shop.adopt("/scaled", new_rows="process")
+    with pytest.raises(CupolaError, match="/copy@1, which no target reads"):
+        shop.adopt("/scaled", covers=["/copy@1"])
+    shop.repo.cupola("adopt", "/scaled", "--covers", "/rows@2")
+    shop.project.build("/scaled")
+    assert (shop["/scaled"], shop["/total"]) == ([11, 20, 30, 40, 50], [15])
+
+
+@pytest.mark.slow
+def test_a_transform_that_is_no_longer_incremental_keeps_the_history_until_a_restart(shop):
+    def build_with(decorator):
+        jobs = JOBS.replace("@incremental()", decorator)
+        shop.repo.write("transforms-python/src/shop/datasets/jobs.py", jobs)
+        return shop.project.build("/copy", force=True)[-1]
+
+    shop.put("/copy", 1, 10, 20, 30)
+    shop.adopt("/scaled", "/copy")
+    with pytest.raises(CupolaError, match="not incremental, so it would lose the history"):
+        build_with("")
+    assert shop["/copy"] == [1, 10, 20, 30]
+    build_with("@incremental(semantic_version=2)")
+    assert (build_with("").status, shop["/copy"]) == ("built", [10, 20, 30])
 
 
 def test_all_outputs_must_be_imported(repo):

@@ -1,13 +1,14 @@
 """`cupola import FOLDER --all`."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from cupola import CupolaError, Project, Workspace
 from cupola.fileio.export_folder import ExportMatcher
 from cupola.fileio.options import ReadOptions
-from cupola.project.folder_import import import_folder, repository_datasets
+from cupola.project.folder_import import RepositoryDatasets, import_folder, repository_datasets
 from files_support import saved
 
 RID = "ri.foundry.main.dataset.0f3c0000-1111-2222-3333-44445a1b2c3d"
@@ -17,6 +18,9 @@ NAMES = {
     "/Shop/raw/users": [],
     "/Shop/old/users": [],
     "/Shop/raw/rates.csv": [],
+    "/Shop/raw/v1.2": [],
+    "/Shop/raw/prices": [],
+    "ri.foundry.main.dataset.1": ["prices~1", "prices"],
     "/old": [],
     "/raw/old": [],
     RID: ["stock~5a1b2c3d", "stock"],
@@ -38,6 +42,9 @@ NAMES = {
         (f"{RID}.csv", None, [RID]),
         (f"{RID}/a.csv", RID, [RID]),
         ("stock.pdf", None, [RID]),
+        ("prices.csv", None, ["/Shop/raw/prices", "ri.foundry.main.dataset.1"]),
+        ("prices~1.csv", None, ["ri.foundry.main.dataset.1"]),
+        ("v12.csv", None, ["/Shop/raw/v1.2"]),
         ("orders.csv", None, []),
         ("users (1).csv", None, []),
         ("other/users.csv", "other", []),
@@ -151,3 +158,75 @@ def test_only_what_changed_gets_a_new_version(repo, exports):
     assert imported() == []
     with pytest.raises(CupolaError, match="--type is for one file"):
         imported(type=["id=int"])
+
+
+@pytest.fixture
+def import_all(repo, tmp_path):
+    """Import the one export in `tmp_path / "exports"`, which is of the input /a."""
+    source = SimpleNamespace(read_as_files=False, read_as_rows=True, is_missing=False)
+    datasets = RepositoryDatasets({"/a": ["/a"]}, {"/a": source}, set())
+
+    def run(append=False, dry_run=False, **flags):
+        options = (lambda: datasets, append, dry_run, ReadOptions(**flags))
+        [export] = import_folder(repo.root, repo.workspace, tmp_path / "exports", *options).exports
+        return export
+
+    return run
+
+
+@pytest.mark.parametrize("keep_files", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "columns"),
+    [
+        ({"type": {"n": "int"}, "text": ["zip"]}, ["zip", "n"]),
+        ({"schema": "n int, zip string"}, ["n", "zip"]),
+    ],
+)
+def test_declared_types_are_kept(repo, tmp_path, import_all, keep_files, flags, columns):
+    project, file = Project(repo.root), saved(tmp_path / "exports/a.csv", "zip,n\n1,2\n")
+    project.import_file(file, "/a", keep_files=keep_files, **flags)
+    for options in ({}, {"dates": "day-first"}, {"dates": "day-first", "dry_run": True}):
+        assert import_all(**options).status == "unchanged"
+    for number in (3, 4):
+        saved(file, f"zip,n\n1,{number}\n")
+        types = import_all().version.schema.types
+        assert (types, list(types)) == ({"zip": "string", "n": "integer"}, columns)
+        assert repo.workspace.dataset("/a").arrow().to_pylist() == [{"zip": "1", "n": number}]
+    assert import_all(dates="day-first").status == "unchanged"
+
+    saved(file, "n\n1\n")
+    assert "declared the type of 'zip'" in import_all().notes[0]
+    assert "'n' is now long, and was integer in /a@3" in project.import_file(file, "/a").notes[0]
+
+
+def test_a_files_own_flags_outrank_the_folders(repo, tmp_path, import_all):
+    file = saved(tmp_path / "exports/a.csv", "day\n01/02/2024\n")
+    assert import_all(dates="month-first").status == "imported"
+    assert import_all(dates="day-first", dry_run=True).status == "planned"
+    assert import_all(dates="day-first").status == "imported"
+    Project(repo.root).import_file(file, "/a", dates="month-first")
+    assert import_all(dates="day-first").status == "unchanged"
+    saved(file, "day\n01/03/2024\n")
+    assert "its own --dates" in import_all(dates="day-first").notes[0]
+
+
+def test_rows_that_left_an_export_are_a_change_unless_it_is_appended(repo, tmp_path, import_all):
+    first = saved(tmp_path / "exports/a/1.csv", "n\n1\n")
+    import_all()
+    first.unlink()
+    saved(tmp_path / "exports/a/2.csv", "n\n2\n")
+    assert import_all(append=True).version.rows == 2
+    assert import_all(append=True, dry_run=True).status == "unchanged"
+    assert import_all().status == "imported"
+    assert repo.workspace.dataset("/a").arrow().to_pydict() == {"n": [2]}
+
+    Project(repo.root).import_file(saved(tmp_path / "more.csv", "n\n3\n"), "/a", append=True)
+    kept = import_all(dates="day-first")
+    assert (kept.status, kept.version.rows) == ("unchanged", 2)
+    assert "1 file appended from elsewhere" in kept.notes[0]
+
+
+def test_a_schema_is_found_in_any_case(tmp_path, import_all):
+    saved(tmp_path / "exports/a.csv", "n\n1\n")
+    saved(tmp_path / "exports/A.DDL", "n int")
+    assert import_all().version.schema.types == {"n": "integer"}

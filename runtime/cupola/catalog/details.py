@@ -139,6 +139,10 @@ class VersionDetails:
     import_record: ImportRecord | None = None
     stat_keys: Mapping[str, str] = field(default_factory=dict)
     """Maps the path of each raw file to the `stat_key` that its source had when imported."""
+    declared_columns: Sequence[str] | None = None
+    """Names the columns whose types an import was given by flag, or kept from one that was."""
+    own_flags: Sequence[str] | None = None
+    """Names the flags for reading that a file was imported with, other than by `--all`."""
     source_digest: str | None = None
     """Early releases recorded only this digest of an import's whole source."""
 

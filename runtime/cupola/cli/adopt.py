@@ -9,6 +9,7 @@ from cupola.catalog.formatting import size_of
 from cupola.catalog.records import Version
 from cupola.cli.console import Branches, Repo, output
 from cupola.cli.project import CommandProject
+from cupola.engine.planning.selection import with_absolute_files
 from cupola.project import adopting
 
 
@@ -18,6 +19,12 @@ def adopt(
         adopting.NewRows | None,
         typer.Option(
             help="What to do with input rows that came after an earlier build or adoption."
+        ),
+    ] = None,
+    covers: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT@N", help="The last version of an input that they cover; repeat it."
         ),
     ] = None,
     repo: Repo = Path(),
@@ -36,7 +43,9 @@ def adopt(
         for version in versions:
             output.print(f"  {workspace.names.readable(str(version))}: {size_of(version)}")
 
-    for result in project.adopt(targets, new_rows=new_rows):
+    for result in project._with_user_code(
+        adopting.adopt, targets=with_absolute_files(targets), new_rows=new_rows, covers=covers or ()
+    ):
         when = "now" if result.is_new else "already"
         show(f"{result.transform} {when} goes on from", result.outputs)
         show("as the result of", result.inputs)

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data.arrow_types import SCALAR_TYPES
 from cupola.data.schema import Schema, check_column_names
 from cupola.data.storage import AccessDeniedError
-from cupola.fileio.extensions import SCHEMA_SUFFIXES, dataset_name
+from cupola.fileio.extensions import SCHEMA_SUFFIXES, dataset_name, is_schema
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.source import Notes
 from cupola.fileio.user_paths import UserPath, user_path
@@ -49,24 +50,43 @@ class DeclaredTypes:
     by_flag: frozenset[str] = frozenset()
     columns: Sequence[str] = ()
     """Lists the schema's columns, in its order."""
+    not_in_files: frozenset[str] = frozenset()
+    """Names the columns whose types the next import would not find beside the file."""
+    earlier: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, path: UserPath, options: ReadOptions, notes: Notes) -> "DeclaredTypes":
-        """Collect the types of a file or folder. A flag for one column overrides the schema."""
-        flags = dict(map(_name_and_type, options.type or ()))
-        if both := flags.keys() & set(options.text or ()):
+    def of(
+        cls, path: UserPath, options: ReadOptions, notes: Notes, earlier: Mapping[str, pa.DataType]
+    ) -> "DeclaredTypes":
+        """Collect the types of a file or folder.
+
+        A flag for one column overrides the schema, and so do the types of `earlier` flags.
+        """
+        flags, text = dict(map(_name_and_type, options.type or ())), set(options.text or ())
+        if both := flags.keys() & text:
             raise CupolaError(f"Both --type and --text name {min(both)!r}. Leave one out.")
-        given = options.schema
+        if earlier:
+            notes.add(f"Kept the types that an earlier import declared for {listed(earlier)}.")
+        flags, given = {**earlier, **flags}, options.schema
+        types: dict[str, pa.DataType] = {}
+        where = None
         if given and re.search(r"[\s<{]", given) and not _names_a_file(given):
             types, where = _parse_schema(given, "--schema"), "--schema"
-        elif file := user_path(given) if given else schema_beside(path):
-            types, where = _read_schema(file), str(file)
-            if not given:
-                notes.add(f"Took the columns' types from {file}.")
-        else:
-            return cls(flags, None, frozenset(flags))
-        kept = {name: kind for name, kind in types.items() if name not in (options.text or ())}
-        return cls(kept | flags, where, frozenset(flags), list(types))
+        elif given:
+            types, where = _read_schema(file := user_path(given)), str(file)
+        elif beside := schema_beside(path):
+            try:
+                types, where = _read_schema(beside), str(beside)
+            except CupolaError as error:
+                raise CupolaError(
+                    f"{error} It was read because it has the name of {path}. If it is not meant as "
+                    "that file's schema, rename or move it."
+                ) from error
+            notes.add(f"Took the columns' types from {beside}.")
+        kept = {name: kind for name, kind in types.items() if name not in text}
+        not_in_files = frozenset([*flags, *text, *(types if given else ())])
+        order = list(types or earlier)
+        return cls(kept | flags, where, frozenset(flags), order, not_in_files, frozenset(earlier))
 
     def agree_with(self, stored: Schema) -> bool:
         """Tell whether a dataset has each of these columns, in its declared type."""
@@ -77,6 +97,11 @@ class DeclaredTypes:
         """Raise `CupolaError` if a declared column is not among a file's."""
         if absent := [name for name in self.types if name not in names]:
             name = absent[0]
+            if name in self.earlier:
+                raise CupolaError(
+                    f"An earlier import declared the type of {name!r}, which {path} lacks. "
+                    "Import that file alone, with the flags that it needs now."
+                )
             is_flag = name in self.by_flag
             remedy = "" if is_flag else " If the file has no header, pass --columns A,B,C."
             raise CupolaError(
@@ -92,11 +117,25 @@ def schema_beside(path: UserPath) -> UserPath | None:
     names = dict.fromkeys([dataset_name(path), path.name])
     places = (f / (name + suffix) for f in folders for name in names for suffix in SCHEMA_SUFFIXES)
     found = list(filter(_is_readable_file, places))
+    if not found and isinstance(path, Path):  # To list a bucket's folder may take many requests.
+        found = [file for f in folders for file in _schemas_in_other_case(Path(f), list(names))]
     if len(found) > 1:
         raise CupolaError(
             f"Both {found[0]} and {found[1]} are schemas for {path}. Remove one, or pass --schema."
         )
     return found[0] if found else None
+
+
+def _schemas_in_other_case(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Find the schemas that have these names in another case, and are not another file's."""
+    wanted = {(name + suffix).casefold() for name in names for suffix in SCHEMA_SUFFIXES}
+    with suppress(PermissionError):
+        present = os.listdir(folder)  # noqa: PTH208
+        if found := [folder / name for name in sorted(present) if name.casefold() in wanted]:
+            stems = {dataset_name(Path(name)) for name in present if not is_schema(Path(name))}
+            taken = {stem + suffix for stem in stems for suffix in SCHEMA_SUFFIXES}
+            return [file for file in found if file.name not in taken and file.is_file()]
+    return []
 
 
 def _is_readable_file(file: UserPath) -> bool:
@@ -137,6 +176,8 @@ def _parse_schema(text: str, where: str) -> dict[str, pa.DataType]:
     try:
         if text.lstrip().startswith(("{", "[")):
             columns = _from_json(json.loads(text))
+        elif re.search(r"^\s*create\s[\w\s]*?\b(table|view)\s", text, re.IGNORECASE | re.MULTILINE):
+            raise ValueError("it holds a CREATE statement, not just the list of columns")
         else:
             is_struct = text.lstrip().lower().startswith("struct<")
             columns = list(_from_ddl(_parse_ddl(text if is_struct else f"struct<{text}\n>")))
@@ -159,7 +200,13 @@ def _from_json(document: Any) -> list[pa.Field]:
 
 
 def _fields_from_foundry(fields: Iterable[dict[str, Any]]) -> list[pa.Field]:
-    return [pa.field(each["name"], _from_foundry(each)) for each in fields]
+    columns = []
+    for each in fields:
+        try:
+            columns.append(pa.field(each["name"], _from_foundry(each)))
+        except ValueError as error:
+            raise ValueError(f"in {each['name']!r}, {error}") from error
+    return columns
 
 
 def _from_foundry(kind: dict[str, Any]) -> pa.DataType:
@@ -171,6 +218,8 @@ def _from_foundry(kind: dict[str, Any]) -> pa.DataType:
         case "struct":
             return pa.struct(_fields_from_foundry(kind["subSchemas"]))
         case "decimal":
+            if kind.get("precision") is None or kind.get("scale") is None:
+                raise ValueError("DECIMAL needs numbers for precision and scale, such as 38 and 18")
             return _decimal(kind["precision"], kind["scale"])
     return _scalar(name)
 

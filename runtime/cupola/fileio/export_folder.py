@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cupola.data.hive_folders import is_hidden
@@ -21,7 +22,8 @@ class Export(NamedTuple):
 class ExportMatcher:
     """Matches an export's path to a dataset's whole name, or else to the end of one.
 
-    The end of a name is compared without regard to case or punctuation.
+    The end of a name is compared without regard to case or punctuation. The name that is shown
+    for a RID comes from an argument's, so it is never a whole name.
 
     Args:
         names: Each dataset's path, RID and readable names, by its alias.
@@ -36,7 +38,8 @@ class ExportMatcher:
         for alias, own in names.items():
             for name in own:
                 segments = name.strip("/").split("/")
-                self._by_whole_name["/".join(segments)].add(alias)
+                if name == alias or name.startswith("/"):
+                    self._by_whole_name["/".join(segments)].add(alias)
                 for start in range(len(segments)):
                     self._by_ending[_simplified(segments[start:])].add(alias)
                     stops = range(start + 1, len(segments))
@@ -46,15 +49,16 @@ class ExportMatcher:
         """Yield each file and subfolder, and go into those that mirror the datasets' folders."""
         _, folders, files = next(walk(folder))
         names = sorted(n for n in (*folders, *files) if not (is_hidden(n) or n.startswith("~$")))
+        fold = str.casefold if isinstance(folder, Path) else str  # As `schema_beside` does.
         described = {
-            stem + suffix
+            fold(stem + suffix)
             for name in names
             for stem in (name, dataset_name(folder / name))
             for suffix in SCHEMA_SUFFIXES
         }
         for name in names:
             path, segments = folder / name, (*above, name)
-            if name in described:
+            if fold(name) in described:
                 continue
             aliases = set() if is_schema(path) else self._aliases_of(path, above)
             if name in folders and _simplified(segments) in self._folders:
@@ -79,4 +83,4 @@ class ExportMatcher:
 
 def _simplified(segments: Sequence[str]) -> str:
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", " ".join(segments)).casefold())
-    return " ".join(words or segments)
+    return "".join(words) or " ".join(segments)

@@ -40,7 +40,7 @@ def dataset_name(path: PurePath | ObjectPath) -> str:
 
 def is_schema(path: PurePath | ObjectPath) -> bool:
     """Tell whether a file's name marks it as the schema of another."""
-    return path.name.endswith(SCHEMA_SUFFIXES)
+    return path.name.lower().endswith(SCHEMA_SUFFIXES)
 
 
 def is_compressed(name: PurePath | ObjectPath) -> bool:

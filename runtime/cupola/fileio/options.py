@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF009 - `_flag` gives a field
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 
@@ -38,3 +38,9 @@ class ReadOptions:
         "Keep the apostrophes that `cupola export` puts before formulas.", default=False
     )
     sheet: str | None = _flag("The sheet of a workbook.", "NAME")
+
+    @property
+    def flags(self) -> list[str]:
+        """Name the flags that are set, as the command line spells them."""
+        given = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return ["--" + name.replace("_", "-") for name in given]

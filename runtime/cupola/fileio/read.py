@@ -34,7 +34,12 @@ class FileReader:
     Once the rows are read, `notes` holds what the user should be told.
     """
 
-    def __init__(self, path: UserPath | str, options: ReadOptions) -> None:
+    def __init__(
+        self,
+        path: UserPath | str,
+        options: ReadOptions,
+        earlier_types: Mapping[str, pa.DataType] | None = None,
+    ) -> None:
         if (options.skip_lines or 0) < 0:
             raise CupolaError("--skip-lines takes a count of lines: 0 or more.")
         self.notes = Notes()
@@ -61,7 +66,7 @@ class FileReader:
                 f"Cannot tell the format of {path}. Name it .csv, .tsv, .txt, .parquet, .arrow, "
                 ".json, .jsonl or .xlsx, with any compression after that; or import it with --raw."
             )
-        self.declared = DeclaredTypes.of(path, options, self.notes)
+        self.declared = DeclaredTypes.of(path, options, self.notes, earlier_types or {})
 
     def stage(
         self,
@@ -164,7 +169,7 @@ class FileReader:
                 self.notes.add(
                     f"Inferred the types of {listed(inferred)}, which {declared.schema} lacks."
                 )
-        elif declared.schema:
+        elif declared.schema or set(declared.columns) >= set(names):
             source = _in_order(source, declared.columns)
         return source
 

@@ -8,9 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
-from cupola.catalog.catalog import Catalog
 from cupola.catalog.commit import commit
 from cupola.catalog.details import JobDetails
 from cupola.catalog.records import Change, Head, JobRecord, Version
@@ -28,9 +26,9 @@ from cupola.engine.planning.incremental import (
 from cupola.engine.planning.plan import Job
 from cupola.engine.planning.staleness import why_stale
 from cupola.project import linking, planning
+from cupola.project.covered_inputs import NewRows as NewRows
+from cupola.project.covered_inputs import covered_inputs, possible_runs
 from cupola.workspace import Workspace
-
-NewRows = Literal["process", "skip"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,12 @@ class AdoptionResult:
 
 
 def adopt(
-    repo: Path, workspace: Workspace, *, targets: Sequence[str], new_rows: NewRows | None
+    repo: Path,
+    workspace: Workspace,
+    *,
+    targets: Sequence[str],
+    new_rows: NewRows | None,
+    covers: Sequence[str] = (),
 ) -> list[AdoptionResult]:
     """Adopt the targets' outputs, upstream first. This imports the user's code."""
     if not targets:
@@ -57,21 +60,35 @@ def adopt(
     for alias in links.keys() & {alias for job in jobs for alias in job.inputs}:
         linking.refresh_if_linked(repo, workspace, alias)
     runs = [JobRun(job, workspace, workspace.catalog, force=False) for job in jobs]
+    stated = _stated_versions(covers, workspace, [run for run in runs if run.job.is_target])
     for run in runs:  # One that is refused leaves all of them as they were.
         if run.job.is_target:
             if run.job.obstacles:
                 raise run.job.obstacles.as_error()
-            _covered_inputs(run, run.catalog.heads(run.job.outputs), new_rows)
+            _covered_inputs(run, run.catalog.heads(run.job.outputs), new_rows, stated)
         elif not run.job.obstacles:
             _check_fresh(run)
-    return [_adopt(run, new_rows) for run in runs if run.job.is_target]
+    return [_adopt(run, new_rows, stated) for run in runs if run.job.is_target]
 
 
-def _adopt(run: JobRun, new_rows: NewRows | None) -> AdoptionResult:
+def _stated_versions(
+    covers: Sequence[str], workspace: Workspace, targets: Sequence[JobRun]
+) -> list[Version]:
+    versions = [workspace.find_version(reference) for reference in covers]
+    for version in versions:
+        read = (each for run in targets for each in run.input_versions().values())
+        if version.resource_id not in {each.resource_id for each in read}:
+            raise CupolaError(f"--covers names {version}, which no target reads. Name an input.")
+        if sum(each.resource_id == version.resource_id for each in versions) > 1:
+            raise CupolaError(f"--covers names {version.alias} twice. Give its last version only.")
+    return versions
+
+
+def _adopt(run: JobRun, new_rows: NewRows | None, covers: Sequence[Version]) -> AdoptionResult:
     job, workspace, catalog = run.job, run.workspace, run.catalog
     with workspace.lock(*(f"{catalog.branches[0]} {alias}" for alias in job.outputs)) as lease:
         heads = catalog.heads(job.outputs)
-        inputs, is_new = _covered_inputs(run, heads, new_rows)
+        inputs, is_new = _covered_inputs(run, heads, new_rows, covers)
         outputs = [head.version for head in heads.values() if head.version]
         if is_new:
             with workspace.staging(lease, len(outputs), [*outputs, *inputs.values()]) as areas:
@@ -103,33 +120,23 @@ def _check_fresh(upstream: JobRun) -> None:
 
 
 def _covered_inputs(
-    run: JobRun, heads: Mapping[str, Head], new_rows: NewRows | None
+    run: JobRun, heads: Mapping[str, Head], new_rows: NewRows | None, covers: Sequence[Version]
 ) -> tuple[dict[str, Version], bool]:
     """Return the input versions that the outputs are the result of, and whether that is news."""
-    job, last = run.job, _last_run(heads, run.catalog)
+    outputs = [head.version for head in heads.values() if head.version]
+    runs = possible_runs(outputs, run.catalog) if outputs else []
     is_imported = bool(imported_outputs(heads))
-    _check_adoptable(job, heads, is_imported or bool(last and adopted_outputs(last)))
-    now = run.input_versions()
-    if not last:
-        return now, True
-    assert job.transform.incremental
-    before = last_read(now, last)
-    ignored = () if only_accumulates(job.transform) else job.transform.incremental.snapshot_inputs
-    moved = [
-        version.alias
-        for name, version in now.items()
-        if name not in ignored and not (name in before and before[name].content == version.content)
-    ]
-    if moved and not new_rows:
-        raise CupolaError(
-            f"{listed(moved)} changed since {job.name} was last built or adopted. If its outputs "
-            "cover those changes, pass --new-rows skip. If the next build is to process them, "
-            "pass --new-rows process."
-        )
-    if moved and new_rows == "process":
-        return before, is_imported
-    has_one_run = len({head.version and head.version.job_id for head in heads.values()}) == 1
-    return now, is_imported or bool(moved) or not has_one_run
+    _check_adoptable(run.job, heads, is_imported or any(map(adopted_outputs, runs)))
+    inputs = covered_inputs(run.job.transform, run.input_versions(), runs, new_rows, covers)
+    if is_imported or len(runs) != 1:
+        return inputs, True
+    before, rules = last_read(inputs, runs[0]), run.job.transform.incremental
+    ignored = rules.snapshot_inputs if rules and not only_accumulates(run.job.transform) else ()
+    return inputs, any(
+        name not in before or before[name].content != version.content
+        for name, version in inputs.items()
+        if name not in ignored
+    )
 
 
 def _check_adoptable(job: Job, heads: Mapping[str, Head], has_imported_rows: bool) -> None:
@@ -152,19 +159,6 @@ def _check_adoptable(job: Job, heads: Mapping[str, Head], has_imported_rows: boo
             f"No output of {job.name} was imported, so there is nothing to adopt. "
             "Import its history with `cupola import`, or build it."
         )
-
-
-def _last_run(heads: Mapping[str, Head], catalog: Catalog) -> JobRecord | None:
-    """Return the last build or adoption that wrote an output, even if an import replaced that."""
-    written = [
-        version
-        for alias, head in heads.items()
-        if head.version
-        for version in catalog.history(alias)
-        if version.job_id and version.branch in catalog.branches and version.id <= head.version.id
-    ]
-    newest = max(written, key=lambda version: version.id, default=None)
-    return catalog.job(newest.job_id) if newest and newest.job_id else None
 
 
 def _record(job: Job, inputs: Mapping[str, Version]) -> JobRecord:

@@ -1,6 +1,7 @@
 """Imports files into a workspace, and exports datasets and models from it."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
@@ -16,7 +17,7 @@ from cupola.catalog.staging import StagingArea
 from cupola.core.errors import CupolaError, did_you_mean, listed
 from cupola.data import storage
 from cupola.data.dataset_view import DatasetView
-from cupola.fileio.appending.files_and_rows import has_files_and_rows, stage_files_and_rows
+from cupola.fileio.appending.files_and_rows import check_same_form, stage_files_and_rows
 from cupola.fileio.appending.history import NothingNew
 from cupola.fileio.options import ReadOptions
 from cupola.fileio.user_paths import UserPath, user_path
@@ -58,12 +59,14 @@ def import_file(
     force: bool,
     raw: bool,
     reading: ReadOptions,
-    unless_same: bool = False,
+    is_one_of_all: bool = False,
     keep_files: bool = False,
+    earlier_types: Mapping[str, "pa.DataType"] | None = None,
 ) -> ImportResult:
     """Store a file or folder as a new version of a dataset.
 
-    With `unless_same`, a version that would hold the same data as the current one is not added.
+    With `is_one_of_all`, the flags are a whole folder's and not the file's own, and a version that
+    would hold the same data as the current one is not added.
     """
     if raw and reading != ReadOptions():
         raise CupolaError("--raw stores files unread. Leave out --raw, or the flags for reading.")
@@ -71,6 +74,8 @@ def import_file(
         raise CupolaError("--raw stores only files, and --keep-files their rows too. Choose one.")
     alias = workspace.names.path_of(alias)
     stage: Callable[[StagingArea, Catalog, Version | None, bool], Staged]
+    declared: list[str] = []
+    own_flags = [] if is_one_of_all else reading.flags
     if raw:
         from cupola.fileio.appending.raw_files import RawImport
 
@@ -79,7 +84,8 @@ def import_file(
         from cupola.fileio.appending.tables import stage_table
         from cupola.fileio.read import FileReader
 
-        reader = FileReader(user_path(file), reading)
+        reader = FileReader(user_path(file), reading, earlier_types)
+        declared = sorted(reader.declared.not_in_files)
         stage = partial(stage_files_and_rows if keep_files else stage_table, reader)
         notes = reader.notes
 
@@ -87,19 +93,18 @@ def import_file(
         catalog = workspace.catalog
         latest = catalog.current(alias)
         current = latest if append else None
-        if current and has_files_and_rows(current) != keep_files:
-            how = "without" if keep_files else "with"
-            raise CupolaError(
-                f"Cannot append: {current} was stored {how} --keep-files, so its files and rows "
-                f"would disagree. Append {how} that flag, or replace the dataset."
-            )
+        if current:
+            check_same_form(catalog, current, "raw" if raw else "both" if keep_files else "table")
 
         def write(area: StagingArea) -> Staged:
             # An append may rewrite its rows, so they are uploaded only when they are final.
             staged = area.upload(stage(StagingArea(area.path), catalog, current, force))
-            if unless_same and latest and not append and has_same_data(catalog, staged, latest):
+            if is_one_of_all and latest and not append and has_same_data(catalog, staged, latest):
                 raise NothingNew(latest)
-            return staged
+            details = replace(
+                staged.metadata, declared_columns=declared or None, own_flags=own_flags or None
+            )
+            return replace(staged, metadata=details)
 
         try:
             transaction: Transaction = "APPEND" if current else "SNAPSHOT"
@@ -108,7 +113,20 @@ def import_file(
             holder = nothing_new.holder
             assert holder  # A first version is always new.
             return ImportResult(holder, is_new=False, notes=[])
-    return ImportResult(version, is_new=True, notes=list(notes))
+    return ImportResult(version, is_new=True, notes=[*_changed_types(latest, version), *notes])
+
+
+def _changed_types(before: Version | None, now: Version) -> list[str]:
+    """Say which columns of a dataset that was replaced have another type now."""
+    if not (before and before.schema and now.schema):
+        return []
+    old = before.schema.types
+    return [
+        f"Column {name!r} is now {kind}, and was {old[name]} in {before}. To keep that type, "
+        f"import the file with --type {shlex.quote(f'{name}={old[name]}')}."
+        for name, kind in now.schema.types.items()
+        if old.get(name, kind) != kind
+    ]
 
 
 def export(

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 Status = Literal["imported", "unchanged", "planned", "skipped", "unmatched", "ambiguous", "failed"]
 
-_FOR_ONE_FILE = ("columns", "rename", "text", "type", "schema")
+_TYPE_FLAGS = ("--text", "--type", "--schema")
+_FOR_ONE_FILE = ("--columns", "--rename", *_TYPE_FLAGS)
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,9 @@ def import_folder(
     """Import each export that has changed. One that cannot be imported stops no other."""
     from cupola.fileio.export_folder import ExportMatcher
 
-    if flag := next((name for name in _FOR_ONE_FILE if getattr(reading, name)), None):
+    if flag := next((name for name in _FOR_ONE_FILE if name in reading.flags), None):
         raise CupolaError(
-            f"--{flag} is for one file. Import that file alone, or put NAME.schema.json or "
+            f"{flag} is for one file. Import that file alone, or put NAME.schema.json or "
             "NAME.ddl beside it."
         )
     if not (root := user_path(folder)).is_dir():
@@ -158,7 +159,10 @@ def _without_importing(
             )
         return ExportImport(name, "skipped", notes=[note])
     if len(aliases) > 1:
-        note = f"It may be {listed(aliases)}. Put more of the path in its name, or import it alone."
+        note = (
+            f"It may be {listed(aliases)}. Name it by more of its path or by its RID, or import it "
+            "alone."
+        )
         return ExportImport(name, "ambiguous", notes=[note])
     if (count := claims[aliases[0]]) > 1:
         note = f"{count} exports fit {aliases[0]}. Keep one, or put its parts in one subfolder."
@@ -175,43 +179,60 @@ def _import(
     dry_run: bool,
     reading: ReadOptions,
 ) -> ExportImport:
-    from cupola.fileio.appending.files_and_rows import has_files_and_rows
+    from cupola.fileio.appending.files_and_rows import form_of
     from cupola.fileio.appending.raw_files import RawImport
     from cupola.fileio.appending.unchanged import is_unchanged
     from cupola.fileio.read import FileReader
 
     alias, catalog = str(planned.alias), workspace.catalog
     current = catalog.current(alias)
-    was_imported_raw = bool(current and current.metadata.stat_keys)
-    has_both = bool(current and has_files_and_rows(current))
-    needs_files = planned.is_raw or was_imported_raw
-    keep_files = has_both or (needs_files and needs_rows)
-    is_raw = needs_files and not keep_files
-    if is_raw:
+    form = current and current.kind == "dataset" and form_of(catalog, current)
+    needs_files = planned.is_raw or form == "raw"
+    keep_files = form == "both" or (needs_files and needs_rows)
+    planned = replace(planned, is_raw=needs_files and not keep_files)
+    imports = [version.metadata for version in catalog.transactions(current)] if current else []
+    own_flags = sorted({flag for each in imports for flag in each.own_flags or ()})
+    declared = {name for each in imports for name in each.declared_columns or ()}
+    stored = current.schema.to_arrow() if current and current.schema else ()
+    types = {column.name: column.type for column in stored if column.name in declared}
+    notes: list[str] = []
+    if planned.is_raw:
         reading = ReadOptions()
-        is_held = current and RawImport(path).is_unchanged(catalog, current)
-    elif keep_files:
-        is_held = None  # Only reading the rows tells whether a schema file has changed them.
+        is_held = current and form == "raw" and RawImport(path).is_unchanged(catalog, current)
+    elif current and current.schema and form == ("both" if keep_files else "table"):
+        reader = FileReader(path, reading, types)
+        is_held = reader.declared.agree_with(current.schema) and (
+            RawImport(path).is_unchanged(catalog, current)
+            if keep_files
+            else is_unchanged(reader, catalog, current, append, notes)
+        )
     else:
-        reader = FileReader(path, reading)
-        # Only reading the rows tells whether the flags change them.
-        may_differ = reading != ReadOptions() and not dry_run
-        is_held = current and not may_differ and is_unchanged(reader, catalog, current)
-    planned = replace(planned, is_raw=is_raw)
-    if is_held:
-        return replace(planned, status="unchanged", version=current)
+        is_held = False
+    # Only reading the rows tells whether the flags change them. To read them again would drop
+    # the file's own flags, or the rows from elsewhere that `notes` tells of.
+    if is_held and (append or own_flags or notes or not reading.flags):
+        return replace(planned, status="unchanged", version=current, notes=notes)
+    if is_held and dry_run:
+        notes.append("The file is unchanged, and gets a version only if the flags change its rows.")
+    if not planned.is_raw and (lost := [f for f in own_flags if f not in _TYPE_FLAGS]):
+        notes.append(
+            f"It was imported with its own {', '.join(lost)} before, which --all does not repeat. "
+            "If it still needs that, import it alone."
+        )
     if dry_run:
-        return planned
+        return replace(planned, notes=notes)
     done = files.import_file(
         workspace,
         path,
         alias,
         append,
         False,
-        is_raw,
+        planned.is_raw,
         reading,
-        unless_same=True,
+        is_one_of_all=True,
         keep_files=keep_files,
+        earlier_types=None if append else types,  # An append takes all the stored types.
     )
-    status: Status = "imported" if done.is_new else "unchanged"
-    return replace(planned, status=status, version=done.version, notes=done.notes)
+    if not done.is_new:
+        return replace(planned, status="unchanged", version=done.version)
+    return replace(planned, status="imported", version=done.version, notes=[*notes, *done.notes])

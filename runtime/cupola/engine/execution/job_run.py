@@ -24,6 +24,7 @@ from cupola.engine.execution.runner import Runner
 from cupola.engine.messages import ChecksFailed, DatasetState, JobOutput, JobRequest, Killed
 from cupola.engine.planning.incremental import (
     IncrementalPlan,
+    check_no_adopted_history_is_replaced,
     check_no_import_is_replaced,
     plan_incremental_run,
 )
@@ -92,6 +93,8 @@ class JobRun:
                 mode = run.mode
                 if not (self.force and job.is_target):
                     check_no_import_is_replaced(heads)
+            else:
+                check_no_adopted_history_is_replaced(heads, catalog)
             if not means:
                 return self.result("skipped", reason, mode=mode)
             on_start(job, reason)

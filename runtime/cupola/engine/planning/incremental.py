@@ -75,6 +75,19 @@ def check_no_import_is_replaced(heads: Mapping[str, Head], may_force: bool = Tru
             )
 
 
+def check_no_adopted_history_is_replaced(heads: Mapping[str, Head], catalog: Catalog) -> None:
+    """Refuse to run a transform that is not incremental over outputs with adopted history."""
+    writers = {alias: head.version.job_id for alias, head in heads.items() if head.version}
+    runs = catalog.jobs(writers.values())
+    for alias, job_id in writers.items():
+        if job_id and alias in adopted_outputs(runs[job_id]):
+            raise CupolaError(
+                "The transform is not incremental, so it would lose the history that was imported "
+                f"into {alias}. Put @incremental back. To give up that history, raise its "
+                "semantic_version and build once. After that, you can remove it."
+            )
+
+
 def plan_incremental_run(
     transform: Transform, inputs: Mapping[str, Version], heads: Mapping[str, Head], catalog: Catalog
 ) -> IncrementalPlan:

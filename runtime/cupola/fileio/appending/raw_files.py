@@ -26,10 +26,11 @@ _MIN_BYTES_TO_KNOW_BY_CONTENTS = 1024
 class RawImport:
     """Stages raw files, comparing each with its stored copy unless it is untouched since then."""
 
-    def __init__(self, source: UserPath) -> None:
+    def __init__(self, source: UserPath, may_force: bool = True) -> None:
         if not source.exists():
             raise CupolaError(f"There is no file or folder {source}. Check the path.")
         self._source, self.notes = source, Notes()
+        self._force = "use --force" if may_force else "import without --append"
 
     def stage(
         self, area: StagingArea, catalog: Catalog, current: Version | None, force: bool
@@ -61,11 +62,10 @@ class RawImport:
             if changed := [name for name in new if name in stored]:
                 raise CupolaError(
                     f"{current.alias} has {listed(changed)} already, with other contents. "
-                    "Rename it, or use --force to replace the stored copy."
+                    f"If it is a new file, rename it. To replace the stored copy, {self._force}."
                 )
-            new = _without_renamed(
-                new, [file for file in stored.values() if file.path not in files], known
-            )
+            absent = [file for file in stored.values() if file.path not in files]
+            new = _without_renamed(new, absent, known, self._force)
         if not new:
             raise NothingNew(current)
         if held := len(files) - len(new):
@@ -77,7 +77,8 @@ class RawImport:
 
     def is_unchanged(self, catalog: Catalog, current: Version) -> bool:
         """Tell whether a version holds these files, and no others."""
-        files, stored = self._list_files(), {file.path: file for file in catalog.files(current)}
+        files = self._list_files()
+        stored = {file.path: file for file in catalog.files(current) if file.rows is None}
         return files.keys() == stored.keys() and all(_is_same(files[n], stored[n]) for n in files)
 
     def _list_files(self) -> dict[str, UserPath]:
@@ -100,7 +101,7 @@ def _copied(area: StagingArea, files: dict[str, UserPath], stat_keys: dict[str, 
 
 
 def _without_renamed(
-    files: dict[str, UserPath], absent: list[LocatedFile], stat_keys: dict[str, str]
+    files: dict[str, UserPath], absent: list[LocatedFile], stat_keys: dict[str, str], force: str
 ) -> dict[str, UserPath]:
     """Leave out each file that is a stored one which the source now lacks, under another name."""
     identities = {identity_of(stat_keys[each.path]) for each in absent if each.path in stat_keys}
@@ -116,7 +117,7 @@ def _without_renamed(
                 if is_small and identity_of(stat_key(file)) not in identities:
                     raise CupolaError(
                         f"Cannot append: {file} has the contents of the stored {stored.path!r}, "
-                        "and may be a copy or a new file. If it is new, pass --force. "
+                        f"and may be a copy or a new file. If it is new, {force}. "
                         "If it is a copy, remove it."
                     )
                 continue

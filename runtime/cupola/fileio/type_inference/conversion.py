@@ -149,14 +149,24 @@ class Conversion:
         elif pa.types.is_timestamp(own):  # `_for_field` would cut nanoseconds off.
             convert = _unchanged
         convert = convert or self._for_field(field, name)
-        return partial(_cast, convert, kind, partial(_not_as_declared, name, kind))
+        return partial(_cast, convert, kind, partial(self._not_as_declared, name, kind))
+
+    def _not_as_declared(
+        self, name: str, kind: pa.DataType, found: str, advice: str = ""
+    ) -> CupolaError:
+        if self._source.delimiter and (pa.types.is_nested(kind) or pa.types.is_binary(kind)):
+            advice += " CSV cannot hold such a column, so export it as Parquet."
+        return CupolaError(
+            f"Column {name!r} is declared as {_in_words(kind)}, but {found}. "
+            f"Mend the value, or declare another type.{advice}"
+        )
 
     def _read_declared(
         self, column: ColumnParser, kind: pa.DataType, values: pa.Array, locate: Locate
     ) -> pa.Array:
         typed = column.read(values := values.cast(pa.string()), locate)
         if found := column.first_bad_value or column.truncated_value:
-            raise _not_as_declared(column.name, kind, str(found), ambiguity.advice(column))
+            raise self._not_as_declared(column.name, kind, str(found), ambiguity.advice(column))
         if column.name not in self._has_null_words and (
             word := first_null_word(values, typed, locate)
         ):
@@ -245,15 +255,6 @@ def _cast(
     row = first_failure(len(values), lambda rows: cast_if_lossless(values[:rows], kind) is not None)
     found = f"{locate(row)} has the {_in_words(values.type)} {str(values[row])[:60]!r}"
     raise refusal(found)
-
-
-def _not_as_declared(name: str, kind: pa.DataType, found: str, advice: str = "") -> CupolaError:
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
-        advice += " CSV cannot hold such a column, so export it as Parquet."
-    return CupolaError(
-        f"Column {name!r} is declared as {_in_words(kind)}, but {found}. "
-        f"Mend the value, or declare another type.{advice}"
-    )
 
 
 def _not_appendable(name: str, kind: pa.DataType, found: str, advice: str = "") -> CupolaError:
