@@ -77,10 +77,6 @@ class Progress(BuildListener):
         """Print a job's line, indented."""
         self._console.print(f"{_MARGIN}{line}", style="dim")
 
-    def archiving(self) -> None:
-        """Explain the pause while Spark's classes are saved."""
-        self._console.print("Saving Spark's classes, once, so that it starts faster", style="dim")
-
     def warn(self, text: str) -> None:
         """Print a warning."""
         self._console.print(self._names.readable(text), style="yellow")

@@ -107,7 +107,7 @@ class WorkerRequest:
     """Tells whether to import the whole repository, and not only what the job reaches."""
 
 
-Signal = Enum("Signal", ["READY", "ARCHIVING", "NEEDS_ALL_MODULES"])
+Signal = Enum("Signal", ["READY", "NEEDS_ALL_MODULES"])
 
 
 class Killed(CupolaError):

@@ -47,10 +47,6 @@ class BuildListener:
             if not check.passed:
                 self.warn(str(check))
 
-    def archiving(self) -> None:
-        """Report that Spark's classes are being saved, so that it starts faster next time."""
-        _log(logging.INFO, "saving Spark's classes")
-
     def updating_mlflow(self) -> None:
         """Report that the jobs are over, and that new models are being registered."""
         _log(logging.INFO, "updating MLflow")

@@ -73,7 +73,7 @@ def preview(
         listener.printed(line)
 
     with ExitStack() as stack:
-        runner = ChildRunner(Repository(repo), workspace, on_print, listener.archiving)
+        runner = ChildRunner(Repository(repo), workspace, on_print)
         stack.callback(_delete_log, runner)
         stack.enter_context(runner).start_early()
         from cupola.engine.execution.preview.run import Previewer, sampled_params

@@ -29,6 +29,7 @@ from cupola.warm.sessions import FORK_SAFETY
 _COMMAND = ("cupola.cli", "cupola.project.building", "cupola.project.fresh_process")
 # What a build or a repository is likely to import. None of these changes the environment.
 _LIKELY = (
+    "cupola.engine.execution.preview.run",
     *("sqlalchemy.dialects.sqlite", "rich.progress", "rich.table", "numpy", "pandas"),
     *("pyarrow.parquet", "pyspark.sql.functions", "pyspark.sql.window", "transforms.expectations"),
     *("palantir_models.transforms", "cupola.spark.cds_archive", "cupola.__main__"),

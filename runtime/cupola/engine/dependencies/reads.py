@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cupola.core.digests import MISSING, path_digest, text_digest, today_digest
+from cupola.core.shell_variables import is_shell_variable
 from cupola.core.statements import whole_module_digest
 from cupola.core.user_modules import SourceIndex, SourceModule
 
@@ -16,10 +17,6 @@ Kind = Literal[
     "file", "listing", "files", "stat", "module", "import", "variable", "environment", "date"
 ]
 
-# What a shell or a terminal sets for itself differs from one command to the next.
-_SHELL_VARIABLE = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|PYTEST_CURRENT_TEST|(TERM|SSH_|TMUX|XDG_SESSION).*"
-)
 _NEVER_LISTED = {"__pycache__", ".cupola", ".DS_Store", ".pytest_cache"}
 
 
@@ -108,11 +105,6 @@ class Surroundings:
                 files.update(f"{folder}/{name}" for name in names)
         found = [(os.path.relpath(f, self.root), path_digest(f, is_inside)) for f in sorted(files)]
         return text_digest(repr(found))
-
-
-def is_shell_variable(name: str) -> bool:
-    """Tell whether a shell or a terminal sets this variable for its own use."""
-    return bool(_SHELL_VARIABLE.fullmatch(name))
 
 
 def _listing_digest(folder: Path) -> str:

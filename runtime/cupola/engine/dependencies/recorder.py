@@ -11,9 +11,10 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
+from cupola.core.shell_variables import is_shell_variable
 from cupola.core.user_modules import is_user_file
 from cupola.engine.dependencies.callers import Origin, find_caller, is_jobs_own_read
-from cupola.engine.dependencies.reads import Kind, Read, Surroundings, is_shell_variable
+from cupola.engine.dependencies.reads import Kind, Read, Surroundings
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 # Compiled code has no frame, so what it reads looks like its caller's read.

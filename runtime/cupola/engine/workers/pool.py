@@ -35,7 +35,6 @@ class ChildRunner:
         repository: Repository,
         workspace: Workspace,
         on_print: Callable[[str], None],
-        _on_archiving: object = None,
     ) -> None:
         self._repository, self._workspace = repository, workspace
         self._on_print = on_print
