@@ -111,9 +111,9 @@ SEARCH = """
     def best(out, orders):
         rows = len(orders.arrow())
         found = cupola.search(
-            lambda params: rows, {"x": (0.0, 1.0)}, trials=2, storage="journal.log"
+            lambda params: rows, {"x": [1, 2, 3]}, trials=2, storage="journal.log"
         )
-        out.write_table(pa.table({"rows": [found.best_value]}))
+        out.write_table(pa.table({"rows": [found.best_score]}))
 """
 
 

@@ -234,6 +234,8 @@ def test_rids_get_names_that_work_as_arguments_and_change_nothing_stored(repo):
         printed = repo.cupola(*command).stdout
         assert "orders~00000001" in printed
         assert RID not in printed
+    shown = repo.cupola("preview", "clean_orders~00000002", "--where", "orders~00000001: n > 1")
+    assert "0 of 1 row, where n > 1" in shown.stdout
     repo.cupola("report")
     assert "<h3>clean_orders~00000002</h3>" in (repo.root / ".cupola/report.html").read_text()
     with pytest.raises(NotFoundError, match="whole RID"):

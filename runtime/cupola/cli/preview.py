@@ -26,7 +26,7 @@ from cupola.project.listener import BuildListener
 from cupola.project.project import Project
 
 # An alias or an argument, then one colon, since two are a cast.
-_NAMED_FILTER = re.compile(r"\s*(/[^:]*?|`[^`]+`|[\w./-]+)\s*:(?!:)(.*)", re.DOTALL)
+_NAMED_FILTER = re.compile(r"\s*(/[^:]*?|`[^`]+`|[\w./~-]+)\s*:(?!:)(.*)", re.DOTALL)
 _MARGIN = " " * 8
 
 
