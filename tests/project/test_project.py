@@ -84,7 +84,10 @@ def test_a_failed_check_raises_its_own_error_unless_results_are_asked_for(repo, 
 
 @pytest.mark.parametrize(
     ("code", "message"),
-    [("1 / 0", r"(?s)does not load.*jobs\.py:3"), ("os._exit(7)", "ended with status 7")],
+    [
+        ("1 / 0", r"(?s)does not load.*jobs\.py:3"),
+        ("import posix; posix._exit(7)", "ended with status 7"),
+    ],
 )
 def test_a_repository_that_does_not_load_stops_gc(repo, code, message):
     repo.write("jobs.py", f"import os\nimport transforms\n{code}")

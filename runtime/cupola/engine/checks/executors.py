@@ -24,13 +24,13 @@ from cupola.core.conf import scratch_folder
 from cupola.core.errors import CupolaError
 from cupola.data import storage
 from cupola.data.dataset_view import RowRange
+from cupola.data.duckdb_streams import Read
 from cupola.data.parquet import rebatched
 from cupola.engine.checks.database import (
     ROWS,
     Database,
     Query,
     QueryError,
-    Read,
     Scan,
     open_database,
 )
