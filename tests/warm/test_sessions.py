@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -142,3 +143,29 @@ def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
     assert "ended with status 7" in repo.build(status=1)["/out"]["error"]
     write(repo, imports="os._exit(8)")
     repo.cupola("build", status=8)
+
+
+@pytest.mark.slow
+def test_mlflow_is_kept_loaded_once_a_build_has_registered_a_model(repo, sessions):
+    repo.write(
+        "jobs.py",
+        """
+        import sys
+        import pandas as pd
+        from palantir_models.transforms import ModelOutput
+        from transforms.api import transform
+
+        import cupola
+
+        print("has MLflow:", "mlflow" in sys.modules)
+
+        @transform.using(model=ModelOutput("/model"))
+        def fit(model):
+            model.publish(cupola.train(pd.DataFrame({"x": range(50), "y": range(50)}), "y"))
+        """,
+    )
+    assert "has MLflow: False" in repo.cupola("build").stderr
+    repo.cupola("build", "--force")
+    wait_until(lambda: "has MLflow: True" in repo.cupola("check").stderr or time.sleep(3))
+    assert repo.build()["/model"]["status"] == "fresh"
+    assert "models:/model/3" in repo.cupola("build", "--force").stdout

@@ -13,7 +13,9 @@ import sys
 import threading
 import traceback
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from pkgutil import resolve_name
@@ -34,6 +36,13 @@ _LIKELY = (
     *("pyarrow.parquet", "pyspark.sql.functions", "pyspark.sql.window", "transforms.expectations"),
     *("palantir_models.transforms", "cupola.spark.cds_archive", "cupola.__main__"),
 )
+# These take longer than a small fit, and are imported once a command has registered a model.
+_FOR_MLFLOW = (
+    "cupola.tracking.registry",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "mlflow.store.model_registry.sqlalchemy_store",
+)
+_MLFLOW_WAS_USED = "mlflow-was-used"
 _MAX_DESCRIPTORS = 8
 
 
@@ -43,35 +52,47 @@ def _preload(server: Server) -> None:
     # Parsing imports more of Typer.
     commands: Any = get_command(resolve_name("cupola.cli:app"))
     commands.commands["build"].make_context("build", ["--jobs", "1", "--repo", "/", "target"])
-    needed = set(sys.modules)
-    for name in _LIKELY:
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            import_module(name)
-    preloaded_modules.update(sys.modules.keys() - needed)
-    server.loaded.add_modules()
+    _import_in_advance(server, _LIKELY)
     # These ask at import whether they print to a terminal.
     for name in [name for name in sys.modules if name.startswith("cupola.cli")]:
         del sys.modules[name]
     delattr(sys.modules["cupola"], "cli")
 
 
+def _import_in_advance(server: Server, names: Sequence[str]) -> None:
+    needed, variables = set(sys.modules), set(os.environ)
+    for name in names:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            import_module(name)
+    for name in os.environ.keys() - variables:  # A new process would not have these yet.
+        del os.environ[name]
+    preloaded_modules.update(sys.modules.keys() - needed)
+    server.loaded.add_modules()
+
+
+def _import_mlflow_if_used(server: Server) -> None:
+    with suppress(FileNotFoundError):
+        (server.folder / _MLFLOW_WAS_USED).unlink()
+        _import_in_advance(server, _FOR_MLFLOW)
+
+
 def _serve(server: Server) -> NoReturn:
     _preload(server)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system then removes ended children.
     while True:
-        with server.accept() as connection:
+        with server.accept(partial(_import_mlflow_if_used, server)) as connection:
             if not fork():
                 server.listener.close()
-                _supervise_command(connection)
+                _supervise_command(connection, server.folder)
 
 
-def _supervise_command(connection: socket.socket) -> NoReturn:
+def _supervise_command(connection: socket.socket, folder: Path) -> NoReturn:
     """Run the command in a child, and tell its exit status in case it crashes before it can."""
     try:
         os.setsid()  # So that ending the session does not end this command.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if not (pid := fork()):
-            _run_command(connection)
+            _run_command(connection, folder)
         _tell_status(connection, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     finally:
         os._exit(0)
@@ -82,12 +103,15 @@ def _tell_status(connection: socket.socket, status: int) -> None:
         connection.send(status.to_bytes(2, signed=True))
 
 
-def _run_command(connection: socket.socket) -> NoReturn:
+def _run_command(connection: socket.socket, folder: Path) -> NoReturn:
     status = 1
     try:
         function, arguments = _take_place_of_caller(connection)
         threading.Thread(target=_die_with_caller, args=[connection], daemon=True).start()
         status = _exit_status(function, arguments)
+        if _FOR_MLFLOW[0] in sys.modules.keys() - preloaded_modules:
+            with suppress(OSError):  # The session may have ended.
+                (folder / _MLFLOW_WAS_USED).touch()
         # Python's own ending, without the slow freeing of every module.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()

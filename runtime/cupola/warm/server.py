@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -69,7 +69,7 @@ class Server:
         """Tell whether someone has connected, or does so within this time."""
         return bool(select.select([self.listener], [], [], seconds)[0])
 
-    def accept(self) -> socket.socket:
+    def accept(self, while_idle: Callable[[], None] = lambda: None) -> socket.socket:
         """Return the next connection, unless the session ends first."""
         self.loaded.add_modules()
         with suppress(OSError):
@@ -79,6 +79,7 @@ class Server:
         while not self.is_awaited(_SECONDS_BETWEEN_CHECKS):
             if time.time() > deadline or self._is_unwanted():
                 self.end()
+            while_idle()
         connection, _ = self.listener.accept()
         if self.loaded.have_changed():
             self.end()
