@@ -141,7 +141,7 @@ def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
     wait_until(lambda: not is_alive(int(left)))
     write(repo, work="os._exit(7)")
     assert "ended with status 7" in repo.build(status=1)["/out"]["error"]
-    write(repo, imports="os._exit(8)")
+    write(repo, imports="import posix; posix._exit(8)")
     repo.cupola("build", status=8)
 
 

@@ -9,7 +9,6 @@ from cupola.catalog.formatting import size_of
 from cupola.catalog.records import Version
 from cupola.cli.console import Branches, Repo, output
 from cupola.cli.project import CommandProject
-from cupola.engine.planning.selection import with_absolute_files
 from cupola.project import adopting
 
 
@@ -43,9 +42,7 @@ def adopt(
         for version in versions:
             output.print(f"  {workspace.names.readable(str(version))}: {size_of(version)}")
 
-    for result in project._with_user_code(
-        adopting.adopt, targets=with_absolute_files(targets), new_rows=new_rows, covers=covers or ()
-    ):
+    for result in project.adopt(targets, new_rows=new_rows, covers=covers or ()):
         when = "now" if result.is_new else "already"
         show(f"{result.transform} {when} goes on from", result.outputs)
         show("as the result of", result.inputs)

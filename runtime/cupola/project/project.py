@@ -276,7 +276,11 @@ class Project:
         )
 
     def adopt(
-        self, targets: str | Iterable[str], *, new_rows: adopting.NewRows | None = None
+        self,
+        targets: str | Iterable[str],
+        *,
+        new_rows: adopting.NewRows | None = None,
+        covers: str | Iterable[str] = (),
     ) -> list[adopting.AdoptionResult]:
         """Make incremental transforms go on from outputs that were imported.
 
@@ -286,6 +290,7 @@ class Project:
             targets: Outputs, transform names or globs, as for `build`.
             new_rows: Whether to "process" or "skip" input rows that came after an earlier build
                 or adoption. It is needed only if there are some.
+            covers: The last version of an input that the outputs cover, as `INPUT@N`, or several.
 
         Raises:
             CupolaError: A target is not incremental or was not imported, or an input is stale.
@@ -296,7 +301,10 @@ class Project:
             True
         """
         return self._with_user_code(
-            adopting.adopt, targets=with_absolute_files(_as_list(targets)), new_rows=new_rows
+            adopting.adopt,
+            targets=with_absolute_files(_as_list(targets)),
+            new_rows=new_rows,
+            covers=_as_list(covers),
         )
 
     def export(
