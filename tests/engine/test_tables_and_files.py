@@ -174,3 +174,12 @@ def test_a_folder_import_keeps_the_files_of_an_input_that_is_read_both_ways(repo
         assert status in repo.cupola("import", repo.root / "exports", "--all").stdout
     repo.build()
     assert repo.workspace.dataset("/out").arrow().to_pylist() == [{"n": 1, "text": "n\n1\n"}]
+
+
+def test_asking_for_the_file_names_of_an_imported_table_is_noted(project, workspace):
+    @transform(rows=Input("/rows"), out=Output("/out"))
+    def job(rows, out):
+        out.write_dataframe(rows.dataframe().selectExpr("input_file_name() AS file"))
+
+    project.import_file(project.repo / "orders.csv", "/rows", keep_files=True)
+    assert "not those that were imported" in workspace.build(job)[0].notes[0]

@@ -98,6 +98,13 @@ class Logic:
             return {self.transform.name: text_digest(repr(self.transform.statement))}
         return {module.name: module.text_digest for module in self.reachable.statements}
 
+    def mentions(self, function: str) -> bool:
+        """Tell whether the code or the SQL that the transform reaches names a function."""
+        if isinstance(self.transform, SqlTransform):
+            return function in repr(self.transform.statement).lower()
+        texts = self.reachable.strings
+        return function in self.reachable.words or any(f"{function}(" in text for text in texts)
+
     def planned(self) -> PlannedLogic:
         """Return what the job's process needs to import the same logic and compare it."""
         places = {file: place for place, file in enumerate(imported_sources)}

@@ -103,6 +103,13 @@ class JobRun:
             return self._failure(error, reason, mode=mode, seconds=time.monotonic() - started)
         kept = [transform.outputs[name].alias for name, new in output.staged.items() if not new]
         notes = [*output.notes, *(f"{alias} got no new version" for alias in kept)]
+        if job.logic.mentions("input_file_name"):
+            notes += [
+                f"input_file_name() gives the names of Cupola's Parquet files for {each.alias}, "
+                "and not those that were imported"
+                for each in inputs.values()
+                if each.metadata.import_record or (each.metadata.stat_keys and each.rows)
+            ]
         if run.inputs != inputs:
             notes.append("More transactions wait: build again")
         seconds = time.monotonic() - started
