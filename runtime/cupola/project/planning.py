@@ -53,7 +53,7 @@ def check(repo: Path, workspace: Workspace, *, targets: Sequence[str]) -> PlanRe
 def review(repo: Path, workspace: Workspace, *, targets: Sequence[str]) -> PlanReview:
     """Plan the targets and run nothing, and return what would keep any job from starting."""
     links = linked_tables.links_of(Repository(repo), workspace)
-    jobs, left_out = _plan(repo, workspace, targets, None, {}, links)
+    jobs, left_out = plan_jobs(repo, workspace, targets, None, {}, links)
     inputs = linked_tables.links_read_by(jobs, links)
     tables = [linked_tables.refresh_input(workspace, link, dry_run=True) for link in inputs]
     unread = Obstacles(problems=tuple(f"{t.outputs[0]}: {t.error}" for t in tables if t.error))
@@ -126,23 +126,11 @@ def plan_jobs(
     master: str | None,
     params: Mapping[str, str],
     links: Mapping[str, Link],
-) -> tuple[list[Job], list[str]]:
-    """Return the jobs, and the outputs that are not among them.
-
-    A job that cannot start is among them, with its `obstacles`.
-    """
-    jobs, left_out = _plan(repo, workspace, targets, master, params, links)
-    return jobs, _outputs_of(left_out)
-
-
-def _plan(
-    repo: Path,
-    workspace: Workspace,
-    targets: Sequence[str],
-    master: str | None,
-    params: Mapping[str, str],
-    links: Mapping[str, Link],
 ) -> tuple[list[Job], list[Transform]]:
+    """Return the jobs, and the transforms that are not among them.
+
+    A job that cannot start is among the jobs, with its `obstacles`.
+    """
     placement: Placement = partial(on_machine, machine=Machine.this())
     if master:
         placement = partial(on_cluster, master=master)

@@ -48,6 +48,11 @@ def collect_garbage() -> None:
     jvm.java.lang.System.gc()
 
 
+def reset_log_level(spark: Any) -> None:
+    """Undo a job's `setLogLevel`, which outlasts its application."""
+    spark.sparkContext.setLogLevel("WARN")
+
+
 def cancel_all_work() -> bool:
     """Cancel every Spark job, and tell whether all of their tasks have then ended."""
     if not (context := _running_context()):

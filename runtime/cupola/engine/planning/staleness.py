@@ -55,7 +55,8 @@ def _still_known(job: Job, last: JobRecord) -> Fingerprint:
 
     A module that sets a library's option counts for every job. Losing it is no reason to run.
     """
-    parts = last.fingerprint["parts"]
-    if last.fingerprint["version"] == 1 or parts.keys().isdisjoint(job.unloaded_files):
+    if not job.unloaded_files or last.fingerprint["version"] == 1:
+        return last.fingerprint
+    if (parts := last.fingerprint["parts"]).keys().isdisjoint(job.unloaded_files):
         return last.fingerprint
     return last.fingerprint | {"parts": {k: v for k, v in parts.items() if k in job.logic.parts}}

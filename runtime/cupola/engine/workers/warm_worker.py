@@ -154,14 +154,14 @@ class WarmWorker(Worker):
     def _start_and_rehearse(self, jvm: Jvm, queries: int) -> NoReturn:
         from cupola.engine.workers.job_session import start_application
         from cupola.spark.gateway import reconnect
-        from cupola.spark.jvm_state import collect_garbage
+        from cupola.spark.jvm_state import collect_garbage, reset_log_level
         from cupola.spark.rehearsal import rehearse
 
         status = 1
         try:
             reconnect()
             spark = start_application(jvm)
-            spark.sparkContext.setLogLevel("WARN")
+            reset_log_level(spark)
             with closing(rehearse(spark, self._scratch)) as rehearsal:
                 for _ in range(queries):
                     if self._server.is_awaited():
