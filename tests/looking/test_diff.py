@@ -65,6 +65,14 @@ def test_with_no_key_rows_are_a_multiset(put, diff):
         ([date(2024, 1, 1)] * 2, [datetime(2024, 1, 1, hour, tzinfo=UTC) for hour in (0, 1)], 1),
         (pa.array([{"a": 1, "b": 2}, None], MAP), pa.array([{"b": 2, "a": 1}, {}], MAP), 1),
         ([[NAN], [None]], [[NAN], []], 1),
+        ([Decimal("0.00001"), Decimal("0.00002")], [1e-5, 3e-5], 1),
+        ([10**16, 10**16 + 1, None], [1e16, 1e16, None], 1),
+        ([[[1, 2]], [[3]], None], [[[1.0, 2.0]], [[3.5]], None], 1),
+        (
+            pa.array([{"it's": {"a": 1, "b": 2}}, None], pa.struct({"it's": MAP})),
+            pa.array([{"it's": {"b": 2, "a": 1}}, {"it's": None}], pa.struct({"it's": MAP})),
+            1,
+        ),
     ],
 )
 def test_a_change_of_type_hides_no_change_of_value(put, diff, old, new, differing):

@@ -156,21 +156,58 @@ def _summarise(
 def _comparable(column: str, own: pa.DataType, other: pa.DataType) -> str:
     """Return SQL for a column in a form that both sides share, and that merges no two values."""
     is_a, both = pa.types, (own, other)
-    if all(map(is_a.is_map, both)):  # The order of a map's entries means nothing.
-        column = f"map_from_entries(list_sort(map_entries({column})))"
-    if own == other:
+    if own == other and not _holds_map(own):
         return column
+    if nested := _comparable_items(column, own, other):
+        return nested
     if all(map(is_a.is_integer, both)):
         return f"{column}::BIGINT"
     if all(map(is_a.is_floating, both)):
         return f"{column}::DOUBLE"
     if all(is_a.is_timestamp(kind) or is_a.is_date(kind) for kind in both):
         return f"{column}::TIMESTAMP"
-    if is_a.is_floating(own) and _is_number(other):  # Adding zero turns -0.0 into 0.0.
-        return f"regexp_replace(({column} + 0)::VARCHAR, '[.]0$', '')"
+    if is_a.is_floating(own) and _is_number(other):
+        return _float_text(column)
+    text = f"{column}::VARCHAR"
     if is_a.is_decimal(own) and own.scale and _is_number(other):
-        return f"rtrim(rtrim(regexp_replace({column}::VARCHAR, '^(-?)[.]', '\\10.'), '0'), '.')"
-    return f"{column}::VARCHAR"
+        text = f"rtrim(rtrim(regexp_replace({text}, '^(-?)[.]', '\\10.'), '0'), '.')"
+    if _is_number(own) and is_a.is_floating(other):  # A float may print with an exponent.
+        as_float = _float_text(f"{column}::VARCHAR::DOUBLE")
+        kind = f"DECIMAL(38, {getattr(own, 'scale', 0)})"
+        return f"if(TRY_CAST({as_float} AS {kind}) = {column}, {as_float}, {text})"
+    return text
+
+
+def _comparable_items(column: str, own: pa.DataType, other: pa.DataType) -> str | None:
+    """Do as `_comparable` for the parts of two lists, maps or structs, if their shapes agree."""
+    is_a, both = pa.types, (own, other)
+    if all(is_a.is_list(kind) or is_a.is_large_list(kind) for kind in both):
+        value = _comparable("item", own.value_type, other.value_type)
+        return f"list_transform({column}, lambda item: {value})"
+    if all(map(is_a.is_map, both)):  # The order of a map's entries means nothing.
+        key = _comparable("item['key']", own.key_type, other.key_type)
+        value = _comparable("item['value']", own.item_type, other.item_type)
+        entries = (
+            f"list_transform(map_entries({column}), lambda item: {{'k': {key}, 'v': {value}}})"
+        )
+        return f"map_from_entries(list_sort({entries}))"
+    if all(map(is_a.is_struct, both)) and own.names == other.names:
+        names = ["'" + name.replace("'", "''") + "'" for name in own.names]
+        fields = (
+            f"{name}: {_comparable(f'{column}[{name}]', mine.type, theirs.type)}"
+            for name, mine, theirs in zip(names, own, other, strict=True)
+        )
+        return f"if({column} IS NULL, NULL, {{{', '.join(fields)}}})"
+    return None
+
+
+def _holds_map(kind: pa.DataType) -> bool:
+    parts = (kind.field(position).type for position in range(kind.num_fields))
+    return bool(pa.types.is_map(kind) or any(map(_holds_map, parts)))
+
+
+def _float_text(number: str) -> str:
+    return f"regexp_replace(({number} + 0)::VARCHAR, '[.]0$', '')"  # -0.0 + 0 is 0.0.
 
 
 def _is_number(kind: pa.DataType) -> bool:
