@@ -41,6 +41,15 @@ def test_totals(spark_session):
     rows = spark_session.range(1).selectExpr("id AS k", "id AS v")
     assert totals(rows).first().total == int(Path("expected.txt").read_text())
 """
+FIT = """
+from cupola import train
+from palantir_models.transforms import ModelOutput
+from transforms.api import Input, transform
+
+@transform.using(rows=Input("/rows"), model=ModelOutput("/model"))
+def fit(rows, model):
+    model.publish(train(rows, "v", rounds=50))
+"""
 INDEPENDENT = """
 import time
 import pandas as pd
@@ -171,6 +180,21 @@ def one_job(folder: Path, cache: Path) -> None:
         print_row([name, f"{median(took):.2f} s", f"{stock / median(took):.1f}x"])
 
 
+def small_fit(folder: Path) -> None:
+    """Set a job's own time beside that of the whole command, which also registers its model."""
+    (folder / "jobs.py").write_text(FIT)
+    print_heading(["A small fit", "The job", "The whole command"])
+    for kind, warm in (("Cold", False), ("Warm", True)):
+        jobs, commands = [], []
+        for _ in range(REPEATS):
+            time.sleep(3 * warm)  # An idle session imports MLflow.
+            wait_for_background_work()
+            took, printed = run(folder, "-m", "cupola", "build", "--force", "--json", warm=warm)
+            jobs.append(json.loads(printed)["jobs"][0]["seconds"])
+            commands.append(took)
+        print_row([kind, f"{median(jobs):.2f} s", f"{median(commands):.2f} s"])
+
+
 def independent_jobs(folder: Path) -> None:
     print_heading(["Four independent jobs", "`--jobs 1`", "Default"])
     for kind, (decorator, work) in KINDS.items():
@@ -185,8 +209,9 @@ if __name__ == "__main__":
         os.environ.update(CUPOLA_CACHE=cache, TMPDIR=cache)  # The user's own sessions stay apart.
         try:
             one_job(Path(scratch), Path(cache))
+            (Path(scratch) / "test_jobs.py").unlink()
+            small_fit(Path(scratch))
         finally:
             stop_sessions()
         if "--one-job" not in sys.argv:
-            (Path(scratch) / "test_jobs.py").unlink()
             independent_jobs(Path(scratch))
