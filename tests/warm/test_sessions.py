@@ -169,3 +169,37 @@ def test_mlflow_is_kept_loaded_once_a_build_has_registered_a_model(repo, session
     wait_until(lambda: "has MLflow: True" in repo.cupola("check").stderr or time.sleep(3))
     assert repo.build()["/model"]["status"] == "fresh"
     assert "models:/model/3" in repo.cupola("build", "--force").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warm", ["0", "1"])
+def test_a_job_gets_nothing_from_the_imports_of_an_earlier_one(repo, sessions, warm):
+    repo.write(
+        "jobs.py",
+        """
+        import os, sys
+        import pandas as pd, pyarrow as pa
+        from transforms.api import Input, Output, transform
+
+        @transform.using(out=Output("/first"))
+        def first(out):
+            import pyarrow.feather
+            from sklearn.experimental import enable_iterative_imputer
+            out.write_pandas(pd.DataFrame({"seen": [0]}))
+
+        @transform.using(out=Output("/second"), rows=Input("/first"))
+        def second(out, rows):
+            impute = sys.modules["sklearn.impute"]
+            seen = [hasattr(pa, "feather"), "IterativeImputer" in vars(impute)]
+            out.write_pandas(pd.DataFrame({"seen": seen}))
+
+        @transform.using(out=Output("/third"), rows=Input("/second"))
+        def third(out, rows):
+            os.environ["SKLEARN_WORKING_MEMORY"] = "64"
+            import sklearn
+            out.write_pandas(pd.DataFrame({"seen": [sklearn.get_config()["working_memory"]]}))
+        """,
+    )
+    repo.build(CUPOLA_WARM=warm)
+    assert list(repo.workspace.dataset("/second").pandas()["seen"]) == [False, False]
+    assert list(repo.workspace.dataset("/third").pandas()["seen"]) == [64]

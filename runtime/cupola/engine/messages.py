@@ -103,6 +103,8 @@ class WorkerRequest:
     environment_before_import: dict[str, str]
     logic: PlannedLogic
     job: JobRequest | None
+    keeps_imports: bool
+    """Tells whether the worker may import for later jobs the libraries that this one imports."""
     imports_all: bool = False
     """Tells whether to import the whole repository, and not only what the job reaches."""
 

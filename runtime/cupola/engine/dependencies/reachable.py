@@ -27,6 +27,7 @@ from cupola.core.statements import (
 )
 from cupola.core.user_modules import SourceIndex, SourceModule, imported_sources
 from cupola.core.value_digest import closure_of, is_user_module, user_modules
+from cupola.engine.dependencies.environment_writes import may_set_environment
 from cupola.engine.dependencies.import_effects import Module, changed_objects, has_effects, is_setup
 from cupola.engine.dependencies.values import ValueDigest
 from transforms.api import Transform
@@ -83,6 +84,7 @@ class _Edges:
     digests: dict[str, str] = field(default_factory=dict)
     strings: set[str] = field(default_factory=set)
     classes: list[type] = field(default_factory=list)
+    sets_environment: bool = False
 
 
 @dataclass
@@ -95,6 +97,7 @@ class Reachable:
     """Digests of code by file name, and of values by variable. What follows a # is never shown."""
     strings: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    sets_environment: bool = False
 
     @property
     def reads_any_module(self) -> bool:
@@ -166,6 +169,7 @@ class CodeGraph:
             edges = waiting.pop()
             found.digests |= edges.digests
             found.strings |= edges.strings
+            found.sets_environment |= edges.sets_environment
             classes += edges.classes
             for node in edges.nodes:
                 if node in seen:
@@ -211,6 +215,7 @@ class CodeGraph:
 
     def _edges_of_statement(self, module: Module, statement: Statement) -> _Edges:
         edges = _Edges([_Import(module)], strings=statement.strings)
+        edges.sets_environment = may_set_environment(statement)
         for reference in statement.references:
             edges.nodes += self._resolve(module, reference)
         edges.nodes += (_Variable(module, name) for name in _named_in_text(module, statement))
@@ -275,7 +280,9 @@ class CodeGraph:
         for package in (name, name.rpartition(".")[0]):
             if package not in sys.modules and (source := self.index.find(package)):
                 edges.digests[source.relative_path.as_posix()] = whole_module_digest(source)
-                edges.strings |= {t for s in syntax_of(source).statements for t in s.strings}
+                statements = syntax_of(source).statements
+                edges.strings |= {text for each in statements for text in each.strings}
+                edges.sets_environment |= any(map(may_set_environment, statements))
                 for other in {*source.imports, package.rpartition(".")[0]} - {""}:
                     loaded = self.module_named(other)
                     if loaded and other in source.imports:

@@ -39,15 +39,25 @@ class WorkerHandle:
             warm_for.jvm,
             (environment, _environment_after_import(warm_for)),
             lambda: log.open("ab", buffering=0),
+            _may_share_imports(warm_for),
         )
         self.is_warm = bool(warm)
         self.jvm = warm_for.jvm if warm and warm_for else None
+        self._keeps_imports = _may_share_imports(warm_for) if warm and warm_for else None
+        """Whether jobs inherit earlier jobs' libraries. The first job decides."""
         self._process = warm or ChildProcess(repository.root, environment, log)
         self.pid, self._pipe = self._process.pid, self._process.pipe
         self._pipe.send(repository)
 
     def suits(self, job: Job) -> bool:
-        """Tell whether the job needs no JVM, or one that this worker has or can start."""
+        """Tell whether the job needs no JVM, or one that this worker has or can start.
+
+        It must also share imports as the job would, unless that costs a JVM and gains only time.
+        """
+        if self._keeps_imports not in (None, _may_share_imports(job)) and (
+            self._keeps_imports or not self.jvm
+        ):
+            return False
         return job.jvm in (None, self.jvm) or not (self.jvm or self.is_warm)
 
     def is_ready_for(self, job: Job) -> bool:
@@ -118,11 +128,18 @@ class WorkerHandle:
 
     def _ask(self, job: Job, request: JobRequest | None) -> None:
         self.jvm = self.jvm or job.jvm
+        if self._keeps_imports is None:
+            self._keeps_imports = _may_share_imports(job)
         environments = _environment_after_import(job), self._environment
-        logic = job.logic.planned()
+        work = job.logic.planned(), request, self._keeps_imports
         self._pipe.send(
-            WorkerRequest(job.outputs[0], job.jvm, self._workspace, *environments, logic, request)
+            WorkerRequest(job.outputs[0], job.jvm, self._workspace, *environments, *work)
         )
+
+
+def _may_share_imports(job: Job) -> bool:
+    """Tell that a job sets no variable, which a library that is imported already would miss."""
+    return not job.logic.reachable.sets_environment
 
 
 def _environment_after_import(job: Job) -> dict[str, str]:

@@ -17,7 +17,6 @@ import signal
 import sys
 import threading
 import traceback
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
@@ -30,22 +29,18 @@ from typing import TYPE_CHECKING, NoReturn
 from cupola.core.conf import is_connect_url
 from cupola.core.errors import CupolaError
 from cupola.core.redaction import redact, remember_secrets
-from cupola.core.user_modules import OWN_PACKAGES, use_source_roots
+from cupola.core.user_modules import use_source_roots
 from cupola.core.value_digest import user_modules
 from cupola.engine.discovery.repository import Repository
 from cupola.engine.messages import JobOutput, Signal, WorkerRequest, as_job_failure, ended
 from cupola.engine.workers.archive_recorder import record_in_background
+from cupola.engine.workers.preloading import preload
 from cupola.warm.server import fork
 
 if TYPE_CHECKING:
     from cupola.engine.jvm import Jvm
     from cupola.spark.connect import RemoteSession
 
-# Importing these starts nothing that a fork would break, so later jobs inherit them ready.
-_PRELOADED = OWN_PACKAGES | {
-    *("duckdb", "lightgbm", "llvmlite", "numpy", "optuna", "pandas", "polars", "pyarrow"),
-    *("pyspark", "scipy", "sklearn", "xgboost"),
-}
 _POLL_SECONDS = 0.2
 
 Answer = JobOutput | CupolaError | Signal
@@ -149,10 +144,8 @@ class Worker:
             record_in_background(archive.folder, self._jvm.heap)
 
     def _preload(self) -> None:
-        import_module("cupola.engine.workers.job_process")
-        while self._to_preload:
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                import_module(self._to_preload.pop())
+        preload(self._to_preload)
+        self._to_preload = []
         user_modules()  # Each job asks this of every library, and inherits the answers.
 
     def _run_in_fork(self, request: WorkerRequest) -> Answer:
@@ -186,7 +179,7 @@ class Worker:
             atexit._run_exitfuncs()
             logging.shutdown()
             added = [name for name in sys.modules if name not in inherited]
-            answers.send((answer, [n for n in added if n.partition(".")[0] in _PRELOADED]))
+            answers.send((answer, added if request.keeps_imports else []))
             status = 0
         except BaseException:
             traceback.print_exc()

@@ -66,6 +66,7 @@ class WarmProcess:
         jvm: Mapping[str, str] | None,
         environments: tuple[Mapping[str, str], Mapping[str, str]],
         open_log: Callable[[], BinaryIO],
+        keeps_imports: bool = True,
     ) -> Self | None:
         """Borrow the session for these jobs, after starting or replacing it if need be.
 
@@ -81,7 +82,9 @@ class WarmProcess:
             # A JVM cannot change its working directory, or leave one that was replaced.
             place = folder, folder.stat().st_ino, source_roots
             kind = "spark" if jvm else "lightweight"
-            if not (claim := Claim.of(session_folder(kind, before, place, settings))):
+            if not (
+                claim := Claim.of(session_folder(kind, before, place, settings, keeps_imports))
+            ):
                 return None
             try:
                 with suppress(ConnectionError, FileNotFoundError, TimeoutError):
