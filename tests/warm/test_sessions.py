@@ -12,6 +12,7 @@ import pytest
 
 from cupola import Project
 from cupola.warm.folders import sessions_folder
+from cupola.warm.server import LoadedFiles
 from warm_sessions import is_alive, wait_until
 
 JOB = """
@@ -203,3 +204,22 @@ def test_a_job_gets_nothing_from_the_imports_of_an_earlier_one(repo, sessions, w
     repo.build(CUPOLA_WARM=warm)
     assert list(repo.workspace.dataset("/second").pandas()["seen"]) == [False, False]
     assert list(repo.workspace.dataset("/third").pandas()["seen"]) == [64]
+
+
+def test_a_folder_on_the_path_outdates_a_session_only_by_a_library(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, outdates in {"mine.py": False, "psutil": True, "acme-1.dist-info": True}.items():
+        loaded = LoadedFiles()
+        (tmp_path / name).touch()
+        assert loaded.have_changed() is outdates
+
+
+@pytest.mark.slow
+def test_a_relative_python_path_comes_before_what_a_session_loaded(repo, sessions, monkeypatch):
+    monkeypatch.chdir(repo.root)
+    monkeypatch.setenv("PYTHONPATH", ".libraries")
+    repo.write(".libraries/sitecustomize.py", "VERSION = 1")
+    write(repo, imports="VERSION = sys.modules['sitecustomize'].VERSION")
+    for _ in range(2):
+        planned = repo.cupola("check").stderr
+    assert re.search(f"planned under.* {sessions('command')[0]} ", planned)

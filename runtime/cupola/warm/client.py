@@ -58,16 +58,25 @@ def fork_warm(
     session is ready, one is started for next time, and the result is None.
     """
     try:
-        folder = session_folder("command", environment)
+        anywhere = _with_absolute_path(environment)
+        folder = session_folder("command", anywhere)
         is_unbuffered = getattr(sys.__stdout__, "write_through", False)
         request = function, dict(environment), str(Path.cwd()), sys.argv, path, is_unbuffered
         try:
             return _fork_in(folder, marshal.dumps(request), descriptors)
         except (ConnectionError, FileNotFoundError, TimeoutError, BlockingIOError):
-            _start(folder, environment)
+            _start(folder, anywhere)
     except OSError:  # Such as a temporary folder that is read-only, or too deep for a socket.
         pass
     return None
+
+
+def _with_absolute_path(environment: Mapping[str, str]) -> Mapping[str, str]:
+    """Make `PYTHONPATH` name the same folders for a session, which has another working folder."""
+    if not (given := environment.get("PYTHONPATH")):
+        return environment
+    folders = map(os.path.abspath, given.split(os.pathsep))
+    return {**environment, "PYTHONPATH": os.pathsep.join(folders)}
 
 
 def _fork_in(folder: Path, request: bytes, descriptors: Sequence[int]) -> ForkedProcess:

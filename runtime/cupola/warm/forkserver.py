@@ -136,6 +136,7 @@ def _take_place_of_caller(connection: socket.socket) -> tuple[str, list[int]]:
         os.close(descriptor)
     _reopen_streams(is_unbuffered)
     os.chdir(Path(folder))
+    os.environ.pop("PYTHONPATH", None)  # The caller's may be relative.
     # The rest is the caller's already, with what importing the libraries has added.
     os.environ.update({n: v for n, v in environment.items() if n not in os.environ})
     if FORK_SAFETY not in environment:

@@ -35,6 +35,9 @@ class LoadedFiles:
         # Installing or removing any library changes one of these folders.
         installed = [Path(entry) for entry in sys.path if entry.endswith("-packages")]
         self.add([sys.executable, *installed, *(f for p in installed for f in p.glob("*.pth"))])
+        # These may hold the user's own code, so most changes to them mean nothing.
+        others = (entry for entry in sys.path if not entry.endswith("-packages"))
+        self._listings = {folder: _names_in(folder) for folder in others}
 
     def add(self, files: Iterable[str | Path]) -> None:
         """Watch these files too."""
@@ -49,8 +52,16 @@ class LoadedFiles:
         self.add(file for file in files if isinstance(file, str))
 
     def have_changed(self) -> bool:
-        """Tell whether any watched file was edited, replaced or removed."""
-        return self._is_mixed or any(_stamp(file) != was for file, was in self._stamps.items())
+        """Tell whether any watched file was edited, replaced, removed or hidden by a new one."""
+        return (
+            self._is_mixed
+            or any(_stamp(file) != was for file, was in self._stamps.items())
+            or any(
+                name.endswith(".dist-info") or name.removesuffix(".py") in sys.modules
+                for folder, names in self._listings.items()
+                for name in names ^ _names_in(folder)
+            )
+        )
 
 
 class Server:
@@ -123,6 +134,13 @@ def fork() -> int:
     if not pid and (random := sys.modules.get("numpy.random")):
         random.seed()  # Or every child would draw the same numbers.
     return pid
+
+
+def _names_in(folder: str) -> set[str]:
+    try:
+        return {entry.name for entry in Path(folder).iterdir()}
+    except OSError:
+        return set()
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
