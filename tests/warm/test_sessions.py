@@ -223,3 +223,20 @@ def test_a_relative_python_path_comes_before_what_a_session_loaded(repo, session
     for _ in range(2):
         planned = repo.cupola("check").stderr
     assert re.search(f"planned under.* {sessions('command')[0]} ", planned)
+
+
+@pytest.mark.slow
+def test_a_file_that_a_library_opens_on_import_counts(repo, sessions, tmp_path, monkeypatch):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "rates.py").write_text(
+        "import os\nos.listdir(), os.path.exists('probed.txt')\nVAT = open('vat.txt').read()"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    write(repo, "rates.VAT", "import rates")
+    repo.write("vat.txt", "19")
+    repo.build()
+    repo.write("probed.txt", "")
+    assert repo.build()["/out"]["status"] == "fresh"
+    repo.write("vat.txt", "21")
+    repo.build()
+    assert repo.workspace.dataset("/out").pandas()["value"][0] == "21"

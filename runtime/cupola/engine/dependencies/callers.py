@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
@@ -51,12 +52,16 @@ class Caller(NamedTuple):
     is_cupola: bool
     origins: frozenset[Origin | None]
     """The user's lines that led to the read. None stands for a read outside any import."""
+    is_library_import: bool = False
+    """Whether a library is reading while it is imported, as many do to look for their settings."""
 
 
 def is_jobs_own_read(path: str, is_inside: bool, caller: Caller, was_opened: bool) -> bool:
     """Tell what the job reads from what a library, or Cupola, reads for its own needs."""
     if caller.is_user:
         return True
+    if caller.is_library_import:
+        return is_inside and was_opened and Path(path).is_file()
     if caller.is_cupola:
         return is_inside and was_opened and not path.endswith(".py")
     hidden_in_home = os.path.expanduser("~/.")  # noqa: PTH111 - there may be no home
@@ -68,7 +73,7 @@ def find_caller(is_import: bool = False) -> Caller | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    is_direct, is_cupola = True, False
+    is_direct, is_cupola, is_importing = True, False, False
     while frame:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if module in ("sitecustomize", "usercustomize"):  # A tracer or profiler is not the job.
@@ -77,7 +82,9 @@ def find_caller(is_import: bool = False) -> Caller | None:
             return Caller(is_direct, is_cupola, _origins(frame))
         # A loader also reads a package's data files, for whoever asks it.
         if module.startswith(_MACHINERY) and not is_import and code.co_name != "get_data":
-            return None
+            is_library_import = is_importing and not is_cupola
+            return Caller(False, False, frozenset([None]), True) if is_library_import else None
+        is_importing = code.co_name == "<module>"
         package = module.partition(".")[0]
         is_direct = is_direct and package in _INTERMEDIARIES
         is_cupola = is_cupola or package in (*OWN_PACKAGES, "pyspark")
