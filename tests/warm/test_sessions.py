@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -102,6 +103,8 @@ def test_sessions_are_few_and_end_when_idle(repo, sessions):
     _, brief = built(repo, SETTING="", CUPOLA_WARM_MINUTES="0")
     wait_until(lambda: not is_alive(brief))
     assert len(list(sessions_folder().glob("lightweight-*"))) == 2
+    shutil.rmtree(repo.root)
+    wait_until(lambda: not sessions("lightweight"))
 
 
 @pytest.mark.slow
@@ -141,7 +144,9 @@ def test_project_builds_warm_and_a_crash_is_reported(repo, sessions, capfd):
     assert sessions("lightweight") == [worker]
     wait_until(lambda: not is_alive(int(left)))
     write(repo, work="os._exit(7)")
-    assert "ended with status 7" in repo.build(status=1)["/out"]["error"]
+    assert "status 7 before the job did. See the log" in repo.build(status=1)["/out"]["error"]
+    write(repo, work="os.kill(os.getpid(), 11)")
+    assert re.search(r"ended by SIGSEGV \(.*\). See the log", repo.build(status=1)["/out"]["error"])
     write(repo, imports="import posix; posix._exit(8)")
     repo.cupola("build", status=8)
 

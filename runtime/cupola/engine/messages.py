@@ -141,8 +141,15 @@ def as_job_failure(error: BaseException, repository: Path) -> CupolaError:
 
 def ended(process: str, status: int) -> CupolaError:
     """Return the error for a process that exited with this status before it replied."""
-    was_killed = status == -signal.SIGKILL
-    return (Killed if was_killed else CupolaError)(
-        f"{process} {'was killed' if was_killed else f'ended with status {status}'}. If memory "
-        "ran out, use a smaller memory profile or less data; otherwise see the log."
+    if status == -signal.SIGKILL:
+        return Killed(
+            f"{process} was killed. If memory ran out, use a smaller memory profile or less data; "
+            "otherwise see the log."
+        )
+    try:  # A worker or a JVM passes a signal on as a shell does, with 128 added.
+        number = signal.Signals(-status if status < 0 else status - 128)
+    except ValueError:
+        return CupolaError(f"{process} ended with status {status} before the job did. See the log.")
+    return CupolaError(
+        f"{process} was ended by {number.name} ({signal.strsignal(number)}). See the log."
     )

@@ -72,6 +72,7 @@ class Server:
         os.set_inheritable(descriptor, False)
         self.listener = socket.socket(fileno=descriptor)
         self.loaded = LoadedFiles()
+        self._working_folder = Path.cwd()
         self._idle_seconds = _IDLE_MINUTES * 60.0
         with suppress(KeyError, ValueError):
             self._idle_seconds = float(os.environ[_IDLE_VARIABLE]) * 60
@@ -113,7 +114,9 @@ class Server:
         return bool(process_of(self.folder) == psutil.Process())
 
     def _is_unwanted(self) -> bool:
-        """Tell whether the session was stopped, or holds memory that the machine is short of."""
+        """Tell whether the session was stopped, lost its repository, or holds scarce memory."""
+        if not self._working_folder.is_dir():
+            return True
         is_reachable = self._owns_folder() and (self.folder / SOCKET).exists()
         return not is_reachable or resident_bytes(psutil.Process()) > 2 * free_memory()
 
