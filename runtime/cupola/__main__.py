@@ -10,14 +10,15 @@ from cupola.warm import choice
 
 # These load the repository, and so gain from libraries that are already imported.
 _WARM_COMMANDS = ("build", "check", "preview")
+_IS_RESTARTED = "CUPOLA_RESTARTED"  # The process that this one replaced has tried a warm session.
 
 
 def main() -> None:
     """Run the command, in a process that has a fixed hash seed."""
     # A set of strings must have one order in the plan, in each job and in the next build.
     environment = {"PYTHONHASHSEED": "0", **os.environ}
-    if _may_run_warm():
-        from cupola.warm.client import fork_warm
+    if not os.environ.pop(_IS_RESTARTED, None) and _may_run_warm():
+        from cupola.warm.client import START_AGAIN, fork_warm
 
         environment[choice.VARIABLE] = "1"
         try:
@@ -25,10 +26,11 @@ def main() -> None:
         except KeyboardInterrupt:
             sys.exit(130)
         if forked:
-            forked.forward_signals()
-            status = forked.wait()
-            os._exit(status if status >= 0 else 128 - status)
+            with forked.forwarding_signals():
+                if (status := forked.wait()) != START_AGAIN:
+                    os._exit(status if status >= 0 else 128 - status)
     if "PYTHONHASHSEED" not in os.environ:
+        environment[_IS_RESTARTED] = "1"
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
     run_command()
 

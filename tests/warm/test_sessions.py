@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 
 import pytest
@@ -183,7 +184,7 @@ def test_a_job_gets_nothing_from_the_imports_of_an_earlier_one(repo, sessions, w
     repo.write(
         "jobs.py",
         """
-        import os, sys
+        import sys
         import pandas as pd, pyarrow as pa
         from transforms.api import Input, Output, transform
 
@@ -198,6 +199,14 @@ def test_a_job_gets_nothing_from_the_imports_of_an_earlier_one(repo, sessions, w
             impute = sys.modules["sklearn.impute"]
             seen = [hasattr(pa, "feather"), "IterativeImputer" in vars(impute)]
             out.write_pandas(pd.DataFrame({"seen": seen}))
+        """,
+    )
+    repo.write(
+        "setting.py",
+        """
+        import os
+        import pandas as pd
+        from transforms.api import Input, Output, transform
 
         @transform.using(out=Output("/third"), rows=Input("/second"))
         def third(out, rows):
@@ -221,9 +230,9 @@ def test_a_folder_on_the_path_outdates_a_session_only_by_a_library(tmp_path, mon
 
 @pytest.mark.slow
 def test_a_relative_python_path_comes_before_what_a_session_loaded(repo, sessions, monkeypatch):
+    repo.write(".libraries/sitecustomize.py", "VERSION = 1")
     monkeypatch.chdir(repo.root)
     monkeypatch.setenv("PYTHONPATH", ".libraries")
-    repo.write(".libraries/sitecustomize.py", "VERSION = 1")
     write(repo, imports="VERSION = sys.modules['sitecustomize'].VERSION")
     for _ in range(2):
         planned = repo.cupola("check").stderr
@@ -245,3 +254,13 @@ def test_a_file_that_a_library_opens_on_import_counts(repo, sessions, tmp_path, 
     repo.write("vat.txt", "21")
     repo.build()
     assert repo.workspace.dataset("/out").pandas()["value"][0] == "21"
+
+
+@pytest.mark.slow
+def test_a_variable_that_is_set_before_an_import_reaches_the_library(repo, sessions):
+    setting = "import os; os.environ['OMP_NUM_THREADS'] = '13'\n"
+    job = JOB.format(value="CORES", imports="import pyarrow; CORES = pyarrow.cpu_count()", work="")
+    repo.write("jobs.py", setting + textwrap.dedent(job))
+    assert built(repo)[0] == "13"
+    assert repo.build()["/out"]["status"] == "fresh"
+    assert [job.status for job in Project(repo.root).build()] == ["fresh"]

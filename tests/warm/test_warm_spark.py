@@ -117,7 +117,8 @@ def test_nothing_of_one_build_reaches_the_next_in_the_same_jvm(repo):
     write(repo, f"{LITTER.strip()}\n    spark.range(1).select('typo')")
     assert "typo" in repo.build(status=1)["/out"]["error"]
 
-    write(repo, LOOK, value=2)
+    # A job that sets no variable would get another session.
+    write(repo, f"{LOOK}    os.environ['UNREAD'] = '1'", value=2)
     second = seen_by(repo, OLDPWD="/second")
     assert "left-checkpoints" not in second.pop("checkpoints")
     assert second == {

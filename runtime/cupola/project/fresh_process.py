@@ -22,7 +22,7 @@ from cupola.core.errors import CupolaError, public_class
 from cupola.core.redaction import redact, remember_secrets
 from cupola.core.tracebacks import describe_error
 from cupola.warm import choice
-from cupola.warm.client import ForkedProcess, fork_warm
+from cupola.warm.client import START_AGAIN, ForkedProcess, fork_warm
 from cupola.workspace import Workspace
 
 T = TypeVar("T")
@@ -39,9 +39,26 @@ def run_in_fresh_process(
 
     A `listener` among the options stays in this process, and is called on this thread.
     """
+    run = partial(_run, operation, repo, branches, options)
+    with suppress(_StartAgain):
+        return run(may_fork=True)
+    return run(may_fork=False)
+
+
+class _StartAgain(Exception):
+    """Signals that a process forked from a warm session could not load the repository rightly."""
+
+
+def _run(
+    operation: Callable[..., T],
+    repo: Path,
+    branches: Sequence[str],
+    options: dict[str, Any],
+    may_fork: bool,
+) -> T:
     pipe, child_end = Pipe()
     with child_end:
-        process = _start(child_end.fileno())
+        process = _start(child_end.fileno(), may_fork)
     try:
         sent = {name: None if name == "listener" else value for name, value in options.items()}
         with suppress(ConnectionError):  # Receiving reports it.
@@ -60,13 +77,18 @@ def run_in_fresh_process(
     return cast(T, arguments[0])
 
 
-def _start(descriptor: int) -> _Process:
+def _start(descriptor: int, may_fork: bool) -> _Process:
     is_warm = choice.is_wanted()
     environment = {"PYTHONHASHSEED": "0", **os.environ, choice.VARIABLE: str(int(is_warm))}
     with Path(os.devnull).open() as nothing:
         descriptors = [nothing.fileno(), 1, 2, descriptor]
-        forked = fork_warm(f"{__name__}:main", environment, descriptors) if is_warm else None
-    return forked or subprocess.Popen(
+        if (
+            is_warm
+            and may_fork
+            and (forked := fork_warm(f"{__name__}:main", environment, descriptors))
+        ):
+            return forked
+    return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(descriptor)],
         pass_fds=[descriptor],
         stdin=subprocess.DEVNULL,
@@ -79,6 +101,8 @@ def _receive(pipe: Connection, process: _Process) -> Any:
     try:
         return pipe.recv()
     except (EOFError, ConnectionError):
+        if process.wait() == START_AGAIN:
+            raise _StartAgain from None
         raise CupolaError(
             f"The process that loads the repository ended with status {process.wait()}. "
             "Run `cupola check` in the repository to see why."

@@ -5,11 +5,14 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cupola.warm.folders import connect, session_folder
+
+START_AGAIN = 256
+"""No process ends with this status. It tells the caller to do the work in a new process."""
 
 _SERVER = "cupola.warm.forkserver"
 _SECONDS_TO_ANSWER = 10
@@ -31,11 +34,14 @@ class ForkedProcess:
                     self._status = int.from_bytes(told, signed=True)
         return self._status
 
-    def forward_signals(self) -> None:
+    @contextmanager
+    def forwarding_signals(self) -> Iterator[None]:
         """Pass on the signals that this process gets, since the other has no terminal."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGWINCH, signal.SIGTSTP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._forward)
+        with ExitStack() as undo:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGWINCH, signal.SIGTSTP):
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    undo.callback(signal.signal, number, signal.signal(number, self._forward))
+            yield
 
     def _forward(self, number: int, _frame: object) -> None:
         with suppress(ProcessLookupError, PermissionError):

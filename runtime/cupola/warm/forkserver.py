@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module, invalidate_caches
@@ -23,7 +23,8 @@ from typing import Any, NoReturn
 
 from typer.main import get_command
 
-from cupola.core.user_modules import preloaded_modules
+from cupola.core.user_modules import is_user_file, preloaded_modules
+from cupola.warm.client import START_AGAIN
 from cupola.warm.server import Server, fork
 from cupola.warm.sessions import FORK_SAFETY
 
@@ -44,6 +45,12 @@ _FOR_MLFLOW = (
 )
 _MLFLOW_WAS_USED = "mlflow-was-used"
 _MAX_DESCRIPTORS = 8
+_PLANNING = "cupola.engine.planning"
+# scikit-learn, Polars, XGBoost and Cupola set these for themselves as they are imported.
+_LIBRARIES_OWN_VARIABLES = {
+    *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "_RJEM_MALLOC_CONF", "POLARS_ALLOW_EXTENSION"),
+    *("PATH", "MLFLOW_DISABLE_TELEMETRY"),
+}
 
 
 def _preload(server: Server) -> None:
@@ -108,6 +115,8 @@ def _run_command(connection: socket.socket, folder: Path) -> NoReturn:
     try:
         function, arguments = _take_place_of_caller(connection)
         threading.Thread(target=_die_with_caller, args=[connection], daemon=True).start()
+        os.putenv = partial(_change_variable, connection, os.putenv)
+        os.unsetenv = partial(_change_variable, connection, os.unsetenv)
         status = _exit_status(function, arguments)
         if _FOR_MLFLOW[0] in sys.modules.keys() - preloaded_modules:
             with suppress(OSError):  # The session may have ended.
@@ -121,6 +130,24 @@ def _run_command(connection: socket.socket, folder: Path) -> NoReturn:
         os.closerange(0, 3)  # Whoever reads them need not wait for this memory to be freed.
         _tell_status(connection, status % 256)
         os._exit(status % 256)
+
+
+def _change_variable(
+    connection: socket.socket, change: Callable[..., None], name: str | bytes, *value: str | bytes
+) -> None:
+    """Set or unset a variable, unless the user's code does: then have the caller start again.
+
+    The libraries that are imported already would miss it, as they would not in a new process.
+    """
+    variable, new = os.fsdecode(name), os.fsdecode(*value) if value else None
+    if new != os.environ.get(variable) and variable not in _LIBRARIES_OWN_VARIABLES:
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        # Until the plan is made, nothing has been done that would be done twice.
+        is_planning = any(f.f_globals.get("__package__") == _PLANNING for f in frames)
+        if is_planning and any(is_user_file(frame.f_code.co_filename) for frame in frames):
+            _tell_status(connection, START_AGAIN)
+            os.killpg(0, signal.SIGKILL)
+    change(name, *value)
 
 
 def _take_place_of_caller(connection: socket.socket) -> tuple[str, list[int]]:

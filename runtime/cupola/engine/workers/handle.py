@@ -130,10 +130,17 @@ class WorkerHandle:
         self.jvm = self.jvm or job.jvm
         if self._keeps_imports is None:
             self._keeps_imports = _may_share_imports(job)
-        environments = _environment_after_import(job), self._environment
-        work = job.logic.planned(), request, self._keeps_imports
         self._pipe.send(
-            WorkerRequest(job.outputs[0], job.jvm, self._workspace, *environments, *work)
+            WorkerRequest(
+                job.outputs[0],
+                job.jvm,
+                self._workspace,
+                _environment_after_import(job),
+                self._environment,
+                job.logic.planned(),
+                request,
+                self._keeps_imports,
+            )
         )
 
 
