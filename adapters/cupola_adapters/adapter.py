@@ -300,8 +300,9 @@ class BoosterModelAdapter(ModelAdapter):
             columns = pd.MultiIndex.from_product([spec.classes or range(margins), columns])
         if df.empty:
             return pd.DataFrame(index=df.index, columns=columns, dtype=float)
-        values = self.scorer.native.contributions(encoded.matrix(spec.dtype), encoded.offset)
-        return pd.DataFrame(values.reshape(len(df), -1), index=df.index, columns=columns)
+        kernel = self.scorer.router.shap_kernel_for_call(len(df))
+        values = self.scorer.contributions(encoded, kernel, range(margins))
+        return pd.DataFrame(values.reshape(-1, len(df)).T, df.index, columns, copy=False)
 
     def save(self, state_writer: ModelStateWriter) -> None:
         """Write the booster, its spec, the training record and the feature profiles.

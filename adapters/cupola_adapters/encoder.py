@@ -14,7 +14,7 @@ from cupola.core.errors import CupolaError
 from cupola.core.terminal import printable
 from cupola.spark.table_schema import TableSchema
 from cupola_adapters import vectors
-from cupola_adapters.arrays import Floats
+from cupola_adapters.arrays import Floats, Ints
 from cupola_adapters.input_check import resolve_columns, vector_among
 from cupola_adapters.spec import ModelSpec
 
@@ -41,6 +41,11 @@ class Encoded:
     def rows(self) -> int:
         """Return the number of rows."""
         return len(self.columns[0])
+
+    def take(self, rows: Ints) -> Encoded:
+        """Return the rows at these positions, without the counts."""
+        offset = None if self.offset is None else self.offset[rows]
+        return Encoded([column[rows] for column in self.columns], offset, {})
 
     def matrix(self, dtype: type[np.floating[Any]]) -> Floats:
         """Return the features as a contiguous array of shape (rows, features)."""

@@ -1,9 +1,12 @@
 """Reports, as columns, the features that moved each prediction most."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 
-from cupola_adapters.arrays import Floats
+from cupola_adapters.arrays import Floats, Ints
 from cupola_adapters.encoder import Encoded
 from cupola_adapters.scorer import Scorer
 
@@ -26,25 +29,32 @@ def reasons(scorer: Scorer, encoded: Encoded, count: int) -> list[pa.Array]:
 
     The contributions sum to the margin; with several classes, to that of the predicted class.
     """
-    values = _top_class_contributions(scorer, encoded)
-    largest = np.argsort(-np.abs(values[:, :-1]), axis=1, kind="stable")[:, :count]
-    shown, names = np.take_along_axis(values, largest, axis=1), pa.array(scorer.spec.features)
-    pairs = [
-        (names.take(which), pa.array(size)) for which, size in zip(largest.T, shown.T, strict=True)
-    ]
-    return [*(column for pair in pairs for column in pair), pa.array(values.sum(1) - shown.sum(1))]
+    which, shown = np.empty((count, encoded.rows), np.intp), np.empty((count, encoded.rows))
+    rest = np.empty(encoded.rows)
+    for rows, values in _top_class_contributions(scorer, encoded):
+        sizes, places = np.abs(values[:-1].T, order="C"), np.arange(len(rows))
+        for rank in range(count):
+            largest = sizes.argmax(axis=1)
+            which[rank, rows], shown[rank, rows] = largest, values[largest, places]
+            sizes[places, largest] = -1
+        rest[rows] = values.sum(axis=0)
+    names = pa.array(scorer.spec.features)
+    pairs = zip(map(names.take, which), map(pa.array, shown), strict=True)
+    return [*chain(*pairs), pa.array(rest - shown.sum(axis=0))]
 
 
-def _top_class_contributions(scorer: Scorer, encoded: Encoded) -> Floats:
-    """Return each row's SHAP values for the class with the highest margin.
+def _top_class_contributions(scorer: Scorer, encoded: Encoded) -> Iterator[tuple[Ints, Floats]]:
+    """Yield the positions of some rows, and their SHAP values for the class that they have.
 
-    The library gives every class's contributions, so it gets a few rows at a time.
+    The library computes every class's values, so it gets fewer rows at a time.
     """
-    matrix, offset = encoded.matrix(scorer.spec.dtype), encoded.offset
-    found = np.empty((len(matrix), matrix.shape[1] + 1))
-    step = max(1, _MAX_CONTRIBUTIONS_AT_ONCE // (found.shape[1] * scorer.spec.objective.margins))
-    for start in range(0, len(matrix), step):
-        rows = slice(start, start + step)
-        values = scorer.native.contributions(matrix[rows], None if offset is None else offset[rows])
-        found[rows] = values[np.arange(len(values)), values.sum(axis=2).argmax(axis=1)]
-    return found
+    margins, kernel = scorer.spec.objective.margins, scorer.router.prepare_shap()
+    top = np.zeros(encoded.rows, np.intp)
+    if margins > 1:
+        top = scorer.margins(encoded, scorer.router.kernel_for_batches()).argmax(axis=0)
+    width = (len(scorer.spec.features) + 1) * (1 if kernel else margins)
+    step = max(1, _MAX_CONTRIBUTIONS_AT_ONCE // width)
+    for margin in np.unique(top).tolist():
+        own = np.flatnonzero(top == margin)
+        for rows in np.split(own, range(step, len(own), step)):
+            yield rows, scorer.contributions(encoded.take(rows), kernel, [margin])[0]

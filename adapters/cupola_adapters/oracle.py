@@ -19,12 +19,14 @@ from cupola_adapters.native.versions import installed_version
 from cupola_adapters.spec import ModelSpec, Probe
 
 if TYPE_CHECKING:
-    from cupola_adapters.kernel.runner import Kernel
+    from cupola_adapters.kernel.runner import Kernel, ShapKernel
 
 _MAX_PROBE_ROWS, _MIN_PROBE_ROWS = 512, 16
 _MAX_PROBE_VALUES = 1 << 20
 _SHARE_MISSING = 0.05
 _MARGIN_TOLERANCE, _LINK_TOLERANCE = 1e-6, 1e-5
+_EXPLAINED_ROWS = 4
+_SHAP_TOLERANCE = 1e-4  # Of the largest value, since XGBoost adds them up in 32 bits.
 
 
 class Oracle:
@@ -80,6 +82,14 @@ class Oracle:
         ):
             return True
         return are_close(margins.T, self.native.margins(rows, None), _MARGIN_TOLERANCE)
+
+    def explains_like(self, kernel: ShapKernel) -> bool:
+        """Tell whether the kernel gives the library's SHAP values."""
+        rows, bases = self.rows[:_EXPLAINED_ROWS], self._spec.base_margins
+        found = kernel.contributions(rows.T, range(len(bases))).transpose(2, 0, 1)
+        found[..., -1] += bases
+        expected = self.native.contributions(rows, None)
+        return np.allclose(found, expected, 0, _SHAP_TOLERANCE * np.abs(expected).max())
 
     @cached_property
     def rows(self) -> Floats:

@@ -1,6 +1,6 @@
 """Scores batches with a model, on the driver or on a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from cupola_adapters.routing import Router
 from cupola_adapters.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from cupola_adapters.kernel.runner import Kernel
+    from cupola_adapters.kernel.runner import Kernel, ShapKernel
 
 MAX_MODEL_BYTES = 2_000_000_000
 
@@ -95,11 +95,30 @@ class Scorer:
             return margins
         if route is None or isinstance(route, NativeModel):
             return (route or self.native).margins(encoded.matrix(spec.dtype), encoded.offset).T
-        margins[:] = (
-            np.array(spec.base_margins)[:, None] if encoded.offset is None else encoded.offset
-        )
+        margins[:] = self._before_trees(encoded)
         route.add_trees(encoded.columns, margins)
         return margins
+
+    def contributions(
+        self, encoded: Encoded, kernel: "ShapKernel | None", margins: Sequence[int]
+    ) -> Floats:
+        """Return these margins' SHAP values, with shape (margins, features + 1, rows).
+
+        The last is the bias, offset included. With no kernel, the native library explains.
+        """
+        if not kernel:
+            found = self.native.contributions(encoded.matrix(self.spec.dtype), encoded.offset)
+            return found.take(margins, axis=1).astype(np.float64, copy=False).transpose(1, 2, 0)
+        found = kernel.contributions(encoded.columns, margins)
+        found[:, -1] += self._before_trees(encoded).take(margins, axis=0)
+        return found
+
+    def _before_trees(self, encoded: Encoded) -> Floats:
+        """Return what each margin starts from: the base, or each row's offset."""
+        bases, offset = np.array(self.spec.base_margins), encoded.offset
+        return (
+            bases[:, None] if offset is None else np.broadcast_to(offset, (len(bases), len(offset)))
+        )
 
     def on_gpu(self, ordinal: int) -> NativeModel | None:
         """Return the library's predictor on this GPU, or None if it cannot score there."""

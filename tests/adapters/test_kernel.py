@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cupola import BoosterModelAdapter, CupolaError
 from cupola_adapters.encoder import Encoded
-from cupola_adapters.kernel.runner import Kernel
+from cupola_adapters.kernel.rank_tables import SOURCE_FIELDS
+from cupola_adapters.kernel.runner import Kernel, ShapKernel
 from cupola_adapters.kernel.tables import TREE_FIELDS
 from cupola_adapters.scorer import Scorer
 from support import run_python
@@ -23,6 +24,7 @@ from support import run_python
 NAMES = ["smooth", "zeros", "gaps", "huge", "few", "many"]
 CATEGORICAL = [4, 5]
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-36, 1e39, -1, -0.5, 0.5, 999, 2**31, 1e18]
+EXPLAINED_ROWS = 37
 seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
@@ -65,7 +67,15 @@ def awkward_rows(thresholds, dtype, seed, rows=700):
 def kernel_margins(booster, columns, cpu=None, **options):
     scorer = BoosterModelAdapter(booster, features=NAMES, **options).scorer
     kernel = Kernel(scorer.router.prepare().tables, cpu)
+    check_contributions(scorer, [column[:EXPLAINED_ROWS] for column in columns], cpu)
     return scorer.margins(Encoded(columns, None, {}), kernel).T, kernel.tables
+
+
+def check_contributions(scorer, columns, cpu=None):
+    rows, margins = Encoded(columns, None, {}), range(scorer.spec.objective.margins)
+    kernel = ShapKernel(scorer.router.prepare_shap().tables, cpu)
+    found = scorer.contributions(rows, kernel, margins)
+    assert_allclose(found, scorer.contributions(rows, None, margins), rtol=0, atol=1e-5)
 
 
 def check_xgboost(params, rounds, seed, categorical=False, rows=1500, cpu=None):
@@ -141,7 +151,7 @@ def check_lightgbm(params, rounds, seed, categorical=False, rows=1500, cpu=None)
     seed=st.integers(0, 999),
     categorical=st.booleans(),
 )
-def test_xgboost_margins_are_equal_to_the_bit(objective, shape, rounds, seed, categorical):
+def test_xgboost_margins_and_contributions(objective, shape, rounds, seed, categorical):
     check_xgboost(objective | shape, rounds, seed, categorical)
 
 
@@ -166,13 +176,14 @@ def test_xgboost_margins_are_equal_to_the_bit(objective, shape, rounds, seed, ca
             {"zero_as_missing": True},
             {"use_missing": False},
             {"boosting": "dart"},
+            {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.7},
         ]
     ),
     rounds=st.integers(1, 10),
     seed=st.integers(0, 999),
     categorical=st.booleans(),
 )
-def test_lightgbm_margins_are_equal_to_the_bit(objective, shape, rounds, seed, categorical):
+def test_lightgbm_margins_and_contributions(objective, shape, rounds, seed, categorical):
     check_lightgbm(objective | shape, rounds, seed, categorical)
 
 
@@ -180,8 +191,8 @@ def test_features_with_hundreds_of_thresholds_and_pruned_trees():
     exact = check_xgboost({"tree_method": "exact", "max_depth": 9, "gamma": 0.5}, 40, 0, rows=4000)
     fine = check_lightgbm({"max_bin": 4000, "num_leaves": 200}, 30, 0, rows=4000)
     for tables in (exact, fine):
-        assert tables.sources[:, 3].max() > 600
-        assert tables.sources[:, 2].max() == 3
+        assert tables.ranks.sources[:, SOURCE_FIELDS.index("ranks")].max() > 600
+    assert fine.ranks.sources[:, SOURCE_FIELDS.index("levels")].max() == 3
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
@@ -206,6 +217,9 @@ def test_any_number_of_rows_in_any_layout(adapter, rows):
     for matrix, order in ((x, 1), (np.asfortranarray(x, np.float32), 1), (x[::-1], -1)):
         margins = adapter.scorer.margins(Encoded(list(matrix.T), None, {}), kernel)
         assert_array_equal(margins[0], expected[::order])
+        rows, explaining = Encoded(list(matrix.T), None, {}), adapter.scorer.router.prepare_shap()
+        [contributions] = adapter.scorer.contributions(rows, explaining, [0])
+        assert_allclose(contributions.sum(axis=0), expected[::order], rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +244,9 @@ def test_an_offset_replaces_the_base_margin(model):
     [scored], _ = scorer.score(dict(zip(NAMES, x.T, strict=True)) | {"offset": offset})
     assert "native" not in vars(scorer.oracle)
     assert_allclose(scored, expected, rtol=1e-6)
+    rows = Encoded(x.T, offset, {})
+    [contributions] = scorer.contributions(rows, scorer.router.prepare_shap(), [0])
+    assert_allclose(np.exp(contributions.sum(axis=0)), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +264,7 @@ def test_what_the_kernel_does_not_cover_takes_the_native_route(model):
     model.fit(x, np.column_stack([y, -y]) if getattr(model, "multi_strategy", None) else y)
     scorer = BoosterModelAdapter(model).scorer
     scored, _ = scorer.score({name: x[name].to_numpy() for name in x})
-    assert scorer.router.prepare() is None
+    assert scorer.router.prepare() is scorer.router.prepare_shap() is None
     assert_allclose(np.column_stack(scored), model.predict(x).reshape(len(x), -1), atol=1e-6)
 
 

@@ -1,10 +1,12 @@
-"""Scores trees with vector instructions, several times faster than the native libraries.
+"""Scores and explains trees with vector instructions, many times faster than their libraries.
 
-forest.py   both libraries' trees in one form
-lanes.py    every split as a test on one byte
-tables.py   the trees laid out for the kernel
-program.py  the kernel, written in the small language of llvm.py
-runner.py   calling it
+forest.py                          both libraries' trees in one form
+lanes.py                           every split as a test on one byte
+rank_tables.py, rank_program.py    turning values into those bytes
+tables.py, program.py              scoring
+shap_tables.py, shap_program.py    explaining
+llvm.py                            the small language in which the programs are written
+runner.py                          calling them
 
 One compiled kernel serves all models. It is compiled for the processor at hand, and never stored.
 """

@@ -1,5 +1,6 @@
 """Represents the trees of either library as flat arrays over all their nodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +39,14 @@ class Forest:
     cut: NDArray[Any]
     """A value at or above it goes right."""
     value: NDArray[Any]
+    cover: NDArray[np.float64]
+    """How much of the training data reached it, as the library's SHAP values weigh it."""
     missing_right: Mask
     zero_is_missing: Mask
     is_categorical: Mask
     categories: CategorySplits
+    averaged_over: int = 1
+    """A random forest's rounds, by which its contributions are divided."""
 
     def levels(self, features: int, margins: int) -> list[Ints]:
         """Return the nodes at each depth, or raise if the trees are not valid.
@@ -49,7 +54,7 @@ class Forest:
         The kernel trusts its tables, so every index is checked here.
         """
         size = len(self.left)
-        per_node = [self.right, self.feature, self.cut, self.value, self.missing_right]
+        per_node = [self.right, self.feature, self.cut, self.value, self.cover, self.missing_right]
         _require(
             all(len(a) == size for a in [*per_node, self.zero_is_missing, self.is_categorical])
         )
@@ -69,6 +74,16 @@ class Forest:
             level = np.concatenate([self.left[splits], self.right[splits]])
         _require(not levels or np.bincount(np.concatenate(levels)).max() == 1)
         return levels
+
+    def places(self, levels: Sequence[Ints]) -> tuple[Ints, Ints]:
+        """Return each node's tree and depth."""
+        tree, depth = np.zeros((2, len(self.left)), np.int64)
+        tree[self.roots] = np.arange(len(self.roots))
+        for number, level in enumerate(levels):
+            splits = level[self.left[level] >= 0]
+            for child in (self.left[splits], self.right[splits]):
+                tree[child], depth[child] = tree[splits], number + 1
+        return tree, depth
 
 
 def damaged() -> CupolaError:

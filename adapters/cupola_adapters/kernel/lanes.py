@@ -16,7 +16,7 @@ from cupola_adapters.arrays import Ints
 from cupola_adapters.kernel.forest import NEARLY_ZERO, Forest
 
 _CUTS_PER_LANE = 255
-_SIGN = 0x80  # Processors compare bytes as signed, so maps and thresholds are shifted by this.
+SIGN = 0x80  # Processors compare bytes as signed, so maps and thresholds are shifted by this.
 _MAX_MAP = 32 << 20
 
 
@@ -37,6 +37,11 @@ class FeatureLanes:
     """For each of `nodes`, as are `mask` and `threshold`."""
     mask: Ints
     threshold: Ints
+
+    @property
+    def is_mapped(self) -> bool:
+        """Tell whether some lane gives a value another byte than its rank."""
+        return bool((self.maps[:, :-1] != np.arange(self.maps.shape[1] - 1) ^ SIGN).any())
 
 
 def lanes_by_feature(forest: Forest, splits: Ints) -> Iterator[FeatureLanes]:
@@ -65,7 +70,7 @@ def _numeric(forest: Forest, nodes: Ints) -> FeatureLanes:
     maps[zero_lanes, np.searchsorted(cuts, 0, "right")] = maps[zero_lanes, -1]
     mask = np.full(len(nodes), 0xFF)
     feature = int(forest.feature[nodes[0]])
-    return FeatureLanes(feature, cuts, maps ^ np.uint8(_SIGN), nodes, lane, mask, threshold ^ _SIGN)
+    return FeatureLanes(feature, cuts, maps ^ np.uint8(SIGN), nodes, lane, mask, threshold ^ SIGN)
 
 
 def _categorical(forest: Forest, nodes: Ints) -> FeatureLanes:
@@ -89,7 +94,7 @@ def _categorical(forest: Forest, nodes: Ints) -> FeatureLanes:
     lane, bit = np.divmod(which, 8)
     threshold = np.where(bit == 7, 0xFF, 0)  # The sign bit is flipped, and 0 > -1.
     feature = int(forest.feature[nodes[0]])
-    return FeatureLanes(feature, cuts, maps ^ np.uint8(_SIGN), nodes, lane, 1 << bit, threshold)
+    return FeatureLanes(feature, cuts, maps ^ np.uint8(SIGN), nodes, lane, 1 << bit, threshold)
 
 
 def _check_size(map_bytes: int) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import ctypes
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -14,19 +15,16 @@ BYTE, WORD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 # llvmlite 0.44 reads only typed pointers. Later versions read them too, and drop the casts.
 POINTER = BYTE.as_pointer()
+_ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "icmp_signed": "fcmp_ordered"}
+_CACHE_LINE = 64
 
 
 def _operator(instruction: str, *predicate: str) -> Callable[[Value, Value | int], Value]:
-    """Return a method that emits an instruction, or its `f` form on floats.
-
-    Floats are only added and compared.
-    """
+    """Return a method that emits an instruction, or its form for floats."""
 
     def apply(self: Value, other: Value | int) -> Value:
         is_float = getattr(self.raw.type, "element", self.raw.type) in (FLOAT, DOUBLE)
-        name = (
-            {"add": "fadd", "icmp_signed": "fcmp_ordered"}[instruction] if is_float else instruction
-        )
+        name = _ON_FLOATS.get(instruction, instruction) if is_float else instruction
         operand = other.raw if isinstance(other, Value) else self.raw.type(other)
         return Value(self.builder, getattr(self.builder, name)(*predicate, self.raw, operand))
 
@@ -43,8 +41,9 @@ class Value:
     __add__ = _operator("add")
     __sub__ = _operator("sub")
     __mul__ = _operator("mul")
+    __truediv__ = _operator("fdiv")
     __and__ = _operator("and_")
-    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
     __rshift__ = _operator("lshr")
     __gt__ = _operator("icmp_signed", ">")
     __ge__ = _operator("icmp_signed", ">=")
@@ -55,10 +54,13 @@ class Value:
         return self._emit("select", if_true.raw, if_false.raw)
 
     def to(self, kind: Any) -> Value:
-        """Widen without a sign, or narrow."""
+        """Widen without a sign, or narrow. For a vector, `kind` is the elements' new type."""
+        own, whole = self.raw.type, kind
+        if isinstance(own, ir.VectorType):
+            own, whole = own.element, ir.VectorType(kind, own.count)
         if kind in (FLOAT, DOUBLE):
-            return self._emit("fpext" if kind == DOUBLE else "fptrunc", kind)
-        return self._emit("zext" if kind.width > self.raw.type.width else "trunc", kind)
+            return self._emit("fpext" if kind == DOUBLE else "fptrunc", whole)
+        return self._emit("zext" if kind.width > own.width else "trunc", whole)
 
     def repeated(self, count: int) -> Value:
         """Broadcast a scalar to a vector of `count` elements."""
@@ -105,14 +107,26 @@ class Array:
     def _pointer_to(self, kind: Any) -> Any:
         return self.address.builder.bitcast(self.address.raw, kind.as_pointer())
 
+    def prefetch(self, size: int) -> None:
+        """Have this many bytes brought to the second cache. They need not exist."""
+        builder = self.address.builder
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, WORD, WORD, WORD])
+        intrinsic = builder.module.declare_intrinsic("llvm.prefetch", [POINTER], signature)
+        for offset in range(0, size, _CACHE_LINE):
+            line = builder.gep(self.address.raw, [INDEX(offset)])
+            builder.call(intrinsic, [line, WORD(0), WORD(2), WORD(1)])
+
     def of(self, kind: Any) -> Array:
         """View the same memory as elements of another type."""
         return Array(self.address, kind)
 
-    def record(self, number: Value | int, fields: Sequence[str]) -> SimpleNamespace:
-        """Load the fields of one record, as indices."""
-        start = self + number * len(fields)
-        return SimpleNamespace(**{name: start[i].to(INDEX) for i, name in enumerate(fields)})
+    def record(self, number: Value, fields: Sequence[str]) -> SimpleNamespace:
+        """Load the fields of one record. Words become indices."""
+        start, kind = (
+            self + number.to(INDEX) * len(fields),
+            INDEX if self.kind == WORD else self.kind,
+        )
+        return SimpleNamespace(**{name: start[i].to(kind) for i, name in enumerate(fields)})
 
 
 class Variable:
@@ -151,10 +165,14 @@ class Function:
         """Return a constant of an LLVM type."""
         return Value(self._builder, kind(value))
 
+    def sequence(self, count: int, kind: Any) -> Value:
+        """Return the vector of 0, 1, 2 and so on."""
+        return self.constant(list(range(count)), ir.VectorType(kind, count))
+
     def local(self, kind: Any, count: int = 1) -> Array:
         """Allocate an array on the stack, aligned to a cache line."""
         cell = self._locals.alloca(kind, count)
-        cell.align = 64
+        cell.align = _CACHE_LINE
         return Array(Value(self._builder, self._locals.bitcast(cell, POINTER)), kind)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
@@ -183,11 +201,8 @@ class Function:
             yield counter.value
             counter.value += step
 
-    def compile(self, cpu: str | None = None) -> tuple[Any, int]:
-        """Compile for `cpu`, or else this one, and return the engine and the function's address.
-
-        The engine owns the code, so the caller must keep it.
-        """
+    def compile(self, cpu: str | None = None) -> Compiled:
+        """Compile for `cpu`, or else for this one."""
         self._locals.branch(self._function.blocks[1])
         self._builder.ret_void()
         binding.initialize_native_target()
@@ -208,4 +223,17 @@ class Function:
         passes.getModulePassManager().run(module, passes)
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        return engine, engine.get_function_address("kernel")
+        return Compiled(engine, list(vars(self.args)))
+
+
+class Compiled:
+    """Calls a compiled function with its integers and its arrays' addresses, by name."""
+
+    def __init__(self, engine: Any, names: Sequence[str]) -> None:
+        self._engine, self._names = engine, names  # The engine owns the code.
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(names))
+        self._function = signature(engine.get_function_address("kernel"))
+
+    def __call__(self, arguments: Mapping[str, int]) -> None:
+        """Run the function, without holding the GIL."""
+        self._function(*[arguments[name] for name in self._names])

@@ -9,81 +9,60 @@ from numpy.typing import NDArray
 
 from cupola_adapters.arrays import Ints
 from cupola_adapters.kernel.forest import Forest
-from cupola_adapters.kernel.lanes import lanes_by_feature
+from cupola_adapters.kernel.rank_tables import RankTables, Records, lay_out_ranks, records
 
-BLOCK = 256
-"""Rows that are scored together. A row's place in its block must fit a byte."""
 GROUP = 8
 """Trees whose leaves are added in one pass over the rows."""
-FAN = 16
-"""Cuts that a value is compared with at once."""
+LEAF_BIT = 1 << 31
+"""Marks a walker's place as one in `leaf_values`, and not in `nodes`."""
 
-SOURCE_FIELDS = ("feature", "cuts", "levels", "ranks", "maps", "first_lane", "end_lane")
 TREE_FIELDS = ("first_step", "end_step", "first_exit", "is_walked", "output")
 STEP_FIELDS = ("lane", "threshold", "mask", "low", "middle")
 NODE_FIELDS = ("lane", "test", "left", "right")
 
 _MAX_SWEPT_SPLITS = 255  # So that an exit's number fits a byte.
-_SWEPT_LEVELS_OF_A_LARGE_TREE = 6
+_LEAST_SWEPT_SHARE = 1 / 200  # Where fewer rows reach a split, walking them costs less.
 _EVERY_BYTE = 0x01010101  # Repeating four bytes across a vector is a plain load; one is not.
-
-Records = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
 class Tables:
     """Holds the arrays that the kernel reads for one model."""
 
-    sources: Records
-    cuts: NDArray[Any]
-    maps: NDArray[np.uint8]
+    ranks: RankTables
     trees: Records
     steps: Records
     exit_nodes: Records
     exit_values: NDArray[Any]
     nodes: Records
-    node_values: NDArray[Any]
-    lane_count: int
+    leaf_values: NDArray[Any]
     is_masked: bool
 
 
 def lay_out(forest: Forest, levels: Sequence[Ints]) -> Tables:
     """Build the kernel's tables from a forest and the levels that `Forest.levels` checked."""
     reachable = np.concatenate(levels)
-    features = list(lanes_by_feature(forest, reachable[forest.left[reachable] >= 0]))
-    lane, mask, threshold = np.zeros((3, len(forest.left)), np.int64)
-    sources, searches = [], [np.empty(0, forest.cut.dtype)]
-    lanes, cuts, maps = 1, 0, 0  # Lane 0 marks a leaf.
-    for found in features:
-        lane[found.nodes] = (lanes + found.lane) * BLOCK
-        mask[found.nodes], threshold[found.nodes] = found.mask, found.threshold
-        depth, search = _search_tree(found.cuts)
-        count, ranks = found.maps.shape
-        sources.append((found.feature, cuts, depth, ranks, maps, lanes, lanes + count))
-        searches.append(search)
-        lanes, cuts, maps = lanes + count, cuts + len(search), maps + found.maps.size
+    splits = reachable[forest.left[reachable] >= 0]
+    ranks, (lane, mask, threshold) = lay_out_ranks(forest, splits)
 
     sweep = _Sweep(forest, levels)
-    steps, exits = sweep.steps, sweep.exits
+    steps, exits, walked = sweep.steps, sweep.exits, sweep.walked
     low, middle = sweep.low[steps], sweep.low[forest.right[steps]]
     splats = [_EVERY_BYTE * field for field in (threshold[steps], mask[steps], low, middle)]
-    walked = np.arange(len(lane) if sweep.is_walked.any() else 0)
-    children = [
-        len(NODE_FIELDS) * np.where(forest.left < 0, np.arange(len(lane)), child)[walked]
-        for child in (forest.left, forest.right)
-    ]
+    leaves = np.flatnonzero((forest.left < 0) & sweep.is_walked.any())
+    place = np.zeros(len(lane), np.int64)
+    place[leaves] = LEAF_BIT + np.arange(len(leaves))
+    place[walked] = len(NODE_FIELDS) * np.arange(len(walked))
+    children = place[forest.left[walked]], place[forest.right[walked]]
     return Tables(
-        sources=np.array(sources, np.uint32),
-        cuts=np.concatenate(searches),
-        maps=np.concatenate([np.empty(0, np.uint8), *(found.maps.ravel() for found in features)]),
+        ranks=ranks,
         trees=_grouped_trees(forest.outputs, sweep),
-        steps=_records(lane[steps], *splats),
-        exit_nodes=_records(len(NODE_FIELDS) * exits),
+        steps=records(lane[steps], *splats),
+        exit_nodes=records(place[exits]),
         exit_values=np.append(forest.value[exits], forest.value.dtype.type(0)),
-        nodes=_records(lane[walked], (threshold + (mask << 8))[walked], *children),
-        node_values=forest.value[walked],
-        lane_count=lanes,
-        is_masked=bool(forest.is_categorical[steps].any()),
+        nodes=records(lane[walked], threshold[walked] + (mask[walked] << 8), *children),
+        leaf_values=forest.value[leaves],
+        is_masked=bool(forest.is_categorical[splits].any()),
     )
 
 
@@ -95,15 +74,14 @@ class _Sweep:
 
     def __init__(self, forest: Forest, levels: Sequence[Ints]) -> None:
         left, right, count = forest.left, forest.right, len(forest.roots)
-        tree, depth = np.zeros((2, len(left)), np.int64)
-        tree[forest.roots] = np.arange(count)
+        tree, _ = forest.places(levels)
         splits_by_level = [level[left[level] >= 0] for level in levels]
-        for number, splits in enumerate(splits_by_level):
-            for child in (left[splits], right[splits]):
-                tree[child], depth[child] = tree[splits], number + 1
-        sizes = np.bincount(tree[np.concatenate(splits_by_level)], minlength=count)
-        self.is_walked = sizes > _MAX_SWEPT_SPLITS
-        is_swept = ~self.is_walked[tree] | (depth < _SWEPT_LEVELS_OF_A_LARGE_TREE)
+        all_splits = np.concatenate(splits_by_level)
+        self.is_walked = np.bincount(tree[all_splits], minlength=count) > _MAX_SWEPT_SPLITS
+        is_swept = ~self.is_walked[tree]
+        if self.is_walked.any():
+            is_swept[_most_reached(forest, splits_by_level, tree)] = True
+        self.walked = np.sort(all_splits[~is_swept[all_splits]])
         swept_by_level = [splits[is_swept[splits]] for splits in splits_by_level]
 
         width, self.low = np.ones(len(left), np.int64), np.zeros(len(left), np.int64)
@@ -122,35 +100,31 @@ class _Sweep:
         self.exits = exits[np.argsort(self.first_exits[tree[exits]] + self.low[exits])]
 
 
+def _most_reached(forest: Forest, splits_by_level: Sequence[Ints], tree: Ints) -> Ints:
+    """Choose the splits to sweep by their cover. Each one's parent is chosen too."""
+    share = np.ones(len(tree))
+    for splits in splits_by_level:
+        for child in (forest.left[splits], forest.right[splits]):
+            with np.errstate(all="ignore"):
+                share[child] = share[splits] * (forest.cover[child] / forest.cover[splits]).clip(
+                    0, 1
+                )
+    splits = np.concatenate(splits_by_level)
+    splits = splits[share[splits] >= _LEAST_SWEPT_SHARE]
+    splits = splits[np.lexsort([-share[splits], tree[splits]])]  # Of equals, parents stay first.
+    rank = np.arange(len(splits)) - np.searchsorted(tree[splits], tree[splits])
+    chosen: Ints = splits[rank < _MAX_SWEPT_SPLITS]
+    return chosen
+
+
 def _grouped_trees(outputs: Ints, sweep: _Sweep) -> Records:
     """List each margin's trees in order, padded to whole groups with trees that add zero."""
     first_steps = sweep.first_exits - np.arange(len(outputs))
     end_steps = first_steps + sweep.widths - 1
-    trees = _records(first_steps, end_steps, sweep.first_exits, sweep.is_walked, outputs)
+    trees = records(first_steps, end_steps, sweep.first_exits, sweep.is_walked, outputs)
     parts = []
     for output in np.unique(outputs):
         own = trees[outputs == output]
         filler = np.array([0, 0, len(sweep.exits), 0, output], np.uint32)
         parts += [own, np.tile(filler, (-len(own) % GROUP, 1))]
     return np.concatenate(parts)
-
-
-def _search_tree(cuts: NDArray[Any]) -> tuple[int, NDArray[Any]]:
-    """Arrange sorted cuts as a tree of FAN keys a node, and return its depth and keys by level.
-
-    It is padded with NaN, which ranks above every value.
-    """
-    depth = 1
-    while (FAN + 1) ** depth <= len(cuts):
-        depth += 1
-    padded = np.full((FAN + 1) ** depth, np.nan, cuts.dtype)
-    padded[: len(cuts)] = cuts
-    strides = [(FAN + 1) ** level for level in reversed(range(depth))]
-    keys = [
-        padded[stride - 1 :: stride].reshape(-1, FAN + 1)[:, :FAN].ravel() for stride in strides
-    ]
-    return depth, np.concatenate(keys)
-
-
-def _records(*fields: NDArray[Any]) -> Records:
-    return np.column_stack(fields).astype(np.uint32)

@@ -69,7 +69,8 @@ class LightGBMModel(NativeModel):
                 link=link,
                 margins=margins,
                 is_classifier=has_labels or (follows_objective and name in _CLASSIFYING),
-                scale=float(options.get("sigmoid", 1)) / _averaged_over(header, rounds),
+                scale=float(options.get("sigmoid", 1))
+                / lightgbm_trees.averaged_over(header, rounds),
             ),
             width=len(names),
             rounds=rounds,
@@ -114,7 +115,7 @@ class LightGBMModel(NativeModel):
         if offset is not None:
             contributions[:, :, -1] += offset[:, None]
         header = lightgbm_trees.read_header(self._model_file)
-        contributions /= _averaged_over(header, self._spec.rounds)
+        contributions /= lightgbm_trees.averaged_over(header, self._spec.rounds)
         return contributions
 
     def gains(self) -> Floats:
@@ -134,14 +135,6 @@ def _booster_of(fitted: Any) -> Any:
         f"This {type(fitted).__name__} is not fitted, or is not one model. "
         "Pass what fit() or train() returns."
     )
-
-
-def _averaged_over(header: dict[str, str], rounds: int) -> int:
-    """Return what to divide raw scores by: the rounds of a random forest, and otherwise 1.
-
-    A random forest predicts its trees' mean, but its raw scores and contributions are sums.
-    """
-    return rounds if "average_output" in header else 1
 
 
 def _pandas_categories(

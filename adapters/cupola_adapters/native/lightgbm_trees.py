@@ -61,6 +61,14 @@ def objective_in(header: dict[str, str]) -> tuple[str, dict[str, str]]:
     return name, dict(option.partition(":")[::2] for option in options)
 
 
+def averaged_over(header: dict[str, str], rounds: int) -> int:
+    """Return what to divide raw scores by: the rounds of a random forest, and otherwise 1.
+
+    A random forest predicts its trees' mean, but its raw scores and contributions are sums.
+    """
+    return rounds if "average_output" in header else 1
+
+
 def is_recognised(model_file: bytes) -> bool:
     """Tell whether Cupola knows the file's format, booster, objective and fields."""
     header = read_header(model_file)
@@ -138,6 +146,7 @@ def read_forest(model_file: bytes, margins: int) -> Forest | None:
         feature=then_leaves(joined("split_feature")),
         cut=then_leaves(_cuts(threshold)),
         value=np.concatenate([np.zeros(len(decision)), joined("leaf_value", np.float64)]),
+        cover=np.append(joined("internal_count", np.float64), joined("leaf_count", np.float64)),
         missing_right=then_leaves(missing_right | is_categorical),
         zero_is_missing=then_leaves(missing == _ZERO_IS_MISSING),
         is_categorical=then_leaves(is_categorical),
@@ -147,6 +156,7 @@ def read_forest(model_file: bytes, margins: int) -> Forest | None:
             boundaries=joined("cat_boundaries"),
             words=joined("cat_threshold").astype("<u4"),
         ),
+        averaged_over=averaged_over(read_header(model_file), len(leaves) // margins),
     )
 
 

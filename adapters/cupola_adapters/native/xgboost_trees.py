@@ -124,6 +124,7 @@ def read_forest(model_file: bytes, rounds: int) -> Forest | None:
         feature=joined("split_indices"),
         cut=conditions,
         value=conditions,
+        cover=joined("sum_hessian", np.float32).astype(np.float64),
         missing_right=~joined("default_left", np.bool_),
         zero_is_missing=np.zeros(len(left), np.bool_),
         is_categorical=joined("split_type", np.bool_),
