@@ -75,15 +75,14 @@ class Forest:
         _require(not levels or np.bincount(np.concatenate(levels)).max() == 1)
         return levels
 
-    def places(self, levels: Sequence[Ints]) -> tuple[Ints, Ints]:
-        """Return each node's tree and depth."""
-        tree, depth = np.zeros((2, len(self.left)), np.int64)
+    def trees_of_nodes(self, levels: Sequence[Ints]) -> Ints:
+        """Return the number of each node's tree."""
+        tree = np.zeros(len(self.left), np.int64)
         tree[self.roots] = np.arange(len(self.roots))
-        for number, level in enumerate(levels):
+        for level in levels:
             splits = level[self.left[level] >= 0]
-            for child in (self.left[splits], self.right[splits]):
-                tree[child], depth[child] = tree[splits], number + 1
-        return tree, depth
+            tree[self.left[splits]] = tree[self.right[splits]] = tree[splits]
+        return tree
 
 
 def damaged() -> CupolaError:

@@ -107,13 +107,14 @@ class Array:
     def _pointer_to(self, kind: Any) -> Any:
         return self.address.builder.bitcast(self.address.raw, kind.as_pointer())
 
-    def prefetch(self, size: int) -> None:
-        """Have this many bytes brought to the second cache. They need not exist."""
+    def prefetch(self, start: Value, count: int) -> None:
+        """Have these elements brought to the second cache. They need not exist."""
         builder = self.address.builder
         signature = ir.FunctionType(ir.VoidType(), [POINTER, WORD, WORD, WORD])
         intrinsic = builder.module.declare_intrinsic("llvm.prefetch", [POINTER], signature)
-        for offset in range(0, size, _CACHE_LINE):
-            line = builder.gep(self.address.raw, [INDEX(offset)])
+        size = 8 if self.kind in (DOUBLE, INDEX) else 4
+        for offset in range(0, count * size, _CACHE_LINE):
+            line = builder.gep(self.address.raw, [(start * size + offset).raw])
             builder.call(intrinsic, [line, WORD(0), WORD(2), WORD(1)])
 
     def of(self, kind: Any) -> Array:
@@ -200,6 +201,12 @@ class Function:
         with self.repeat_while(lambda: end > counter.value):
             yield counter.value
             counter.value += step
+
+    @contextmanager
+    def unrolled_loop(self, stop: Value, count: int) -> Iterator[list[Value]]:
+        """Do as `loop` from 0, yielding `count` counters at a time. The last may pass `stop`."""
+        with self.loop(0, stop, count) as first:
+            yield [first + offset for offset in range(count)]
 
     def compile(self, cpu: str | None = None) -> Compiled:
         """Compile for `cpu`, or else for this one."""

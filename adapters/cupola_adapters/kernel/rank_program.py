@@ -60,7 +60,7 @@ class RankProgram(Function):
                 with self.loop(0, in_vectors, FAN) as row:
                     values[row] = column.of(kind)[row, FAN].to(self._real)
                     # The processor follows only a few columns by itself.
-                    (column.of(kind) + (row + BLOCK)).prefetch(FAN * size)
+                    column.of(kind).prefetch(row + BLOCK, FAN)
                 with self.loop(in_vectors, rows) as row:
                     values[row] = (column + row * stride).of(kind)[0].to(self._real)
         values[rows] = self.constant(0, self._real).repeated(_ROWS_AT_ONCE)
@@ -79,8 +79,8 @@ class RankProgram(Function):
         start, nodes = Variable(self, source.root_cuts), Variable(self, source.root_cuts + 1)
         with self.loop(1, source.levels):
             keys = root + start.value
-            with self.loop(0, rows, _UNROLLED) as first:
-                for row in (first + i for i in range(_UNROLLED)):
+            with self.unrolled_loop(rows, _UNROLLED) as group:
+                for row in group:
                     node = ranks[row].to(INDEX)
                     is_above = values[row].repeated(FAN) >= keys[node * FAN, FAN]
                     ranks[row] = (node * (FAN + 1) + is_above.count_true()).to(WORD)
@@ -109,6 +109,6 @@ class RankProgram(Function):
             with self.loop(0, rows, width) as row:
                 last = missing.to(WORD).repeated(width)
                 ranks[row] = is_number(row).choose(ranks[row, width], last)
-            with each_lane() as (byte_of, lane), self.loop(0, rows, _UNROLLED) as first:
-                for row in (first + i for i in range(_UNROLLED)):
+            with each_lane() as (byte_of, lane), self.unrolled_loop(rows, _UNROLLED) as group:
+                for row in group:
                     lane[row] = byte_of[ranks[row]]

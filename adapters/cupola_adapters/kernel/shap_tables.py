@@ -42,7 +42,7 @@ def lay_out_shap(forest: Forest, levels: Sequence[Ints], margins: int) -> ShapTa
     if not ((forest.cover[splits] > 0).all() and np.isfinite(forest.cover).all()):
         return None
     ranks, tests = lay_out_ranks(forest, splits)
-    paths, (tree, _) = _Paths(forest, by_level), forest.places(levels)
+    paths, tree = _Paths(forest, by_level), forest.trees_of_nodes(levels)
 
     visits, first_visits, end_visits = _depth_first(forest, by_level)
     # n points are exact up to degree 2n - 1, and a path of k features has degree k - 1.

@@ -16,12 +16,20 @@ GROUP = 8
 LEAF_BIT = 1 << 31
 """Marks a walker's place as one in `leaf_values`, and not in `nodes`."""
 
-TREE_FIELDS = ("first_step", "end_step", "first_exit", "is_walked", "output")
+TREE_FIELDS = (
+    "first_step",
+    "end_step",
+    "first_exit",
+    "output",
+    "is_walked",
+    "first_node",
+    "first_leaf",
+)
 STEP_FIELDS = ("lane", "threshold", "mask", "low", "middle")
 NODE_FIELDS = ("lane", "test", "left", "right")
 
 _MAX_SWEPT_SPLITS = 255  # So that an exit's number fits a byte.
-_LEAST_SWEPT_SHARE = 1 / 200  # Where fewer rows reach a split, walking them costs less.
+_LEAST_SWEPT_SHARE = 1 / 160  # Where fewer rows reach a split, walking them costs less.
 _EVERY_BYTE = 0x01010101  # Repeating four bytes across a vector is a plain load; one is not.
 
 
@@ -46,10 +54,9 @@ def lay_out(forest: Forest, levels: Sequence[Ints]) -> Tables:
     ranks, (lane, mask, threshold) = lay_out_ranks(forest, splits)
 
     sweep = _Sweep(forest, levels)
-    steps, exits, walked = sweep.steps, sweep.exits, sweep.walked
+    steps, exits, walked, leaves = sweep.steps, sweep.exits, sweep.walked, sweep.walked_leaves
     low, middle = sweep.low[steps], sweep.low[forest.right[steps]]
     splats = [_EVERY_BYTE * field for field in (threshold[steps], mask[steps], low, middle)]
-    leaves = np.flatnonzero((forest.left < 0) & sweep.is_walked.any())
     place = np.zeros(len(lane), np.int64)
     place[leaves] = LEAF_BIT + np.arange(len(leaves))
     place[walked] = len(NODE_FIELDS) * np.arange(len(walked))
@@ -74,7 +81,7 @@ class _Sweep:
 
     def __init__(self, forest: Forest, levels: Sequence[Ints]) -> None:
         left, right, count = forest.left, forest.right, len(forest.roots)
-        tree, _ = forest.places(levels)
+        tree = forest.trees_of_nodes(levels)
         splits_by_level = [level[left[level] >= 0] for level in levels]
         all_splits = np.concatenate(splits_by_level)
         self.is_walked = np.bincount(tree[all_splits], minlength=count) > _MAX_SWEPT_SPLITS
@@ -82,6 +89,12 @@ class _Sweep:
         if self.is_walked.any():
             is_swept[_most_reached(forest, splits_by_level, tree)] = True
         self.walked = np.sort(all_splits[~is_swept[all_splits]])
+        self.walked_leaves = np.flatnonzero((left < 0) & self.is_walked[tree])
+        # These only guide prefetching, so it does no harm if a tree's nodes are not together.
+        self.first_walked, self.first_walked_leaves = (
+            np.searchsorted(tree[nodes], np.arange(count))
+            for nodes in (self.walked, self.walked_leaves)
+        )
         swept_by_level = [splits[is_swept[splits]] for splits in splits_by_level]
 
         width, self.low = np.ones(len(left), np.int64), np.zeros(len(left), np.int64)
@@ -121,10 +134,11 @@ def _grouped_trees(outputs: Ints, sweep: _Sweep) -> Records:
     """List each margin's trees in order, padded to whole groups with trees that add zero."""
     first_steps = sweep.first_exits - np.arange(len(outputs))
     end_steps = first_steps + sweep.widths - 1
-    trees = records(first_steps, end_steps, sweep.first_exits, sweep.is_walked, outputs)
+    walking = sweep.is_walked, sweep.first_walked, sweep.first_walked_leaves
+    trees = records(first_steps, end_steps, sweep.first_exits, outputs, *walking)
     parts = []
     for output in np.unique(outputs):
         own = trees[outputs == output]
-        filler = np.array([0, 0, len(sweep.exits), 0, output], np.uint32)
+        filler = np.array([0, 0, len(sweep.exits), output, 0, 0, 0], np.uint32)
         parts += [own, np.tile(filler, (-len(own) % GROUP, 1))]
     return np.concatenate(parts)
