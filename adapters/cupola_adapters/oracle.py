@@ -42,6 +42,11 @@ class Oracle:
         """Open the model in its own library."""
         return self._learner(self._model_file, self._spec)
 
+    @property
+    def is_library_open(self) -> bool:
+        """Tell whether `native` costs nothing now."""
+        return "native" in vars(self)
+
     @cached_property
     def probe(self) -> Probe:
         """Return the answers that the spec holds or, if it has none that are current, new ones."""

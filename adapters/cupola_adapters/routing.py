@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from threading import Lock, Thread
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -52,11 +53,14 @@ class Router:
             return None
         return self._if_faster(self._scoring.if_repaid(self._native_cost(rows)), rows)
 
-    def kernel_for_batches(self) -> Kernel | None:
-        """Return the kernel for a long run of batches, or None if the library should score them.
+    def kernel_for_batches(self, rows: int | None = None) -> Kernel | None:
+        """Return the kernel for batches of `rows` in all, or None if the library should score them.
 
-        It always compiles: on a worker, the kernel is ready sooner than the library is imported.
+        It compiles unless the rows are few and the library is at hand: on a worker, the kernel is
+        ready sooner than the library is imported.
         """
+        if rows is not None and self._oracle.is_library_open:
+            return self.kernel_for_call(rows)
         return self._if_faster(self.prepare(), 100 * BLOCK) if self._oracle.link_agrees else None
 
     def shap_kernel_for_call(self, rows: int) -> ShapKernel | None:
@@ -82,7 +86,7 @@ class Router:
 
     def _checked_shap_kernel(self) -> ShapKernel | None:
         margins = self._spec.objective.margins
-        if not (tables := self._laid_out(lambda *trees: lay_out_shap(*trees, margins=margins))):
+        if not (tables := self._laid_out(partial(lay_out_shap, margins=margins))):
             return None
         from cupola_adapters.kernel.runner import ShapKernel
 

@@ -57,11 +57,18 @@ class Scorer:
         """Return the model as its own library opens it, which imports that library."""
         return self.oracle.native
 
-    def score(self, columns: Mapping[str, Column]) -> tuple[list[pa.Array], Encoded]:
-        """Score one of many batches, and return its output columns and its encoded features."""
+    def score(
+        self, columns: Mapping[str, Column], of_rows: int | None = None
+    ) -> tuple[list[pa.Array], Encoded]:
+        """Score a batch of a table, and return its output columns and its encoded features.
+
+        `of_rows` is the table's size, if it is known.
+        """
         encoded = self.encoder.encode_arrow(columns)
         gpu = gpu_of_task()
-        route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches()
+        route = (None if gpu is None else self.on_gpu(gpu)) or self.router.kernel_for_batches(
+            of_rows
+        )
         return self.predict_arrow(encoded, route), encoded
 
     def predict_arrow(

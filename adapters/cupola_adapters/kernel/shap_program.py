@@ -13,6 +13,7 @@ the feature the change that this split makes in (o - z) / f. So the cost is that
 half the depth, and all rows do the same work, in vectors.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from cupola_adapters.kernel.llvm import BYTE, DOUBLE, WORD, Value
@@ -95,7 +96,8 @@ class ShapProgram(RankProgram):
         args, one, zero = self.args, self.constant(1, DOUBLE), self.constant(0, DOUBLE)
 
         def effect(z: Value) -> Value:
-            return (one - z) / (z * point.rest + point.u)
+            ratio: Value = (one - z) / (z * point.rest + point.u)
+            return ratio
 
         earlier = effect(shares.earlier)
         failing = point.failing - earlier
@@ -112,7 +114,7 @@ class ShapProgram(RankProgram):
             )
             total[row] = total[row, ROWS_AT_ONCE] + change
 
-    def _by_side(self, split: Any, row: Value) -> Any:
+    def _by_side(self, split: Any, row: Value) -> Callable[..., Value]:
         """Return what picks a number for each row: it passes to the left, the right or neither."""
         none = self.constant(0, BYTE).repeated(ROWS_AT_ONCE)
         is_left, is_right = (
@@ -121,6 +123,7 @@ class ShapProgram(RankProgram):
 
         def pick(*numbers: Value) -> Value:
             left, right, neither = (number.repeated(ROWS_AT_ONCE) for number in numbers)
-            return is_left.choose(left, is_right.choose(right, neither))
+            picked: Value = is_left.choose(left, is_right.choose(right, neither))
+            return picked
 
         return pick

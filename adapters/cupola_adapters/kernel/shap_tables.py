@@ -75,7 +75,7 @@ def lay_out_shap(forest: Forest, levels: Sequence[Ints], margins: int) -> ShapTa
         points=_points(int(point_counts.max())),
         slot_count=2 * len(levels),
         first_trees=np.searchsorted(forest.outputs[order], np.arange(margins + 1)),
-        means=np.bincount(forest.outputs[tree[leaves]], weighted, margins),
+        means=np.bincount(forest.outputs[tree[leaves]], weighted, margins).astype(np.float64),
     )
 
 

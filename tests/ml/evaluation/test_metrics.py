@@ -138,7 +138,8 @@ def test_a_metric_is_its_oracles_however_the_rows_are_divided(kind, name):
         by_half = sums_of(metric, *rows, Segments(("even", "odd"), halves))
         odd = pytest.approx(ORACLES[kind][name](*(each[1::2] for each in rows)), rel=1e-9)
         assert metric.values(by_half)[1] == odd
-        assert metric.value(by_half.without("even")) == odd
+        others = dict(zip(by_half.segments, by_half.without_each(), strict=True))
+        assert metric.value(others["even"]) == odd
         assert metric.value(by_half.whole()) == expected
 
 

@@ -53,7 +53,7 @@ def measure(
     table = whole_table(data, may_be_partial=True)
     named = [*filter(None, [roles.label, roles.weight, roles.group]), *(roles.by or ())]
     table.require("the evaluation", named)
-    scorers = [model.scorer for model in models]
+    scorers, rows = [model.scorer for model in models], table.rows
     reads = [resolve_columns(scorer.spec, table.table_schema) for scorer in scorers]
     if roles.group:
         if roles.by:
@@ -65,7 +65,11 @@ def measure(
             return []
         segments = _segments(batch, roles.by)
         return [
-            _sums(_scored(batch, read, segments, scorer, roles), metrics, bool(scorer.spec.classes))
+            _sums(
+                _scored(batch, rows, read, segments, scorer, roles),
+                metrics,
+                bool(scorer.spec.classes),
+            )
             for scorer, read in zip(scorers, reads, strict=True)
         ]
 
@@ -109,9 +113,14 @@ def _check_segments(table: Table, roles: Roles) -> None:
 
 
 def _scored(
-    batch: pa.RecordBatch, read: list[str], segments: Segments | None, scorer: Scorer, roles: Roles
+    batch: pa.RecordBatch,
+    of_rows: int | None,
+    read: list[str],
+    segments: Segments | None,
+    scorer: Scorer,
+    roles: Roles,
 ) -> Scored:
-    outputs, _ = scorer.score({name: batch[name] for name in read})
+    outputs, _ = scorer.score({name: batch[name] for name in read}, of_rows)
     weight = None
     if roles.weight:
         weight = of_role("weight", roles.weight, batch[roles.weight]).to_numpy()
@@ -139,7 +148,7 @@ def _centre(scorer: Scorer) -> float:
     from cupola_adapters.encoder import Encoded
 
     blank = Encoded(np.full((len(scorer.spec.features), 1), np.nan), None, {})
-    return float(scorer.predict_arrow(blank, scorer.router.kernel_for_batches())[0][0].as_py())
+    return float(scorer.predict_arrow(blank, scorer.router.kernel_for_batches(1))[0][0].as_py())
 
 
 def _segments(batch: pa.RecordBatch, by: tuple[str, ...] | None) -> Segments | None:

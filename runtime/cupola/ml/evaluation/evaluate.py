@@ -4,6 +4,7 @@ import html
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,6 @@ class Evaluation:
     Attributes:
         metrics: Of all rows together. `evaluation["auc"]` is one of them, under any spelling.
         rows: How many had a label.
-        segments: A pandas row of metrics for each value of `by`.
         positive: Of two classes, the one that precision, recall, lift and the like are about.
 
     Example:
@@ -48,13 +48,19 @@ class Evaluation:
         self._sums, self._measured, self._target, self._classes = sums, metrics, target, classes
         self.positive = classes[1] if len(classes) == 2 else None
         self.rows = sums.rows
-        self.metrics = {metric.name: metric.value(sums.whole()) for metric in metrics}
+        self._by, whole = by, sums.whole()
+        self.metrics = {metric.name: metric.value(whole) for metric in metrics}
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        """Return a pandas row of metrics for each value of `by`."""
+        sums, by, metrics = self._sums, self._by, self._measured
         keys = [json.loads(str(key)) if by else () for key in sums.segments]
         columns = {name: [key[position] for key in keys] for position, name in enumerate(by)}
         figures = {metric.name: metric.values(sums) for metric in metrics}
         rows = {"rows": sums.totals["rows"].astype(int)}
         segments = pd.DataFrame(columns | rows | figures)
-        self.segments = segments.sort_values(list(by), ignore_index=True)
+        return segments.sort_values(list(by), ignore_index=True)
 
     def __getitem__(self, metric: str) -> float:
         """Return a metric under any of its spellings, or raise KeyError if it was not measured."""
@@ -220,7 +226,7 @@ def compare(
     Example:
         >>> compare(test, retrained, in_production, metric="logloss").is_better
     """
-    from scipy.stats import t
+    from scipy.special import stdtrit
 
     models = [booster_of(challenger), booster_of(champion)]
     if bool(challenger.classes) != bool(champion.classes):
@@ -237,16 +243,16 @@ def compare(
     )
     both, classes = _measure_alike(data, models, roles, [chosen], positive)
 
-    def difference_without(block: Any) -> float:
-        of_challenger, of_champion = (chosen.value(sums.without(block)) for sums in both)
-        return of_challenger - of_champion
-
     of_challenger, of_champion = (chosen.value(sums.whole()) for sums in both)
     blocks, margin = both[0].segments, np.inf
     if len(blocks) > 1:
-        spread = np.std([difference_without(block) for block in blocks]) * np.sqrt(len(blocks) - 1)
+        first, second = (
+            dict(zip(sums.segments, map(chosen.value, sums.without_each()), strict=True))
+            for sums in both
+        )
+        spread = np.std([first[b] - second[b] for b in blocks]) * np.sqrt(len(blocks) - 1)
         # Where the metric is undefined without one block, chance could explain anything.
-        margin = np.inf if np.isnan(spread) else t.ppf(0.975, len(blocks) - 1) * spread
+        margin = np.inf if np.isnan(spread) else stdtrit(len(blocks) - 1, 0.975) * spread
     interval = (
         float(of_challenger - of_champion - margin),
         float(of_challenger - of_champion + margin),

@@ -107,7 +107,8 @@ class XGBoost(Learner):
 
     def objective_params(self, model_file: bytes) -> Params:
         """Read the quantile level and the variance power from a saved model."""
-        found = re.findall(rb'"(quantile_alpha|tweedie_variance_power)":"(.*?)"', model_file)
+        objective = model_file[model_file.rindex(b'"objective":{') :]
+        found = re.findall(rb'"(quantile_alpha|tweedie_variance_power)":"(.*?)"', objective)
         return {name.decode(): value.decode() for name, value in found}
 
     def metric_names(self, params: Params) -> list[str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,14 +69,23 @@ class Histograms:
         return self.keys >> _BIN_BITS
 
     def renumbered(self, count: int, new_numbers: Ints) -> Histograms:
-        """Move each histogram to its new number, merging those that meet. At -1 it is dropped."""
+        """Move each histogram to its new number, merging those that meet."""
         if np.array_equal(new_numbers, np.arange(count)):
             return self
         doublings = np.zeros(count, np.int64)
-        np.maximum.at(doublings, new_numbers[new_numbers >= 0], self.doublings[new_numbers >= 0])
+        np.maximum.at(doublings, new_numbers, self.doublings)
         keys = (new_numbers[self.numbers] << _BIN_BITS) | (self.keys & _BIN_MASK)
-        kept = keys >= 0
-        return self._merged(keys[kept], [each[kept] for each in self.sums], doublings)
+        return self._merged(keys, self.sums, doublings)
+
+    def without_each(self, count: int) -> Iterator[Histograms]:
+        """Of segments that have `count` histograms each, yield all but one merged, in turn."""
+        whole = self.renumbered(count, np.arange(self.count) % count)
+        segment, number = np.divmod(self.numbers, count)
+        keys = (number << _BIN_BITS) | (self.keys & _BIN_MASK)
+        bin_of = np.searchsorted(whole.keys, keys, "right") - 1
+        for left_out in range(self.count // count):
+            kept = (np.where(segment == left_out, 0, each) for each in self.sums)
+            yield replace(whole, sums=tuple(sum_by(bin_of, k, len(whole.keys)) for k in kept))
 
     def of_other_class(self) -> Histograms:
         """Turn histograms of one of two classes into those of the other."""

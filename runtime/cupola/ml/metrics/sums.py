@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,13 +59,11 @@ class Sums:
         """Return the sums of all the segments together, as one."""
         return self._joined(slice(None), self.bins)
 
-    def without(self, segment: Hashable) -> Sums:
-        """Return the sums of all the other segments together, as one."""
-        is_kept, bins = np.array([each != segment for each in self.segments]), None
-        if self.bins and self.segment_bins:
-            by_class = np.where(is_kept[:, None], np.arange(self.bins.count), -1)
-            bins = self.segment_bins.renumbered(self.bins.count, by_class.ravel())
-        return self._joined(is_kept, bins)
+    def without_each(self) -> Iterator[Sums]:
+        """Yield, for each segment, the sums of all the others together, as one."""
+        bins = self.bins and self.segment_bins and self.segment_bins.without_each(self.bins.count)
+        for is_kept in ~np.eye(len(self.segments), dtype=bool):
+            yield self._joined(is_kept, next(bins) if bins else None)
 
     def with_classes_swapped(self) -> Sums:
         """Return the sums of a model of two classes, with the other one as the positive class."""
