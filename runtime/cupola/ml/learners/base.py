@@ -55,6 +55,8 @@ class Table:
     validation: Rows | None
     category_counts: Mapping[int, int]
     """The number of categories at each categorical feature's position."""
+    has_earlier_trees: bool = False
+    """Whether the fit continues a model, whose trees must see the values as they are."""
 
 
 @dataclass(frozen=True)

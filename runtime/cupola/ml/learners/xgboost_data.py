@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -10,6 +10,7 @@ import xgboost
 
 from cupola.core.conf import scratch_folder
 from cupola.ml.learners.base import Part, Rows, Table, WorkerResources
+from cupola.ml.learners.xgboost_missing import DenseLayout, Filling, dense_layout
 from cupola_adapters.arrays import Floats
 
 _POINTS_PER_BIN = 16
@@ -18,33 +19,40 @@ _MIN_ROWS_SORTED = 1 << 16
 _VALUES_PER_PAGE = 1 << 23
 
 
-def matrices(table: Table, max_bin: int, worker_resources: WorkerResources) -> dict[Part, Any]:
-    """Return the training and validation matrices, binned at exact quantiles where needed."""
-    width = table.training.matrix.shape[1]
-    types = ["c" if position in table.category_counts else "q" for position in range(width)]
+class Binned(NamedTuple):
+    """Holds the training and validation matrices, and their columns if gaps were filled."""
+
+    matrices: dict[Part, Any]
+    layout: DenseLayout | None
+
+
+def bin_table(
+    table: Table, worker_resources: WorkerResources, max_bin: int, filling: Filling, classes: int
+) -> Binned:
+    """Return the table's matrices, binned at exact quantiles where needed."""
+    summary, on_disk = _summary(table, max_bin), worker_resources.on_disk
+    is_on_cpu = worker_resources.gpu is None
+    layout = dense_layout(table, summary, max_bin, filling, classes) if is_on_cpu else None
+    features = layout.features if layout else range(summary.shape[1])
+    types = ["c" if position in table.category_counts else "q" for position in features]
     common: dict[str, Any] = {"nthread": worker_resources.threads, "enable_categorical": True}
     cuts = xgboost.QuantileDMatrix(
-        _summary(table, max_bin), feature_types=types, max_bin=max_bin, **common
+        layout.bin_starts if layout else summary, feature_types=types, max_bin=max_bin, **common
     )
 
     def binned(rows: Rows) -> Any:
-        kind = (
-            xgboost.ExtMemQuantileDMatrix if worker_resources.on_disk else xgboost.QuantileDMatrix
-        )
-        return kind(
-            _Pages(rows, types, worker_resources.on_disk), ref=cuts, max_bin=max_bin, **common
-        )
+        kind = xgboost.ExtMemQuantileDMatrix if on_disk else xgboost.QuantileDMatrix
+        return kind(_Pages(rows, types, on_disk, layout), ref=cuts, max_bin=max_bin, **common)
 
     def plain(rows: Rows) -> Any:
-        return xgboost.DMatrix(rows.matrix, feature_types=types, **common)
+        matrix = layout.filled(rows.matrix) if layout else rows.matrix
+        return xgboost.DMatrix(matrix, feature_types=types, **common)
 
     found: dict[Part, Any] = {"training": _labelled(binned(table.training), table.training)}
     if (held_out := table.validation) is not None:
         # Plain values are quicker to predict on.
-        found["validation"] = _labelled(
-            (binned if worker_resources.on_disk else plain)(held_out), held_out
-        )
-    return found
+        found["validation"] = _labelled((binned if on_disk else plain)(held_out), held_out)
+    return Binned(found, layout)
 
 
 def _labelled(matrix: Any, rows: Rows) -> Any:
@@ -86,14 +94,16 @@ def _quantiles(ordered: Floats, points: int, max_bin: int) -> Floats:
 
 
 class _Pages(xgboost.DataIter):
-    """Feeds rows to XGBoost, in pages if they are to be kept on disk."""
+    """Feeds rows to XGBoost, in pages if they are to be kept on disk or must be copied."""
 
-    def __init__(self, rows: Rows, types: list[str], on_disk: bool) -> None:
+    def __init__(
+        self, rows: Rows, types: list[str], on_disk: bool, layout: DenseLayout | None
+    ) -> None:
         # XGBoost removes the files when the matrix goes.
         prefix = f"{scratch_folder() or gettempdir()}/cupola-pages-{uuid4().hex}"
         super().__init__(cache_prefix=prefix if on_disk else None, on_host=False)
-        self._matrix, self._types = rows.matrix, types
-        self._size = max(1, _VALUES_PER_PAGE // len(types) if on_disk else len(rows))
+        self._matrix, self._types, self._layout = rows.matrix, types, layout
+        self._size = max(1, _VALUES_PER_PAGE // len(types) if on_disk or layout else len(rows))
         self._start = 0
 
     def reset(self) -> None:
@@ -103,6 +113,8 @@ class _Pages(xgboost.DataIter):
         if self._start >= max(1, len(self._matrix)):
             return False
         page = self._matrix[self._start : self._start + self._size]
-        input_data(data=page, feature_types=self._types)
+        input_data(
+            data=self._layout.filled(page) if self._layout else page, feature_types=self._types
+        )
         self._start += self._size
         return True

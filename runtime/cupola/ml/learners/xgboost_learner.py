@@ -191,14 +191,20 @@ class XGBoost(Learner):
         return 7 if has_missing else 3
 
     def binning(self, params: Params) -> Params:
-        """Return `max_bin`, the only parameter that the matrices fix."""
-        return {"max_bin": params.get("max_bin", 256)}
+        """Return `max_bin`, and what decides how missing values are filled."""
+        from cupola.ml.learners.xgboost_missing import filling_for
+
+        return {
+            "max_bin": int(params.get("max_bin", 256)),
+            "filling": filling_for(params),
+            "classes": params.get("num_class", 0),
+        }
 
     def bin(self, table: Table, params: Params, worker_resources: WorkerResources) -> Any:
         """Return XGBoost's matrices for the table."""
-        from cupola.ml.learners.xgboost_data import matrices
+        from cupola.ml.learners.xgboost_data import bin_table
 
-        return matrices(table, self.binning(params)["max_bin"], worker_resources)
+        return bin_table(table, worker_resources, **self.binning(params))
 
     def start(
         self,
@@ -248,10 +254,11 @@ class XGBoost(Learner):
 class _Trainer:
     """Implements `BoosterTrainer` for XGBoost."""
 
-    def __init__(self, matrices: dict[Part, Any], params: Params, init_booster: Any) -> None:
+    def __init__(self, binned: Any, params: Params, init_booster: Any) -> None:
         import xgboost
 
-        self._matrices = matrices
+        matrices, self._layout = binned
+        self._matrices: dict[Part, Any] = matrices
         self._booster = xgboost.Booster(params, list(matrices.values()), model_file=init_booster)
         self._before = self._round = init_booster.num_boosted_rounds() if init_booster else 0
         self._device, self._objective = params["device"], params["objective"]
@@ -316,6 +323,8 @@ class _Trainer:
     def booster(self, rounds: int) -> Any:
         kept = self._booster[: self._before + rounds]
         kept.set_param("device", "cpu")
+        if self._layout:
+            self._layout.restore(kept)
         return kept
 
 

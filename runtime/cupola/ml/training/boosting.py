@@ -110,6 +110,7 @@ class FitTask:
         channel: Channel,
         connected: AbstractContextManager[Params],
     ) -> tuple[Any, History]:
+        table = replace(table, has_earlier_trees=fit_params.init_booster is not None)
         with connected as network:
             binned = fit_params.learner.bin(table, fit_params.params, self.worker_resources)
             trainer = fit_params.learner.start(
