@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cupola.core.openmp import limit_spinning
+
 if TYPE_CHECKING:
     from cupola.core.errors import ChecksFailedError as ChecksFailedError
     from cupola.core.errors import ConflictError as ConflictError
@@ -49,6 +51,8 @@ _MODULE_OF = {
     ),
 }
 __all__ = list(_MODULE_OF)
+
+limit_spinning()
 
 
 def __getattr__(name: str) -> Any:

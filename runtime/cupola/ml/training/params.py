@@ -59,7 +59,8 @@ class FitParams:
     """A booster to go on from."""
     deadline: Deadline = _NO_DEADLINE
     """The fit ends with the round in which this passes."""
-    notes: tuple[str, ...] = ()
+    threads: int | None = None
+    """The user's own number for each worker. Otherwise the session decides."""
 
     @classmethod
     def read(cls, learner: Learner, params: Mapping[str, Any] | None, **keywords: Any) -> Self:
@@ -79,12 +80,12 @@ class FitParams:
             raise CupolaError(f"Only {able} trains on a GPU here. Use it, or device='cpu'.")
         if stopping and learner.has_dropout(named):
             raise CupolaError("Dart rescales earlier trees, so it takes no early_stopping=.")
-        ignored = "The thread count in params is not applied; threads come from the session."
-        notes = (ignored,) if named.pop("threads", None) is not None else ()
+        threads = named.pop("threads", None)  # To both libraries, 0 and -1 mean all.
+        threads = _count("The thread count", None if threads in (0, -1) else threads)
         if not isinstance(seed := named.pop("seed", 0), Integral):
             raise CupolaError(f"seed must be a whole number; got {seed!r}.")
         rounds = rounds or (_ROUNDS_WITH_EARLY_STOPPING if stopping else _ROUNDS)
-        return cls(learner, named, rounds, stopping, int(seed), device != "cpu", notes=notes)
+        return cls(learner, named, rounds, stopping, int(seed), device != "cpu", threads=threads)
 
     def task(self, asked: str | None) -> str | None:
         """Return the task that an objective in the params implies, or else the one asked for."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from cupola.core import conf
 from cupola.core.errors import CupolaError
+from cupola.core.openmp import threads_that_fit
 from cupola.ml.learners.base import Learner, WorkerResources
 from cupola.ml.training.data.statistics import TableStatistics
 from cupola.ml.training.params import FitParams
@@ -149,9 +150,10 @@ class Resources:
         if on_disk:
             title = learner.info.title
             notes.append(f"The binned rows do not fit in memory, so {title} pages them from disk.")
-        worker_resources = WorkerResources(
-            self._threads(workers, on_driver), 0 if self.on_gpu else None, on_disk
+        threads = fit_params.threads or (
+            threads_that_fit(self.driver_threads()) if on_driver else self._threads(workers, False)
         )
+        worker_resources = WorkerResources(threads, 0 if self.on_gpu else None, on_disk)
         return Placement(workers, worker_resources, on_driver, on_driver or self.tasks_reach_driver)
 
     def needs_disk(

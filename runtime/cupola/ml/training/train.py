@@ -150,7 +150,7 @@ def fit(
     schedule: EvalSchedule = CURVES,
 ) -> tuple[BoosterModelAdapter, History]:
     """Fit a booster on prepared data. Return its adapter, which holds the record, and history."""
-    notes = list(fit_params.notes)
+    notes: list[str] = []
     placement = data.place(fit_params, notes)
     if verbose:
         log.info(*notes, f"Running {fit_params.learner.info.name} on {placement}.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from cupola.core.errors import CupolaError, did_you_mean
+from cupola.core.openmp import threads_that_fit
 from cupola.ml import log
 from cupola.ml.learners.base import WorkerResources
 from cupola.ml.tables import session
@@ -92,11 +93,16 @@ def plan_trials(
         options = replace(options, workers=useful_slots(session()) if may_spread else 1)
 
     with prepare(table, options, all_fit_params) as data:
-        yield _plan(data, folds, may_fold, where, concurrency)
+        yield _plan(data, folds, may_fold, where, concurrency, all_fit_params[0].threads)
 
 
 def _plan(
-    data: Prepared, folds: int | None, may_fold: bool, where: Where | None, concurrency: int | None
+    data: Prepared,
+    folds: int | None,
+    may_fold: bool,
+    where: Where | None,
+    concurrency: int | None,
+    own_threads: int | None,
 ) -> TrialPlan:
     assert data.holdout
     is_large = data.values > _MAX_VALUES_FOR_ONE_TASK and not isinstance(data.rows, list)
@@ -109,18 +115,20 @@ def _plan(
     holdouts = [Holdout(1 / folds, fold=k) for k in range(folds)] if folds else [data.holdout]
     # On one machine, threads spare the start of Python workers and of Spark tasks.
     where = where or ("executors" if data.resources.is_cluster else "driver")
-    at_once, threads = _shares_of_cores(data, where, concurrency)
+    at_once, threads = _shares_of_cores(data, where, concurrency, own_threads)
     worker_resources = WorkerResources(threads, 0 if data.resources.on_gpu else None)
     fit = WholeTable(data.on_driver(), data.problem, holdouts, worker_resources)
     return TrialPlan(data, holdouts, where, at_once, fit)
 
 
-def _shares_of_cores(data: Prepared, where: Where, asked: int | None) -> tuple[int, int]:
+def _shares_of_cores(
+    data: Prepared, where: Where, asked: int | None, threads: int | None
+) -> tuple[int, int]:
     """Return how many trials run at once, and the threads of each."""
     if where == "executors":
         from cupola.ml.resources import task_cpus, useful_slots
 
-        return asked or useful_slots(session()), task_cpus(session())
+        return asked or useful_slots(session()), threads or task_cpus(session())
     cores = data.resources.driver_threads()
-    at_once = asked or (1 if data.resources.on_gpu else cores)
-    return at_once, max(1, cores // at_once)
+    at_once = asked or (1 if data.resources.on_gpu else max(1, cores // (threads or 1)))
+    return at_once, threads or threads_that_fit(max(1, cores // at_once))
