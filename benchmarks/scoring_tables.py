@@ -73,6 +73,22 @@ def as_floats() -> list[Column]:
     return [F.col(name).cast("float").alias(name) for name in WIDE]
 
 
+def projected(view: DatasetView, spark: SparkSession) -> DataFrame:
+    return view.dataframe(spark).select("id", *WIDE)
+
+
+def filtered(view: DatasetView, spark: SparkSession) -> DataFrame:
+    return view.dataframe(spark).where("id % 10 != 0")
+
+
+def selective(view: DatasetView, spark: SparkSession) -> DataFrame:
+    return view.dataframe(spark).where("x0 > 1")
+
+
+def derived(view: DatasetView, spark: SparkSession) -> DataFrame:
+    return view.dataframe(spark).withColumn("x5", F.col("x5") * F.col("x6"))
+
+
 def joined(view: DatasetView, spark: SparkSession) -> DataFrame:
     regions = spark.range(100).toDF("region").withColumn("name", F.col("region").cast("string"))
     rows = view.dataframe(spark).where("id % 10 != 0").withColumn("region", F.col("id") % 100)
@@ -104,18 +120,18 @@ def main() -> None:
         def peer(name: str, source: Callable, keep: list[str], view: DatasetView) -> None:
             peers[name](source(view, spark)).select(*keep, "probability_1").write.parquet(out)
 
-        def into(keep: list[str], view: DatasetView) -> None:
-            score(view, adapter, keep, into=out)
+        def into(source: Callable, keep: list[str], view: DatasetView) -> None:
+            score(source(view, spark), adapter, keep, into=out)
 
-        def into_by_spark_tasks(keep: list[str], view: DatasetView) -> None:
+        def into_by_spark_tasks(source: Callable, keep: list[str], view: DatasetView) -> None:
             with patch.object(Capabilities, "is_cluster", True):
-                into(keep, view)
+                into(source, keep, view)
 
         def returned(source: Callable, keep: list[str], view: DatasetView) -> None:
             score(source(view, spark), adapter, keep).write.parquet(out)
 
-        def by_udf(keep: list[str], view: DatasetView) -> None:
-            scored = joined(view, spark).withColumn("scores", adapter.udf()(*WIDE))
+        def by_udf(source: Callable, keep: list[str], view: DatasetView) -> None:
+            scored = source(view, spark).withColumn("scores", adapter.udf()(*WIDE))
             scored.select(*keep, "scores.*").write.parquet(out)
 
         def measure(write: Callable[[DatasetView], None]) -> tuple[float, np.ndarray]:
@@ -129,22 +145,22 @@ def main() -> None:
             return seconds, written.to_numpy()
 
         whole = DatasetView.dataframe
-        on_datasets = {
-            "`score(into=)`": into,
-            "`score(into=)`, as Spark tasks": into_by_spark_tasks,
-            "`score()`, then Spark writes": partial(returned, whole),
-        }
-        on_frames = {"`score()`": partial(returned, joined), "`adapter.udf()`": by_udf}
+        on_frames = {"`score(into=)`": into, "`score()`, then Spark writes": returned}
+        on_datasets = on_frames | {"`score(into=)`, as Spark tasks": into_by_spark_tasks}
         jobs = [
             ("Dataset, keeping the id", whole, ["id"], on_datasets),
             ("Dataset, keeping all", whole, list(table.schema.types), on_datasets),
-            ("Filtered and joined frame", joined, ["id", "name"], on_frames),
+            ("Projected frame", projected, ["id"], on_frames),
+            ("Frame filtered to 90%", filtered, ["id"], on_frames),
+            ("Frame filtered to 18%", selective, ["id"], on_frames),
+            ("Frame with a derived feature", derived, ["id"], on_frames),
+            ("Frame filtered and joined", joined, ["id", "name"], on_frames | {"`udf`": by_udf}),
         ]
         print_heading(["Job", *options.peers, "Cupola", "Time", "Against the fastest"])
         for job, source, keep, ours in (each for each in jobs if options.only in each[0]):
             theirs = [measure(partial(peer, name, source, keep)) for name in options.peers]
             for name, write in ours.items():
-                seconds, scores = measure(partial(write, keep))
+                seconds, scores = measure(partial(write, source, keep))
                 for _, expected in theirs:
                     np.testing.assert_allclose(scores, expected, rtol=0, atol=1e-6)
                 times = [f"{taken:.1f} s" for taken, _ in theirs]

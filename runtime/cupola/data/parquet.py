@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -104,7 +104,7 @@ def read_rows(
 
 def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator[pa.RecordBatch]:
     """Read a range of rows, of those of these columns that the file has, in the file's types."""
-    try:
+    with reading(file):
         remote = ObjectReader(file) if storage.is_remote(file) else None
         # In a row group that is too large to prefetch, each filling of a buffer is a request.
         buffer = (
@@ -121,10 +121,7 @@ def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator
                     _prefetch(remote, parquet, group, names, reads_next=end < stop)
                 if sampled_row_bytes is None:
                     sampled_row_bytes = _sampled_row_bytes(parquet, group, names)
-                row_bytes = max(
-                    1, sampled_row_bytes, group_metadata.total_byte_size // group_metadata.num_rows
-                )
-                size = max(1, min(rows_per_batch(len(names)), MAX_BYTES_PER_BATCH // row_bytes))
+                size = rows_per_read(parquet, group, names, sampled_row_bytes)
                 for batch in parquet.iter_batches(size, [group], names, use_threads=False):
                     wanted = batch[max(0, start - position) : stop - position]
                     position += len(batch)
@@ -136,8 +133,26 @@ def read_columns(file: str, start: int, stop: int, names: list[str]) -> Iterator
                     raise OSError(f"it is corrupt, and ends after {position:,} of {stop:,} rows")
             if start < stop and end < stop:
                 raise OSError(f"it is corrupt, and has {end:,} of {stop:,} rows")
+
+
+@contextmanager
+def reading(file: str) -> Iterator[None]:
+    """Turn the block's errors of Arrow and of the system into one that names the file."""
+    try:
+        yield
     except (pa.ArrowException, OSError) as error:
         raise CupolaError(f"Cannot read {file}: {error}. Restore or rebuild it.") from error
+
+
+def rows_per_read(
+    parquet: pq.ParquetFile, group: int, names: list[str], sampled_row_bytes: int | None = None
+) -> int:
+    """Return how many rows of a row group to decode at a time."""
+    if sampled_row_bytes is None:
+        sampled_row_bytes = _sampled_row_bytes(parquet, group, names)
+    metadata = parquet.metadata.row_group(group)
+    row_bytes = max(1, sampled_row_bytes, metadata.total_byte_size // metadata.num_rows)
+    return int(max(1, min(rows_per_batch(len(names)), MAX_BYTES_PER_BATCH // row_bytes)))
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

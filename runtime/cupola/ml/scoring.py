@@ -179,7 +179,8 @@ class _Scoring:
             return table.apply(self.function, spark)
         if not monitor.counts_tasks:
             monitor.observe_table(table, self._read, booster.scorer.spec)
-        if self._explain or not isinstance(table, SparkTable):
+        names = list(self.function.reads.types)
+        if self._explain or not isinstance(table, SparkTable) or table.reads_files(names):
             return table.apply(self.function, spark, monitor.add)
         scores = ScoringUdf(booster.scorer, monitor, spark).of_resolved(self._read)
         scored = _with_udf(table.frame, scores, self._kept)

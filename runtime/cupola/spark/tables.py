@@ -1,11 +1,12 @@
 """Gives one interface to the kinds of table: a stored dataset, a Spark frame and a pandas frame.
 
-Crossing from the JVM to Python costs more than scoring does. So a dataset's tasks read its Parquet
-files themselves, and only other tables go through `mapInArrow`. PySpark is imported on first use.
+Crossing from the JVM to Python costs more than scoring does. So tasks read Parquet files
+themselves, and only what Spark computes crosses. PySpark is imported on first use.
 """
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,12 +33,17 @@ from cupola.spark.task_errors import plain_task_errors
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from cupola.spark.scan_plans import ParquetScan
     from cupola.spark.tasks import BatchFunction, OnRows, Written
 
 T = TypeVar("T")
 Batches = Iterable[pa.RecordBatch]
 
 _MAX_ROWS_ON_THE_DRIVER = 1_000_000
+# These pass through Python unchanged. Spark keeps a frame's other columns in the JVM.
+_PLAIN_TYPE = re.compile(
+    r"byte|short|integer|long|float|double|decimal.*|boolean|string|binary|date|timestamp(_ntz)?"
+)
 
 
 class Table(ABC):
@@ -259,6 +265,7 @@ class SparkTable(Table):
 
     def __init__(self, frame: DataFrame) -> None:
         self.frame = frame
+        self._scans: dict[tuple[str, ...], ParquetScan | None] = {}
 
     @cached_property
     def schema(self) -> Schema:
@@ -281,19 +288,39 @@ class SparkTable(Table):
         """Return the frame itself."""
         return self.frame
 
-    def write(self, function: BatchFunction, location: str, on_rows: OnRows) -> Written | None:
-        """Through Connect, have the tasks write, so that they can return their counts as rows.
+    def reads_files(self, names: Sequence[str]) -> bool:
+        """Tell whether tasks read some of these columns from the Parquet files under the frame."""
+        return bool(self._scan(names))
 
-        Classic Spark counts with accumulators, and is faster if it keeps the other columns itself.
+    def map_batches(
+        self,
+        names: Sequence[str],
+        function: Callable[[Batches], Iterator[pa.RecordBatch]],
+        returns: Schema,
+        spark: SparkSession,
+    ) -> DataFrame:
+        """Apply `function` in tasks, which read unchanged columns from the files if they can."""
+        from cupola.spark.executors import prepare_executors
+        from cupola.spark.scan_reading import map_scan
+
+        if not (scan := self._scan(names)):
+            return super().map_batches(names, function, returns, spark)
+        prepare_executors(spark)
+        return map_scan(scan, self.schema.select(names), function, returns)
+
+    def write(self, function: BatchFunction, location: str, on_rows: OnRows) -> Written | None:
+        """Have the tasks write if they read the files, or must return counts through Connect.
+
+        Otherwise Spark counts with accumulators, and is faster keeping the other columns itself.
         """
         from cupola.spark.arrow import collect_objects
         from cupola.spark.arrow_writer import column_without_arrow_type
         from cupola.spark.tasks import Written
 
         spark, reads = self.frame.sparkSession, function.reads
-        if not is_connect(spark) or column_without_arrow_type(reads):
+        if not (is_connect(spark) or self.reads_files(list(reads.types))):
             return None
-        if not _tasks_reach(spark, location):
+        if column_without_arrow_type(reads) or not _tasks_reach(spark, location):
             return None
 
         def write(batches: Batches) -> Iterator[tuple[int, Written]]:
@@ -318,6 +345,14 @@ class SparkTable(Table):
 
     def _session_for_a_pass(self) -> SparkSession | None:
         return self.frame.sparkSession
+
+    def _scan(self, names: Sequence[str]) -> ParquetScan | None:
+        from cupola.spark.scan_plans import find_scan
+
+        if (key := tuple(names)) not in self._scans:
+            is_plain = all(_PLAIN_TYPE.fullmatch(self.schema.types[name]) for name in names)
+            self._scans[key] = find_scan(self.frame, names) if is_plain else None
+        return self._scans[key]
 
 
 def table_of_frame(frame: DataFrame) -> Table:
