@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
+
+import psutil
 
 from support import free_port, lacks
 
@@ -27,7 +31,11 @@ class Server:
         self._run("pg_ctl", "start", "-w", "-l", self._data / "log", "-o", options)
 
     def stop(self):
-        self._run("pg_ctl", "stop", "-m", "immediate")
+        # As pg_ctl's immediate stop does. Forking a test process that has grown large can fail.
+        server = psutil.Process(int((self._data / "postmaster.pid").read_text().split()[0]))
+        server.send_signal(signal.SIGQUIT)
+        while (self._data / "postmaster.pid").exists() and server.is_running():
+            time.sleep(0.02)
 
     def new_database(self):
         import psycopg

@@ -159,6 +159,21 @@ def test_a_generated_query_scores_as_spark_gives_it(frame, folder, model, seed):
     assert_scores_as_spark(frame, model)
 
 
+@pytest.mark.parametrize("condition", [None, "a > 0"])
+def test_files_with_names_of_their_own_give_every_row_in_order(
+    spark_session, model, tmp_path, monkeypatch, condition
+):
+    monkeypatch.setattr(scan_plans, "_RUN", 128)
+    for number in range(3):
+        pq.write_table(some_rows(number), tmp_path / f"{number}.parquet", row_group_size=200)
+    frame = spark_session.read.parquet(str(tmp_path)).withColumnRenamed("id", "number")
+    frame = frame.where(condition) if condition else frame
+    scan = scan_plans.find_scan(frame, ["number", *FEATURES])
+    assert (len(scan.uris), scan.run) == (3, 1 if condition else 128)
+    expected = frame.select("number", model.udf("ignore")(*FEATURES)["prediction"]).collect()
+    assert score(frame, model, "number", on_drift="ignore").collect() == expected
+
+
 def test_a_cached_frame_keeps_the_rows_that_it_drew(frame, model):
     drawn = frame.where(F.udf(lambda: random.random() < 0.5, "boolean").asNondeterministic()())
     try:

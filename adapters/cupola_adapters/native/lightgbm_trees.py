@@ -146,7 +146,7 @@ def read_forest(model_file: bytes, margins: int) -> Forest | None:
         feature=then_leaves(joined("split_feature")),
         cut=then_leaves(_cuts(threshold)),
         value=np.concatenate([np.zeros(len(decision)), joined("leaf_value", np.float64)]),
-        cover=np.append(joined("internal_count", np.float64), joined("leaf_count", np.float64)),
+        cover=_covers(text, len(decision) + leaves.sum()),
         missing_right=then_leaves(missing_right | is_categorical),
         zero_is_missing=then_leaves(missing == _ZERO_IS_MISSING),
         is_categorical=then_leaves(is_categorical),
@@ -167,6 +167,15 @@ def _trees(model_file: bytes) -> bytes:
 
 def _joined(text: bytes, key: str, dtype: type[Any] = np.int64) -> NDArray[Any]:
     return np.array(b" ".join(re.findall(rf"\n{key}=(.*)".encode(), text)).split(), dtype)
+
+
+def _covers(text: bytes, nodes: int) -> NDArray[Any]:
+    """Return the training rows of all splits and then all leaves, or NaN if the file lacks some."""
+    text = text.replace(b"\nleaf_count=\n", b"\nleaf_count=1\n")  # A lone leaf, before 4.6.
+    counts = np.append(
+        *(_joined(text, f"{part}_count", np.float64) for part in ("internal", "leaf"))
+    )
+    return counts if len(counts) == nodes else np.full(nodes, np.nan)
 
 
 def _cuts(threshold: NDArray[Any]) -> NDArray[Any]:

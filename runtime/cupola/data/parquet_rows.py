@@ -25,11 +25,17 @@ class RowPicker(ExitStack):
         self._file: str | None = None
         self._start = 0
 
-    def take(self, file: str, rows: NDArray[np.int64]) -> Iterator[pa.RecordBatch]:
-        """Yield these rows of a file in this order, repeats included."""
+    def take(self, file: str, rows: NDArray[np.int64], run: int = 1) -> Iterator[pa.RecordBatch]:
+        """Yield these rows of a file in this order, repeats included.
+
+        Each begins a `run` of that many rows, which the end of the file may cut short.
+        """
         with reading(file):
             if file != self._file:
                 self._open(file)
+            if run > 1:
+                rows = (rows[:, None] + np.arange(run)).ravel()
+                rows = rows[rows < self._group_starts[-1]]
             for start, stop in pairwise([0, *np.flatnonzero(np.diff(rows) < 0) + 1, len(rows)]):
                 rising = rows[start:stop]
                 while len(rising):
@@ -49,6 +55,8 @@ class RowPicker(ExitStack):
     def _seek(self, row: int) -> None:
         """Make the batch at hand the one that holds this row."""
         group = int(np.searchsorted(self._group_starts, row, "right")) - 1
+        if row >= self._group_starts[-1]:
+            raise OSError("it has changed since Spark read it")
         if group != self._group or row < self._start:
             names = list(set(self._names.values()))
             size = rows_per_read(self._parquet, group, names)

@@ -5,9 +5,11 @@ number in place of those columns. A plan with any step that is not listed here i
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
@@ -35,6 +37,9 @@ _WHOLE_SIDES = {
 _KEEP_ORDER = ("Project", "Filter", "Sample", "ArrowEvalPython", "BatchEvalPython")
 _BROADCAST_JOINS = ("BroadcastHashJoin", "BroadcastNestedLoopJoin")
 _ROWS_KEPT_TOGETHER = 1 << 20
+_KEEP_ROWS = ("Project", "SubqueryAlias", "View")
+_RUN = 4096
+_MAX_FILES_LISTED = 1000
 _PLACE = "cupola_place"
 
 Path = tuple[int, ...]
@@ -50,6 +55,10 @@ class ParquetScan:
     computed: list[str]
     stored: dict[str, str]
     """The name in the files of each other column."""
+    uris: dict[int, str] | None
+    """The file that each value of `file` stands for, unless the values are URIs themselves."""
+    run: int
+    """How many rows each place stands for, as far as its file goes."""
 
 
 class _Node(NamedTuple):
@@ -89,15 +98,19 @@ def _find_scan(frame: DataFrame, names: Sequence[str]) -> ParquetScan | None:
     in_folders = {name.lower() for name in nodes[-1].relation().partitionSchema().fieldNames()}
     stored = {name: own for name, own in columns.items() if own.lower() not in in_folders}
     computed = [name for name in names if name not in stored]
-    places = _with_place(frame, nodes, path).select(
-        F.col(f"{_PLACE}.file_path").alias("file"),
+    placed, uris = _with_place(frame, nodes, path), _uris_by_checksum(nodes[-1].relation())
+    run = 1
+    if not computed and all(node.nodeName() in _KEEP_ROWS for node in nodes[:-1]):
+        placed, run = placed.where(f"{_PLACE}.row_index % {_RUN} = 0"), _RUN
+    places = placed.select(
+        F.expr(f"crc32({_PLACE}.file_name)" if uris else f"{_PLACE}.file_path").alias("file"),
         F.col(f"{_PLACE}.row_index").alias("row"),
         *(F.col(quoted(name)).alias(f"c{i}") for i, name in enumerate(computed)),
     )
     if not _keeps_order(places._jdf.queryExecution().sparkPlan()):
         places = places.repartition("file", F.floor(places["row"] / _ROWS_KEPT_TOGETHER))
         places = places.sortWithinPartitions("file", "row")
-    return ParquetScan(places, computed, stored)
+    return ParquetScan(places, computed, stored, uris, run)
 
 
 def _parsed(nodes: Iterator[dict[str, Any]]) -> _Node:
@@ -146,6 +159,18 @@ def _is_local_parquet(relation: Any) -> bool:
         and relation.sizeInBytes() >= MIN_BYTES
         and all(root.startswith("file:") for root in files.rootPaths().mkString("\n").split("\n"))
     )
+
+
+def _uris_by_checksum(relation: Any) -> dict[int, str] | None:
+    """Key the files by their names, if those differ. A number crosses faster than a URI."""
+    if len(files := relation.inputFiles()) > _MAX_FILES_LISTED:
+        return None
+    names = {uri: uri.rpartition("/")[2] for uri in files}
+    # Versions of Spark differ in how they escape other characters.
+    plain = {
+        crc32(n.encode()): uri for uri, n in names.items() if re.fullmatch(r"[\w.-]+", n, re.A)
+    }
+    return plain if len(plain) == len(names) else None
 
 
 def _with_place(frame: DataFrame, nodes: Sequence[Any], path: Path) -> DataFrame:

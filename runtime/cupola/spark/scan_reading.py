@@ -22,21 +22,28 @@ def map_scan(
     returns: Schema,
 ) -> DataFrame:
     """Return a lazy frame of what `function` yields, given batches of the columns in `reads`."""
-    whole = partial(_whole_rows, reads.to_arrow(), scan.stored, scan.computed)
+    whole = partial(_whole_rows, reads.to_arrow(), scan.stored, scan.computed, scan.uris, scan.run)
     return map_batches(
         scan.places, scan.places.columns, lambda read: function(whole(read)), returns.to_spark()
     )
 
 
 def _whole_rows(
-    schema: pa.Schema, stored: Mapping[str, str], computed: list[str], places: Batches
+    schema: pa.Schema,
+    stored: Mapping[str, str],
+    computed: list[str],
+    uris: Mapping[int, str] | None,
+    run: int,
+    places: Batches,
 ) -> Iterator[pa.RecordBatch]:
     with RowPicker(pa.schema(map(schema.field, stored)), stored) as picker:
-        for batch in rebatched(places, rows_per_batch(len(schema))):
+        for batch in rebatched(places, max(1, rows_per_batch(len(schema)) // run)):
             runs, start = pc.run_end_encode(batch["file"]), 0
-            for uri, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+            for file, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
                 rows = batch["row"][start:stop].to_numpy()
-                for picked in picker.take(unquote(urlsplit(uri).path), rows):
+                for picked in picker.take(
+                    unquote(urlsplit(uris[file] if uris else file).path), rows, run
+                ):
                     others = batch[start : start + len(picked)].columns[2:]
                     start += len(picked)
                     columns = pa.record_batch([*picked.columns, *others], [*stored, *computed])
