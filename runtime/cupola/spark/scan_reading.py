@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -38,13 +39,12 @@ def _whole_rows(
 ) -> Iterator[pa.RecordBatch]:
     with RowPicker(pa.schema(map(schema.field, stored)), stored) as picker:
         for batch in rebatched(places, max(1, rows_per_batch(len(schema)) // run)):
-            runs, start = pc.run_end_encode(batch["file"]), 0
-            for file, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
-                rows = batch["row"][start:stop].to_numpy()
-                for picked in picker.take(
-                    unquote(urlsplit(uris[file] if uris else file).path), rows, run
-                ):
-                    others = batch[start : start + len(picked)].columns[2:]
-                    start += len(picked)
+            files = pc.run_end_encode(batch["file"])
+            spans = pairwise([0, *files.run_ends.to_pylist()])
+            for file, (start, stop) in zip(files.values.to_pylist(), spans, strict=True):
+                path = unquote(urlsplit(uris[file] if uris else file).path)
+                rest = batch[start:stop]
+                for picked in picker.take(path, rest["row"].to_numpy(), run):
+                    others, rest = rest[: len(picked)].columns[2:], rest[len(picked) :]
                     columns = pa.record_batch([*picked.columns, *others], [*stored, *computed])
                     yield conform(columns, schema)
