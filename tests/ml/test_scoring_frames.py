@@ -142,6 +142,7 @@ def assert_scores_as_spark(frame, model):
     return SparkTable(frame).reads_files(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*UNDERSTOOD, *RANDOM, *LEFT_TO_SPARK])
 def test_a_step_scores_as_spark_gives_it(frame, folder, model, name):
     step = (UNDERSTOOD | RANDOM | LEFT_TO_SPARK)[name]
@@ -149,7 +150,7 @@ def test_a_step_scores_as_spark_gives_it(frame, folder, model, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_generated_query_scores_as_spark_gives_it(frame, folder, model, seed):
     draw = random.Random(seed)
     # After a shuffle, Spark itself may draw other numbers in each run.

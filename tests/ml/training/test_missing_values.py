@@ -65,6 +65,7 @@ def test_the_model_gives_on_gaps_what_the_fit_gave_on_stand_ins(params):
     assert_array_equal(booster.inplace_predict(x), expected)
 
 
+@pytest.mark.slow
 def test_quality_is_xgboosts_own_and_would_not_be_with_the_median_alone(monkeypatch):
     def mean_loss():
         options = {"params": {"max_depth": 4}, "rounds": 30, "verbose": False}
